@@ -1,0 +1,115 @@
+#include "engine/base/arena.h"
+
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FIRST_BLOCK_BYTES = 4096, LAST_BLOCK_BYTES = 256 * 1024, CACHE_LINE_BYTES = 64 };
+
+struct arena_block {
+    struct arena_block *next;
+    char bytes[];
+};
+
+static void *give_up(const struct arena *arena)
+{
+    if (arena->on_failure)
+        longjmp(*arena->on_failure, 1);
+    return NULL;
+}
+
+static size_t padding(const char *address, size_t alignment)
+{
+    return -(uintptr_t)address & (alignment - 1);
+}
+
+static char *add_block(struct arena *arena, size_t size_bytes)
+{
+    struct arena_block *block = malloc(sizeof *block + size_bytes);
+    if (!block)
+        return give_up(arena);
+    block->next = arena->blocks;
+    arena->blocks = block;
+    arena->size_bytes += size_bytes;
+    return block->bytes;
+}
+
+void *arena_alloc(struct arena *arena, size_t count, size_t item_bytes)
+{
+    size_t size;
+    if (__builtin_mul_overflow(count, item_bytes, &size) || size > PTRDIFF_MAX / 2)
+        return give_up(arena);
+    size_t alignment = size >= 1024 ? CACHE_LINE_BYTES : alignof(max_align_t);
+    size_t needed = size + alignment;
+
+    if (!arena->next || needed > (size_t)(arena->end - arena->next)) {
+        size_t usual = arena->size_bytes + FIRST_BLOCK_BYTES;
+        usual = usual < LAST_BLOCK_BYTES ? usual : LAST_BLOCK_BYTES;
+        /* A large item gets a block to itself, and the rest of the current one stays in use. */
+        bool alone = needed > usual / 2;
+        char *bytes = add_block(arena, alone ? needed : usual);
+        if (!bytes)
+            return NULL;
+        if (alone)
+            return bytes + padding(bytes, alignment);
+        arena->next = bytes;
+        arena->end = bytes + usual;
+    }
+    char *start = arena->next + padding(arena->next, alignment);
+    arena->next = start + size;
+    return start;
+}
+
+void *arena_alloc_zeroed(struct arena *arena, size_t count, size_t item_bytes)
+{
+    void *items = arena_alloc(arena, count, item_bytes);
+    return items ? memset(items, 0, count * item_bytes) : NULL;
+}
+
+void *arena_grow(struct arena *arena, void *items, size_t count, size_t item_bytes)
+{
+    /* The capacity is the next power of two, so it need not be stored. */
+    if (count & (count - 1))
+        return items;
+    void *grown = arena_alloc_zeroed(arena, count ? 2 * count : 1, item_bytes);
+    return grown && count ? memcpy(grown, items, count * item_bytes) : grown;
+}
+
+void *arena_copy(struct arena *arena, const void *bytes, size_t size_bytes)
+{
+    char *copy = arena_alloc(arena, size_bytes + 1, 1);
+    if (!copy)
+        return NULL;
+    copy[size_bytes] = '\0';
+    return size_bytes ? memcpy(copy, bytes, size_bytes) : copy;
+}
+
+char *arena_printf(struct arena *arena, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    int length = vsnprintf(NULL, 0, format, args);
+    va_end(args);
+
+    char *string = length < 0 ? give_up(arena) : arena_alloc(arena, (size_t)length + 1, 1);
+    if (!string)
+        return NULL;
+    va_start(args, format);
+    vsnprintf(string, (size_t)length + 1, format, args);
+    va_end(args);
+    return string;
+}
+
+void arena_free(struct arena *arena)
+{
+    struct arena_block *block = arena->blocks;
+    *arena = (struct arena){0};
+    while (block) {
+        struct arena_block *next = block->next;
+        free(block);
+        block = next;
+    }
+}

@@ -1,0 +1,38 @@
+/* An arena hands out memory that is all freed at once. It is not thread-safe. */
+#ifndef INFERD_BASE_ARENA_H
+#define INFERD_BASE_ARENA_H
+
+#include "engine/base/error.h"
+
+#include <setjmp.h>
+#include <stddef.h>
+
+/* Ready to use when zeroed. */
+struct arena {
+    struct arena_block *blocks;
+    char *next, *end;
+    size_t size_bytes; /* taken from the system so far */
+
+    /*
+     * If set, an allocation that fails jumps here instead of returning NULL. Graphs and plans are
+     * built this way: their arena owns all that they hold, so one check serves the whole build.
+     */
+    jmp_buf *on_failure;
+};
+
+/* Room for `count` items, aligned for any type, and to a cache line from 1 KB on. */
+void *arena_alloc(struct arena *arena, size_t count, size_t item_bytes);
+void *arena_alloc_zeroed(struct arena *arena, size_t count, size_t item_bytes);
+#define arena_new(arena, type, count) ((type *)arena_alloc_zeroed(arena, count, sizeof(type)))
+
+/* Makes room for one more item in an array of `count` that only this function has grown. */
+void *arena_grow(struct arena *arena, void *items, size_t count, size_t item_bytes);
+
+/* A copy, with a NUL byte after it. */
+void *arena_copy(struct arena *arena, const void *bytes, size_t size_bytes);
+char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2);
+
+/* Frees everything. The arena can be used again. */
+void arena_free(struct arena *arena);
+
+#endif

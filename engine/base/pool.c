@@ -1,0 +1,314 @@
+#include "engine/base/pool.h"
+
+#include "engine/base/clock.h"
+#include "engine/base/numbers.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/*
+ * A helper stays awake this long, which bridges the gap between two steps of a run. After a job of
+ * its own a worker sleeps at once, as the network thread may be waiting for this very core.
+ */
+#define HELPER_SPIN_NS 100000
+
+/* A leader spins this long for its helpers, and then assumes that one has lost its core. */
+#define LEADER_SPIN_NS 20000
+
+/* A parallel loop. Its leader writes the plain fields only while no lane is open or taken. */
+struct loop {
+    alignas(64) atomic_int open_lanes;
+    atomic_int helpers; /* those inside, and those about to try for a lane */
+    team_task *task;
+    void *context;
+    int64_t count;
+    alignas(64) atomic_llong next;
+};
+
+struct worker {
+    struct loop loop;
+    struct pool *pool;
+    pthread_t thread;
+
+    /* Idle: the total. Busy: the total less the clock at the start, which is negative. */
+    atomic_llong busy_ns;
+};
+
+struct pool {
+    struct pool_options options;
+    int started;
+    int64_t created_ns;
+    atomic_bool stopping;
+    atomic_uint jobs, loops; /* how many have been announced */
+    atomic_int sleepers;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    struct worker workers[]; /* and one more, whose loop serves a thread outside the pool */
+};
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* Time since the pool was made, and so always above any worker's total. */
+static int64_t age_ns(const struct pool *pool)
+{
+    return clock_now_ns() - pool->created_ns + 1;
+}
+
+static void set_busy(struct worker *worker, bool busy)
+{
+    int64_t now = age_ns(worker->pool);
+    int64_t before = atomic_load_explicit(&worker->busy_ns, memory_order_relaxed);
+    atomic_store_explicit(&worker->busy_ns, busy ? before - now : before + now,
+                          memory_order_relaxed);
+}
+
+int64_t pool_busy_ns(const struct pool *pool, int worker)
+{
+    const atomic_llong *busy_ns = &pool->workers[worker].busy_ns;
+    for (;;) {
+        int64_t seen = atomic_load(busy_ns), now = age_ns(pool);
+        if (seen == atomic_load(busy_ns))
+            return seen < 0 ? seen + now : seen;
+    }
+}
+
+static void run_indices(struct loop *loop, int lane)
+{
+    for (int64_t i; (i = atomic_fetch_add(&loop->next, 1)) < loop->count;)
+        loop->task(loop->context, i, lane);
+}
+
+static bool help_loop(struct worker *worker, struct loop *loop)
+{
+    int lane = atomic_load(&loop->open_lanes);
+    if (lane == 0)
+        return false;
+    atomic_fetch_add(&loop->helpers, 1);
+    while (lane > 0 && !atomic_compare_exchange_weak(&loop->open_lanes, &lane, lane - 1))
+        relax();
+    if (lane > 0) {
+        set_busy(worker, true);
+        run_indices(loop, lane);
+        set_busy(worker, false);
+    }
+    atomic_fetch_sub(&loop->helpers, 1);
+    return lane > 0;
+}
+
+static bool help(struct worker *worker)
+{
+    bool helped = false;
+    for (int i = 0; i <= worker->pool->options.worker_count; i++)
+        helped |= help_loop(worker, &worker->pool->workers[i].loop);
+    return helped;
+}
+
+static bool has_news(struct pool *pool, unsigned jobs, unsigned loops)
+{
+    return atomic_load(&pool->jobs) != jobs || atomic_load(&pool->loops) != loops ||
+           atomic_load(&pool->stopping);
+}
+
+static void wait_for_news(struct pool *pool, unsigned jobs, unsigned loops, int64_t spin_until_ns)
+{
+    while (clock_now_ns() < spin_until_ns) {
+        if (has_news(pool, jobs, loops))
+            return;
+        relax();
+    }
+    pthread_mutex_lock(&pool->lock);
+    atomic_fetch_add(&pool->sleepers, 1);
+    while (!has_news(pool, jobs, loops))
+        pthread_cond_wait(&pool->wake, &pool->lock);
+    atomic_fetch_sub(&pool->sleepers, 1);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void wake(struct pool *pool, int count)
+{
+    count = (int)min_i64(count, atomic_load(&pool->sleepers));
+    if (count == 0)
+        return;
+    /* Once the lock has been had, every counted sleeper is waiting or has seen the news. */
+    pthread_mutex_lock(&pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+    while (count-- > 0)
+        pthread_cond_signal(&pool->wake);
+}
+
+static bool do_job(struct worker *worker)
+{
+    const struct pool_options *options = &worker->pool->options;
+    if (!options->work)
+        return false;
+    set_busy(worker, true);
+    bool found = options->work(options->context, (int)(worker - worker->pool->workers));
+    set_busy(worker, false);
+    return found;
+}
+
+static void help_until_next_job(struct worker *worker, unsigned jobs)
+{
+    struct pool *pool = worker->pool;
+    int64_t spin_until_ns = 0;
+    for (bool woken = false; atomic_load(&pool->jobs) == jobs && !atomic_load(&pool->stopping);
+         woken = true) {
+        unsigned loops = atomic_load(&pool->loops);
+        /* One who woke too late for a short loop spins as well, or it would miss them all. */
+        if (help(worker) || woken)
+            spin_until_ns = clock_now_ns() + HELPER_SPIN_NS;
+        wait_for_news(pool, jobs, loops, spin_until_ns);
+    }
+}
+
+static void *worker_main(void *argument)
+{
+    struct worker *worker = argument;
+    while (!atomic_load(&worker->pool->stopping)) {
+        unsigned jobs = atomic_load(&worker->pool->jobs);
+        if (!do_job(worker))
+            help_until_next_job(worker, jobs);
+    }
+    return NULL;
+}
+
+static void wait_for_helpers(const struct team *team, struct loop *loop)
+{
+    if (atomic_load(&loop->helpers) == 0)
+        return;
+    struct worker *leader = &team->pool->workers[team->leader];
+    bool busy = atomic_load_explicit(&leader->busy_ns, memory_order_relaxed) < 0;
+    if (busy)
+        set_busy(leader, false);
+    for (int64_t yield_ns = clock_now_ns() + LEADER_SPIN_NS; atomic_load(&loop->helpers) > 0;) {
+        if (clock_now_ns() < yield_ns)
+            relax();
+        else
+            sched_yield();
+    }
+    if (busy)
+        set_busy(leader, true);
+}
+
+void team_for(const struct team *team, int64_t count, team_task *task, void *context)
+{
+    int helpers = (int)min_i64(team_lanes(team), count) - 1;
+    if (helpers <= 0) {
+        for (int64_t i = 0; i < count; i++)
+            task(context, i, 0);
+        return;
+    }
+    struct loop *loop = &team->pool->workers[team->leader].loop;
+    loop->task = task;
+    loop->context = context;
+    loop->count = count;
+    atomic_store(&loop->next, 0);
+    atomic_store(&loop->open_lanes, helpers);
+    atomic_fetch_add(&team->pool->loops, 1);
+    wake(team->pool, helpers);
+
+    run_indices(loop, 0);
+    atomic_store(&loop->open_lanes, 0);
+    wait_for_helpers(team, loop);
+}
+
+void pool_notify(struct pool *pool)
+{
+    atomic_fetch_add(&pool->jobs, 1);
+    wake(pool, 1);
+}
+
+int pool_worker_count(const struct pool *pool)
+{
+    return pool->options.worker_count;
+}
+
+static int pin(pthread_attr_t *attributes, int core)
+{
+    cpu_set_t *set = CPU_ALLOC(core + 1);
+    if (!set)
+        return -1;
+    size_t size_bytes = CPU_ALLOC_SIZE(core + 1);
+    CPU_ZERO_S(size_bytes, set);
+    CPU_SET_S(core, size_bytes, set);
+    int status = pthread_attr_setaffinity_np(attributes, size_bytes, set);
+    CPU_FREE(set);
+    return status;
+}
+
+static bool start_worker(struct pool *pool, int index, struct error *error)
+{
+    struct worker *worker = &pool->workers[index];
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    /* Signals are for the program's own threads. */
+    sigset_t signals;
+    sigfillset(&signals);
+    int status = pthread_attr_setsigmask_np(&attributes, &signals);
+    if (status == 0 && pool->options.cores)
+        status = pin(&attributes, pool->options.cores[index]);
+    if (status == 0)
+        status = pthread_create(&worker->thread, &attributes, worker_main, worker);
+    pthread_attr_destroy(&attributes);
+    if (status != 0)
+        return error_fail(error, ERROR_SYSTEM, "cannot start worker %d: %s", index,
+                          strerror(status));
+
+    char name[16];
+    snprintf(name, sizeof name, "worker-%hu", (unsigned short)index);
+    pthread_setname_np(worker->thread, name);
+    return true;
+}
+
+struct pool *pool_create(const struct pool_options *options, struct error *error)
+{
+    size_t size_bytes = sizeof(struct pool) + (options->worker_count + 1) * sizeof(struct worker);
+    struct pool *pool = aligned_alloc(alignof(struct pool), size_bytes);
+    if (!pool) {
+        error_no_memory(error);
+        return NULL;
+    }
+    memset(pool, 0, size_bytes);
+    pool->options = *options;
+    pool->created_ns = clock_now_ns();
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->wake, NULL);
+    for (int i = 0; i <= options->worker_count; i++)
+        pool->workers[i].pool = pool;
+
+    for (; pool->started < options->worker_count; pool->started++) {
+        if (!start_worker(pool, pool->started, error)) {
+            pool_destroy(pool);
+            return NULL;
+        }
+    }
+    return pool;
+}
+
+void pool_destroy(struct pool *pool)
+{
+    if (!pool)
+        return;
+    pthread_mutex_lock(&pool->lock);
+    atomic_store(&pool->stopping, true);
+    pthread_cond_broadcast(&pool->wake);
+    pthread_mutex_unlock(&pool->lock);
+    for (int i = 0; i < pool->started; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    pthread_cond_destroy(&pool->wake);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}

@@ -1,0 +1,31 @@
+/* A growing string of bytes. Append freely, then check `failed` once. */
+#ifndef INFERD_BASE_TEXT_H
+#define INFERD_BASE_TEXT_H
+
+#include "engine/base/error.h"
+
+#include <stddef.h>
+
+/* Ready to use when zeroed. `data` is from malloc, and a NUL byte follows its `length` bytes. */
+struct text {
+    char *data;
+    size_t length, capacity;
+    bool failed; /* memory ran out, and later appends were dropped */
+};
+
+/* Room for `size_bytes` more, or NULL. Write there, then call text_commit with what was used. */
+char *text_reserve(struct text *text, size_t size_bytes);
+void text_commit(struct text *text, size_t size_bytes);
+
+void text_append(struct text *text, const void *bytes, size_t size_bytes);
+void text_puts(struct text *text, const char *string);
+void text_printf(struct text *text, const char *format, ...) PRINTF_LIKE(2);
+
+/* Appends a whole regular file. A longer one than `max_bytes` is an ERROR_LIMIT. */
+bool text_read_file(struct text *text, const char *path, size_t max_bytes, struct error *error);
+
+/* Never NULL. */
+const char *text_string(const struct text *text);
+void text_free(struct text *text);
+
+#endif

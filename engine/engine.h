@@ -1,0 +1,129 @@
+/*
+ * The engine: load a model once, plan once per input shape, then only run. This header is all
+ * that the server includes.
+ */
+#ifndef INFERD_ENGINE_H
+#define INFERD_ENGINE_H
+
+#include "engine/base/arena.h"
+#include "engine/base/blob.h"
+#include "engine/base/clock.h"
+#include "engine/base/error.h"
+#include "engine/base/numbers.h"
+#include "engine/base/pool.h"
+#include "engine/base/tensor.h"
+#include "engine/base/text.h"
+
+/* ---- Models ---------------------------------------------------------------------------------- */
+
+/* An optimized graph with packed weights. Any number of threads may run one at once. */
+struct model;
+
+struct model_options {
+    /* Comma-separated names of passes to leave out, or "all". May be NULL. */
+    const char *disabled_passes;
+
+    /* The most that a run, or one constant made at load, may take. 0 is half of the machine's. */
+    size_t memory_limit_bytes;
+
+    /* Do not run the model at load: no warm-up, and no trial to confirm that rows stay apart. */
+    bool skip_trial;
+};
+
+/* What a load has to say, a line for each finding. The caller frees both. */
+struct load_report {
+    struct text unsupported; /* every operator, type and attribute that stops the model loading */
+    struct text warnings;
+};
+
+/* An input or output. */
+struct port {
+    const char *name;
+    enum dtype dtype;
+    struct shape shape;              /* -1 for a free dimension; the rank may be RANK_UNKNOWN */
+    const char *dim_names[MAX_RANK]; /* the file's name for a free dimension, or NULL */
+    bool is_softmax;                 /* an output that already holds probabilities */
+};
+
+struct model_info {
+    int input_count, output_count;
+    const struct port *inputs, *outputs;
+
+    /*
+     * Whether inputs may be joined along axis 0 and the outputs split along it, with every row's
+     * answer unchanged. Each input then has the same number of rows, and so has each output.
+     */
+    bool batchable;
+    const char *batching_reason; /* why or why not, naming the node that mixes rows */
+
+    size_t weight_bytes;
+};
+
+/* NULL on failure. An ERROR_UNSUPPORTED has its full list in `report->unsupported`. */
+struct model *model_load(const char *path, const struct model_options *options,
+                         struct load_report *report, struct error *error);
+void model_free(struct model *model); /* accepts NULL; no run may be under way */
+
+/* Valid for as long as the model. */
+const struct model_info *model_info(const struct model *model);
+
+/* A node of the optimized graph. Strings live as long as the model. */
+struct node_info {
+    const char *name, *op;
+    const char *kernel; /* "reference" where there is no tuned one */
+};
+
+int model_node_count(const struct model *model);
+struct node_info model_node(const struct model *model, int index);
+
+/* The optimized graph as text, a node a line, with types, shapes and kernels. */
+void model_print(const struct model *model, struct text *text);
+
+/* Checks one input's type and shape. The ERROR_INVALID gives its name and both forms. */
+bool model_check_input(const struct model *model, int index, const struct tensor *tensor,
+                       struct error *error);
+
+struct plan_counts {
+    uint64_t hits, misses;
+};
+
+struct plan_counts model_plan_counts(const struct model *model);
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+/* One thread's working memory, for any model. It grows to fit, and is then reused. */
+struct executor;
+
+struct executor *executor_create(void);        /* NULL when memory is short */
+void executor_free(struct executor *executor); /* accepts NULL */
+
+struct step_profile {
+    struct node_info node;
+    int64_t start_ns, wall_ns;
+    double flops, bytes; /* the arithmetic, and the size of the inputs and outputs */
+};
+
+struct run_options {
+    struct team team;    /* the threads that may share each step */
+    int64_t deadline_ns; /* on clock_now_ns(); 0 is none. Checked between steps and iterations */
+
+    /* If set, called on the running thread after each step. */
+    void (*on_step)(void *context, const struct step_profile *step);
+    void *context;
+};
+
+/*
+ * Runs a model, with tensors in the order of its ports. Input data is aligned for its type, and
+ * is only read. The outputs are valid until this executor runs again, and while the model and the
+ * inputs are. Wrong inputs, an index out of range among them, are an ERROR_INVALID; a run that
+ * needs too much memory is an ERROR_LIMIT. Shapes that were run before allocate nothing.
+ */
+bool executor_run(struct executor *executor, const struct model *model, const struct tensor *inputs,
+                  struct tensor *outputs, const struct run_options *options, struct error *error);
+
+/* ---- The machine ----------------------------------------------------------------------------- */
+
+/* "avx512", "avx2" or "generic": the best that the CPU has, or a lower one named by INFERD_ISA. */
+const char *engine_instruction_set(void);
+
+#endif
