@@ -1,0 +1,46 @@
+/* What the commands share: the command line, --help, and starting a service on one model. */
+#ifndef INFERD_COMMAND_H
+#define INFERD_COMMAND_H
+
+#include "server/service/service.h"
+
+enum { EXIT_USAGE = 2 };
+
+/* A parsed command line. It lives until the command returns. */
+struct invocation {
+    struct settings settings;
+    struct string_list operands;
+    struct string_list set; /* from --set */
+    void *options;          /* the command's own struct, filled in from its table */
+    struct arena arena;
+};
+
+struct command {
+    const char *name;
+    const char *operands; /* for --help: "MODEL INPUT..." */
+    const char *summary;
+    int min_operands, max_operands;
+
+    /* The command's own flags, ending with a row that has no name. May be NULL. */
+    const struct option_spec *options;
+    size_t options_bytes;
+
+    bool is_server; /* takes every setting; the others log only warnings and errors */
+
+    /* On failure the error is printed, and the exit code is 1. */
+    bool (*run)(const struct invocation *invocation, struct error *error);
+};
+
+extern const struct command SERVE_COMMAND, PREDICT_COMMAND, INSPECT_COMMAND, BENCH_COMMAND;
+
+/* Parses the words after the command's name, and runs it. Returns the exit code. */
+int command_main(const struct command *command, int argc, char **argv);
+
+/*
+ * Starts `service` on the model that the first operand names (a folder or an .onnx file), and
+ * returns a reference to it, or NULL. Either way, call service_stop() once it has been released.
+ */
+struct servable *command_open_model(const struct invocation *invocation, struct service *service,
+                                    struct error *error);
+
+#endif

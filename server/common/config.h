@@ -1,0 +1,78 @@
+/*
+ * Reads JSON configuration. Every error names the file, the line and the key:
+ *
+ *     models/net/config.json:3: image.perset: unknown key; the nearest is "preset"
+ *
+ * A reader given an absent value succeeds and leaves its result alone, so set the defaults first.
+ */
+#ifndef INFERD_COMMON_CONFIG_H
+#define INFERD_COMMON_CONFIG_H
+
+#include "engine/engine.h"
+
+#include <jansson.h>
+
+struct string_list {
+    int count;
+    const char **items;
+};
+
+/* A document. Ready to use when zeroed; it borrows `path` and `overrides`. */
+struct config {
+    const char *path;
+    struct text source;
+    json_t *root;
+    const struct string_list *overrides;
+};
+
+/* A place in a document, which may be absent. It lives as long as the document. */
+struct config_value {
+    const struct config *config;
+    json_t *json; /* NULL if absent */
+    char path[160];
+};
+
+/* A byte order mark is skipped, and a blank file is an empty object. Free even after a failure. */
+bool config_read_file(struct config *config, const char *path, struct error *error);
+bool config_read_string(struct config *config, const char *path, const char *json,
+                        struct error *error);
+
+/* Applies KEY=VALUE items from --set. KEY is a dotted path; VALUE is JSON, or else a string. */
+bool config_override(struct config *config, const struct string_list *overrides,
+                     struct error *error);
+void config_free(struct config *config);
+
+struct config_value config_root(const struct config *config);
+struct config_value config_get(struct config_value object, const char *key); /* null is absent */
+struct config_value config_at(struct config_value list, int index);
+
+/* Checks for an object whose keys are all among `keys`, which ends with NULL. NULL allows any. */
+bool config_object(struct config_value value, const char *const *keys, struct error *error);
+#define CONFIG_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+bool config_list(struct config_value value, int min_count, int max_count, int *count,
+                 struct error *error);
+bool config_bool(struct config_value value, bool *result, struct error *error);
+bool config_int(struct config_value value, int min, int max, int *result, struct error *error);
+bool config_int64(struct config_value value, int64_t min, int64_t max, int64_t *result,
+                  struct error *error);
+bool config_number(struct config_value value, double *result, struct error *error);
+
+/* The result lives as long as the document. */
+bool config_string(struct config_value value, const char **result, struct error *error);
+
+/* A string among `choices`, which ends with NULL. The result is its index. */
+bool config_choice(struct config_value value, const char *const *choices, int *result,
+                   struct error *error);
+
+/* An ERROR_INVALID about `value`, for the checks that a caller makes itself. It is false. */
+#define config_fail(value, error, ...) \
+    (error_set(error, ERROR_INVALID, __VA_ARGS__), config_blame(value, error), error_false())
+
+/* Puts the file, line and key in front of an error. */
+void config_blame(struct config_value value, struct error *error);
+
+/* The one of `names` that takes the fewest edits to reach. They end with NULL. */
+const char *nearest_name(const char *name, const char *const *names);
+
+#endif

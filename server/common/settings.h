@@ -1,0 +1,33 @@
+/*
+ * The server's settings. One table, in settings.c, makes each of them a flag (--max-queue-ms), a
+ * variable (INFERD_MAX_QUEUE_MS), a key of the --config file (max_queue_ms) and a line of --help.
+ * Flags win over variables, and variables over the file.
+ */
+#ifndef INFERD_COMMON_SETTINGS_H
+#define INFERD_COMMON_SETTINGS_H
+
+#include "server/common/options.h"
+
+struct settings {
+    const char *config; /* the file, or NULL */
+
+    const char *host;
+    int64_t port; /* 0 takes any free one */
+    int64_t drain_delay_ms;
+
+    const char *cores;              /* NULL is all that are usable */
+    struct string_list cpu_devices; /* the cores of each */
+    int pin_threads;                /* enum pinning */
+
+    int64_t max_queue_ms, max_queue_bytes;
+    int64_t poll_ms;
+
+    int log_level, log_format;
+};
+
+enum pinning { PIN_AUTO, PIN_ALWAYS, PIN_NEVER };
+
+/* The table. It ends with a row that has no name. */
+extern const struct option_spec SETTINGS[];
+
+#endif

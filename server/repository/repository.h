@@ -1,0 +1,58 @@
+/* The model repository: finds versions on disk, loads them, and hands out references. */
+#ifndef INFERD_REPOSITORY_REPOSITORY_H
+#define INFERD_REPOSITORY_REPOSITORY_H
+
+#include "server/repository/servable.h"
+
+struct repository;
+
+enum { VERSION_LATEST = -1 };
+
+/* ---- Serving: any thread may call these, and none waits for a load --------------------------- */
+
+/*
+ * A reference, to give back with servable_release(). `label`, if not NULL, picks the version.
+ * An unknown model or version, or one that failed to load, is an ERROR_NOT_FOUND that says so; an
+ * unknown label is an ERROR_INVALID; a model that is still loading is an ERROR_BUSY.
+ */
+struct servable *repository_acquire(struct repository *repository, const char *name,
+                                    int64_t version, const char *label, struct error *error);
+
+enum version_state { VERSION_LOADING, VERSION_READY, VERSION_FAILED, VERSION_UNLOADED };
+
+struct version_status {
+    const char *name;
+    int64_t version;
+    enum version_state state;
+
+    /* Why it failed. A ready version has one too, if its changed files could not be loaded. */
+    enum error_code error_code;
+    const char *error_message; /* "" if there is none; valid UTF-8 */
+};
+
+struct repository_index {
+    int count;
+    struct version_status *versions; /* by name, then from the highest version down */
+};
+
+/* Lists one model, or all if `name` is NULL, into the arena. An unknown one is ERROR_NOT_FOUND. */
+bool repository_list(struct repository *repository, const char *name, struct arena *arena,
+                     struct repository_index *index, struct error *error);
+
+/* ---- Control --------------------------------------------------------------------------------- */
+
+/* Zero it first. It is the repository's until `done`, which runs on the loading thread. */
+struct repository_order {
+    const char *name;
+    bool unload; /* and stay unloaded until the next order; otherwise load, or load again */
+    void (*done)(struct repository_order *order);
+    void *context;
+
+    struct error error; /* the result; its code is ERROR_NONE on success */
+    struct repository_order *next;
+};
+
+/* Returns at once. The repository must be watching. */
+void repository_submit(struct repository *repository, struct repository_order *order);
+
+#endif

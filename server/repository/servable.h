@@ -1,0 +1,37 @@
+/* A servable is one loaded version of a model. It never changes, and any thread may use it. */
+#ifndef INFERD_REPOSITORY_SERVABLE_H
+#define INFERD_REPOSITORY_SERVABLE_H
+
+#include "server/scheduler/scheduler.h"
+
+#include <stdatomic.h>
+
+/* Whether :classify applies a softmax. By default it does unless the output is_softmax. */
+enum softmax_rule { SOFTMAX_AUTO, SOFTMAX_ALWAYS, SOFTMAX_NEVER };
+
+struct classify_config {
+    int output; /* the index of the output that holds the scores */
+    int top_k;
+    enum softmax_rule softmax;
+};
+
+struct servable {
+    const char *name;
+    int64_t version;
+    const struct model_info *info;
+
+    const struct image_config *image; /* NULL if the config has no `image` block */
+    struct classify_config classify;
+    struct string_list labels; /* valid UTF-8; there may be none, or fewer than the classes */
+
+    int max_batch_size;   /* 0 if requests are never merged */
+    bool runs_row_by_row; /* the model has a fixed batch of 1, but a request may have many rows */
+
+    struct queue *queue;
+    struct series *series;
+};
+
+/* The last release frees the model, so end a task first. Accepts NULL. */
+void servable_release(struct servable *servable);
+
+#endif

@@ -1,0 +1,33 @@
+/* All that lies behind the protocols: the models, the workers and the metrics. */
+#ifndef INFERD_SERVICE_SERVICE_H
+#define INFERD_SERVICE_SERVICE_H
+
+#include "server/common/settings.h"
+#include "server/metrics/metrics.h"
+#include "server/repository/repository.h"
+#include "server/scheduler/scheduler.h"
+
+#include <stdatomic.h>
+
+struct service {
+    const struct settings *settings;
+    struct metrics *metrics;
+    struct scheduler *scheduler;
+    struct repository *repository;
+    atomic_bool is_draining;
+};
+
+/* Starts the workers, and loads nothing yet. It borrows its arguments. Stop even after failure. */
+bool service_start(struct service *service, const struct settings *settings, const char *path,
+                   const struct string_list *overrides, struct error *error);
+
+/* Every task must have ended, and every servable have been released. */
+void service_stop(struct service *service);
+
+/* From the end of the first scan until draining begins. */
+bool service_is_ready(const struct service *service);
+
+/* Every metric, in Prometheus's text format 0.0.4. */
+void service_write_metrics(const struct service *service, struct text *text);
+
+#endif
