@@ -1,0 +1,42 @@
+/*
+ * One thread's memory while it runs graphs: blobs for results, and a stack for scratch. Both are
+ * kept for reuse, so that work which was done before allocates nothing.
+ */
+#ifndef INFERD_BASE_WORKSPACE_H
+#define INFERD_BASE_WORKSPACE_H
+
+#include "engine/base/error.h"
+
+#include <stddef.h>
+
+enum { WORKSPACE_SPARES = 64 };
+
+/* Ready to use when zeroed and given a limit. */
+struct workspace {
+    size_t limit_bytes; /* on what is in use at once; past it, an ERROR_LIMIT */
+    size_t used_bytes;
+
+    void *spares[WORKSPACE_SPARES]; /* oldest first */
+    int spare_count;
+    size_t spare_bytes;
+
+    char *stack;
+    size_t stack_depth_bytes, stack_peak_bytes;
+    struct overflow *overflows; /* scratch that did not fit in the stack */
+};
+
+/* A blob of at least this size, or NULL with the error set. */
+void *workspace_take(struct workspace *workspace, size_t size_bytes, struct error *error);
+
+/* Drops a reference to any blob; the last one must be to a blob of this workspace. Accepts NULL. */
+void workspace_drop(struct workspace *workspace, void *blob);
+
+/* Scratch on a cache line, or NULL with the error set. */
+void *workspace_push(struct workspace *workspace, size_t size_bytes, struct error *error);
+
+/* Frees the scratch that was pushed since `stack_depth_bytes` had this value. */
+void workspace_pop(struct workspace *workspace, size_t depth_bytes);
+
+void workspace_free(struct workspace *workspace);
+
+#endif

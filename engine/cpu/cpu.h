@@ -1,0 +1,13 @@
+/* The CPU back end. */
+#ifndef INFERD_CPU_CPU_H
+#define INFERD_CPU_CPU_H
+
+#include "engine/runtime/backend.h"
+
+/*
+ * The back end for an instruction set ("avx512", "avx2" or "generic"), or NULL if this CPU lacks
+ * it. Given NULL, the one for engine_instruction_set().
+ */
+const struct backend *cpu_backend(const char *instruction_set);
+
+#endif

@@ -1,0 +1,186 @@
+/*
+ * The graph: nodes in an order in which they can run, joined by values.
+ *
+ * A graph's arena owns everything in it. Whoever loads a model sets the arena's `on_failure`, so no
+ * function that edits a graph can fail for lack of memory. A loaded graph is never written again.
+ */
+#ifndef INFERD_GRAPH_GRAPH_H
+#define INFERD_GRAPH_GRAPH_H
+
+#include "engine/base/arena.h"
+#include "engine/graph/activation.h"
+#include "engine/graph/dim.h"
+
+struct value {
+    const char *name; /* may be NULL */
+    int id;           /* below the graph's value_count */
+
+    /*
+     * What is known at load, which may be as little as DTYPE_NONE and RANK_UNKNOWN. A constant has
+     * data: a blob, which may be shared and so is never written.
+     */
+    struct tensor tensor;
+    enum dtype item_dtype; /* of a sequence */
+
+    /* The elements of a small integer tensor that is computed from shapes, as dims; or NULL. */
+    const int64_t *content;
+
+    struct node *producer; /* NULL for a constant or an input */
+    struct node **users;   /* one entry a use, in no order */
+    int user_count;
+};
+
+/* Each is the letter that declares it in an operator's `attributes`. */
+enum attr_kind {
+    ATTR_KIND_INT = 'i',
+    ATTR_KIND_FLOAT = 'f',
+    ATTR_KIND_STRING = 's',
+    ATTR_KIND_TENSOR = 't',
+    ATTR_KIND_GRAPH = 'g',
+    ATTR_KIND_INTS = 'I',
+    ATTR_KIND_FLOATS = 'F',
+    ATTR_KIND_STRINGS = 'S',
+};
+
+struct attr {
+    const char *name;
+    enum attr_kind kind;
+    int count;       /* of a list */
+    bool is_default; /* not given, but filled in from the operator's definition */
+    int64_t i;       /* also the place of a string among its declared choices */
+    union {
+        float f;
+        const char *s;
+        const struct tensor *tensor;
+        struct graph *graph;
+        const int64_t *ints;
+        const float *floats;
+        const char *const *strings;
+    };
+};
+
+struct node {
+    const struct op *op;
+    const char *name;
+    int opset; /* the one that it was written for; only an operator's `import` looks */
+
+    /* Both are as long as the operator's signature, with NULL for an optional one left out. */
+    struct value **inputs, **outputs;
+    int input_count, output_count;
+
+    struct attr *attrs;
+    int attr_count;
+    struct activation activation; /* fused into a Conv or MatMul */
+
+    struct node *previous, *next;
+};
+
+struct graph {
+    struct arena *arena; /* shared with its subgraphs */
+    struct node *first, *last;
+
+    struct value **inputs;
+    int input_count;
+    struct node sink; /* outside the list: its inputs are the graph's outputs, and it has no op */
+
+    struct value **values;
+    int value_count, symbol_count;
+
+    /* A subgraph uses no value of its parent: what it needs comes in as further inputs. */
+    struct graph *parent, *first_child, *next_sibling;
+};
+
+struct graph *graph_create(struct arena *arena, struct graph *parent);
+
+/* Lets go of the constants, those of subgraphs too. The rest goes with the arena. */
+void graph_release(struct graph *graph);
+
+/* The present node may be removed, and nodes may be put before it. */
+#define graph_each_node(node, graph)                                                              \
+    for (struct node *node = (graph)->first, *node##_next; node && (node##_next = node->next, 1); \
+         node = node##_next)
+#define graph_each_node_reversed(node, graph)             \
+    for (struct node *node = (graph)->last, *node##_next; \
+         node && (node##_next = node->previous, 1); node = node##_next)
+
+/* ---- Values ---------------------------------------------------------------------------------- */
+
+struct value *graph_add_value(struct graph *graph); /* of which nothing is known yet */
+struct value *graph_add_input(struct graph *graph, const char *name);
+void graph_add_output(struct graph *graph, struct value *value);
+
+/* A constant with a valid shape. The caller fills its data before anything uses it. */
+struct value *graph_add_constant(struct graph *graph, enum dtype dtype, const struct shape *shape);
+
+/* A constant that takes another reference to the blob `tensor->data`. */
+struct value *graph_share_constant(struct graph *graph, const struct tensor *tensor);
+
+int64_t graph_new_symbol(struct graph *graph);
+
+/* Makes every user of `old` use `new`. */
+void value_replace(struct graph *graph, struct value *old, struct value *new);
+
+static inline bool value_is_constant(const struct value *value)
+{
+    return value && value->tensor.data;
+}
+
+static inline int value_rank(const struct value *value)
+{
+    return value->tensor.shape.rank;
+}
+
+/* Whether it is a constant with one element, and which. */
+bool value_as_scalar(const struct value *value, double *scalar);
+
+/* The node that makes `value`, if its operator is `op`; else NULL. `value` may be NULL. */
+struct node *value_made_by(const struct value *value, const char *op);
+
+/* The node that uses `value`, if that is the only use and it is no output; else NULL. */
+struct node *value_sole_user(const struct value *value);
+
+/* ---- Nodes ----------------------------------------------------------------------------------- */
+
+/* A node with no inputs or outputs set, before `before`, or last if that is NULL. */
+struct node *graph_add_node(struct graph *graph, const struct op *op, int input_count,
+                            int output_count, struct node *before);
+
+/* Its outputs must have no users. */
+void graph_remove_node(struct graph *graph, struct node *node);
+
+/* Moves a node to just before another. */
+void graph_move_node(struct graph *graph, struct node *node, struct node *before);
+
+/* Removes the nodes whose results nothing uses, and frees the constants that nothing uses. */
+void graph_prune(struct graph *graph);
+
+void node_set_input(struct graph *graph, struct node *node, int index, struct value *value);
+struct value *node_add_output(struct graph *graph, struct node *node, int index);
+
+bool node_is(const struct node *node, const char *op); /* false for NULL and for the sink */
+
+/* ---- Attributes ------------------------------------------------------------------------------ */
+
+/* Kinds were checked at import. One that is absent and has no default reads as NULL, 0 or "". */
+const struct attr *attr_find(const struct node *node, const char *name);
+int64_t attr_int(const struct node *node, const char *name);
+float attr_float(const struct node *node, const char *name);
+const char *attr_string(const struct node *node, const char *name);
+
+/* The place of a string among the choices that its operator declares, from 0. */
+int attr_choice(const struct node *node, const char *name);
+
+/* Sets or replaces one. The name, a string and a list are copied. */
+void attr_set(struct graph *graph, struct node *node, struct attr attr);
+void attr_remove(struct node *node, const char *name);
+
+#define ATTR_INT(key, value) ((struct attr){.name = (key), .kind = ATTR_KIND_INT, .i = (value)})
+#define ATTR_FLOAT(key, value) ((struct attr){.name = (key), .kind = ATTR_KIND_FLOAT, .f = (value)})
+#define ATTR_STRING(key, value) \
+    ((struct attr){.name = (key), .kind = ATTR_KIND_STRING, .s = (value)})
+#define ATTR_INTS(key, values, length) \
+    ((struct attr){.name = (key), .kind = ATTR_KIND_INTS, .ints = (values), .count = (length)})
+#define ATTR_TENSOR(key, value) \
+    ((struct attr){.name = (key), .kind = ATTR_KIND_TENSOR, .tensor = (value)})
+
+#endif
