@@ -4,7 +4,7 @@
 
 #define SETTING(member) OPTION(struct settings, member)
 
-enum { HOUR_MS = 3600 * 1000 };
+enum { HOUR_MS = 3600 * 1000, DAY_S = 24 * 3600 };
 
 static const char *const PINNINGS[] = {"auto", "always", "never", NULL};
 
@@ -31,6 +31,33 @@ const struct option_spec SETTINGS[] = {
     {SETTING(poll_ms), OPTION_INT, "1000", "How often to look for changed models; 0 is never", 0,
      HOUR_MS},
 
+    {SETTING(http_threads), OPTION_INT, "0", "Network threads; 0 is one for every 8 cores", 0, 64},
+    {SETTING(max_connections), OPTION_INT, "4096", "Most open connections", 1, 1000000},
+    {SETTING(max_inflight_bytes), OPTION_BYTES, "2G", "Most bytes that all requests may hold", 1,
+     INT64_MAX / 4},
+    {SETTING(max_body_bytes), OPTION_BYTES, "256M", "Largest body, as sent and once inflated", 1,
+     INT64_MAX / 4, .is_for_all = true},
+    {SETTING(max_tensor_bytes), OPTION_BYTES, "1G", "Largest input tensor", 1, INT64_MAX / 4,
+     .is_for_all = true},
+    {SETTING(max_image_pixels), OPTION_INT, "250000000", "Most pixels in an image", 1,
+     INT64_C(1) << 40, .is_for_all = true},
+    {SETTING(max_json_depth), OPTION_INT, "64", "Deepest nesting in a body", 16, 1000},
+    {SETTING(idle_timeout_s), OPTION_INT, "75", "How long a connection may be silent", 1, DAY_S},
+    {SETTING(read_timeout_s), OPTION_INT, "300", "How long a body may take to arrive", 1, DAY_S},
+    {SETTING(request_timeout_s), OPTION_INT, "300", "How long a request may then wait and run", 1,
+     DAY_S, .is_for_all = true},
+
+    {SETTING(api_key_file), OPTION_STRING, NULL, "Ask for the bearer key that this file holds",
+     .placeholder = "FILE"},
+    {SETTING(tls_cert_file), OPTION_STRING, NULL, "Serve HTTPS with this PEM certificate chain",
+     .placeholder = "FILE"},
+    {SETTING(tls_key_file), OPTION_STRING, NULL, "The PEM private key of that certificate",
+     .placeholder = "FILE"},
+    {SETTING(cors_origin), OPTION_STRING, NULL, "Origins whose web pages may call, or * for all",
+     .placeholder = "LIST"},
+    {SETTING(allow_model_control), OPTION_BOOL, NULL, "Let clients load and unload models"},
+
+    {SETTING(access_log), OPTION_BOOL, NULL, "Log every request"},
     {SETTING(log_level), OPTION_CHOICE, "info", "Least severe level to log", .choices = LOG_LEVELS},
     {SETTING(log_format), OPTION_CHOICE, "text", "Form of the log", .choices = LOG_FORMATS},
     {0},

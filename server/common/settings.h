@@ -22,7 +22,16 @@ struct settings {
     int64_t max_queue_ms, max_queue_bytes;
     int64_t poll_ms;
 
+    int64_t http_threads; /* 0 is automatic */
+    int64_t max_connections, max_inflight_bytes;
+    int64_t max_body_bytes, max_tensor_bytes, max_image_pixels, max_json_depth;
+    int64_t idle_timeout_s, read_timeout_s, request_timeout_s;
+
+    const char *api_key_file, *tls_cert_file, *tls_key_file, *cors_origin; /* each may be NULL */
+    bool allow_model_control;
+
     int log_level, log_format;
+    bool access_log;
 };
 
 enum pinning { PIN_AUTO, PIN_ALWAYS, PIN_NEVER };
