@@ -7,8 +7,7 @@
 #define INFERD_IMAGE_IMAGE_H
 
 #include "engine/engine.h"
-
-#include <jansson.h>
+#include "server/common/config.h"
 
 /* ---- The config ------------------------------------------------------------------------------ */
 
@@ -44,8 +43,8 @@ struct image_config {
     bool normalization_given; /* by a key, and not only by the preset */
 };
 
-/* Reads the value of a config's "image" key. The error names the key that is wrong. */
-bool image_config_parse(struct image_config *config, json_t *block, struct error *error);
+/* Reads the value of a config's "image" key, which may be absent. */
+bool image_config_read(struct config_value block, struct image_config *config, struct error *error);
 
 /* ---- Pipelines ------------------------------------------------------------------------------- */
 
