@@ -45,7 +45,7 @@ $(VENVS)/%/ready: %/requirements.txt | deps
 # ---- Build --------------------------------------------------------------------------------------
 
 ENGINE_LIBRARIES := libprotobuf-c hwloc
-SERVER_LIBRARIES := libmicrohttpd jansson libpng libjpeg libwebp libexif zlib
+SERVER_LIBRARIES := libmicrohttpd jansson libpng libjpeg libwebp libwebpdemux libexif zlib
 pkg = $(shell pkg-config $1 $2 2>/dev/null)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \

@@ -15,6 +15,8 @@ enum image_resize { RESIZE_EXACT, RESIZE_SHORTER_SIDE, RESIZE_LETTERBOX, RESIZE_
 enum image_filter { FILTER_BILINEAR, FILTER_BICUBIC, FILTER_LANCZOS, FILTER_NEAREST };
 enum image_layout { IMAGE_AUTO, IMAGE_NCHW, IMAGE_NHWC, IMAGE_NHW, IMAGE_CHW, IMAGE_HWC };
 
+enum { IMAGE_MAX_SIZE = 16384 }; /* the longest side that a config or a model may ask for */
+
 /* In pixels. Where a size is asked for, 0 leaves it open. */
 struct image_size {
     int height, width;
@@ -27,6 +29,7 @@ struct image_config {
 
     enum image_resize resize;
     struct image_size size, crop;
+    bool no_crop;
     int max_size;                 /* a cap on the longer side, under RESIZE_SHORTER_SIDE */
     int preset_size, preset_crop; /* the preset's own, where neither a key nor the model says */
     bool crop_rounds_down;        /* where an odd margin leaves the centre between two pixels */
@@ -61,6 +64,7 @@ struct image_pipeline {
 /*
  * The ERROR_INVALID says why this input takes no images, in words fit for a reply: its shape is
  * not an image's, the config does not fit it, or it is a float and the config has no `image` block.
+ * `config` may be NULL for none.
  */
 bool image_pipeline_bind(struct image_pipeline *pipeline, const struct image_config *config,
                          const struct port *input, struct error *error);

@@ -1,0 +1,142 @@
+/* Settles what a config leaves open, from the type and shape of the model's input. */
+#include "server/image/layout.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool is_channels(const struct port *input, int axis)
+{
+    int64_t size = input->shape.dims[axis];
+    const char *name = input->dim_names[axis];
+    return size == 1 || size == 3 || (size < 0 && name && strcasestr(name, "channel"));
+}
+
+enum image_layout image_layout_of(const struct port *input)
+{
+    const int64_t *dims = input->shape.dims;
+    if (input->shape.rank == 4 && is_channels(input, 1) != is_channels(input, 3))
+        return is_channels(input, 1) ? IMAGE_NCHW : IMAGE_NHWC;
+    if (input->shape.rank == 3 && (dims[0] == 3) != (dims[2] == 3))
+        return dims[0] == 3 ? IMAGE_CHW : IMAGE_HWC;
+    if (input->shape.rank == 3 && dims[0] <= 1 && dims[1] > 3 && dims[2] > 3)
+        return IMAGE_NHW;
+    return IMAGE_AUTO;
+}
+
+static bool bind_shape(struct image_pipeline *pipeline, const struct port *input,
+                       struct error *error)
+{
+    struct image_config *config = &pipeline->config;
+    if (config->layout == IMAGE_AUTO)
+        config->layout = image_layout_of(input);
+    if (config->layout == IMAGE_AUTO)
+        return error_fail(error, ERROR_INVALID,
+                          "its shape does not show an axis of 1 or 3 colour channels; if it takes "
+                          "images, say where that is with \"image\": {\"layout\": ...}");
+
+    struct layout_axes axes = layout_axes(config->layout);
+    if (input->shape.rank != RANK_UNKNOWN && input->shape.rank != axes.rank)
+        return error_fail(error, ERROR_INVALID, "image.layout has %d axes", axes.rank);
+    static const int64_t all_free[] = {-1, -1, -1, -1};
+    const int64_t *dims = input->shape.rank == RANK_UNKNOWN ? all_free : input->shape.dims;
+    int64_t channels = axes.channels < 0 ? 1 : dims[axes.channels] < 0 ? 3 : dims[axes.channels];
+    int64_t height = dims[axes.height], width = dims[axes.width];
+    if ((channels != 1 && channels != 3) || height == 0 || width == 0 ||
+        max_i64(height, width) > IMAGE_MAX_SIZE)
+        return error_fail(error, ERROR_INVALID,
+                          "an image has 1 or 3 channels, and is resized to at most %d on a side",
+                          IMAGE_MAX_SIZE);
+    pipeline->channels = (int)channels;
+    pipeline->has_batch_axis = axes.batch >= 0;
+    pipeline->fixed = (struct image_size){(int)max_i64(height, 0), (int)max_i64(width, 0)};
+    return true;
+}
+
+static bool size_is_open(struct image_size size)
+{
+    return size.height == 0 && size.width == 0;
+}
+
+static bool size_fits(struct image_size size, struct image_size fixed)
+{
+    return (!fixed.height || size.height == fixed.height) &&
+           (!fixed.width || size.width == fixed.width);
+}
+
+/* The output's size is the `crop` key's, or else the model's, or else the preset's. */
+static bool bind_sizes(struct image_config *config, struct image_size fixed, struct error *error)
+{
+    bool crop_given = !size_is_open(config->crop), size_given = !size_is_open(config->size);
+    struct image_size preset = {config->preset_crop, config->preset_crop};
+    struct image_size output = crop_given ? config->crop : size_is_open(fixed) ? preset : fixed;
+    int longer = (int)max_i64(output.height, output.width);
+
+    if (config->resize == RESIZE_NONE) {
+        config->crop = crop_given ? output : fixed;
+    } else if (config->resize == RESIZE_SHORTER_SIDE) {
+        /* A preset keeps its margin at any size: 256 for a crop of 224 becomes 342 for 299. */
+        double margin = config->preset_size ? (double)config->preset_size / config->preset_crop : 1;
+        if (!size_given)
+            config->size.height = config->size.width = (int)lround(longer * margin);
+        config->crop = output;
+    } else if (!size_given) {
+        config->size = output;
+    }
+    if (config->no_crop)
+        config->crop = (struct image_size){0};
+
+    bool keeps_aspect = config->resize == RESIZE_SHORTER_SIDE || config->resize == RESIZE_NONE;
+    if ((config->resize == RESIZE_SHORTER_SIDE || config->resize == RESIZE_LETTERBOX) &&
+        (!config->size.height || !config->size.width))
+        return error_fail(error, ERROR_INVALID, "its size is free, so image.size is needed");
+    if (keeps_aspect || crop_given ? !size_fits(config->crop, fixed)
+                                   : !size_fits(config->size, fixed))
+        return error_fail(error, ERROR_INVALID,
+                          "image.%s gives another height or width; leave it out to use the model's",
+                          keeps_aspect || crop_given ? "crop" : "size");
+    return true;
+}
+
+static bool bind_levels(struct image_pipeline *pipeline, struct error *error)
+{
+    const struct image_config *config = &pipeline->config;
+    bool is_float = dtype_in(pipeline->dtype, DTYPES_FLOAT);
+    if (!is_float && pipeline->dtype != DTYPE_U8)
+        return error_fail(error, ERROR_INVALID, "only float and UINT8 inputs take images");
+    if (is_float && !config->present)
+        return error_fail(error, ERROR_INVALID,
+                          "the model's config does not say how to normalize an image; add a line "
+                          "such as \"image\": {\"preset\": \"imagenet\"} to its config.json, or "
+                          "start with --set image.preset=imagenet");
+    if (!is_float && config->normalization_given)
+        return error_fail(error, ERROR_INVALID,
+                          "it takes levels from 0 to 255, so leave out image.scale, mean and std");
+
+    for (int c = 0; c < 3; c++) {
+        if (is_float && pipeline->channels == 1 &&
+            (config->mean[c] != config->mean[0] || config->std[c] != config->std[0]))
+            return error_fail(error, ERROR_INVALID,
+                              "it has one channel, so image.mean and std need one number each");
+        for (int level = 0; level < 256; level++) {
+            double value = (level * config->scale - config->mean[c]) / config->std[c];
+            struct tensor slot = {pipeline->dtype, .data = &pipeline->levels[c][level]};
+            tensor_set(&slot, 0, is_float ? value : level);
+        }
+    }
+    return true;
+}
+
+bool image_pipeline_bind(struct image_pipeline *pipeline, const struct image_config *config,
+                         const struct port *input, struct error *error)
+{
+    *pipeline = (struct image_pipeline){.dtype = input->dtype};
+    if (config && config->present)
+        pipeline->config = *config;
+    else
+        pipeline->config.std[0] = pipeline->config.std[1] = pipeline->config.std[2] = 1;
+    if (bind_shape(pipeline, input, error) &&
+        bind_sizes(&pipeline->config, pipeline->fixed, error) && bind_levels(pipeline, error))
+        return true;
+    return error_wrap(error, "input '%s' (%s %s) cannot take an image", input->name,
+                      dtype_name(input->dtype), shape_string(&input->shape));
+}
