@@ -4,6 +4,8 @@
 
 #include "server/image/image.h"
 
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
 /* A pixel is a uint32_t with a byte for each of these, from the lowest up. */
 enum { RED, GREEN, BLUE, ALPHA };
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "decoders write pixels as bytes");

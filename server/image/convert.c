@@ -26,7 +26,7 @@ static struct region stored_region(const struct image_file *file, struct region 
     return r;
 }
 
-static struct pixel_view upright_view(const struct image_file *file, const uint32_t *pixels)
+static struct pixel_view upright_view(const struct image_file *file, uint32_t *pixels)
 {
     struct turn turn = turns[file->orientation];
     struct region corner = stored_region(file, (struct region){0, 0, 1, 1});
@@ -79,9 +79,8 @@ static uint32_t *padded_canvas(const struct image_pipeline *pipeline, size_t cou
     return canvas;
 }
 
-static inline __attribute__((always_inline)) void
-write_values(const struct image_pipeline *pipeline, const uint32_t *canvas, size_t count, char *row,
-             size_t value_bytes)
+ALWAYS_INLINE void write_values(const struct image_pipeline *pipeline, const uint32_t *canvas,
+                                size_t count, char *row, size_t value_bytes)
 {
     struct layout_axes axes = layout_axes(pipeline->config.layout);
     bool interleaved = axes.channels > axes.width;
@@ -109,22 +108,22 @@ static void write_row(const struct image_pipeline *pipeline, const uint32_t *can
 }
 
 /* Only the positions that the crop keeps are computed. */
-static bool kept_axis(struct resample_axis *axis, const struct image_config *config, int original,
-                      int resized, int output, int offset, struct arena *arena)
+static struct resample_axis kept_axis(int original, int resized, int output, int offset)
 {
-    return resample_axis_init(axis, config, original, resized, (int)max_i64(-offset, 0),
-                              (int)min_i64(resized, output), arena);
+    return (struct resample_axis){original, resized, (int)max_i64(-offset, 0),
+                                  (int)min_i64(resized, output)};
 }
 
 static bool convert(const struct image_plan *plan, const struct image_pipeline *pipeline, void *row,
                     struct arena *arena, struct error *error)
 {
     const struct image_file *file = &plan->file;
-    struct resample_axis x, y;
-    if (!kept_axis(&x, &pipeline->config, plan->original.width, plan->resized.width,
-                   plan->output.width, plan->offset_x, arena) ||
-        !kept_axis(&y, &pipeline->config, plan->original.height, plan->resized.height,
-                   plan->output.height, plan->offset_y, arena))
+    struct resample_axis x =
+        kept_axis(plan->original.width, plan->resized.width, plan->output.width, plan->offset_x);
+    struct resample_axis y =
+        kept_axis(plan->original.height, plan->resized.height, plan->output.height, plan->offset_y);
+    if (!resample_axis_prepare(&x, &pipeline->config, arena) ||
+        !resample_axis_prepare(&y, &pipeline->config, arena))
         return error_no_memory(error);
 
     struct region needed = stored_region(
@@ -140,7 +139,8 @@ static bool convert(const struct image_plan *plan, const struct image_pipeline *
     size_t width = plan->output.width, count = width * plan->output.height;
     size_t corner = max_i64(plan->offset_y, 0) * width + max_i64(plan->offset_x, 0);
     uint32_t *canvas = padded_canvas(pipeline, count, arena);
-    if (!canvas || !resample(upright_view(file, pixels), &x, &y, canvas + corner, width, arena))
+    if (!canvas || !resample(upright_view(file, pixels), &x, &y,
+                             (struct pixel_view){canvas + corner, 1, width}, arena))
         return error_no_memory(error);
     write_row(pipeline, canvas, count, row);
     return true;

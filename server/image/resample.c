@@ -38,24 +38,25 @@ static const struct filter {
     [FILTER_LANCZOS] = {lanczos, 3},
 };
 
-static void pick_nearest(struct resample_axis *axis, int from, int to, int first)
+static void pick_nearest(struct resample_axis *axis)
 {
     static const int32_t whole = 1 << WEIGHT_BITS;
 
     /* A running sum, as a product would break some ties the other way from Pillow. */
-    double scale = (double)from / to, centre = scale / 2;
-    for (int i = 0; i < first + axis->count; i++) {
-        if (i >= first)
-            axis->taps[i - first] = (struct taps){(int)min_i64((int)centre, from - 1), 1, &whole};
+    double scale = (double)axis->from / axis->to, centre = scale / 2;
+    for (int i = -axis->first; i < axis->count; i++) {
+        if (i >= 0)
+            axis->taps[i] = (struct taps){(int)fmin(centre, axis->from - 1), 1, &whole};
         centre += scale;
     }
 }
 
-/* `stretch` widens the filter, so that every source pixel counts when an image shrinks. */
-static bool weigh(struct resample_axis *axis, const struct filter *filter, double stretch, int from,
-                  int to, int first, struct arena *arena)
+static bool weigh(struct resample_axis *axis, const struct filter *filter, bool antialias,
+                  struct arena *arena)
 {
-    double scale = (double)from / to, radius = filter->radius * stretch, squeeze = 1 / stretch;
+    /* Antialiasing widens the filter, so that every source pixel counts when an image shrinks. */
+    double scale = (double)axis->from / axis->to, stretch = antialias ? fmax(scale, 1) : 1;
+    double radius = filter->radius * stretch, squeeze = 1 / stretch;
     size_t max_taps = 2 * (size_t)ceil(radius) + 1;
     double *exact = arena_alloc(arena, max_taps, sizeof *exact);
     int32_t *weights = arena_alloc(arena, max_taps * axis->count, sizeof *weights);
@@ -63,9 +64,9 @@ static bool weigh(struct resample_axis *axis, const struct filter *filter, doubl
         return false;
 
     for (int i = 0; i < axis->count; i++) {
-        double centre = (first + i + 0.5) * scale, sum = 0;
+        double centre = (axis->first + i + 0.5) * scale, sum = 0;
         int start = (int)fmax(centre - radius + 0.5, 0);
-        int count = (int)fmin(centre + radius + 0.5, from) - start;
+        int count = (int)fmin(centre + radius + 0.5, axis->from) - start;
         for (int k = 0; k < count; k++) {
             exact[k] = filter->weight((start + k - centre + 0.5) * squeeze);
             sum += exact[k];
@@ -78,19 +79,19 @@ static bool weigh(struct resample_axis *axis, const struct filter *filter, doubl
     return true;
 }
 
-bool resample_axis_init(struct resample_axis *axis, const struct image_config *config, int from,
-                        int to, int first, int count, struct arena *arena)
+bool resample_axis_prepare(struct resample_axis *axis, const struct image_config *config,
+                           struct arena *arena)
 {
-    *axis = (struct resample_axis){count, arena_alloc(arena, count, sizeof *axis->taps)};
+    axis->taps = arena_new(arena, struct taps, axis->count);
     if (!axis->taps)
         return false;
-    double stretch = config->no_antialias ? 1 : fmax((double)from / to, 1);
-    if (config->filter == FILTER_NEAREST || from == to)
-        pick_nearest(axis, from, to, first);
-    else if (!weigh(axis, &filters[config->filter], stretch, from, to, first, arena))
+    if (config->filter == FILTER_NEAREST || axis->from == axis->to)
+        pick_nearest(axis);
+    else if (!weigh(axis, &filters[config->filter], !config->no_antialias, arena))
         return false;
+    const struct taps *last = &axis->taps[axis->count - 1];
     axis->source_first = axis->taps[0].first;
-    axis->source_end = axis->taps[count - 1].first + axis->taps[count - 1].count;
+    axis->source_end = last->first + last->count;
     return true;
 }
 
@@ -99,10 +100,8 @@ bool resample_axis_init(struct resample_axis *axis, const struct image_config *c
 typedef int32_t lanes __attribute__((vector_size(LANES * sizeof(int32_t))));
 
 /* The weighted sum of lines that lie `stride` apart, for `count` pixels rounded up to LANES. */
-static inline __attribute__((always_inline)) void blend_lines(const uint32_t *lines,
-                                                              ptrdiff_t stride,
-                                                              const struct taps *taps, int count,
-                                                              uint32_t *result)
+ALWAYS_INLINE void blend_lines(const uint32_t *lines, ptrdiff_t stride, const struct taps *taps,
+                               int count, uint32_t *result)
 {
     for (int i = 0; i < count; i += LANES) {
         lanes half = (lanes){0} + (1 << (WEIGHT_BITS - 1)), sums[3] = {half, half, half};
@@ -129,9 +128,9 @@ static inline __attribute__((always_inline)) void blend_lines(const uint32_t *li
  * Resizes `rows` rows across, from row `top` on. They are first copied side by side, which makes
  * this a blend of lines too, and turns any orientation upright on the way.
  */
-static inline __attribute__((always_inline)) void
-blend_strip(struct pixel_view source, int top, int rows, const struct resample_axis *x,
-            uint32_t (*strip)[LANES], uint32_t *result, ptrdiff_t result_stride)
+ALWAYS_INLINE void blend_strip(struct pixel_view source, int top, int rows,
+                               const struct resample_axis *x, uint32_t (*strip)[LANES],
+                               uint32_t *result, ptrdiff_t result_stride)
 {
     int columns = x->source_end - x->source_first;
     for (int row = 0; row < rows; row++) {
@@ -150,10 +149,9 @@ blend_strip(struct pixel_view source, int top, int rows, const struct resample_a
     }
 }
 
-static inline __attribute__((always_inline)) bool
-resample_inline(struct pixel_view source, const struct resample_axis *x,
-                const struct resample_axis *y, uint32_t *result, ptrdiff_t result_stride,
-                struct arena *arena)
+ALWAYS_INLINE bool across_then_down(struct pixel_view source, const struct resample_axis *x,
+                                    const struct resample_axis *y, struct pixel_view result,
+                                    struct arena *arena)
 {
     int rows = y->source_end - y->source_first;
     ptrdiff_t stride = round_up(x->count, LANES);
@@ -171,30 +169,43 @@ resample_inline(struct pixel_view source, const struct resample_axis *x,
         const struct taps *taps = &y->taps[i];
         blend_lines(narrowed + (taps->first - y->source_first) * stride, stride, taps, x->count,
                     line);
-        memcpy(result + i * result_stride, line, x->count * sizeof *line);
+#pragma GCC unroll 4
+        for (int column = 0; column < x->count; column++)
+            result.origin[i * result.step_y + column * result.step_x] = line[column];
     }
     return true;
 }
 
 #ifdef __x86_64__
 /* The same code again, for the 32-bit multiply that the first x86-64 processors lack. */
-static __attribute__((target("avx2"))) bool resample_avx2(struct pixel_view source,
-                                                          const struct resample_axis *x,
-                                                          const struct resample_axis *y,
-                                                          uint32_t *result, ptrdiff_t result_stride,
-                                                          struct arena *arena)
+static __attribute__((target("avx2"))) bool
+across_then_down_avx2(struct pixel_view source, const struct resample_axis *x,
+                      const struct resample_axis *y, uint32_t *result, ptrdiff_t result_stride,
+                      struct arena *arena)
 {
-    return resample_inline(source, x, y, result, result_stride, arena);
+    return across_then_down(source, x, y, result, arena);
 }
 #endif
 
-bool resample(struct pixel_view source, const struct resample_axis *x,
-              const struct resample_axis *y, uint32_t *result, ptrdiff_t result_stride,
-              struct arena *arena)
+static struct pixel_view transposed(struct pixel_view view)
 {
+    return (struct pixel_view){view.origin, view.step_y, view.step_x};
+}
+
+bool resample(struct pixel_view source, const struct resample_axis *x,
+              const struct resample_axis *y, struct pixel_view result, struct arena *arena)
+{
+    /* Pillow 13 goes down first here. The order shows in the result, as each pass clamps. */
+    if (y->from - y->to > 2 * max_i64(x->from - x->to, 0)) {
+        const struct resample_axis *across = x;
+        x = y;
+        y = across;
+        source = transposed(source);
+        result = transposed(result);
+    }
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2"))
-        return resample_avx2(source, x, y, result, result_stride, arena);
+        return across_then_down_avx2(source, x, y, result, arena);
 #endif
-    return resample_inline(source, x, y, result, result_stride, arena);
+    return across_then_down(source, x, y, result, arena);
 }
