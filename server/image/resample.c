@@ -180,8 +180,7 @@ ALWAYS_INLINE bool across_then_down(struct pixel_view source, const struct resam
 /* The same code again, for the 32-bit multiply that the first x86-64 processors lack. */
 static __attribute__((target("avx2"))) bool
 across_then_down_avx2(struct pixel_view source, const struct resample_axis *x,
-                      const struct resample_axis *y, uint32_t *result, ptrdiff_t result_stride,
-                      struct arena *arena)
+                      const struct resample_axis *y, struct pixel_view result, struct arena *arena)
 {
     return across_then_down(source, x, y, result, arena);
 }
