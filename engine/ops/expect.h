@@ -1,0 +1,27 @@
+/* Checks that shape rules share. Each fails only what is certainly wrong, and says what is right.
+ */
+#ifndef INFERD_OPS_EXPECT_H
+#define INFERD_OPS_EXPECT_H
+
+#include "engine/graph/call.h"
+
+#define SHAPE(...) \
+    (&(struct shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
+
+/* An input that is left out passes these. DIM_UNKNOWN in `shape` matches any size. */
+bool expect_rank(const struct call *call, int input, const char *name, int least, int most);
+bool expect_shape(const struct call *call, int input, const char *name, const struct shape *shape);
+bool expect_one_element(const struct call *call, int input, const char *name);
+
+/* For an attribute, or an element of a shape input that is known. */
+bool expect_range(struct error *error, const char *name, int64_t number, int64_t least,
+                  int64_t most);
+
+/* The same for a dim, which passes if it is not a constant. */
+bool expect_dim(const struct call *call, const char *name, int64_t dim, int64_t least,
+                int64_t most);
+
+/* The batch-axis rule of an operator that keeps rows apart along axis 0 of its first input. */
+int batch_axis_leading(const struct node *node, int input, int axis, int output);
+
+#endif

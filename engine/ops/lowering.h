@@ -1,0 +1,51 @@
+/*
+ * Phrases that lowerings share. They work whatever is known at load: a size is a value, a list of
+ * INT64, which is a constant where it can be.
+ */
+#ifndef INFERD_OPS_LOWERING_H
+#define INFERD_OPS_LOWERING_H
+
+#include "engine/ops/builder.h"
+
+#define builder_fail(builder, ...) error_fail((builder)->error, ERROR_INVALID, __VA_ARGS__)
+
+/* For a lowering that depends on the rank: refuses a value whose rank is unknown. */
+bool builder_needs_rank(struct builder *builder, const struct value *value, const char *name);
+
+/* Fails unless the rank is this one, or unknown. */
+bool builder_expect_rank(struct builder *builder, const struct value *value, const char *name,
+                         int rank);
+
+/* A list of one integer. */
+struct value *emit_int(struct builder *builder, int64_t number);
+
+/* Dimensions `from` to `to` - 1, where negative ones count from the end; one; their product. */
+struct value *emit_dims(struct builder *builder, struct value *value, int from, int to);
+struct value *emit_dim(struct builder *builder, struct value *value, int axis);
+struct value *emit_span(struct builder *builder, struct value *value, int from, int to);
+
+/* The list of the axes from `first` on; a negative one counts from the end. */
+struct value *emit_axes_from(struct builder *builder, struct value *value, int64_t first);
+
+/* 0, 1, ... up to a size. */
+struct value *emit_count_to(struct builder *builder, struct value *size);
+
+struct value *emit_concat(struct builder *builder, int axis, struct value *const *parts, int count);
+
+/* Reshapes to these lists of sizes, one after the other. A 0 is a size like any other. */
+struct value *emit_reshape(struct builder *builder, struct value *value, struct value *const *sizes,
+                           int count);
+
+struct value *emit_unsqueeze(struct builder *builder, struct value *value, const int64_t *axes,
+                             int count);
+struct value *emit_slice(struct builder *builder, struct value *value, int axis,
+                         struct value *start, struct value *end);
+
+/* Shapes values, one for each channel, so that they broadcast along axis 1 of `like`. */
+struct value *emit_per_channel(struct builder *builder, struct value *value, struct value *like);
+
+/* FP32 if it is a 16-bit float, which would round after every step. Accepts NULL. */
+struct value *emit_widened(struct builder *builder, struct value *value);
+struct value *emit_cast_like(struct builder *builder, struct value *value, struct value *like);
+
+#endif
