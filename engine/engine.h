@@ -13,6 +13,7 @@
 #include "engine/base/pool.h"
 #include "engine/base/tensor.h"
 #include "engine/base/text.h"
+#include "engine/base/topology.h"
 
 /* ---- Models ---------------------------------------------------------------------------------- */
 

@@ -29,6 +29,7 @@ struct loop {
     void *context;
     int64_t count;
     alignas(64) atomic_llong next;
+    atomic_llong helped_ns;
 };
 
 struct worker {
@@ -85,6 +86,11 @@ int64_t pool_busy_ns(const struct pool *pool, int worker)
     }
 }
 
+int64_t pool_helped_ns(const struct pool *pool, int worker)
+{
+    return atomic_load(&pool->workers[worker].loop.helped_ns);
+}
+
 static void run_indices(struct loop *loop, int lane)
 {
     for (int64_t i; (i = atomic_fetch_add(&loop->next, 1)) < loop->count;)
@@ -100,9 +106,11 @@ static bool help_loop(struct worker *worker, struct loop *loop)
     while (lane > 0 && !atomic_compare_exchange_weak(&loop->open_lanes, &lane, lane - 1))
         relax();
     if (lane > 0) {
+        int64_t before_ns = atomic_load(&worker->busy_ns);
         set_busy(worker, true);
         run_indices(loop, lane);
         set_busy(worker, false);
+        atomic_fetch_add(&loop->helped_ns, atomic_load(&worker->busy_ns) - before_ns);
     }
     atomic_fetch_sub(&loop->helpers, 1);
     return lane > 0;

@@ -36,6 +36,9 @@ int pool_worker_count(const struct pool *pool);
 /* The time that a worker has spent on jobs and loops, the present one included, less spinning. */
 int64_t pool_busy_ns(const struct pool *pool, int worker);
 
+/* The time that others have spent on the loops that a worker led. */
+int64_t pool_helped_ns(const struct pool *pool, int worker);
+
 /* The right of one thread to run parallel loops. Zeroed, it runs them on that thread alone. */
 struct team {
     struct pool *pool;

@@ -1,5 +1,7 @@
 #include "server/common/config.h"
 
+#include "server/common/utf8.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -15,8 +17,7 @@ static const char WHITESPACE[] = " \t\r\n";
 
 static const char *source_start(const struct config *config)
 {
-    const char *source = text_string(&config->source);
-    return strncmp(source, "\xEF\xBB\xBF", 3) == 0 ? source + 3 : source;
+    return utf8_skip_mark(text_string(&config->source));
 }
 
 static bool parse(struct config *config, struct error *error)

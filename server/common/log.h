@@ -13,8 +13,11 @@ extern const char *const LOG_LEVELS[], *const LOG_FORMATS[];
 /* Call it before any thread starts. */
 void log_configure(enum log_level level, enum log_format format);
 
-/* Control characters and bytes that are not UTF-8 are escaped, so no text can forge a line. */
+/* Control characters are escaped, so no text can forge a line. A very long one is cut. */
 void log_printf(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
+
+/* Logs each line of `lines` apart, after `prefix`. */
+void log_lines(enum log_level level, const char *prefix, const char *lines);
 
 /* A named string, or a number if `string` is NULL. */
 struct log_field {

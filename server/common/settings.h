@@ -34,8 +34,6 @@ struct settings {
     bool access_log;
 };
 
-enum pinning { PIN_AUTO, PIN_ALWAYS, PIN_NEVER };
-
 /* The table. It ends with a row that has no name. */
 extern const struct option_spec SETTINGS[];
 

@@ -24,6 +24,8 @@ enum refusal {
     REFUSAL_TOO_LARGE,
     REFUSAL_BYTES_IN_FLIGHT,
     REFUSAL_UNAUTHORIZED,
+    REFUSAL_CONNECTIONS,
+    REFUSAL_SLOW_CLIENT,
     REFUSAL_COUNT
 };
 
@@ -53,6 +55,7 @@ void series_record_request(struct series *series, const struct request_record *r
 void series_record_refusal(struct series *series, enum refusal reason);
 void series_record_abandoned(struct series *series);
 void series_record_run(struct series *series, int64_t rows);
+void series_record_waiting(struct series *series, int change);
 
 struct tally {
     int64_t count, total_ns;

@@ -14,56 +14,12 @@
 
 #include "server/common/settings.h"
 #include "server/metrics/metrics.h"
+#include "server/scheduler/batch.h"
 
 struct scheduler;
 
 /* The requests of one version of one model. */
 struct queue;
-
-struct task;
-
-/*
- * Called on a worker, exactly once for each task_call() or task_run(). If `task->error.code` is
- * set, the task has failed and should only be answered: ERROR_DEADLINE when its deadline passed,
- * ERROR_BUSY when it waited too long or was abandoned, or the error of the run. The scheduler does
- * not touch the task again, so the callback may pass it on, or end and free it. `team` is for
- * parallel loops within the callback.
- */
-typedef void task_callback(struct task *task, const struct team *team);
-
-/* Zero it first. While it is queued, until its callback, it and its arena are the scheduler's. */
-struct task {
-    /* Set by the caller. Any of these may change between one step and the next. */
-    void *context;
-    uint64_t priority;   /* 1 is the most urgent; 0 is the default, which yields to all others */
-    int64_t deadline_ns; /* on clock_now_ns(); 0 is none */
-
-    /* If set, a worker asks this before it starts on a task that has had to wait. */
-    bool (*is_abandoned)(struct task *task);
-
-    /* If set, the task runs alone, and this is its run_options.on_step, given `context`. */
-    void (*on_step)(void *context, const struct step_profile *step);
-
-    const struct tensor *inputs; /* for task_run(), in the order of the model's ports */
-    struct arena *arena;         /* for task_run(); it receives the outputs */
-
-    /* Results. */
-    struct tensor *outputs; /* in the order of the model's ports */
-    struct error error;
-    int64_t queue_ns;   /* all the waiting for workers */
-    int64_t compute_ns; /* the runs that it was part of */
-    const char *device; /* where it ran: "cpu:0" */
-
-    struct task_state {
-        struct queue *queue;
-        struct task *previous, *next;
-        task_callback *callback;
-        int64_t admitted_ns, queued_ns, cost_ns;
-        int64_t size_bytes;
-        int64_t rows, rows_done;
-        uint64_t shape_key;
-    } state; /* the scheduler's own */
-};
 
 /*
  * Both fail with an ERROR_BUSY, and count the refusal, when the queue is full. queue_has_room()
@@ -92,8 +48,28 @@ bool queue_check_input(const struct queue *queue, int index, const struct tensor
 
 /* ---- Set-up ---------------------------------------------------------------------------------- */
 
-/* Starts the workers, and logs the devices. It borrows `settings`. */
+/*
+ * Starts the workers, and logs the devices. The calling thread, and so every thread that it starts
+ * later, is confined to their cores. It borrows `settings`.
+ */
 struct scheduler *scheduler_create(const struct settings *settings, struct error *error);
 void scheduler_free(struct scheduler *scheduler); /* accepts NULL; its queues must be gone */
+
+/* Device `i` is "cpu:i". */
+int scheduler_device_count(const struct scheduler *scheduler);
+const struct core_plan *scheduler_device_cores(const struct scheduler *scheduler, int device);
+
+void scheduler_write_metrics(const struct scheduler *scheduler, struct text *text);
+
+/* The queue borrows all that this points to. */
+struct queue_options {
+    const struct batching *batching;
+    struct model *const *replicas; /* one for each device; NULL where the model does not run */
+    int threads;                   /* the most that share one run; 0 is all of a device's */
+    struct series *series;
+};
+
+struct queue *queue_create(struct scheduler *scheduler, const struct queue_options *options);
+void queue_free(struct queue *queue); /* accepts NULL; its tasks must have ended */
 
 #endif

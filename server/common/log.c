@@ -1,0 +1,95 @@
+#include "server/common/log.h"
+
+#include "server/common/utf8.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_STRING_BYTES = 2048 };
+
+const char *const LOG_LEVELS[] = {"debug", "info", "warning", "error", NULL};
+const char *const LOG_FORMATS[] = {"text", "json", NULL};
+
+static enum log_level least_level = LOG_INFO;
+static enum log_format line_format = LOG_TEXT;
+
+void log_configure(enum log_level level, enum log_format format)
+{
+    least_level = level;
+    line_format = format;
+}
+
+/* When quoted, the result is a JSON string. */
+static void append_escaped(struct text *line, const char *string, bool is_quoted)
+{
+    char copy[MAX_STRING_BYTES];
+    snprintf(copy, sizeof copy, "%s", string);
+    utf8_repair(copy);
+    text_puts(line, is_quoted ? "\"" : "");
+    for (const char *c = copy; *c; c++) {
+        if ((unsigned char)*c < ' ' || *c == '\x7F')
+            text_printf(line, "\\u%04x", *c);
+        else if (is_quoted && (*c == '"' || *c == '\\'))
+            text_printf(line, "\\%c", *c);
+        else
+            text_append(line, c, 1);
+    }
+    text_puts(line, is_quoted ? "\"" : "");
+}
+
+static void append_time(struct text *line)
+{
+    struct timespec now;
+    struct tm parts;
+    char seconds[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(seconds, sizeof seconds, "%FT%T", gmtime_r(&now.tv_sec, &parts));
+    text_printf(line, "%s.%03ldZ", seconds, now.tv_nsec / 1000000);
+}
+
+void log_fields(enum log_level level, const char *message, const struct log_field *fields,
+                int field_count)
+{
+    if (level < least_level)
+        return;
+    bool is_json = line_format == LOG_JSON;
+    struct text line = {0};
+    text_puts(&line, is_json ? "{\"time\":\"" : "");
+    append_time(&line);
+    text_printf(&line, is_json ? "\",\"level\":\"%s\",\"message\":" : " %-7s ", LOG_LEVELS[level]);
+    append_escaped(&line, message, is_json);
+    for (int i = 0; i < field_count; i++) {
+        const char *string = fields[i].string;
+        text_printf(&line, is_json ? ",\"%s\":" : " %s=", fields[i].name);
+        if (string)
+            append_escaped(&line, string, is_json || !*string || strpbrk(string, " \"\\="));
+        else
+            text_printf(&line, "%.15g", fields[i].number);
+    }
+    text_puts(&line, is_json ? "}\n" : "\n");
+    if (!line.failed)
+        fputs(line.data, stderr);
+    text_free(&line);
+}
+
+void log_printf(enum log_level level, const char *format, ...)
+{
+    if (level < least_level)
+        return;
+    char message[MAX_STRING_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    log_fields(level, message, NULL, 0);
+}
+
+void log_lines(enum log_level level, const char *prefix, const char *lines)
+{
+    while (*lines) {
+        size_t length = strcspn(lines, "\n");
+        log_printf(level, "%s: %.*s", prefix, (int)length, lines);
+        lines += length + (lines[length] == '\n');
+    }
+}

@@ -1,0 +1,320 @@
+#include "server/scheduler/batch.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* Joined inputs larger than this are not kept for the next run. */
+enum { MAX_KEPT_STAGING_BYTES = 64 << 20, STAGING_ALIGNMENT = 64 };
+
+/* ---- What may be merged ---------------------------------------------------------------------- */
+
+enum row_rule batching_rule_of(const struct model_info *info)
+{
+    bool has_one_row = info->input_count > 0;
+    for (int i = 0; i < info->input_count; i++)
+        has_one_row &= info->inputs[i].shape.rank > 0 && info->inputs[i].shape.dims[0] == 1;
+    for (int i = 0; i < info->output_count; i++) {
+        const struct shape *shape = &info->outputs[i].shape;
+        has_one_row &= shape->rank > 0 && shape->dims[0] == 1;
+    }
+    return has_one_row ? ROWS_ONE_BY_ONE : info->batchable ? ROWS_MERGED : ROWS_WHOLE;
+}
+
+static bool is_padded(const struct batching *batching, int input)
+{
+    return batching->padding && batching->padding->is_padded[input];
+}
+
+static int64_t length_of(const struct batching *batching, const struct tensor *inputs)
+{
+    return batching->padding ? inputs[batching->padding->mask].shape.dims[PADDED_AXIS] : 0;
+}
+
+int64_t batching_count_rows(const struct batching *batching, const struct tensor *inputs)
+{
+    if (batching->rule == ROWS_WHOLE || batching->info->input_count == 0)
+        return 0;
+    for (int i = 0; i < batching->info->input_count; i++) {
+        const struct shape *shape = &inputs[i].shape;
+        if (shape->rank == 0 || shape->dims[0] != inputs[0].shape.dims[0] ||
+            (is_padded(batching, i) && shape->dims[PADDED_AXIS] != length_of(batching, inputs)))
+            return 0;
+    }
+    return inputs[0].shape.dims[0];
+}
+
+int64_t batching_next_rows(const struct batching *batching, const struct task *task)
+{
+    return min_i64(task->state.rows - task->state.rows_done, batching->max_size);
+}
+
+bool batching_is_mergeable(const struct batching *batching, const struct task *task)
+{
+    return task->state.rows > 0 && task->state.rows < batching->max_size && !task->on_step;
+}
+
+bool batching_can_merge(const struct batching *batching, const struct task *a, const struct task *b)
+{
+    if (!batching_is_mergeable(batching, a) || !batching_is_mergeable(batching, b))
+        return false;
+    for (int i = 0; i < batching->info->input_count; i++) {
+        const struct shape *x = &a->inputs[i].shape, *y = &b->inputs[i].shape;
+        if (x->rank != y->rank)
+            return false;
+        for (int axis = 1; axis < x->rank; axis++) {
+            int bucket =
+                axis == PADDED_AXIS && is_padded(batching, i) ? batching->padding->bucket : 1;
+            if (div_up(x->dims[axis], bucket) != div_up(y->dims[axis], bucket))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* ---- Rows ------------------------------------------------------------------------------------ */
+
+static size_t span_bytes(const struct tensor *tensor, int from_axis)
+{
+    return shape_span(&tensor->shape, from_axis, tensor->shape.rank) * dtype_size(tensor->dtype);
+}
+
+static struct tensor slice_rows(const struct tensor *tensor, int64_t first, int64_t count)
+{
+    struct tensor slice = *tensor;
+    slice.shape.dims[0] = count;
+    if (slice.data)
+        slice.data = (char *)slice.data + first * span_bytes(tensor, 1);
+    return slice;
+}
+
+/* Copies the corner that two tensors of one rank have in common. */
+static void copy_corner(const struct tensor *to, const struct tensor *from)
+{
+    struct shape corner = to->shape;
+    int last = -1; /* past this axis the shapes agree, so their elements are contiguous */
+    for (int axis = 0; axis < corner.rank; axis++) {
+        corner.dims[axis] = min_i64(corner.dims[axis], from->shape.dims[axis]);
+        last = to->shape.dims[axis] != from->shape.dims[axis] ? axis : last;
+    }
+    if (shape_count(&corner) == 0)
+        return;
+    int outer_rank = last > 0 ? last : 0;
+    size_t run_bytes = shape_span(&corner, outer_rank, corner.rank) * dtype_size(to->dtype);
+    for (int64_t run = 0, runs = shape_span(&corner, 0, outer_rank); run < runs; run++) {
+        size_t to_offset = 0, from_offset = 0;
+        int64_t rest = run;
+        for (int axis = outer_rank - 1; axis >= 0; rest /= corner.dims[axis--]) {
+            to_offset += rest % corner.dims[axis] * span_bytes(to, axis + 1);
+            from_offset += rest % corner.dims[axis] * span_bytes(from, axis + 1);
+        }
+        memcpy((char *)to->data + to_offset, (char *)from->data + from_offset, run_bytes);
+    }
+}
+
+static bool reserve(void **blob, size_t size_bytes, struct error *error)
+{
+    if (*blob && blob_size(*blob) >= size_bytes)
+        return true;
+    blob_release(*blob);
+    *blob = blob_alloc(size_bytes);
+    return *blob || error_no_memory(error);
+}
+
+void workspace_free(struct workspace *workspace)
+{
+    executor_free(workspace->executor);
+    blob_release(workspace->tensors);
+    blob_release(workspace->staging);
+    *workspace = (struct workspace){0};
+}
+
+/* ---- Runs ------------------------------------------------------------------------------------ */
+
+/* One call of the model. */
+struct run {
+    const struct batch *batch;
+    struct workspace *workspace;
+    struct tensor *inputs, *outputs;
+    int64_t rows;   /* 0 for a task that runs as it came */
+    int64_t length; /* that it is padded to */
+};
+
+static bool join_inputs(struct run *run, struct error *error)
+{
+    const struct batch *batch = run->batch;
+    const struct batching *batching = batch->batching;
+    size_t size_bytes = 0;
+    for (int i = 0; i < batching->info->input_count; i++) {
+        run->inputs[i] = slice_rows(&batch->tasks[0]->inputs[i], 0, run->rows);
+        if (is_padded(batching, i))
+            run->inputs[i].shape.dims[PADDED_AXIS] = run->length;
+        if (!shape_is_valid(&run->inputs[i].shape))
+            return error_fail(error, ERROR_LIMIT, "the batch is too large");
+        size_bytes += round_up(tensor_bytes(&run->inputs[i]), STAGING_ALIGNMENT);
+    }
+    if (!reserve(&run->workspace->staging, size_bytes, error))
+        return false;
+
+    char *next = run->workspace->staging;
+    for (int i = 0; i < batching->info->input_count; i++) {
+        run->inputs[i].data = next;
+        next += round_up(tensor_bytes(&run->inputs[i]), STAGING_ALIGNMENT);
+        for (int64_t t = 0, row = 0; t < batch->count; row += batch->tasks[t++]->state.rows) {
+            const struct tensor *given = &batch->tasks[t]->inputs[i];
+            struct tensor part = slice_rows(&run->inputs[i], row, given->shape.dims[0]);
+            if (!shape_equal(&part.shape, &given->shape))
+                for (int64_t e = 0, count = tensor_count(&part); e < count; e++)
+                    tensor_set(&part, e, batching->padding->values[i]);
+            copy_corner(&part, given);
+        }
+    }
+    return true;
+}
+
+static bool gather_inputs(struct run *run, struct error *error)
+{
+    const struct batch *batch = run->batch;
+    const struct task *first = batch->tasks[0];
+    for (int t = 0; t < batch->count; t++) {
+        const struct task *task = batch->tasks[t];
+        run->rows += batching_next_rows(batch->batching, task);
+        if (task->state.rows)
+            run->length = max_i64(run->length, length_of(batch->batching, task->inputs));
+    }
+    if (batch->count > 1)
+        return join_inputs(run, error);
+    for (int i = 0; i < batch->batching->info->input_count; i++)
+        run->inputs[i] = run->rows
+                             ? slice_rows(&first->inputs[i], first->state.rows_done, run->rows)
+                             : first->inputs[i];
+    return true;
+}
+
+static bool execute(struct run *run, struct error *error)
+{
+    const struct batch *batch = run->batch;
+    struct run_options options = {.team = batch->team,
+                                  .on_step = batch->tasks[0]->on_step,
+                                  .context = batch->tasks[0]->context};
+    /* A run goes on for as long as anyone waits for it. */
+    for (int t = 0; t < batch->count; t++)
+        options.deadline_ns =
+            max_i64(options.deadline_ns, batch->tasks[t]->deadline_ns ?: INT64_MAX);
+    if (options.deadline_ns == INT64_MAX)
+        options.deadline_ns = 0;
+
+    int64_t start_ns = clock_now_ns();
+    bool ok = executor_run(run->workspace->executor, batch->model, run->inputs, run->outputs,
+                           &options, error);
+    int64_t elapsed_ns = clock_now_ns() - start_ns;
+    for (int t = 0; t < batch->count; t++)
+        batch->tasks[t]->compute_ns += elapsed_ns;
+    if (ok && batch->series)
+        series_record_run(batch->series, run->rows ?: 1);
+    return ok;
+}
+
+/* The shape of a task's whole output. False if the run's is not what the rule promised. */
+static bool output_shape(const struct run *run, const struct task *task, int index,
+                         struct shape *shape)
+{
+    const struct batching *batching = run->batch->batching;
+    *shape = run->outputs[index].shape;
+    if (run->batch->count == 1 && run->rows == task->state.rows)
+        return true;
+    if (shape->rank == 0 || shape->dims[0] != run->rows)
+        return false;
+    shape->dims[0] = task->state.rows;
+    for (int axis = 1; batching->padding && axis < shape->rank; axis++) {
+        if (!(batching->padding->trimmed_axes[index] >> axis & 1))
+            continue;
+        if (shape->dims[axis] != run->length)
+            return false;
+        shape->dims[axis] = length_of(batching, task->inputs);
+    }
+    return task->state.rows_done == 0 || shape_equal(shape, &task->outputs[index].shape);
+}
+
+static bool allocate_output(const struct run *run, struct task *task, int index,
+                            struct error *error)
+{
+    const struct batching *batching = run->batch->batching;
+    struct tensor *output = &task->outputs[index];
+    if (task->state.rows > run->rows &&
+        (!shape_is_valid(&output->shape) || tensor_bytes(output) > batching->max_output_bytes))
+        return error_fail(error, ERROR_LIMIT,
+                          "output '%s' of shape %s is over the model's memory_limit_bytes of %zu",
+                          batching->info->outputs[index].name, shape_string(&output->shape),
+                          batching->max_output_bytes);
+    output->data = arena_alloc(task->arena, tensor_bytes(output), 1);
+    return output->data || error_no_memory(error);
+}
+
+static bool deliver(const struct run *run, struct task *task, int64_t first_row,
+                    struct error *error)
+{
+    const struct model_info *info = run->batch->batching->info;
+    int64_t rows = batching_next_rows(run->batch->batching, task), done = task->state.rows_done;
+    if (done == 0 && !(task->outputs = arena_new(task->arena, struct tensor, info->output_count)))
+        return error_no_memory(error);
+    for (int i = 0; i < info->output_count; i++) {
+        struct tensor from = run->outputs[i], *output = &task->outputs[i];
+        struct shape shape;
+        if (!output_shape(run, task, i, &shape))
+            return error_fail(error, ERROR_INVALID,
+                              "output '%s' has shape %s for %" PRId64 " of the rows, which does "
+                              "not join with the rest; send fewer rows at a time",
+                              info->outputs[i].name, shape_string(&from.shape), run->rows);
+        *output = (struct tensor){from.dtype, shape, output->data};
+        if (done == 0 && !allocate_output(run, task, i, error))
+            return false;
+        struct tensor to = *output;
+        if (run->batch->count > 1 || rows < task->state.rows) {
+            to = slice_rows(&to, done, rows);
+            from = slice_rows(&from, first_row, rows);
+        }
+        copy_corner(&to, &from);
+    }
+    return true;
+}
+
+static bool run_together(const struct batch *batch, struct workspace *workspace,
+                         struct error *error)
+{
+    const struct model_info *info = batch->batching->info;
+    if (!workspace->executor && !(workspace->executor = executor_create()))
+        return error_no_memory(error);
+    if (!reserve(&workspace->tensors,
+                 (info->input_count + info->output_count) * sizeof(struct tensor), error))
+        return false;
+    struct tensor *tensors = workspace->tensors;
+    struct run run = {batch, workspace, tensors, tensors + info->input_count};
+    if (!gather_inputs(&run, error) || !execute(&run, error))
+        return false;
+    for (int64_t t = 0, row = 0; t < batch->count; row += batch->tasks[t++]->state.rows)
+        if (!deliver(&run, batch->tasks[t], row, error))
+            return false;
+    for (int t = 0; t < batch->count; t++)
+        batch->tasks[t]->state.rows_done += batching_next_rows(batch->batching, batch->tasks[t]);
+    return true;
+}
+
+bool batch_run(const struct batch *batch, struct workspace *workspace)
+{
+    struct error error;
+    bool ok = run_together(batch, workspace, &error);
+    if (workspace->staging && blob_size(workspace->staging) > MAX_KEPT_STAGING_BYTES) {
+        blob_release(workspace->staging);
+        workspace->staging = NULL;
+    }
+    if (!ok && batch->count == 1)
+        batch->tasks[0]->error = error;
+    for (int t = 0; !ok && batch->count > 1 && t < batch->count; t++) {
+        struct batch alone = *batch;
+        alone.tasks += t;
+        alone.count = 1;
+        if (!run_together(&alone, workspace, &error))
+            batch->tasks[t]->error = error;
+    }
+    return ok;
+}

@@ -1,0 +1,77 @@
+#include "server/scheduler/costs.h"
+
+#include <math.h>
+#include <stdbool.h>
+
+/* What a doubling must save. Any less is not worth the longer wait of the first in the batch. */
+#define LEAST_GAIN 0.04
+#define LEAST_GAIN_PAST_SHARE 0.2
+
+/* One choice in this many tries a size up, and one a size down, so that no figure goes stale. */
+enum { PROBE_PERIOD = 32 };
+
+void average_add(struct average *average, double total, double weight)
+{
+    average->total = average->total * 0.875 + total;
+    average->weight = average->weight * 0.875 + weight;
+}
+
+double average_of(const struct average *average)
+{
+    return average->weight > 0 ? average->total / average->weight : 0;
+}
+
+static int size_class(int64_t elements)
+{
+    return 63 - __builtin_clzll((uint64_t)elements | 1);
+}
+
+void costs_record(struct costs *costs, int64_t elements, int64_t core_ns)
+{
+    double sample = (double)(core_ns + 1) / (double)(elements ?: 1);
+    double *known = &costs->element_ns[size_class(elements)];
+    /* Planning, page faults and preemption only ever add time, so a low sample is believed more. */
+    if (*known == 0 || sample < *known / 2)
+        *known = sample;
+    else if (sample < *known)
+        *known += (sample - *known) / 2;
+    else
+        *known += (fmin(sample, 2 * *known) - *known) / 8;
+}
+
+double costs_estimate_ns(const struct costs *costs, int64_t elements)
+{
+    return costs->element_ns[size_class(elements)] * (double)elements;
+}
+
+static int doubled(const struct candidate *candidates, int count, int size)
+{
+    int next = size + 1;
+    while (next < count && candidates[next].elements <= 2 * candidates[size - 1].elements)
+        next++;
+    return next;
+}
+
+int costs_choose(struct costs *costs, const struct candidate *candidates, int count, int share)
+{
+    unsigned turn = count > 1 ? ++costs->choices % PROBE_PERIOD : 1;
+    int size = 1, smaller = 1;
+    while (size < count) {
+        int next = doubled(candidates, count, size);
+        const struct candidate *larger = &candidates[next - 1];
+        int from = size_class(candidates[size - 1].elements), to = size_class(larger->elements);
+        double now_ns = costs->element_ns[from], then_ns = costs->element_ns[to];
+        if (now_ns == 0 ||
+            (then_ns ?: now_ns) * (double)larger->elements > (double)larger->slack_ns)
+            break;
+        double gain = size >= share ? LEAST_GAIN_PAST_SHARE : LEAST_GAIN;
+        bool pays = then_ns > 0 && (from == to || then_ns <= now_ns * (1 - gain));
+        if (!pays && (then_ns == 0 || turn == 0))
+            return next;
+        if (!pays)
+            break;
+        smaller = size;
+        size = next;
+    }
+    return turn == PROBE_PERIOD / 2 ? smaller : size;
+}

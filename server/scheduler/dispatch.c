@@ -1,0 +1,235 @@
+/*
+ * What a worker does next. Models take turns by core time: each device serves the queue that has
+ * had the least, and a queue that was idle rejoins level with the one served last. So a tiny model
+ * waits for one run of a slow one, never for its backlog.
+ */
+#include "server/scheduler/state.h"
+
+#include <stdlib.h>
+
+/* A client is not asked whether it is still there, which is a system call, after a shorter wait. */
+#define ASK_CLIENT_AFTER_NS (2 * NS_PER_MS)
+
+/* One piece of work, from taking it to accounting for it. Its tasks are in the worker's array. */
+struct turn {
+    struct worker *worker;
+    struct queue *queue;
+    struct team team;
+    int count;
+    bool is_run;
+    int64_t start_ns, charged_ns;
+
+    int64_t elements, run_ns; /* of a run that succeeded at the first try */
+    struct task *unfinished;  /* a task that is being split */
+};
+
+/* The device of a worker in its turn's last callback. It will look for more work unprompted. */
+static _Thread_local const struct device *returning_to;
+
+void dispatch_notify(struct scheduler *scheduler, uint64_t devices)
+{
+    if (returning_to && devices >> returning_to->index & 1) {
+        returning_to = NULL;
+        return;
+    }
+    for (int i = 0; i < scheduler->device_count; i++)
+        if (devices >> i & 1)
+            pool_notify(scheduler->devices[i].pool);
+}
+
+/* ---- Taking work, under the lock ------------------------------------------------------------- */
+
+static bool has_work(const struct queue *queue, int64_t now_ns)
+{
+    return queue->calls.first || queue_has_due_run(queue, now_ns);
+}
+
+static struct queue *next_queue(struct device *device, int64_t now_ns)
+{
+    struct queue *next = NULL;
+    for (struct queue *queue = device->scheduler->active; queue; queue = queue->next_active) {
+        struct replica *replica = &queue->replicas[device->index];
+        if (!replica->model || !has_work(queue, now_ns))
+            continue;
+        replica->served_ns = max_i64(replica->served_ns, device->virtual_ns);
+        if (!next || replica->served_ns < next->replicas[device->index].served_ns)
+            next = queue;
+    }
+    return next;
+}
+
+/* Parsing goes ahead of a run only where it is quick and would make for a better batch. */
+static bool prefers_call(const struct queue *queue, int64_t now_ns)
+{
+    const struct task *call = queue->calls.first, *run = queue->runs.first;
+    if (!call || !run || !queue_has_due_run(queue, now_ns))
+        return call;
+    if (call->priority != run->priority)
+        return task_is_more_urgent(call, run);
+    return queue->waiting_rows < queue->wanted_rows &&
+           batching_is_mergeable(queue->batching, run) &&
+           average_of(&queue->call_ns) < costs_estimate_ns(&queue->costs, run->state.elements);
+}
+
+/* Lists the first task and those that could join it, in the worker's arrays. */
+static int find_candidates(const struct turn *turn)
+{
+    const struct batching *batching = turn->queue->batching;
+    struct task *first = turn->queue->runs.first, *task = first;
+    struct candidate batch = {0, INT64_MAX};
+    int count = 0;
+    for (int64_t rows = 0, seen = 0; task && seen < MAX_BATCH_TASKS && rows < batching->max_size;
+         task = task->state.next, seen++) {
+        if (task != first && (rows + task->state.rows > batching->max_size ||
+                              !batching_can_merge(batching, first, task)))
+            continue;
+        rows += batching_is_mergeable(batching, task) ? task->state.rows : batching->max_size;
+        batch.elements += task->state.elements;
+        if (task->deadline_ns)
+            batch.slack_ns = min_i64(batch.slack_ns, task->deadline_ns - turn->start_ns);
+        turn->worker->candidates[count] = batch;
+        turn->worker->tasks[count++] = task;
+    }
+    return count;
+}
+
+static void take_run(struct turn *turn)
+{
+    struct queue *queue = turn->queue;
+    struct worker *worker = turn->worker;
+    int found = find_candidates(turn);
+    int share = (int)div_up(queue->runs.count + queue->running_tasks, queue->worker_count);
+    turn->count = queue->batching->is_adaptive
+                      ? costs_choose(&queue->costs, worker->candidates, found, share)
+                      : found;
+    int64_t rows = 0;
+    for (int t = 0; t < turn->count; t++) {
+        rows += worker->tasks[t]->state.rows;
+        queue_remove(queue, &queue->runs, worker->tasks[t], turn->start_ns);
+    }
+    queue->wanted_rows = turn->count < found ? rows + 1 : queue->batching->max_size;
+    turn->charged_ns = (int64_t)(average_of(&queue->element_ns) *
+                                 (double)worker->candidates[turn->count - 1].elements);
+}
+
+static void take_call(struct turn *turn)
+{
+    struct queue *queue = turn->queue;
+    turn->count = 1;
+    turn->worker->tasks[0] = queue->calls.first;
+    queue_remove(queue, &queue->calls, queue->calls.first, turn->start_ns);
+    turn->charged_ns = (int64_t)average_of(&queue->call_ns);
+}
+
+static bool begin_turn(struct turn *turn)
+{
+    struct device *device = turn->worker->device;
+    struct scheduler *scheduler = device->scheduler;
+    uint64_t wanted_devices = 0;
+    pthread_mutex_lock(&scheduler->lock);
+    turn->start_ns = clock_now_ns();
+    struct queue *queue = turn->queue = next_queue(device, turn->start_ns);
+    if (queue) {
+        turn->is_run = !prefers_call(queue, turn->start_ns);
+        (turn->is_run ? take_run : take_call)(turn);
+        queue->running_tasks += turn->count;
+        device->virtual_ns = queue->replicas[device->index].served_ns;
+        queue->replicas[device->index].served_ns += turn->charged_ns;
+        for (const struct queue *other = scheduler->active; other; other = other->next_active)
+            wanted_devices |= has_work(other, turn->start_ns) ? other->devices : 0;
+    }
+    pthread_mutex_unlock(&scheduler->lock);
+    /* Not every task has woken a worker of its own, so each one who leaves work wakes another. */
+    dispatch_notify(scheduler, wanted_devices);
+    return queue;
+}
+
+/* ---- Doing it -------------------------------------------------------------------------------- */
+
+/* A clock that also counts the time of this worker's helpers. */
+static int64_t core_clock_ns(const struct team *team)
+{
+    return clock_now_ns() + pool_helped_ns(team->pool, team->leader);
+}
+
+/* Answers the stale tasks at once, and returns how many others are left. */
+static int drop_stale(const struct turn *turn)
+{
+    struct task **tasks = turn->worker->tasks;
+    int left = 0;
+    for (int t = 0; t < turn->count; t++) {
+        bool has_waited = turn->start_ns - tasks[t]->state.queued_ns > ASK_CLIENT_AFTER_NS;
+        if (queue_fail_stale(turn->queue, tasks[t], turn->start_ns, has_waited))
+            tasks[t]->state.callback(tasks[t], &turn->team);
+        else
+            tasks[left++] = tasks[t];
+    }
+    return left;
+}
+
+static void run(struct turn *turn, int count)
+{
+    struct worker *worker = turn->worker;
+    const struct queue *queue = turn->queue;
+    struct batch batch = {queue->batching, queue->replicas[worker->device->index].model,
+                          queue->series,   turn->team,
+                          worker->tasks,   count};
+    int64_t start_ns = core_clock_ns(&turn->team);
+    bool ok = batch_run(&batch, &worker->workspace);
+    turn->run_ns = core_clock_ns(&turn->team) - start_ns;
+    for (int t = 0; t < count; t++) {
+        worker->tasks[t]->device = worker->device->name;
+        turn->elements += ok ? worker->tasks[t]->state.elements : 0;
+    }
+    struct task *first = worker->tasks[0];
+    if (!first->error.code && first->state.rows_done < first->state.rows)
+        turn->unfinished = first;
+}
+
+static void end_turn(const struct turn *turn, int count, int64_t spent_ns)
+{
+    struct queue *queue = turn->queue;
+    struct device *device = turn->worker->device;
+    pthread_mutex_lock(&device->scheduler->lock);
+    queue->replicas[device->index].served_ns += spent_ns - turn->charged_ns;
+    if (turn->elements > 0) {
+        costs_record(&queue->costs, turn->elements, turn->run_ns);
+        average_add(&queue->element_ns, (double)spent_ns, (double)turn->elements);
+        average_add(&queue->task_elements, (double)turn->elements, count);
+    } else if (!turn->is_run && count > 0) {
+        average_add(&queue->call_ns, (double)spent_ns, 1);
+    }
+    /* The rest of a large request goes to the back, so that small ones do not wait for all of it.
+     */
+    if (turn->unfinished) {
+        turn->unfinished->state.place_ns = clock_now_ns();
+        queue_insert(queue, &queue->runs, turn->unfinished, turn->unfinished->state.place_ns);
+    }
+    queue->running_tasks -= turn->count;
+    if (queue->is_freed && queue->running_tasks == 0)
+        free(queue);
+    pthread_mutex_unlock(&device->scheduler->lock);
+}
+
+bool dispatch_work(void *context, int worker_index)
+{
+    struct device *device = context;
+    struct turn turn = {&device->workers[worker_index]};
+    if (!begin_turn(&turn))
+        return false;
+    int workers = device->cores.worker_count;
+    turn.team = (struct team){device->pool, worker_index,
+                              (int)min_i64(turn.queue->threads ?: workers, workers)};
+    int64_t start_ns = core_clock_ns(&turn.team);
+    int count = drop_stale(&turn);
+    if (turn.is_run && count > 0)
+        run(&turn, count);
+    for (int t = 0; t < count && !turn.unfinished; t++) {
+        struct task *task = turn.worker->tasks[t];
+        returning_to = t == count - 1 ? device : NULL;
+        task->state.callback(task, &turn.team);
+    }
+    returning_to = NULL;
+    end_turn(&turn, count, core_clock_ns(&turn.team) - start_ns);
+    return true;
+}

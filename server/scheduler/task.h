@@ -1,0 +1,51 @@
+/* A request, as the scheduler sees it. */
+#ifndef INFERD_SCHEDULER_TASK_H
+#define INFERD_SCHEDULER_TASK_H
+
+#include "engine/engine.h"
+
+struct task;
+
+/*
+ * Called exactly once for each task_call() or task_run(), on a thread of the scheduler's. If
+ * `task->error.code` is set, the task has failed and should only be answered: ERROR_DEADLINE when
+ * its deadline passed, ERROR_BUSY when it waited too long or was abandoned, or the error of the
+ * run. The scheduler does not touch the task again, so the callback may pass it on, or end and free
+ * it. `team` is for parallel loops within the callback.
+ */
+typedef void task_callback(struct task *task, const struct team *team);
+
+/* Zero it first. While it is queued, until its callback, it and its arena are the scheduler's. */
+struct task {
+    /* Set by the caller. Any of these may change between one step and the next. */
+    void *context;
+    uint64_t priority;   /* 1 is the most urgent; 0 is the default, which yields to all others */
+    int64_t deadline_ns; /* on clock_now_ns(); 0 is none */
+
+    /* If set, asked now and then while the task waits. It must not block or call the scheduler. */
+    bool (*is_abandoned)(struct task *task);
+
+    /* If set, the task runs alone, and this is its run_options.on_step, given `context`. */
+    void (*on_step)(void *context, const struct step_profile *step);
+
+    const struct tensor *inputs; /* for task_run(), in the order of the model's ports */
+    struct arena *arena;         /* for task_run(); it receives the outputs */
+
+    /* Results. */
+    struct tensor *outputs; /* in the order of the model's ports */
+    struct error error;
+    int64_t queue_ns;   /* all the waiting for workers */
+    int64_t compute_ns; /* the runs that it was part of */
+    const char *device; /* where it ran: "cpu:0" */
+
+    struct task_state {
+        struct queue *queue;
+        struct task *previous, *next;
+        task_callback *callback;
+        int64_t place_ns; /* orders tasks of equal priority */
+        int64_t queued_ns, size_bytes, elements;
+        int64_t rows, rows_done; /* `rows` is 0 if the task must run whole and alone */
+    } state;                     /* the scheduler's own */
+};
+
+#endif
