@@ -1,0 +1,190 @@
+/* Elementwise functions of two or more broadcast inputs. */
+#include "engine/ops/builder.h"
+#include "engine/ops/walk.h"
+#include "engine/ops/wide.h"
+
+/* Over the output, with view i for input i. */
+static void start_walk(const struct call *call, struct walk *walk)
+{
+    const struct shape *shape = &call->out[0]->shape;
+    struct view views[WALK_MAX_VIEWS] = {0};
+    for (int i = 0; i < call->node->input_count; i++)
+        if (call->in[i])
+            views[i] = view_broadcast(&call->in[i]->shape, shape);
+    walk_start(walk, shape, views, call->node->input_count, WIDE_RUN);
+}
+
+/* Combines input 0 with each later input that is given, by ops[0] and then ops[1]. */
+static bool combine_inputs(const struct call *call, enum wide_kind kind, const enum wide_op ops[2])
+{
+    union wide x[WIDE_RUN], y[WIDE_RUN];
+    struct walk walk;
+    start_walk(call, &walk);
+    while (walk_next(&walk)) {
+        wide_read(x, kind, call->in[0], walk.at[0], walk.step[0], walk.length);
+        for (int i = 1; i < call->node->input_count; i++) {
+            if (!call->in[i])
+                continue;
+            wide_read(y, kind, call->in[i], walk.at[i], walk.step[i], walk.length);
+            wide_combine(ops[i > 1], kind, x, y, walk.length);
+        }
+        wide_write(call->out[0], walk.position, x, kind, walk.length);
+    }
+    return true;
+}
+
+static bool combine_pair(const struct call *call, enum wide_op op)
+{
+    /* Only Pow mixes types, and with a float on either side it works in floats. */
+    bool has_float = dtype_in(call->in[1]->dtype, DTYPES_FLOAT);
+    return combine_inputs(call, has_float ? WIDE_FLOAT : wide_kind_of(call->in[0]->dtype),
+                          (enum wide_op[2]){op});
+}
+
+static bool run_binary(const struct call *call)
+{
+    return combine_pair(call, call->node->op->variant);
+}
+
+static bool run_division(const struct call *call)
+{
+    const struct tensor *divisor = call->in[1];
+    if (dtype_in(divisor->dtype, DTYPES_INTEGER))
+        for (int64_t i = 0, count = tensor_count(divisor); i < count; i++)
+            if (tensor_get_int(divisor, i) == 0)
+                return call_fail(call, "an integer is divided by zero");
+    return combine_pair(call, attr_int(call->node, "fmod") ? WIDE_FMOD : call->node->op->variant);
+}
+
+static bool run_shift(const struct call *call)
+{
+    bool is_right = attr_choice(call->node, "direction");
+    return combine_pair(call, is_right ? WIDE_SHIFT_RIGHT : WIDE_SHIFT_LEFT);
+}
+
+static bool run_clip(const struct call *call)
+{
+    return combine_inputs(call, wide_kind_of(call->in[0]->dtype),
+                          (enum wide_op[2]){WIDE_MAX, WIDE_MIN});
+}
+
+/* Lays the two runs one after the other, and picks from them. */
+static bool run_where(const struct call *call)
+{
+    const uint8_t *condition = call->in[0]->data;
+    size_t size = dtype_size(call->out[0]->dtype);
+    char choices[2 * WIDE_RUN * sizeof(union wide)];
+    int64_t places[WIDE_RUN];
+    struct walk walk;
+    start_walk(call, &walk);
+    while (walk_next(&walk)) {
+        for (int i = 1; i <= 2; i++)
+            copy_strided(choices + (i - 1) * size * WIDE_RUN, element_at(call->in[i], walk.at[i]),
+                         walk.step[i], walk.length, size);
+        for (int64_t i = 0; i < walk.length; i++)
+            places[i] = i + (condition[walk.at[0] + i * walk.step[0]] ? 0 : WIDE_RUN);
+        copy_indexed(element_at(call->out[0], walk.position), choices, places, walk.length, size);
+    }
+    return true;
+}
+
+static struct value *emit_chain(struct builder *builder, const char *op, const struct node *node)
+{
+    struct value *result = node->inputs[0];
+    for (int i = 1; i < node->input_count; i++)
+        result = emit(builder, op, result, node->inputs[i]);
+    return result;
+}
+
+static bool import_min_max(struct builder *builder, struct node *node, struct value **results)
+{
+    if (node->input_count != 2)
+        results[0] = emit_chain(builder, node->op->name, node);
+    return true;
+}
+
+static bool import_sum(struct builder *builder, struct node *node, struct value **results)
+{
+    results[0] = emit_chain(builder, "Add", node);
+    return true;
+}
+
+static bool import_mean(struct builder *builder, struct node *node, struct value **results)
+{
+    struct value *sum = emit_chain(builder, "Add", node);
+    results[0] = emit(builder, "Div", sum, emit_scalar_like(builder, sum, node->input_count));
+    return true;
+}
+
+#define BINARY(name, signature, set, op)                                                    \
+    {                                                                                       \
+        name, signature, {set}, .flags = OP_ELEMENTWISE, .variant = (op), .run = run_binary \
+    }
+
+const struct op binary_ops[] = {
+    BINARY("Add", "T T -> T", DTYPES_NUMBER, WIDE_ADD),
+    BINARY("Sub", "T T -> T", DTYPES_NUMBER, WIDE_SUB),
+    BINARY("Mul", "T T -> T", DTYPES_NUMBER, WIDE_MUL),
+    BINARY("PRelu", "T T -> T", DTYPES_NUMBER, WIDE_PRELU),
+    BINARY("Equal", "T T -> b", DTYPES_ALL, WIDE_EQUAL),
+    BINARY("Less", "T T -> b", DTYPES_NUMBER, WIDE_LESS),
+    BINARY("LessOrEqual", "T T -> b", DTYPES_NUMBER, WIDE_LESS_EQUAL),
+    BINARY("Greater", "T T -> b", DTYPES_NUMBER, WIDE_GREATER),
+    BINARY("GreaterOrEqual", "T T -> b", DTYPES_NUMBER, WIDE_GREATER_EQUAL),
+    BINARY("And", "T T -> T", DTYPES(BOOL), WIDE_AND),
+    BINARY("Or", "T T -> T", DTYPES(BOOL), WIDE_OR),
+    BINARY("Xor", "T T -> T", DTYPES(BOOL), WIDE_XOR),
+    BINARY("BitwiseAnd", "T T -> T", DTYPES_INTEGER, WIDE_AND),
+    BINARY("BitwiseOr", "T T -> T", DTYPES_INTEGER, WIDE_OR),
+    BINARY("BitwiseXor", "T T -> T", DTYPES_INTEGER, WIDE_XOR),
+    {"BitShift",
+     "T T -> T",
+     {DTYPES_UNSIGNED},
+     "direction:s=LEFT|RIGHT",
+     .flags = OP_ELEMENTWISE,
+     .run = run_shift},
+    {"Div",
+     "T T -> T",
+     {DTYPES_NUMBER},
+     .flags = OP_ELEMENTWISE,
+     .variant = WIDE_DIV,
+     .run = run_division},
+    {"Mod",
+     "T T -> T",
+     {DTYPES_NUMBER},
+     "fmod:i=0",
+     .flags = OP_ELEMENTWISE,
+     .variant = WIDE_MOD,
+     .run = run_division},
+    {"Pow",
+     "T U -> T",
+     {DTYPES_FLOAT | DTYPES_SIGNED, DTYPES_NUMBER},
+     .flags = OP_ELEMENTWISE,
+     .variant = WIDE_POW,
+     .run = run_binary},
+    {"Min",
+     "T* -> T",
+     {DTYPES_NUMBER},
+     .flags = OP_ELEMENTWISE,
+     .variant = WIDE_MIN,
+     .import = import_min_max,
+     .run = run_binary},
+    {"Max",
+     "T* -> T",
+     {DTYPES_NUMBER},
+     .flags = OP_ELEMENTWISE,
+     .variant = WIDE_MAX,
+     .import = import_min_max,
+     .run = run_binary},
+    {"Sum", "T* -> T", {DTYPES_FLOAT}, .import = import_sum},
+    {"Mean", "T* -> T", {DTYPES_FLOAT}, .import = import_mean},
+    {"Clip",
+     "T T? T? -> T",
+     {DTYPES_NUMBER},
+     "min:f>1 max:f>2",
+     .flags = OP_ELEMENTWISE,
+     .run = run_clip},
+    {"Where", "b T T -> T", .moved_inputs = INPUT(1) | INPUT(2), .flags = OP_ELEMENTWISE,
+     .run = run_where},
+    {0},
+};

@@ -1,0 +1,113 @@
+#include "engine/ops/walk.h"
+
+#include "engine/base/numbers.h"
+
+#include <string.h>
+
+struct view view_dense(const struct shape *shape)
+{
+    struct view view = {0};
+    shape_strides(shape, view.strides);
+    return view;
+}
+
+struct view view_broadcast(const struct shape *shape, const struct shape *to)
+{
+    struct view dense = view_dense(shape), view = {0};
+    for (int i = 0; i < shape->rank; i++)
+        if (shape->dims[i] != 1)
+            view.strides[to->rank - shape->rank + i] = dense.strides[i];
+    return view;
+}
+
+/* Whether `axis` carries on where the outermost axis of the walk so far ends. */
+static bool continues(const struct walk *walk, const struct view *views, int view_count, int axis)
+{
+    int last = walk->rank - 1;
+    for (int v = 0; last >= 0 && v < view_count; v++)
+        if (views[v].strides[axis] != walk->strides[last][v] * walk->dims[last])
+            return false;
+    return last >= 0;
+}
+
+void walk_start(struct walk *walk, const struct shape *shape, const struct view *views,
+                int view_count, int64_t longest)
+{
+    *walk = (struct walk){.count = shape_count(shape), .longest = longest, .dims = {1}};
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        if (shape->dims[axis] == 1)
+            continue;
+        if (continues(walk, views, view_count, axis)) {
+            walk->dims[walk->rank - 1] *= shape->dims[axis];
+            continue;
+        }
+        for (int v = 0; v < view_count; v++)
+            walk->strides[walk->rank][v] = views[v].strides[axis];
+        walk->dims[walk->rank++] = shape->dims[axis];
+    }
+    for (int v = 0; v < view_count; v++) {
+        walk->at[v] = views[v].start;
+        walk->step[v] = walk->strides[0][v];
+    }
+}
+
+static void move(struct walk *walk, int axis, int64_t distance)
+{
+    walk->index[axis] += distance;
+    for (int v = 0; v < WALK_MAX_VIEWS; v++)
+        walk->at[v] += distance * walk->strides[axis][v];
+}
+
+bool walk_next(struct walk *walk)
+{
+    walk->position += walk->length;
+    if (walk->position >= walk->count)
+        return false;
+    move(walk, 0, walk->length);
+    for (int axis = 0; walk->index[axis] == walk->dims[axis]; axis++) {
+        move(walk, axis, -walk->dims[axis]);
+        move(walk, axis + 1, 1);
+    }
+    walk->length = min_i64(walk->dims[0] - walk->index[0], walk->longest);
+    return true;
+}
+
+/* With a size that the compiler knows, each memcpy is one load and one store. */
+#define COPY_SIZED(place, size)         \
+    for (int64_t i = 0; i < count; i++) \
+    memcpy((char *)to + i * (size), (const char *)from + (place) * (size), size)
+
+#define COPY_EACH(place)                             \
+    switch (item_bytes) {                            \
+    case 1: COPY_SIZED(place, 1); break;             \
+    case 2: COPY_SIZED(place, 2); break;             \
+    case 4: COPY_SIZED(place, 4); break;             \
+    case 8: COPY_SIZED(place, 8); break;             \
+    default: COPY_SIZED(place, (int64_t)item_bytes); \
+    }
+
+void copy_strided(void *to, const void *from, int64_t step, int64_t count, size_t item_bytes)
+{
+    if (step == 1 && count > 0) {
+        memcpy(to, from, count * item_bytes);
+        return;
+    }
+    COPY_EACH(i * step)
+}
+
+void copy_indexed(void *to, const void *from, const int64_t *places, int64_t count,
+                  size_t item_bytes)
+{
+    COPY_EACH(places[i])
+}
+
+void copy_view(const struct tensor *to, const struct tensor *from, const struct shape *shape,
+               const struct view *view)
+{
+    int64_t size = (int64_t)dtype_size(to->dtype);
+    struct walk walk;
+    walk_start(&walk, shape, view, 1, INT64_MAX);
+    while (walk_next(&walk))
+        copy_strided((char *)to->data + walk.position * size,
+                     (const char *)from->data + walk.at[0] * size, walk.step[0], walk.length, size);
+}
