@@ -24,26 +24,22 @@ struct image_size {
 
 /* An `image` block. Plain data; zeroed, it stands for a config without one. */
 struct image_config {
-    bool present;
-    enum image_layout layout;
+    /* A value is (level * scale - mean) / std, with mean and std in the model's channel order. */
+    double scale, mean[3], std[3];
 
+    enum image_layout layout;
     enum image_resize resize;
+    enum image_filter filter;
     struct image_size size, crop;
-    bool no_crop;
     int max_size;                 /* a cap on the longer side, under RESIZE_SHORTER_SIDE */
     int preset_size, preset_crop; /* the preset's own, where neither a key nor the model says */
-    bool crop_rounds_down;        /* where an odd margin leaves the centre between two pixels */
-    enum image_filter filter;
-    bool no_antialias;
-    bool ignore_exif;
 
-    bool has_background; /* alpha is blended onto `background`; without one it is dropped */
     uint8_t background[3], pad_color[3]; /* red, green, blue */
-
-    /* A value is (level * scale - mean) / std, with mean and std in the model's channel order. */
-    bool bgr;
-    double scale, mean[3], std[3];
+    bool has_background;                 /* alpha is blended onto it; without one it is dropped */
+    bool bgr, no_crop, no_antialias, ignore_exif;
+    bool crop_rounds_down;    /* where an odd margin leaves the centre between two pixels */
     bool normalization_given; /* by a key, and not only by the preset */
+    bool present;
 };
 
 /* Reads the value of a config's "image" key, which may be absent. */
