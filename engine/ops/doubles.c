@@ -1,5 +1,7 @@
 #include "engine/ops/doubles.h"
 
+#include <math.h>
+
 void doubles_read(const struct tensor *tensor, int64_t first, int64_t stride, int64_t count,
                   double *values)
 {
@@ -55,6 +57,13 @@ double *doubles_or(const struct call *call, int input, int64_t count, double fal
         for (int64_t i = 0; i < count; i++)
             values[i] = fallback;
     return values;
+}
+
+void doubles_range(enum dtype dtype, double *low, double *high)
+{
+    double count = ldexp(1, 8 * (int)dtype_size(dtype));
+    *low = dtype_in(dtype, DTYPES_SIGNED) ? -count / 2 : 0;
+    *high = *low + count - 1;
 }
 
 /* Several sums, so that one addition need not wait for the last. */

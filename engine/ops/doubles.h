@@ -24,6 +24,9 @@ double *doubles_of(const struct call *call, int input);
 /* Scratch that holds an optional input of `count` elements, or `fallback` for each. */
 double *doubles_or(const struct call *call, int input, int64_t count, double fallback);
 
+/* The least and the greatest value of an integer type. */
+void doubles_range(enum dtype dtype, double *low, double *high);
+
 double doubles_dot(const double *a, const double *b, int64_t count);
 
 #endif

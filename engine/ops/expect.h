@@ -8,6 +8,13 @@
 #define SHAPE(...) \
     (&(struct shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
 
+/* One dimension of an input, whose rank is above `axis` or unknown. */
+static inline int64_t input_dim(const struct call *call, int input, int axis)
+{
+    const struct shape *shape = &call->in[input]->shape;
+    return shape->rank == RANK_UNKNOWN ? DIM_UNKNOWN : shape->dims[axis];
+}
+
 /* An input that is left out passes these. DIM_UNKNOWN in `shape` matches any size. */
 bool expect_rank(const struct call *call, int input, const char *name, int least, int most);
 bool expect_shape(const struct call *call, int input, const char *name, const struct shape *shape);

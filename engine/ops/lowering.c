@@ -17,6 +17,14 @@ bool builder_expect_rank(struct builder *builder, const struct value *value, con
                         shape_string(&value->tensor.shape), rank);
 }
 
+const struct attr *attrs_of(struct builder *builder, const struct node *node)
+{
+    struct attr *attrs = arena_new(builder->graph->arena, struct attr, node->attr_count + 1);
+    for (int i = 0; i < node->attr_count; i++)
+        attrs[i] = node->attrs[i];
+    return attrs;
+}
+
 struct value *emit_int(struct builder *builder, int64_t number)
 {
     return emit_ints(builder, &number, 1);

@@ -16,6 +16,9 @@ bool builder_needs_rank(struct builder *builder, const struct value *value, cons
 bool builder_expect_rank(struct builder *builder, const struct value *value, const char *name,
                          int rank);
 
+/* The node's attributes, as emit_node takes them. */
+const struct attr *attrs_of(struct builder *builder, const struct node *node);
+
 /* A list of one integer. */
 struct value *emit_int(struct builder *builder, int64_t number);
 
