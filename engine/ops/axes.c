@@ -67,19 +67,9 @@ bool check_length(const struct call *call, int input, const char *name, int64_t 
 {
     int64_t actual = call_length(call, input);
     if (call->in[input] && dim_differ(actual, length))
-        return call_fail(call, "the length of `%s` is %" PRId64 ", and must be %" PRId64, name,
+        return call_fail(call, "the length of %s is %" PRId64 ", but must be %" PRId64, name,
                          actual, length);
     return true;
-}
-
-bool check_rank(const struct call *call, int least, int most)
-{
-    int rank = call->in[0]->shape.rank;
-    if (rank >= least && rank <= most)
-        return true;
-    const char *bound = least == most ? "" : rank < least ? "at least " : "at most ";
-    return call_fail(call, "the input has rank %d, and must have %s%d", rank, bound,
-                     rank < least ? least : most);
 }
 
 bool set_rank(const struct call *call, struct shape *shape, int64_t rank)
@@ -101,7 +91,7 @@ bool read_shape(const struct call *call, int input, struct shape *shape)
     for (int i = 0; i < shape->rank; i++) {
         int64_t dim = shape->dims[i] = call_dim(call, input, i);
         if (dim_is_constant(dim) && dim < 0)
-            return call_fail(call, "the size for axis %d is %" PRId64 ", and must be 0 or more", i,
+            return call_fail(call, "the size for axis %d is %" PRId64 ", but must be 0 or more", i,
                              dim);
     }
     return true;

@@ -32,9 +32,6 @@ int node_axis(const struct node *node);
 /* Fails if an input is given and certainly does not have `length` elements. */
 bool check_length(const struct call *call, int input, const char *name, int64_t length);
 
-/* Fails unless input 0 has a rank in this range. */
-bool check_rank(const struct call *call, int least, int most);
-
 /* Sets a rank, with dimensions that are all unknown. Fails past MAX_RANK. */
 bool set_rank(const struct call *call, struct shape *shape, int64_t rank);
 

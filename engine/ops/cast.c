@@ -1,5 +1,5 @@
 /* Operators that change a tensor's type, or nothing at all. */
-#include "engine/ops/builder.h"
+#include "engine/ops/lowering.h"
 #include "engine/ops/wide.h"
 
 #include <string.h>
@@ -35,7 +35,7 @@ static bool import_dropout(struct builder *builder, struct node *node, struct va
 static bool import_cast(struct builder *builder, struct node *node, struct value **results)
 {
     if (attr_int(node, "to") == DTYPE_NONE)
-        return error_fail(builder->error, ERROR_INVALID, "`to` is 0, which names no type");
+        return builder_fail(builder, "the type to cast to is 0, which is no type");
     if (attr_int(node, "to") == node->inputs[0]->tensor.dtype)
         results[0] = node->inputs[0];
     return true;
@@ -96,11 +96,8 @@ static bool run_bit_cast(const struct call *call)
 
 const struct op cast_ops[] = {
     {"Identity", "x -> x", .import = import_identity},
-    {"Dropout",
-     "T U? b? -> T a?",
-     {DTYPES_FLOAT, DTYPES_FLOAT},
-     "ratio:f>1 seed:i",
-     .import = import_dropout},
+    {"Dropout", "T U? b? -> T a?", .types = {DTYPES_FLOAT, DTYPES_FLOAT},
+     .attributes = "ratio:f>1 seed:i", .import = import_dropout},
     {"Cast", "T -> @to", .attributes = "to:i! " FLOAT8_ATTRIBUTES, .flags = OP_ELEMENTWISE,
      .import = import_cast, .run = run_cast},
     {"CastLike", "T U -> U", .attributes = FLOAT8_ATTRIBUTES, .flags = OP_ANY_RANK,

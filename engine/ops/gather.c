@@ -2,6 +2,7 @@
  */
 #include "engine/ops/axes.h"
 #include "engine/ops/builder.h"
+#include "engine/ops/expect.h"
 #include "engine/ops/walk.h"
 #include "engine/ops/wide.h"
 
@@ -80,22 +81,11 @@ static void copy_data_if_scatter(const struct call *call)
         memcpy(call->out[0]->data, call->in[DATA]->data, tensor_bytes(call->in[DATA]));
 }
 
-static bool may_be_equal(const struct shape *a, const struct shape *b)
-{
-    bool equal = a->rank == b->rank;
-    for (int i = 0; equal && i < a->rank; i++)
-        equal = !dim_differ(a->dims[i], b->dims[i]);
-    return equal;
-}
-
 /* `gathered` is the shape of what the indices select. */
 static bool set_result(const struct call *call, const struct shape *gathered)
 {
     call->out[0]->shape = is_scatter(call->node) ? call->in[DATA]->shape : *gathered;
-    if (is_scatter(call->node) && !may_be_equal(&call->in[UPDATES]->shape, gathered))
-        return call_fail(call, "the updates have shape %s, and must have %s",
-                         shape_string(&call->in[UPDATES]->shape), shape_string(gathered));
-    return true;
+    return !is_scatter(call->node) || expect_shape(call, UPDATES, "updates", gathered);
 }
 
 static int64_t input_dim(const struct node *node, int input, int axis)
@@ -301,13 +291,13 @@ static bool infer_cache(const struct call *call)
     if (!call_axis(call, attr_int(call->node, "axis"), cache->rank, &axis))
         return false;
     if (axis == 0)
-        return call_fail(call, "`axis` cannot be 0, which is the batch");
+        return call_fail(call, "axis cannot be 0, which is the batch");
     struct shape expected = *cache;
     expected.dims[axis] = DIM_UNKNOWN;
-    if (!may_be_equal(update, &expected) ||
-        (dim_is_constant(cache->dims[axis]) && update->dims[axis] > cache->dims[axis]))
-        return call_fail(call, "an update of shape %s does not fit a cache of shape %s",
-                         shape_string(update), shape_string(cache));
+    int64_t room = dim_is_constant(cache->dims[axis]) ? cache->dims[axis] : MAX_ELEMENTS;
+    if (!expect_shape(call, UPDATE, "update", &expected) ||
+        !expect_dim(call, "the length of the update", update->dims[axis], 0, room))
+        return false;
     call->out[0]->shape = *cache;
     return check_length(call, WRITE_INDICES, "write_indices", cache->dims[0]);
 }
@@ -327,9 +317,8 @@ static bool run_cache(const struct call *call)
             call->in[WRITE_INDICES] ? tensor_get_int(call->in[WRITE_INDICES], line / per_row) : 0;
         if (is_circular)
             start = (start % room + room) % room;
-        else if (start < 0 || start > room - length)
-            return call_fail(call, "write index %" PRId64 " is out of the range [0, %" PRId64 "]",
-                             start, room - length);
+        else if (!expect_range(call->error, "a write index", start, 0, room - length))
+            return false;
         int64_t head = min_i64(length, room - start);
         char *to = element_at(y, line * room * slab),
              *from = element_at(update, line * length * slab);

@@ -1,10 +1,10 @@
 /* Operators that make a tensor from a pattern. */
 #include "engine/ops/axes.h"
-#include "engine/ops/builder.h"
+#include "engine/ops/expect.h"
+#include "engine/ops/lowering.h"
 #include "engine/ops/walk.h"
 #include "engine/ops/wide.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -14,9 +14,8 @@ static bool import_filled(struct builder *builder, struct node *node, struct val
 {
     const struct attr *value = attr_find(node, "value");
     if (value && tensor_count(value->tensor) != 1)
-        return error_fail(builder->error, ERROR_INVALID,
-                          "`value` has shape %s, and must have one element",
-                          shape_string(&value->tensor->shape));
+        return builder_fail(builder, "value has shape %s, but must be one number",
+                            shape_string(&value->tensor->shape));
     struct value *scalar = emit_scalar(builder, value ? value->tensor->dtype : DTYPE_F32, 0);
     if (value)
         memcpy(scalar->tensor.data, value->tensor->data, tensor_bytes(value->tensor));
@@ -59,8 +58,8 @@ static bool count_known(const struct call *call, int64_t *count)
 
 static bool infer_range(const struct call *call)
 {
-    if (!check_length(call, START, "start", 1) || !check_length(call, LIMIT, "limit", 1) ||
-        !check_length(call, DELTA, "delta", 1))
+    if (!expect_one_element(call, START, "start") || !expect_one_element(call, LIMIT, "limit") ||
+        !expect_one_element(call, DELTA, "delta"))
         return false;
     struct shape *to = &call->out[0]->shape;
     *to = (struct shape){1, {DIM_UNKNOWN}};
@@ -95,7 +94,7 @@ static bool run_range(const struct call *call)
 static bool infer_trilu(const struct call *call)
 {
     call->out[0]->shape = call->in[0]->shape;
-    return check_rank(call, 2, MAX_RANK) && check_length(call, 1, "k", 1);
+    return expect_rank(call, 0, "the input", 2, MAX_RANK) && expect_one_element(call, 1, "k");
 }
 
 static bool run_trilu(const struct call *call)
@@ -125,9 +124,8 @@ static int batch_trilu(const struct node *node, int input, int axis, int output)
 static bool import_eye(struct builder *builder, struct node *node, struct value **results)
 {
     struct value *x = node->inputs[0];
-    if (value_rank(x) != RANK_UNKNOWN && value_rank(x) != 2)
-        return error_fail(builder->error, ERROR_INVALID, "the input has rank %d, and must have 2",
-                          value_rank(x));
+    if (!builder_expect_rank(builder, x, "the input", 2))
+        return false;
     enum dtype dtype = attr_int(node, "dtype");
     struct value *one = dtype ? emit_scalar(builder, dtype, 1) : emit_scalar_like(builder, x, 1);
     struct value *k = emit_ints(builder, INTS(attr_int(node, "k")));
@@ -146,13 +144,13 @@ static bool infer_one_hot(const struct call *call)
     const struct shape *from = &call->in[INDICES]->shape;
     struct shape *to = &call->out[0]->shape;
     int axis;
-    if (!check_length(call, DEPTH, "depth", 1) || !check_length(call, OFF_AND_ON, "values", 2) ||
+    if (!expect_one_element(call, DEPTH, "depth") || !check_length(call, OFF_AND_ON, "values", 2) ||
         !set_rank(call, to, from->rank + 1) ||
         !call_axis(call, attr_int(call->node, "axis"), to->rank, &axis))
         return false;
     int64_t depth = call_dim(call, DEPTH, 0);
-    if (dim_is_constant(depth) && depth < 1)
-        return call_fail(call, "`depth` is %" PRId64 ", and must be 1 or more", depth);
+    if (!expect_dim(call, "depth", depth, 1, MAX_ELEMENTS))
+        return false;
     for (int i = 0; i < to->rank; i++)
         to->dims[i] = i == axis ? depth : from->dims[i - (i > axis)];
     return true;
@@ -184,24 +182,13 @@ static int batch_one_hot(const struct node *node, int input, int axis, int outpu
 
 const struct op generate_ops[] = {
     {"ConstantOfShape", "i -> a", .attributes = "value:t", .import = import_filled},
-    {"Range",
-     "T T T -> T",
-     {DTYPES_FLOAT | DTYPES_SIGNED},
-     "stash_type:i=1",
-     .shape_inputs = ALL_INPUTS,
-     .infer = infer_range,
-     .run = run_range},
+    {"Range", "T T T -> T", .types = {DTYPES_FLOAT | DTYPES_SIGNED}, .attributes = "stash_type:i=1",
+     .shape_inputs = ALL_INPUTS, .infer = infer_range, .run = run_range},
     {"Trilu", "T i? -> T", .attributes = "upper:i=1", .moved_inputs = INPUT(0),
      .infer = infer_trilu, .run = run_trilu, .batch_axis = batch_trilu},
     {"EyeLike", "T -> @dtype", .attributes = "dtype:i k:i=0", .import = import_eye},
-    {"OneHot",
-     "U V T -> T",
-     {DTYPES_ALL, DTYPES_NUMBER, DTYPES_NUMBER},
-     "axis:i=-1",
-     .shape_inputs = INPUT(DEPTH),
-     .moved_inputs = INPUT(OFF_AND_ON),
-     .infer = infer_one_hot,
-     .run = run_one_hot,
-     .batch_axis = batch_one_hot},
+    {"OneHot", "U V T -> T", .types = {DTYPES_ALL, DTYPES_NUMBER, DTYPES_NUMBER},
+     .attributes = "axis:i=-1", .shape_inputs = INPUT(DEPTH), .moved_inputs = INPUT(OFF_AND_ON),
+     .infer = infer_one_hot, .run = run_one_hot, .batch_axis = batch_one_hot},
     {0},
 };

@@ -1,5 +1,6 @@
 /* Operators that grow a tensor, by a border or by repeating it. */
 #include "engine/ops/axes.h"
+#include "engine/ops/expect.h"
 #include "engine/ops/walk.h"
 
 #include <inttypes.h>
@@ -112,7 +113,7 @@ static bool infer_pad(const struct call *call)
     const struct shape *from = &call->in[DATA]->shape;
     struct shape *to = &call->out[0]->shape;
     struct axes axes;
-    if (!read_pad_axes(call, &axes) || !check_length(call, CONSTANT, "constant_value", 1))
+    if (!read_pad_axes(call, &axes) || !expect_one_element(call, CONSTANT, "constant_value"))
         return false;
     if (!axes.is_known)
         return set_rank(call, to, from->rank);
@@ -121,9 +122,8 @@ static bool infer_pad(const struct call *call)
     *to = *from;
     for (int i = 0; i < 2 * axes.count; i++) {
         int64_t amount = call_dim(call, PADS, i), *dim = &to->dims[axes.list[i % axes.count]];
-        if (dim_is_constant(amount) && imaxabs(amount) > MAX_ELEMENTS)
-            return call_fail(call, "a pad of %" PRId64 " is past the limit of %" PRId64, amount,
-                             MAX_ELEMENTS);
+        if (!expect_dim(call, "a pad", amount, -MAX_ELEMENTS, MAX_ELEMENTS))
+            return false;
         *dim = dim_add(*dim, amount);
     }
     for (int i = 0; i < to->rank; i++)

@@ -1,5 +1,6 @@
 /* Reductions over axes, and running sums and products along one. */
 #include "engine/ops/axes.h"
+#include "engine/ops/expect.h"
 #include "engine/ops/walk.h"
 #include "engine/ops/wide.h"
 
@@ -157,7 +158,8 @@ static bool infer_running(const struct call *call)
 {
     struct axes axes;
     call->out[0]->shape = call->in[0]->shape;
-    return check_length(call, 1, "axis", 1) && axes_read(call, 1, call->in[0]->shape.rank, &axes);
+    return expect_one_element(call, 1, "axis") &&
+           axes_read(call, 1, call->in[0]->shape.rank, &axes);
 }
 
 /* Runs along the axis for `count` adjacent lines at once. `stride` is negative in reverse. */
@@ -202,17 +204,18 @@ static int batch_running(const struct node *node, int input, int axis, int outpu
     return input == 0 && axes.is_known && !axes.has[axis] ? axis : BATCH_MIXED;
 }
 
-#define REDUCE(name, set, reduction)                                                 \
-    {                                                                                \
-        name, "T i? -> T", {set}, "axes:I>1 keepdims:i=1 noop_with_empty_axes:i=0",  \
-            .shape_inputs = INPUT(1), .variant = (reduction), .infer = infer_reduce, \
-            .run = run_reduce, .batch_axis = batch_reduce, .flops = flops_reduce     \
+#define REDUCE(name, set, reduction)                                                        \
+    {                                                                                       \
+        name, "T i? -> T",                                                                  \
+            .types = {set}, .attributes = "axes:I>1 keepdims:i=1 noop_with_empty_axes:i=0", \
+            .shape_inputs = INPUT(1), .variant = (reduction), .infer = infer_reduce,        \
+            .run = run_reduce, .batch_axis = batch_reduce, .flops = flops_reduce            \
     }
-#define RUNNING(name, reduction)                                                      \
-    {                                                                                 \
-        name, "T i -> T", {DTYPES_NUMBER}, "exclusive:i=0 reverse:i=0",               \
-            .shape_inputs = INPUT(1), .variant = (reduction), .infer = infer_running, \
-            .run = run_running, .batch_axis = batch_running                           \
+#define RUNNING(name, reduction)                                                                  \
+    {                                                                                             \
+        name, "T i -> T", .types = {DTYPES_NUMBER}, .attributes = "exclusive:i=0 reverse:i=0",    \
+                          .shape_inputs = INPUT(1), .variant = (reduction),                       \
+                          .infer = infer_running, .run = run_running, .batch_axis = batch_running \
     }
 
 const struct op reduce_ops[] = {

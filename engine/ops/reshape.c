@@ -1,5 +1,6 @@
 /* Operators that read a tensor's shape, or give it another. */
 #include "engine/ops/axes.h"
+#include "engine/ops/expect.h"
 
 #include <inttypes.h>
 
@@ -67,7 +68,7 @@ static bool read_new_shape(const struct call *call, struct shape *to, bool *is_k
         int64_t dim = call_dim(call, 1, i);
         *is_known &= dim_is_constant(dim);
         if (dim_is_constant(dim) && dim < -1)
-            return call_fail(call, "the size for axis %d is %" PRId64 ", and must be -1 or more", i,
+            return call_fail(call, "the size for axis %d is %" PRId64 ", but must be -1 or more", i,
                              dim);
         if (dim == -1 && has_free)
             return call_fail(call, "the new shape has -1 more than once");
@@ -113,9 +114,8 @@ static bool infer_flatten(const struct call *call)
 {
     const struct shape *from = &call->in[0]->shape;
     int64_t axis = attr_int(call->node, "axis");
-    if (axis < -from->rank || axis > from->rank)
-        return call_fail(call, "axis %" PRId64 " is out of the range [%d, %d]", axis, -from->rank,
-                         from->rank);
+    if (!expect_range(call->error, "axis", axis, -from->rank, from->rank))
+        return false;
     int cut = axis_of(axis, from->rank);
     call->out[0]->shape =
         (struct shape){2, {dim_product(from, 0, cut), dim_product(from, cut, from->rank)}};

@@ -1,5 +1,6 @@
 /* Operators that cut tensors apart, and join them. */
 #include "engine/ops/axes.h"
+#include "engine/ops/expect.h"
 #include "engine/ops/walk.h"
 
 #include <inttypes.h>
@@ -198,7 +199,7 @@ static bool check_part_count(const struct call *call, int64_t whole)
     int count = call->node->output_count;
     const struct attr *stated = attr_find(call->node, "num_outputs");
     if (stated && stated->i != count)
-        return call_fail(call, "`num_outputs` is %" PRId64 ", but there are %d", stated->i, count);
+        return call_fail(call, "num_outputs is %" PRId64 ", but there are %d", stated->i, count);
     if (call_length(call, 1) != 0)
         return check_length(call, 1, "split", count);
     if (!stated && dim_is_constant(whole) && whole % count != 0)
@@ -217,10 +218,8 @@ static bool infer_split(const struct call *call)
     int64_t most = dim_is_constant(whole) ? whole : MAX_ELEMENTS;
     for (int i = 0; i < call->node->output_count; i++) {
         int64_t size = part_size(call, whole, i);
-        if (dim_is_constant(size) && (size < 0 || size > most))
-            return call_fail(call,
-                             "part %d has size %" PRId64 ", out of the range [0, %" PRId64 "]", i,
-                             size, most);
+        if (!expect_dim(call, "the size of a part", size, 0, most))
+            return false;
         sum = dim_add(sum, size);
         if (sum > most)
             return call_fail(call, "the parts add up to more than %" PRId64, most);

@@ -1,6 +1,7 @@
 /* Operators that put a tensor's elements in another order. */
 #include "engine/ops/axes.h"
 #include "engine/ops/builder.h"
+#include "engine/ops/expect.h"
 #include "engine/ops/walk.h"
 
 #include <inttypes.h>
@@ -26,7 +27,7 @@ static int source_axis(const struct node *node, int rank, int axis)
     return perm ? (int)perm->ints[axis] : rank - 1 - axis;
 }
 
-/* Spells out the default, so that `perm` is absent only where the rank is not known. */
+/* Spells out the default, so that perm is absent only where the rank is not known. */
 static bool import_transpose(struct builder *builder, struct node *node, struct value **results)
 {
     (void)results;
@@ -45,14 +46,12 @@ static bool infer_transpose(const struct call *call)
     const struct shape *from = &call->in[0]->shape;
     const struct attr *perm = attr_find(call->node, "perm");
     if (perm && perm->count != from->rank)
-        return call_fail(call, "`perm` has %d axes, but the input has rank %d", perm->count,
+        return call_fail(call, "perm has %d axes, but the input has rank %d", perm->count,
                          from->rank);
     struct axes seen = {0};
     for (int i = 0; perm && i < perm->count; i++) {
-        if (perm->ints[i] < 0)
-            return call_fail(call, "`perm` has %" PRId64 ", out of the range [0, %d]",
-                             perm->ints[i], from->rank - 1);
-        if (!axes_add(call, &seen, perm->ints[i], from->rank))
+        if (!expect_range(call->error, "an entry of perm", perm->ints[i], 0, from->rank - 1) ||
+            !axes_add(call, &seen, perm->ints[i], from->rank))
             return false;
     }
     call->out[0]->shape.rank = from->rank;
@@ -87,10 +86,8 @@ static bool infer_blocks(const struct call *call)
 {
     enum { MAX_BLOCK = 1 << 20 };
     int64_t block = attr_int(call->node, "blocksize");
-    if (block < 1 || block > MAX_BLOCK)
-        return call_fail(call, "`blocksize` is %" PRId64 ", out of the range [1, %d]", block,
-                         MAX_BLOCK);
-    if (!check_rank(call, 4, 4))
+    if (!expect_range(call->error, "blocksize", block, 1, MAX_BLOCK) ||
+        !expect_rank(call, 0, "the input", 4, 4))
         return false;
     const struct shape *from = &call->in[0]->shape;
     struct shape *to = &call->out[0]->shape;
@@ -125,12 +122,6 @@ static bool run_space_to_depth(const struct call *call)
     return copy_permuted(call, &blocks, (const int[]){0, 3, 5, 1, 2, 4});
 }
 
-static int batch_blocks(const struct node *node, int input, int axis, int output)
-{
-    (void)node, (void)input, (void)output;
-    return axis == 0 ? 0 : BATCH_MIXED;
-}
-
 /* ---- ReverseSequence ------------------------------------------------------------------------- */
 
 static bool infer_reverse(const struct call *call)
@@ -139,10 +130,10 @@ static bool infer_reverse(const struct call *call)
     if (!(batch == 0 && time == 1) && !(batch == 1 && time == 0))
         return call_fail(call,
                          "batch_axis and time_axis are %" PRId64 " and %" PRId64
-                         ", and must be 0 and 1 in some order",
+                         ", but must be 0 and 1 in some order",
                          batch, time);
     call->out[0]->shape = call->in[0]->shape;
-    return check_rank(call, 2, MAX_RANK) &&
+    return expect_rank(call, 0, "the input", 2, MAX_RANK) &&
            check_length(call, 1, "sequence_lens", call->in[0]->shape.dims[batch]);
 }
 
@@ -154,10 +145,8 @@ static bool run_reverse(const struct call *call)
     struct view view = view_dense(&x->shape);
     for (int64_t row = 0; row < x->shape.dims[batch]; row++) {
         int64_t length = tensor_get_int(call->in[1], row), start = row * view.strides[batch];
-        if (length < 0 || length > steps)
-            return call_fail(call,
-                             "sequence length %" PRId64 " is out of the range [0, %" PRId64 "]",
-                             length, steps);
+        if (!expect_range(call->error, "a sequence length", length, 0, steps))
+            return false;
         for (int64_t step = 0; step < steps; step++) {
             int64_t source = step < length ? length - 1 - step : step;
             copy_strided(element_at(call->out[0], start + step * view.strides[time]),
@@ -182,10 +171,10 @@ const struct op transpose_ops[] = {
      .batch_axis = batch_transpose},
     {"DepthToSpace", "T -> T", .attributes = "blocksize:i! mode:s=DCR|CRD",
      .moved_inputs = INPUT(0), .variant = TO_SPACE, .infer = infer_blocks,
-     .run = run_depth_to_space, .batch_axis = batch_blocks},
+     .run = run_depth_to_space, .batch_axis = batch_axis_leading},
     {"SpaceToDepth", "T -> T", .attributes = "blocksize:i!", .moved_inputs = INPUT(0),
      .variant = TO_DEPTH, .infer = infer_blocks, .run = run_space_to_depth,
-     .batch_axis = batch_blocks},
+     .batch_axis = batch_axis_leading},
     {"ReverseSequence", "T i -> T", .attributes = "batch_axis:i=1 time_axis:i=0",
      .moved_inputs = INPUT(0), .infer = infer_reverse, .run = run_reverse,
      .batch_axis = batch_reverse},
