@@ -88,7 +88,7 @@ static bool set_result(const struct call *call, const struct shape *gathered)
     return !is_scatter(call->node) || expect_shape(call, UPDATES, "updates", gathered);
 }
 
-static int64_t input_dim(const struct node *node, int input, int axis)
+static int64_t operand_dim(const struct node *node, int input, int axis)
 {
     return node->inputs[input]->tensor.shape.dims[axis];
 }
@@ -185,8 +185,8 @@ static int batch_elements(const struct node *node, int input, int axis, int outp
     if (axis == node_axis(node))
         return input == INDICES && !is_scatter(node) ? axis : BATCH_MIXED;
     /* Along any other axis, row i of the indices meets row i of the data. */
-    return dim_same(input_dim(node, DATA, axis), input_dim(node, INDICES, axis)) ? axis
-                                                                                 : BATCH_MIXED;
+    return dim_same(operand_dim(node, DATA, axis), operand_dim(node, INDICES, axis)) ? axis
+                                                                                     : BATCH_MIXED;
 }
 
 /* The name that ScatterElements had until opset 11. */
@@ -263,7 +263,7 @@ static int batch_nd(const struct node *node, int input, int axis, int output)
 {
     (void)output;
     int shared = (int)attr_int(node, "batch_dims"), last = value_rank(node->inputs[INDICES]) - 1;
-    int64_t width = input_dim(node, INDICES, last);
+    int64_t width = operand_dim(node, INDICES, last);
     if (!dim_is_constant(width))
         return BATCH_MIXED;
     int end = shared + (int)width;
@@ -273,8 +273,9 @@ static int batch_nd(const struct node *node, int input, int axis, int output)
         return input == UPDATES && axis >= last ? axis - last + end : BATCH_MIXED;
     }
     if (axis < shared)
-        return dim_same(input_dim(node, DATA, axis), input_dim(node, INDICES, axis)) ? axis
-                                                                                     : BATCH_MIXED;
+        return dim_same(operand_dim(node, DATA, axis), operand_dim(node, INDICES, axis))
+                   ? axis
+                   : BATCH_MIXED;
     if (input == INDICES)
         return axis < last ? axis : BATCH_MIXED;
     return axis >= end ? axis - end + last : BATCH_MIXED;
