@@ -11,7 +11,7 @@ MAKEFLAGS += -j$(shell nproc)
 endif
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all help deps run test unit integration lint format models test-models bench clean
+.PHONY: all help deps run test unit integration lint format models from-tensorflow test-models bench clean
 
 all: $(BUILD)/inferd ## Build build/inferd
 
@@ -128,6 +128,18 @@ unit: $(UNIT_TESTS) ## Run the cmocka tests
 
 integration: all $(VENVS)/tests/ready ## Run the tests over HTTP; pytest takes ARGS
 	$(call PYTEST,tests) tests/integration $(ARGS)
+
+# ---- Real models: these download, and need PyTorch ----------------------------------------------
+
+ZOO ?= build/zoo
+MODELS_PYTHON := $(VENVS)/models/bin/python
+TENSORFLOW := $(VENVS)/models/from_tensorflow
+
+models: $(VENVS)/models/ready ## Fetch ResNet-50 into models/resnet50
+	$(MODELS_PYTHON) models/fetch_resnet50.py models/resnet50
+
+from-tensorflow: $(TENSORFLOW)/ready ## Convert a TensorFlow model: ARGS="SOURCE FOLDER"
+	$(TENSORFLOW)/bin/python models/from_tensorflow/convert.py $(ARGS)
 
 # ---- Lint ---------------------------------------------------------------------------------------
 
