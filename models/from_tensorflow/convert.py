@@ -120,7 +120,7 @@ def check(source: Source, path: Path, length: int) -> None:
             if actual.shape != expected.shape:
                 sys.exit(f"{name} has shape {actual.shape}, and {expected.shape} in TensorFlow")
             exact = expected.astype(np.float64)
-            error = np.linalg.norm(actual - exact) / max(np.linalg.norm(exact), 1e-30)
+            error = np.linalg.norm(actual - exact) / (np.linalg.norm(exact) or 1)
             report = f"{name} {list(actual.shape)}: relative error {error:.1e} against TensorFlow"
             if not error <= TOLERANCE:
                 sys.exit(f"{report}, which is over {TOLERANCE}; nothing was written")

@@ -61,4 +61,4 @@ def samples(folder: Path) -> list[Tensors]:
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     """The L2 norm of the difference, as a share of the expected one."""
     expected = expected.astype(np.float64)
-    return float(np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-30))
+    return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) or 1))
