@@ -103,6 +103,20 @@ char *arena_printf(struct arena *arena, const char *format, ...)
     return string;
 }
 
+bool arena_guard(struct arena *arena, bool (*build)(void *context), void *context,
+                 struct error *error)
+{
+    jmp_buf on_failure, *outer = arena->on_failure;
+    arena->on_failure = &on_failure;
+    if (setjmp(on_failure)) {
+        arena->on_failure = outer;
+        return error_no_memory(error);
+    }
+    bool ok = build(context);
+    arena->on_failure = outer;
+    return ok;
+}
+
 void arena_free(struct arena *arena)
 {
     struct arena_block *block = arena->blocks;

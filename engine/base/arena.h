@@ -11,13 +11,8 @@
 struct arena {
     struct arena_block *blocks;
     char *next, *end;
-    size_t size_bytes; /* taken from the system so far */
-
-    /*
-     * If set, an allocation that fails jumps here instead of returning NULL. Graphs and plans are
-     * built this way: their arena owns all that they hold, so one check serves the whole build.
-     */
-    jmp_buf *on_failure;
+    size_t size_bytes;   /* taken from the system so far */
+    jmp_buf *on_failure; /* see arena_guard */
 };
 
 /* Room for `count` items, aligned for any type, and to a cache line from 1 KB on. */
@@ -31,6 +26,14 @@ void *arena_grow(struct arena *arena, void *items, size_t count, size_t item_byt
 /* A copy, with a NUL byte after it. */
 void *arena_copy(struct arena *arena, const void *bytes, size_t size_bytes);
 char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2);
+
+/*
+ * Calls `build`, during which the arena cannot fail: when memory runs out, the call is abandoned
+ * and this returns false with the error set. Graphs and plans are built this way. Their arena owns
+ * all that they hold, so one check serves the whole build.
+ */
+bool arena_guard(struct arena *arena, bool (*build)(void *context), void *context,
+                 struct error *error);
 
 /* Frees everything. The arena can be used again. */
 void arena_free(struct arena *arena);

@@ -1,5 +1,7 @@
 #include "engine/base/dtype.h"
 
+#include "engine/base/numbers.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -30,6 +32,18 @@ enum dtype dtype_from_name(const char *name)
         if (dtype_in(dtype, DTYPES_ALL) && strcmp(dtypes[dtype].name, name) == 0)
             return dtype;
     return DTYPE_NONE;
+}
+
+const char *dtype_foreign_name(int64_t number)
+{
+    static const char *const names[] = {
+        [8] = "STRING",          [14] = "COMPLEX64",      [15] = "COMPLEX128",
+        [17] = "FLOAT8E4M3FN",   [18] = "FLOAT8E4M3FNUZ", [19] = "FLOAT8E5M2",
+        [20] = "FLOAT8E5M2FNUZ", [21] = "UINT4",          [22] = "INT4",
+        [23] = "FLOAT4E2M1",     [24] = "FLOAT8E8M0",     [25] = "UINT2",
+        [26] = "INT2",
+    };
+    return number >= 0 && number < COUNT_OF(names) && names[number] ? names[number] : "UNDEFINED";
 }
 
 static float float_from_bits(uint32_t bits)

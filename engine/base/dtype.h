@@ -46,6 +46,9 @@ size_t dtype_size(enum dtype dtype);
 const char *dtype_name(enum dtype dtype);
 enum dtype dtype_from_name(const char *name); /* DTYPE_NONE if there is none */
 
+/* ONNX's name for a type that inferd does not have. */
+const char *dtype_foreign_name(int64_t number);
+
 /* The 16-bit floats. Narrowing rounds once, to nearest even. */
 float f16_to_float(uint16_t bits);
 float bf16_to_float(uint16_t bits);

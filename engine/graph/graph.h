@@ -1,7 +1,7 @@
 /*
  * The graph: nodes in an order in which they can run, joined by values.
  *
- * A graph's arena owns everything in it. Whoever loads a model sets the arena's `on_failure`, so no
+ * A graph's arena owns everything in it. A model is loaded under arena_guard, so no
  * function that edits a graph can fail for lack of memory. A loaded graph is never written again.
  */
 #ifndef INFERD_GRAPH_GRAPH_H
@@ -27,7 +27,7 @@ struct value {
 
     struct node *producer; /* NULL for a constant or an input */
     struct node **users;   /* one entry a use, in no order */
-    int user_count;
+    int user_count, user_capacity;
 };
 
 /* Each is the letter that declares it in an operator's `attributes`. */
@@ -76,7 +76,8 @@ struct node {
 };
 
 struct graph {
-    struct arena *arena; /* shared with its subgraphs */
+    struct arena *arena;       /* shared with its subgraphs */
+    size_t memory_limit_bytes; /* on one constant, and on the work of folding one */
     struct node *first, *last;
 
     struct value **inputs;
@@ -90,9 +91,11 @@ struct graph {
     struct graph *parent, *first_child, *next_sibling;
 };
 
-struct graph *graph_create(struct arena *arena, struct graph *parent);
+struct graph *graph_create(struct arena *arena, size_t memory_limit_bytes);
+struct graph *graph_create_child(struct graph *parent);
 
-/* Lets go of the constants, those of subgraphs too. The rest goes with the arena. */
+/* Lets go of the constants, those of subgraphs too, and leaves the parent. The arena has the rest.
+ */
 void graph_release(struct graph *graph);
 
 /* The present node may be removed, and nodes may be put before it. */
@@ -116,6 +119,9 @@ struct value *graph_add_constant(struct graph *graph, enum dtype dtype, const st
 struct value *graph_share_constant(struct graph *graph, const struct tensor *tensor);
 
 int64_t graph_new_symbol(struct graph *graph);
+
+/* Drops the data of a constant that nothing will read again. */
+void value_release(struct value *value);
 
 /* Makes every user of `old` use `new`. */
 void value_replace(struct graph *graph, struct value *old, struct value *new);
@@ -170,9 +176,13 @@ const char *attr_string(const struct node *node, const char *name);
 /* The place of a string among the choices that its operator declares, from 0. */
 int attr_choice(const struct node *node, const char *name);
 
-/* Sets or replaces one. The name, a string and a list are copied. */
+/* Sets or replaces one. All but a graph is copied. */
 void attr_set(struct graph *graph, struct node *node, struct attr attr);
 void attr_remove(struct node *node, const char *name);
+
+/* A number, a list or a tensor as a constant. Integers become INT64. */
+struct value *attr_to_constant(struct graph *graph, const struct attr *attr,
+                               enum dtype float_dtype);
 
 #define ATTR_INT(key, value) ((struct attr){.name = (key), .kind = ATTR_KIND_INT, .i = (value)})
 #define ATTR_FLOAT(key, value) ((struct attr){.name = (key), .kind = ATTR_KIND_FLOAT, .f = (value)})

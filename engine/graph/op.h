@@ -46,7 +46,7 @@ struct op {
      *   a       any tensor     q  a sequence     x  anything; as outputs, `infer` sets a and x
      *   @name   the output type that an integer attribute names; if that is absent or 0, `infer`
      *           sets it
-     * A `?` after one makes it optional, and a `*` after the last repeats it once or more.
+     * A `?` after one makes it optional, and a `*` after the last repeats it; `?*` allows none.
      */
     const char *signature;
     uint32_t types[3]; /* 0 is DTYPES_ALL */

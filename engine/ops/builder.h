@@ -18,7 +18,10 @@ struct builder {
     bool failed;
 };
 
-#define builder_refuse(builder, ...) error_fail((builder)->error, ERROR_UNSUPPORTED, __VA_ARGS__)
+/* False. An earlier failure is kept, as this one may be only its consequence. */
+#define builder_refuse(builder, ...)   \
+    ((builder)->failed ? error_false() \
+                       : error_fail((builder)->error, ERROR_UNSUPPORTED, __VA_ARGS__))
 
 /* Lists written in place. */
 #define ATTRS(...) ((const struct attr[]){__VA_ARGS__, {0}})

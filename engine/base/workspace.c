@@ -1,0 +1,131 @@
+#include "engine/base/workspace.h"
+
+#include "engine/base/blob.h"
+
+#include <string.h>
+
+enum { CACHE_LINE_BYTES = 64 };
+
+/* Spares past this are returned to the system, so that one huge run is not paid for ever. */
+#define MAX_SPARE_BYTES ((size_t)1 << 30)
+
+/* Heads the blob of one piece of scratch. */
+struct overflow {
+    struct overflow *next;
+    size_t depth_bytes;
+};
+
+static bool has_room(const struct workspace *workspace, size_t size_bytes, struct error *error)
+{
+    size_t used = workspace->used_bytes + workspace->stack_depth_bytes;
+    if (used <= workspace->limit_bytes && size_bytes <= workspace->limit_bytes - used)
+        return true;
+    return error_fail(
+        error, ERROR_LIMIT, "the run needs %.0f MB of memory, and the model's limit is %.0f MB",
+        ((double)used + (double)size_bytes) / 0x1p20, (double)workspace->limit_bytes / 0x1p20);
+}
+
+static void *remove_spare(struct workspace *workspace, int index)
+{
+    void **spares = workspace->spares, *blob = spares[index];
+    workspace->spare_count--;
+    memmove(spares + index, spares + index + 1, (workspace->spare_count - index) * sizeof *spares);
+    workspace->spare_bytes -= blob_size(blob);
+    return blob;
+}
+
+/* The smallest spare that is large enough and not wastefully so, or -1. */
+static int find_spare(const struct workspace *workspace, size_t size_bytes)
+{
+    int best = -1;
+    size_t best_size = 2 * size_bytes + CACHE_LINE_BYTES;
+    for (int i = 0; i < workspace->spare_count; i++) {
+        size_t size = blob_size(workspace->spares[i]);
+        if (size >= size_bytes && size <= best_size) {
+            best = i;
+            best_size = size;
+        }
+    }
+    return best;
+}
+
+void *workspace_take(struct workspace *workspace, size_t size_bytes, struct error *error)
+{
+    if (!has_room(workspace, size_bytes, error))
+        return NULL;
+    int spare = find_spare(workspace, size_bytes);
+    void *blob = spare >= 0 ? remove_spare(workspace, spare) : blob_alloc(size_bytes);
+    if (blob)
+        workspace->used_bytes += blob_size(blob);
+    else
+        error_no_memory(error);
+    return blob;
+}
+
+void workspace_drop(struct workspace *workspace, void *blob)
+{
+    if (!blob || blob_is_shared(blob)) {
+        blob_release(blob);
+        return;
+    }
+    if (workspace->spare_count == WORKSPACE_SPARES)
+        blob_release(remove_spare(workspace, 0));
+    workspace->used_bytes -= blob_size(blob);
+    workspace->spare_bytes += blob_size(blob);
+    workspace->spares[workspace->spare_count++] = blob;
+    while (workspace->spare_bytes > MAX_SPARE_BYTES)
+        blob_release(remove_spare(workspace, 0));
+}
+
+void *workspace_push(struct workspace *workspace, size_t size_bytes, struct error *error)
+{
+    if (!has_room(workspace, size_bytes, error))
+        return NULL;
+    size_t start = workspace->stack_depth_bytes;
+    size_t end = start + (size_bytes / CACHE_LINE_BYTES + 1) * CACHE_LINE_BYTES;
+    char *memory;
+    if (workspace->stack && end <= blob_size(workspace->stack)) {
+        memory = workspace->stack + start;
+    } else {
+        /* The stack cannot move while it is in use. It grows once it is empty. */
+        struct overflow *overflow = blob_alloc(CACHE_LINE_BYTES + size_bytes);
+        if (!overflow) {
+            error_no_memory(error);
+            return NULL;
+        }
+        *overflow = (struct overflow){workspace->overflows, start};
+        workspace->overflows = overflow;
+        memory = (char *)overflow + CACHE_LINE_BYTES;
+        if (end > workspace->stack_peak_bytes)
+            workspace->stack_peak_bytes = end;
+    }
+    workspace->stack_depth_bytes = end;
+    return memory;
+}
+
+void workspace_pop(struct workspace *workspace, size_t depth_bytes)
+{
+    workspace->stack_depth_bytes = depth_bytes;
+    while (workspace->overflows && workspace->overflows->depth_bytes >= depth_bytes) {
+        struct overflow *overflow = workspace->overflows;
+        workspace->overflows = overflow->next;
+        blob_release(overflow);
+    }
+    if (depth_bytes > 0 || workspace->stack_peak_bytes == 0)
+        return;
+    if (workspace->stack_peak_bytes <= MAX_SPARE_BYTES) {
+        blob_release(workspace->stack);
+        workspace->stack = blob_alloc(workspace->stack_peak_bytes);
+    }
+    workspace->stack_peak_bytes = 0;
+}
+
+void workspace_free(struct workspace *workspace)
+{
+    workspace->stack_peak_bytes = 0;
+    workspace_pop(workspace, 0);
+    blob_release(workspace->stack);
+    while (workspace->spare_count > 0)
+        blob_release(workspace->spares[--workspace->spare_count]);
+    *workspace = (struct workspace){0};
+}

@@ -1,0 +1,223 @@
+#include "engine/graph/graph.h"
+
+#include "engine/base/blob.h"
+#include "engine/graph/op.h"
+
+#include <string.h>
+
+struct graph *graph_create(struct arena *arena, size_t memory_limit_bytes)
+{
+    struct graph *graph = arena_new(arena, struct graph, 1);
+    graph->arena = arena;
+    graph->memory_limit_bytes = memory_limit_bytes;
+    return graph;
+}
+
+struct graph *graph_create_child(struct graph *parent)
+{
+    struct graph *graph = graph_create(parent->arena, parent->memory_limit_bytes);
+    graph->parent = parent;
+    graph->next_sibling = parent->first_child;
+    parent->first_child = graph;
+    return graph;
+}
+
+void graph_release(struct graph *graph)
+{
+    while (graph->first_child)
+        graph_release(graph->first_child);
+    for (int i = 0; i < graph->value_count; i++)
+        value_release(graph->values[i]);
+    if (graph->parent) {
+        struct graph **link = &graph->parent->first_child;
+        while (*link != graph)
+            link = &(*link)->next_sibling;
+        *link = graph->next_sibling;
+    }
+}
+
+/* ---- Values ---------------------------------------------------------------------------------- */
+
+struct value *graph_add_value(struct graph *graph)
+{
+    struct value *value = arena_new(graph->arena, struct value, 1);
+    value->id = graph->value_count;
+    value->tensor.shape.rank = RANK_UNKNOWN;
+    graph->values = arena_grow(graph->arena, graph->values, graph->value_count, sizeof value);
+    graph->values[graph->value_count++] = value;
+    return value;
+}
+
+struct value *graph_add_input(struct graph *graph, const char *name)
+{
+    struct value *value = graph_add_value(graph);
+    value->name = name ? arena_printf(graph->arena, "%s", name) : NULL;
+    graph->inputs = arena_grow(graph->arena, graph->inputs, graph->input_count, sizeof value);
+    graph->inputs[graph->input_count++] = value;
+    return value;
+}
+
+void graph_add_output(struct graph *graph, struct value *value)
+{
+    struct node *sink = &graph->sink;
+    sink->inputs = arena_grow(graph->arena, sink->inputs, sink->input_count, sizeof value);
+    node_set_input(graph, sink, sink->input_count++, value);
+}
+
+struct value *graph_add_constant(struct graph *graph, enum dtype dtype, const struct shape *shape)
+{
+    struct value *value = graph_add_value(graph);
+    value->tensor = (struct tensor){dtype, *shape};
+    size_t size_bytes = tensor_bytes(&value->tensor);
+    if (size_bytes <= graph->memory_limit_bytes)
+        value->tensor.data = blob_alloc(size_bytes);
+    if (!value->tensor.data)
+        longjmp(*graph->arena->on_failure, 1);
+    return value;
+}
+
+struct value *graph_share_constant(struct graph *graph, const struct tensor *tensor)
+{
+    struct value *value = graph_add_value(graph);
+    value->tensor = *tensor;
+    blob_retain(tensor->data);
+    return value;
+}
+
+int64_t graph_new_symbol(struct graph *graph)
+{
+    return graph->symbol_count < DIM_MAX_SYMBOL ? dim_symbol(++graph->symbol_count) : DIM_UNKNOWN;
+}
+
+void value_release(struct value *value)
+{
+    blob_release(value->tensor.data);
+    value->tensor.data = NULL;
+}
+
+void value_replace(struct graph *graph, struct value *old, struct value *new)
+{
+    if (old == new)
+        return;
+    if (!new->name)
+        new->name = old->name;
+    while (old->user_count > 0) {
+        struct node *user = old->users[old->user_count - 1];
+        for (int i = 0; i < user->input_count; i++)
+            if (user->inputs[i] == old)
+                node_set_input(graph, user, i, new);
+    }
+}
+
+bool value_as_scalar(const struct value *value, double *scalar)
+{
+    if (!value_is_constant(value) || tensor_count(&value->tensor) != 1)
+        return false;
+    *scalar = tensor_get(&value->tensor, 0);
+    return true;
+}
+
+struct node *value_made_by(const struct value *value, const char *op)
+{
+    return value && node_is(value->producer, op) ? value->producer : NULL;
+}
+
+struct node *value_sole_user(const struct value *value)
+{
+    return value->user_count == 1 && value->users[0]->op ? value->users[0] : NULL;
+}
+
+/* ---- Nodes ----------------------------------------------------------------------------------- */
+
+static void link_node(struct graph *graph, struct node *node, struct node *before)
+{
+    node->next = before;
+    node->previous = before ? before->previous : graph->last;
+    *(node->previous ? &node->previous->next : &graph->first) = node;
+    *(before ? &before->previous : &graph->last) = node;
+}
+
+static void unlink_node(struct graph *graph, struct node *node)
+{
+    *(node->previous ? &node->previous->next : &graph->first) = node->next;
+    *(node->next ? &node->next->previous : &graph->last) = node->previous;
+}
+
+struct node *graph_add_node(struct graph *graph, const struct op *op, int input_count,
+                            int output_count, struct node *before)
+{
+    struct node *node = arena_new(graph->arena, struct node, 1);
+    *node = (struct node){
+        .op = op,
+        .name = "",
+        .opset = OPSET_NEWEST,
+        .inputs = arena_new(graph->arena, struct value *, input_count),
+        .outputs = arena_new(graph->arena, struct value *, output_count),
+        .input_count = input_count,
+        .output_count = output_count,
+    };
+    link_node(graph, node, before);
+    return node;
+}
+
+void graph_remove_node(struct graph *graph, struct node *node)
+{
+    for (int i = 0; i < node->input_count; i++)
+        node_set_input(graph, node, i, NULL);
+    for (int i = 0; i < node->attr_count; i++)
+        if (node->attrs[i].kind == ATTR_KIND_GRAPH)
+            graph_release(node->attrs[i].graph);
+    unlink_node(graph, node);
+}
+
+void graph_move_node(struct graph *graph, struct node *node, struct node *before)
+{
+    unlink_node(graph, node);
+    link_node(graph, node, before);
+}
+
+void graph_prune(struct graph *graph)
+{
+    graph_each_node_reversed(node, graph) {
+        bool used = false;
+        for (int i = 0; i < node->output_count; i++)
+            used |= node->outputs[i] && node->outputs[i]->user_count > 0;
+        if (!used)
+            graph_remove_node(graph, node);
+    }
+    for (int i = 0; i < graph->value_count; i++)
+        if (graph->values[i]->user_count == 0)
+            value_release(graph->values[i]);
+}
+
+void node_set_input(struct graph *graph, struct node *node, int index, struct value *value)
+{
+    struct value *old = node->inputs[index];
+    if (old) {
+        int use = --old->user_count;
+        while (old->users[use] != node)
+            use--;
+        old->users[use] = old->users[old->user_count];
+    }
+    node->inputs[index] = value;
+    if (!value)
+        return;
+    if (value->user_count == value->user_capacity) {
+        value->users = arena_grow(graph->arena, value->users, value->user_count, sizeof node);
+        value->user_capacity = value->user_count ? 2 * value->user_count : 1;
+    }
+    value->users[value->user_count++] = node;
+}
+
+struct value *node_add_output(struct graph *graph, struct node *node, int index)
+{
+    struct value *value = graph_add_value(graph);
+    value->producer = node;
+    node->outputs[index] = value;
+    return value;
+}
+
+bool node_is(const struct node *node, const char *op)
+{
+    return node && node->op && strcmp(node->op->name, op) == 0;
+}

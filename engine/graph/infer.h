@@ -1,0 +1,30 @@
+/* Shape inference: what can be known of each value before the graph runs. */
+#ifndef INFERD_GRAPH_INFER_H
+#define INFERD_GRAPH_INFER_H
+
+#include "engine/graph/op.h"
+
+/* Sets the types and shapes of a call's outputs, none of which may be NULL. */
+bool infer_call(const struct call *call);
+
+/* A call on what is known of a node's inputs, whose outputs are the node's own. */
+struct call infer_prepare(struct graph *graph, const struct node *node, struct error *error);
+
+/*
+ * Infers a node's output values. A dimension that is not known gets a new symbol, so that what
+ * follows can still see that two are equal.
+ */
+bool infer_node(struct graph *graph, struct node *node, struct error *error);
+
+/*
+ * Infers everything afresh. Each free dimension of an input gets a symbol of its own, whatever its
+ * name: exporters give one name to sizes that differ. With `shared_rows`, a free axis 0 is
+ * ROWS_SYMBOL in all inputs.
+ */
+enum { ROWS_SYMBOL = 1 };
+bool infer_graph(struct graph *graph, bool shared_rows, struct error *error);
+
+/* Puts the node's name and operator in front of the error. Returns false. */
+bool node_blame(const struct node *node, struct error *error);
+
+#endif

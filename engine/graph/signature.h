@@ -1,0 +1,19 @@
+/* Holds nodes to the `signature` and `attributes` that their operators declare. */
+#ifndef INFERD_GRAPH_SIGNATURE_H
+#define INFERD_GRAPH_SIGNATURE_H
+
+#include "engine/graph/op.h"
+
+/*
+ * Brings a new node into its declared form: checks its attributes, fills in their defaults, moves
+ * old ones to inputs, and pads its inputs and outputs with NULL to the signature's length.
+ */
+bool signature_conform(struct graph *graph, struct node *node, struct error *error);
+
+/* Checks the inputs' types, as far as they are known, and sets the outputs'. */
+bool signature_infer_types(const struct call *call);
+
+/* The place of `choice` among those of a string attribute: -1 if it is none, 0 if any will do. */
+int signature_choice(const struct op *op, const char *attr_name, const char *choice);
+
+#endif
