@@ -71,7 +71,8 @@ const struct model_info *model_info(const struct model *model);
 /* A node of the optimized graph. Strings live as long as the model. */
 struct node_info {
     const char *name, *op;
-    const char *kernel; /* "reference" where there is no tuned one */
+    const char
+        *kernel; /* a tuned one, or "reference", "view" (no work) or "planner" (once a shape) */
 };
 
 int model_node_count(const struct model *model);

@@ -15,7 +15,7 @@ struct overflow {
     size_t depth_bytes;
 };
 
-static bool has_room(const struct workspace *workspace, size_t size_bytes, struct error *error)
+bool workspace_has_room(const struct workspace *workspace, size_t size_bytes, struct error *error)
 {
     size_t used = workspace->used_bytes + workspace->stack_depth_bytes;
     if (used <= workspace->limit_bytes && size_bytes <= workspace->limit_bytes - used)
@@ -51,7 +51,7 @@ static int find_spare(const struct workspace *workspace, size_t size_bytes)
 
 void *workspace_take(struct workspace *workspace, size_t size_bytes, struct error *error)
 {
-    if (!has_room(workspace, size_bytes, error))
+    if (!workspace_has_room(workspace, size_bytes, error))
         return NULL;
     int spare = find_spare(workspace, size_bytes);
     void *blob = spare >= 0 ? remove_spare(workspace, spare) : blob_alloc(size_bytes);
@@ -79,7 +79,7 @@ void workspace_drop(struct workspace *workspace, void *blob)
 
 void *workspace_push(struct workspace *workspace, size_t size_bytes, struct error *error)
 {
-    if (!has_room(workspace, size_bytes, error))
+    if (!workspace_has_room(workspace, size_bytes, error))
         return NULL;
     size_t start = workspace->stack_depth_bytes;
     size_t end = start + (size_bytes / CACHE_LINE_BYTES + 1) * CACHE_LINE_BYTES;

@@ -25,6 +25,9 @@ struct workspace {
     struct overflow *overflows; /* scratch that did not fit in the stack */
 };
 
+/* Whether this much more is within the limit. If not, sets the error. */
+bool workspace_has_room(const struct workspace *workspace, size_t size_bytes, struct error *error);
+
 /* A blob of at least this size, or NULL with the error set. */
 void *workspace_take(struct workspace *workspace, size_t size_bytes, struct error *error);
 

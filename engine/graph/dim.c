@@ -179,6 +179,18 @@ bool shape_same(const struct shape *a, const struct shape *b)
     return a->rank != RANK_UNKNOWN && shape_equal(a, b);
 }
 
+bool tensor_fits(const struct tensor *a, const struct tensor *b)
+{
+    if (a->dtype && b->dtype && a->dtype != b->dtype)
+        return false;
+    if (a->shape.rank == RANK_UNKNOWN || b->shape.rank == RANK_UNKNOWN)
+        return true;
+    bool fit = a->shape.rank == b->shape.rank;
+    for (int i = 0; fit && i < a->shape.rank; i++)
+        fit = !dim_differ(a->shape.dims[i], b->shape.dims[i]);
+    return fit;
+}
+
 char *dim_format(int64_t dim, char *string)
 {
     struct term term;

@@ -55,6 +55,9 @@ bool shape_broadcast(const struct shape *a, const struct shape *b, struct shape 
 bool shape_is_constant(const struct shape *shape);
 bool shape_same(const struct shape *a, const struct shape *b); /* certainly equal */
 
+/* Whether what is known of the type and shape of one tensor may also be true of the other. */
+bool tensor_fits(const struct tensor *a, const struct tensor *b);
+
 /* "12*s1*s2". The string has room for DIM_STRING_BYTES. */
 enum { DIM_STRING_BYTES = 48 };
 char *dim_format(int64_t dim, char *string);

@@ -51,9 +51,22 @@ struct value *graph_add_value(struct graph *graph)
 struct value *graph_add_input(struct graph *graph, const char *name)
 {
     struct value *value = graph_add_value(graph);
+    value->is_input = true;
     value->name = name ? arena_printf(graph->arena, "%s", name) : NULL;
     graph->inputs = arena_grow(graph->arena, graph->inputs, graph->input_count, sizeof value);
     graph->inputs[graph->input_count++] = value;
+    return value;
+}
+
+struct value *graph_add_input_like(struct graph *graph, const struct value *like)
+{
+    struct value *value = graph_add_input(graph, like->name);
+    value->tensor = (struct tensor){like->tensor.dtype, like->tensor.shape};
+    value->item_dtype = like->item_dtype;
+    struct shape *shape = &value->tensor.shape;
+    for (int i = 0; i < shape->rank; i++)
+        if (!dim_is_constant(shape->dims[i]))
+            shape->dims[i] = graph_new_symbol(graph);
     return value;
 }
 
@@ -87,6 +100,20 @@ struct value *graph_share_constant(struct graph *graph, const struct tensor *ten
 int64_t graph_new_symbol(struct graph *graph)
 {
     return graph->symbol_count < DIM_MAX_SYMBOL ? dim_symbol(++graph->symbol_count) : DIM_UNKNOWN;
+}
+
+void value_generalize(struct value *value, const struct value *other)
+{
+    if (value->tensor.dtype != other->tensor.dtype)
+        value->tensor.dtype = DTYPE_NONE;
+    if (value->item_dtype != other->item_dtype)
+        value->item_dtype = DTYPE_NONE;
+    struct shape *shape = &value->tensor.shape;
+    if (shape->rank != value_rank(other))
+        shape->rank = RANK_UNKNOWN;
+    for (int i = 0; i < shape->rank; i++)
+        if (!dim_is_constant(shape->dims[i]) || shape->dims[i] != other->tensor.shape.dims[i])
+            shape->dims[i] = DIM_UNKNOWN;
 }
 
 void value_release(struct value *value)
@@ -207,6 +234,14 @@ void node_set_input(struct graph *graph, struct node *node, int index, struct va
         value->user_capacity = value->user_count ? 2 * value->user_count : 1;
     }
     value->users[value->user_count++] = node;
+}
+
+void node_drop_input(struct graph *graph, struct node *node, int index)
+{
+    struct value *old = node->inputs[index];
+    node_set_input(graph, node, index, NULL);
+    if (old && old->user_count == 0)
+        value_release(old);
 }
 
 struct value *node_add_output(struct graph *graph, struct node *node, int index)

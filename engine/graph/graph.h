@@ -25,6 +25,7 @@ struct value {
     /* The elements of a small integer tensor that is computed from shapes, as dims; or NULL. */
     const int64_t *content;
 
+    bool is_input;
     struct node *producer; /* NULL for a constant or an input */
     struct node **users;   /* one entry a use, in no order */
     int user_count, user_capacity;
@@ -110,6 +111,9 @@ void graph_release(struct graph *graph);
 
 struct value *graph_add_value(struct graph *graph); /* of which nothing is known yet */
 struct value *graph_add_input(struct graph *graph, const char *name);
+
+/* An input of a subgraph, with the type and the constant dimensions of a value of its parent. */
+struct value *graph_add_input_like(struct graph *graph, const struct value *like);
 void graph_add_output(struct graph *graph, struct value *value);
 
 /* A constant with a valid shape. The caller fills its data before anything uses it. */
@@ -119,6 +123,9 @@ struct value *graph_add_constant(struct graph *graph, enum dtype dtype, const st
 struct value *graph_share_constant(struct graph *graph, const struct tensor *tensor);
 
 int64_t graph_new_symbol(struct graph *graph);
+
+/* Keeps of a value's type only what is constant and also true of `other`. */
+void value_generalize(struct value *value, const struct value *other);
 
 /* Drops the data of a constant that nothing will read again. */
 void value_release(struct value *value);
@@ -161,6 +168,9 @@ void graph_move_node(struct graph *graph, struct node *node, struct node *before
 void graph_prune(struct graph *graph);
 
 void node_set_input(struct graph *graph, struct node *node, int index, struct value *value);
+
+/* Leaves an input out. A constant with no other use is freed now, not when the pass ends. */
+void node_drop_input(struct graph *graph, struct node *node, int index);
 struct value *node_add_output(struct graph *graph, struct node *node, int index);
 
 bool node_is(const struct node *node, const char *op); /* false for NULL and for the sink */

@@ -87,7 +87,7 @@ bool infer_node(struct graph *graph, struct node *node, struct error *error)
     return ok || (graph->parent && error->code == ERROR_INVALID);
 }
 
-bool infer_graph(struct graph *graph, bool shared_rows, struct error *error)
+void infer_inputs(struct graph *graph, bool shared_rows)
 {
     graph->symbol_count = shared_rows ? ROWS_SYMBOL : 0;
     for (int i = 0; i < graph->input_count; i++) {
@@ -97,6 +97,11 @@ bool infer_graph(struct graph *graph, bool shared_rows, struct error *error)
                 shape->dims[axis] =
                     shared_rows && axis == 0 ? dim_symbol(ROWS_SYMBOL) : graph_new_symbol(graph);
     }
+}
+
+bool infer_graph(struct graph *graph, bool shared_rows, struct error *error)
+{
+    infer_inputs(graph, shared_rows);
     graph_each_node(node, graph)
         if (!infer_node(graph, node, error))
             return node_blame(node, error);

@@ -22,6 +22,7 @@ bool infer_node(struct graph *graph, struct node *node, struct error *error);
  * ROWS_SYMBOL in all inputs.
  */
 enum { ROWS_SYMBOL = 1 };
+void infer_inputs(struct graph *graph, bool shared_rows); /* the first half of infer_graph */
 bool infer_graph(struct graph *graph, bool shared_rows, struct error *error);
 
 /* Puts the node's name and operator in front of the error. Returns false. */

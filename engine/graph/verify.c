@@ -23,18 +23,6 @@ static bool verify_inputs(const struct graph *graph, const struct node *node, st
     return true;
 }
 
-static bool contradicts(const struct tensor *a, const struct tensor *b)
-{
-    if (a->dtype && b->dtype && a->dtype != b->dtype)
-        return true;
-    if (a->shape.rank == RANK_UNKNOWN || b->shape.rank == RANK_UNKNOWN)
-        return false;
-    bool differ = a->shape.rank != b->shape.rank;
-    for (int i = 0; !differ && i < a->shape.rank; i++)
-        differ = dim_differ(a->shape.dims[i], b->shape.dims[i]);
-    return differ;
-}
-
 static bool verify_outputs(const struct graph *graph, struct arena *arena, const struct node *node,
                            struct tally *tallies, struct error *error)
 {
@@ -54,7 +42,7 @@ static bool verify_outputs(const struct graph *graph, struct arena *arena, const
             continue;
         if (value->producer != node || tallies[value->id].defined)
             return error_fail(error, ERROR_SYSTEM, "output %d is made elsewhere too", i);
-        if (inferred && contradicts(&value->tensor, out[i]))
+        if (inferred && !tensor_fits(&value->tensor, out[i]))
             return error_fail(error, ERROR_SYSTEM, "output %d is %s %s, but is recorded as %s %s",
                               i, dtype_name(out[i]->dtype), shape_string(&out[i]->shape),
                               dtype_name(value->tensor.dtype), shape_string(&value->tensor.shape));

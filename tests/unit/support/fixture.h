@@ -17,6 +17,7 @@ struct fixture {
     struct error error;
     uint64_t random_state;
     struct tensor inputs[FIXTURE_MAX_PORTS]; /* what a run is given; a test may change them */
+    void *allocations[FIXTURE_MAX_PORTS];
 };
 
 void fixture_start(struct fixture *fixture, uint64_t seed);

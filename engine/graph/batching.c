@@ -1,0 +1,176 @@
+#include "engine/graph/batching.h"
+
+#include "engine/graph/infer.h"
+
+/* How a value depends on the batch. */
+struct rows {
+    enum {
+        ROWS_NONE,
+        ROWS_COUNT, /* its content holds the number of rows, as a shape does */
+        ROWS_ALONG, /* rows lie along `axis` */
+    } kind;
+    int axis;
+    int64_t outer; /* the axis is this many blocks of all the rows, as after [S,N] becomes [S*N] */
+};
+
+static bool has_rows_symbol(const int64_t *dims, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (dim_has_symbol(dims[i], ROWS_SYMBOL))
+            return true;
+    return false;
+}
+
+static int64_t count_unknown(const struct value *value)
+{
+    if (value_is_constant(value))
+        return 0;
+    int64_t count = 0;
+    for (int64_t i = 0; i < tensor_count(&value->tensor); i++)
+        count += !value->content || value->content[i] == DIM_UNKNOWN;
+    return count;
+}
+
+/* The number of rows may be computed with, as long as it is never lost sight of. */
+static bool follow_count(const struct node *node, struct rows *rows)
+{
+    bool moves = node->op->flags & OP_VIEW || node->op->moved_inputs;
+    int64_t unknown_before = 0;
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && !node->outputs[i]->content)
+            return false;
+    for (int i = 0; moves && i < node->input_count; i++) {
+        const struct value *input = node->inputs[i];
+        if (input && (node->op->flags & OP_VIEW ? i == 0 : node->op->moved_inputs & INPUT(i)))
+            unknown_before += count_unknown(input);
+        else if (input && rows[input->id].kind != ROWS_NONE)
+            return false;
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        const struct value *output = node->outputs[i];
+        if (!output)
+            continue;
+        if (count_unknown(output) > 0 && unknown_before == 0 && !(node->op->flags & OP_READS_SHAPE))
+            return false;
+        if (has_rows_symbol(output->content, tensor_count(&output->tensor)))
+            rows[output->id].kind = ROWS_COUNT;
+    }
+    return true;
+}
+
+/* The only axis whose size is a multiple of the number of rows, or BATCH_MIXED. */
+static int axis_with_rows(const struct shape *shape)
+{
+    int found = BATCH_MIXED;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (!dim_has_symbol(shape->dims[axis], ROWS_SYMBOL))
+            continue;
+        int64_t each = dim_div(shape->dims[axis], dim_symbol(ROWS_SYMBOL));
+        if (found != BATCH_MIXED || dim_has_symbol(each, ROWS_SYMBOL))
+            return BATCH_MIXED;
+        found = axis;
+    }
+    return found;
+}
+
+/* A view keeps the order of elements, and so the number of blocks that come before the rows. */
+static int64_t outer_after_view(const struct node *node, const struct rows *before, int axis)
+{
+    struct shape blocks = node->inputs[0]->tensor.shape;
+    const struct shape *shape = &node->outputs[0]->tensor.shape;
+    blocks.dims[before->axis] = before->outer;
+    int64_t outer = dim_quotient(blocks.dims, before->axis + 1, shape->dims, axis);
+    int64_t inner =
+        dim_quotient(&shape->dims[axis], 1, (int64_t[]){outer, dim_symbol(ROWS_SYMBOL)}, 2);
+    return inner == DIM_UNKNOWN ? DIM_UNKNOWN : outer;
+}
+
+static int map_axis(const struct node *node, int input, int axis, int output)
+{
+    if (node->op->flags & OP_ELEMENTWISE)
+        return axis + value_rank(node->outputs[0]) - value_rank(node->inputs[input]);
+    return node->op->batch_axis ? node->op->batch_axis(node, input, axis, output) : BATCH_MIXED;
+}
+
+static bool follow_rows(const struct node *node, int output, struct rows *rows)
+{
+    const struct value *value = node->outputs[output];
+    struct rows result = {ROWS_ALONG, axis_with_rows(&value->tensor.shape), DIM_UNKNOWN};
+    if (result.axis == BATCH_MIXED)
+        return false;
+    bool any_rows = false;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i])
+            continue;
+        const struct rows *before = &rows[node->inputs[i]->id];
+        bool is_shape = node->op->shape_inputs & INPUT(i);
+        if (value_rank(node->inputs[i]) == RANK_UNKNOWN ||
+            (before->kind == ROWS_COUNT && !(is_shape && node->op->flags & OP_TAKES_BATCH_SIZE)))
+            return false;
+        if (before->kind != ROWS_ALONG)
+            continue;
+        int64_t outer = before->outer;
+        if (node->op->flags & OP_VIEW)
+            outer = outer_after_view(node, before, result.axis);
+        else if (map_axis(node, i, before->axis, output) != result.axis)
+            return false;
+        if (is_shape || outer == DIM_UNKNOWN || (any_rows && outer != result.outer))
+            return false;
+        result.outer = outer;
+        any_rows = true;
+    }
+    /* Rows that were made from their number alone are all alike, which says where they lie only if
+     * nothing else shares their axis. */
+    if (!any_rows && value->tensor.shape.dims[result.axis] != dim_symbol(ROWS_SYMBOL))
+        return false;
+    result.outer = any_rows ? result.outer : 1;
+    rows[value->id] = result;
+    return true;
+}
+
+static bool follow_node(const struct node *node, struct rows *rows)
+{
+    bool any_rows = false, any_count = false;
+    for (int i = 0; i < node->input_count; i++) {
+        int kind = node->inputs[i] ? (int)rows[node->inputs[i]->id].kind : ROWS_NONE;
+        any_rows |= kind == ROWS_ALONG;
+        any_count |= kind == ROWS_COUNT;
+    }
+    if (!any_rows && !any_count)
+        return true;
+    if ((!any_rows || node->op->flags & OP_READS_SHAPE) && follow_count(node, rows))
+        return true;
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && node->outputs[i]->user_count > 0 && !follow_rows(node, i, rows))
+            return false;
+    return true;
+}
+
+static bool is_batch(const struct value *value)
+{
+    return value_rank(value) > 0 && value->tensor.shape.dims[0] == dim_symbol(ROWS_SYMBOL);
+}
+
+const char *batching_obstacle(const struct graph *graph)
+{
+    struct arena *arena = graph->arena;
+    if (graph->input_count == 0)
+        return "the model has no inputs";
+    struct rows *rows = arena_new(arena, struct rows, graph->value_count);
+    for (int i = 0; i < graph->input_count; i++) {
+        if (!is_batch(graph->inputs[i]))
+            return arena_printf(arena, "input '%s' has no free first axis", graph->inputs[i]->name);
+        rows[graph->inputs[i]->id] = (struct rows){ROWS_ALONG, 0, 1};
+    }
+    graph_each_node(node, graph)
+        if (!follow_node(node, rows))
+            return arena_printf(arena, "node '%s' (%s) is not shown to keep rows apart", node->name,
+                                node->op->name);
+    for (int i = 0; i < graph->sink.input_count; i++) {
+        const struct value *output = graph->sink.inputs[i];
+        if (rows[output->id].kind != ROWS_ALONG || !is_batch(output))
+            return arena_printf(arena, "output '%s' does not have the rows as its first axis",
+                                output->name ? output->name : "");
+    }
+    return NULL;
+}

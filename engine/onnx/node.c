@@ -1,0 +1,302 @@
+/* One node of the file: an operator, a call of one of the model's functions, or control flow. */
+#include "engine/onnx/importer.h"
+
+#include "engine/ops/table.h"
+
+#include <string.h>
+
+/* Of subgraphs, function calls, and nodes that come before their inputs. */
+enum { MAX_DEPTH = 200 };
+
+enum {
+    TYPE_FLOAT = 1,
+    TYPE_INT,
+    TYPE_STRING,
+    TYPE_TENSOR,
+    TYPE_GRAPH,
+    TYPE_FLOATS,
+    TYPE_INTS,
+    TYPE_STRINGS,
+    TYPE_SPARSE_TENSOR = 11,
+    TYPE_TYPE = 13
+};
+
+static bool is_default_domain(const char *domain)
+{
+    return !*or_empty(domain) || strcmp(domain, "ai.onnx") == 0;
+}
+
+int opset_of(Onnx__Opset **imports, size_t count, int otherwise)
+{
+    for (size_t i = 0; i < count; i++)
+        if (is_default_domain(imports[i]->domain))
+            return (int)clamp_i64(imports[i]->version, 1, INT32_MAX);
+    return otherwise;
+}
+
+/* ---- Attributes ------------------------------------------------------------------------------ */
+
+static const Onnx__Attribute *dereference(const struct scope *scope, const Onnx__Attribute *proto)
+{
+    if (!*or_empty(proto->ref_attr_name))
+        return proto;
+    return scope->arguments ? map_get(scope->arguments, proto->ref_attr_name) : NULL;
+}
+
+const Onnx__Attribute *source_attribute(const struct source *source, const char *name)
+{
+    for (size_t i = 0; i < source->proto->n_attribute; i++)
+        if (strcmp(or_empty(source->proto->attribute[i]->name), name) == 0)
+            return dereference(source->scope, source->proto->attribute[i]);
+    return NULL;
+}
+
+static struct value *attribute_tensor(const struct scope *scope, const Onnx__Attribute *proto)
+{
+    struct graph *graph = scope->frame->builder.graph;
+    if (proto->sparse_tensor)
+        return import_sparse_tensor(scope->importer, graph, proto->sparse_tensor);
+    if (proto->t)
+        return import_tensor(scope->importer, graph, proto->t);
+    error_set(scope->importer->error, ERROR_INVALID, "a tensor attribute is empty");
+    return NULL;
+}
+
+static bool convert_attribute(const struct scope *scope, const char *name,
+                              const Onnx__Attribute *proto, struct attr *attr)
+{
+    switch (proto->type) {
+    case TYPE_FLOAT: *attr = ATTR_FLOAT(name, proto->f); return true;
+    case TYPE_INT: *attr = ATTR_INT(name, proto->i); return true;
+    case TYPE_STRING: *attr = ATTR_STRING(name, or_empty(proto->s)); return true;
+    case TYPE_INTS: *attr = ATTR_INTS(name, proto->ints, (int)proto->n_ints); return true;
+    case TYPE_FLOATS:
+        *attr =
+            (struct attr){name, ATTR_KIND_FLOATS, (int)proto->n_floats, .floats = proto->floats};
+        return true;
+    case TYPE_STRINGS:
+        *attr = (struct attr){name, ATTR_KIND_STRINGS, (int)proto->n_strings,
+                              .strings = (const char *const *)proto->strings};
+        return true;
+    case TYPE_TYPE: /* only Optional has one, and needs nothing of it */
+        *attr = ATTR_INT(name, 0);
+        return true;
+    case TYPE_TENSOR:
+    case TYPE_SPARSE_TENSOR: {
+        struct value *value = attribute_tensor(scope, proto);
+        *attr = ATTR_TENSOR(name, value ? &value->tensor : NULL);
+        return value != NULL;
+    }
+    default:
+        return error_fail(scope->importer->error, ERROR_UNSUPPORTED,
+                          "the attribute '%s' is of a kind that is not supported", name);
+    }
+}
+
+/* ---- Operators ------------------------------------------------------------------------------- */
+
+static struct value **import_operator(const struct source *source, const struct op *op)
+{
+    struct scope *scope = source->scope;
+    struct builder *builder = &scope->frame->builder;
+    struct graph *graph = builder->graph;
+    const Onnx__Node *proto = source->proto;
+
+    struct node *node = graph_add_node(graph, op, source->input_count, source->output_count, NULL);
+    node->name = source->name;
+    node->opset = scope->opset;
+    for (int i = 0; i < source->input_count; i++)
+        node_set_input(graph, node, i, source->inputs[i]);
+    for (int i = 0; i < source->output_count; i++)
+        if (*proto->output[i])
+            node_add_output(graph, node, i);
+    for (size_t i = 0; i < proto->n_attribute; i++) {
+        const Onnx__Attribute *given = dereference(scope, proto->attribute[i]);
+        struct attr attr;
+        if (given && !convert_attribute(scope, or_empty(proto->attribute[i]->name), given, &attr))
+            return NULL;
+        if (given)
+            attr_set(graph, node, attr);
+    }
+    struct value **results = builder_adopt(builder, node);
+    return builder->failed ? NULL : results;
+}
+
+/* Some exporters keep all weights in Constant nodes, which as attributes would be copied twice. */
+static struct value **import_constant(const struct source *source)
+{
+    const Onnx__Attribute *value = source_attribute(source, "value");
+    if (!value || source->output_count != 1)
+        return import_operator(source, op_find("Constant"));
+    struct value **results = arena_new(&source->scope->importer->arena, struct value *, 1);
+    results[0] = attribute_tensor(source->scope, value);
+    return results[0] ? results : NULL;
+}
+
+/* ---- Functions ------------------------------------------------------------------------------- */
+
+static const char *function_key(struct importer *importer, const char *domain, const char *name,
+                                const char *overload)
+{
+    return arena_printf(&importer->arena, "%s %s %s", is_default_domain(domain) ? "" : domain,
+                        or_empty(name), or_empty(overload));
+}
+
+void index_functions(struct importer *importer)
+{
+    for (size_t i = 0; i < importer->model->n_functions; i++) {
+        Onnx__Function *function = importer->model->functions[i];
+        map_put(&importer->functions, &importer->arena,
+                function_key(importer, function->domain, function->name, function->overload),
+                function);
+    }
+}
+
+static struct value **inline_function(const struct source *source, const Onnx__Function *function)
+{
+    struct scope *caller = source->scope;
+    struct arena *arena = &caller->importer->arena;
+    if ((size_t)source->input_count > function->n_input ||
+        (size_t)source->output_count > function->n_output) {
+        error_set(caller->importer->error, ERROR_INVALID,
+                  "it has more inputs or outputs than its function");
+        return NULL;
+    }
+    struct map arguments = {0};
+    for (size_t i = 0; i < function->n_defaults; i++)
+        map_put(&arguments, arena, or_empty(function->defaults[i]->name), function->defaults[i]);
+    for (size_t i = 0; i < source->proto->n_attribute; i++) {
+        const Onnx__Attribute *given = dereference(caller, source->proto->attribute[i]);
+        if (given)
+            map_put(&arguments, arena, or_empty(source->proto->attribute[i]->name), (void *)given);
+    }
+    struct scope scope = {
+        caller->importer,
+        caller->frame,
+        .opset = opset_of(function->opset_import, function->n_opset_import, caller->opset),
+        .arguments = &arguments,
+        .prefix = arena_printf(arena, "%.200s/", source->name),
+    };
+    for (size_t i = 0; i < function->n_input; i++)
+        scope_bind(&scope, function->input[i],
+                   i < (size_t)source->input_count ? source->inputs[i] : NULL);
+    if (!scope_import_nodes(&scope, function->node, function->n_node))
+        return NULL;
+
+    struct value **results = arena_new(arena, struct value *, source->output_count);
+    for (int i = 0; i < source->output_count; i++) {
+        results[i] = scope_resolve(&scope, function->output[i]);
+        if (!results[i])
+            return NULL;
+    }
+    return results;
+}
+
+/* ---- Any node -------------------------------------------------------------------------------- */
+
+static struct value **translate(const struct source *source)
+{
+    static const struct {
+        const char *op;
+        struct value **(*import)(const struct source *source);
+    } special[] = {{"Constant", import_constant},
+                   {"If", import_if},
+                   {"Loop", import_loop},
+                   {"Scan", import_scan}};
+
+    struct importer *importer = source->scope->importer;
+    const Onnx__Node *proto = source->proto;
+    const char *name = or_empty(proto->op_type);
+    if (is_default_domain(proto->domain)) {
+        for (int i = 0; i < COUNT_OF(special); i++)
+            if (strcmp(special[i].op, name) == 0)
+                return special[i].import(source);
+        const struct op *op = op_find(name);
+        if (op && !(op->flags & OP_INTERNAL))
+            return import_operator(source, op);
+    }
+    const Onnx__Function *function =
+        map_get(&importer->functions, function_key(importer, proto->domain, name, proto->overload));
+    if (function)
+        return inline_function(source, function);
+
+    if (is_default_domain(proto->domain))
+        error_set(importer->error, ERROR_UNSUPPORTED,
+                  "the operator is not supported; export without it, or move that step to the "
+                  "client (docs/operators.md lists what is)");
+    else
+        error_set(importer->error, ERROR_UNSUPPORTED,
+                  "the domain '%s' is not supported; export with standard operators only, and "
+                  "without a runtime's own optimizations",
+                  proto->domain);
+    return NULL;
+}
+
+static bool resolve_inputs(struct source *source)
+{
+    struct scope *scope = source->scope;
+    source->inputs = arena_new(&scope->importer->arena, struct value *, source->input_count);
+    for (int i = 0; i < source->input_count; i++) {
+        if (scope_is_absent(scope, source->proto->input[i]))
+            continue;
+        source->inputs[i] = scope_resolve(scope, source->proto->input[i]);
+        if (!source->inputs[i])
+            return false;
+    }
+    return true;
+}
+
+static bool import_source(struct source *source)
+{
+    if (!resolve_inputs(source))
+        return false;
+    struct scope *scope = source->scope;
+    struct builder *builder = &scope->frame->builder;
+    const Onnx__Node *proto = source->proto;
+    const char *outer_name = builder->name;
+    builder->name = source->name;
+    struct value **results = translate(source);
+    builder->name = outer_name;
+
+    struct value *stand_in = NULL;
+    if (!results || builder->failed) {
+        builder->failed = false;
+        const char *what =
+            arena_printf(&scope->importer->arena, "%s node", or_empty(proto->op_type));
+        stand_in = problem_note(scope->importer, builder->graph, what, source->name,
+                                source->input_count ? source->inputs[0] : NULL);
+        if (!stand_in)
+            return false;
+    }
+    for (int i = 0; i < source->output_count; i++)
+        if (*proto->output[i])
+            scope_bind(scope, proto->output[i], stand_in ? stand_in : results[i]);
+    return true;
+}
+
+bool import_node(struct scope *scope, const Onnx__Node *proto)
+{
+    struct importer *importer = scope->importer;
+    if (importer->depth == MAX_DEPTH)
+        return error_fail(importer->error, ERROR_LIMIT,
+                          "subgraphs, functions or unsorted nodes are nested over %d deep",
+                          MAX_DEPTH);
+    if (importer->nodes_left == 0)
+        return error_fail(importer->error, ERROR_LIMIT, "the model expands to too many nodes");
+    importer->nodes_left--;
+
+    const char *name = *or_empty(proto->name) ? proto->name
+                       : proto->n_output      ? proto->output[0]
+                                              : "";
+    struct source source = {
+        scope,
+        proto,
+        arena_printf(scope->frame->builder.graph->arena, "%s%s", scope->prefix, name),
+        .input_count = (int)proto->n_input,
+        .output_count = (int)proto->n_output,
+    };
+    importer->depth++;
+    bool ok = import_source(&source);
+    importer->depth--;
+    return ok;
+}

@@ -1,0 +1,71 @@
+/* Parses the file. protobuf-c limits neither nesting nor memory, so its allocator does both. */
+#include "engine/onnx/importer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_FILE_BYTES ((size_t)INT32_MAX) /* protobuf's own limit */
+
+enum {
+    MAX_STACK_BYTES = 256 * 1024,
+    /* A real file takes far less: its worst parts, lists of numbers, grow about 15 times. */
+    MAX_GROWTH = 40,
+    SPARE_BYTES = 1024 * 1024,
+};
+
+struct budget {
+    const char *stack_top;
+    size_t bytes_left;
+    const char *refusal;
+};
+
+static void *allocate(void *context, size_t size_bytes)
+{
+    struct budget *budget = context;
+    if (budget->stack_top - (const char *)__builtin_frame_address(0) > MAX_STACK_BYTES)
+        budget->refusal = "it is nested too deeply";
+    else if (size_bytes > budget->bytes_left)
+        budget->refusal = "it unpacks to far more than its own size";
+    if (budget->refusal)
+        return NULL;
+    budget->bytes_left -= size_bytes;
+    void *memory = malloc(size_bytes);
+    if (!memory)
+        budget->refusal = "there is not enough memory to unpack it";
+    return memory;
+}
+
+static void release(void *context, void *memory)
+{
+    (void)context;
+    free(memory);
+}
+
+static const char *guess_cause(const struct text *file)
+{
+    const char pointer[] = "version https://git-lfs";
+    if (file->length == 0)
+        return "it is empty";
+    if (strncmp(file->data, pointer, sizeof pointer - 1) == 0)
+        return "it is a Git LFS pointer; run 'git lfs pull'";
+    return "it is cut off, or in another format";
+}
+
+Onnx__Model *onnx_unpack(const char *path, struct error *error)
+{
+    struct text file = {0};
+    Onnx__Model *model = NULL;
+    if (text_read_file(&file, path, MAX_FILE_BYTES, error)) {
+        struct budget budget = {__builtin_frame_address(0), file.length * MAX_GROWTH + SPARE_BYTES};
+        ProtobufCAllocator allocator = {allocate, release, &budget};
+        model = onnx__model__unpack(&allocator, file.length, (const uint8_t *)file.data);
+        if (!model || !model->graph) {
+            error_set(error, ERROR_INVALID, "%s is not an ONNX model: %s", path,
+                      budget.refusal ? budget.refusal : guess_cause(&file));
+            onnx__model__free_unpacked(model, NULL);
+            model = NULL;
+        }
+    }
+    text_free(&file);
+    return model;
+}

@@ -1,0 +1,68 @@
+#include "engine/passes/passes.h"
+
+#include "engine/graph/verify.h"
+
+#include <string.h>
+
+static const struct pass {
+    const char *name;
+    enum pass_phase phase;
+    void (*run)(struct builder *builder);
+} passes[] = {
+    {"fold_constants", PHASE_SIMPLIFY, fold_constants},
+};
+
+void builder_aim(struct builder *builder, struct node *node)
+{
+    builder->before = node;
+    builder->name = node->name;
+}
+
+static bool is_word(const char *text, size_t length, const char *word)
+{
+    return length == strlen(word) && strncmp(text, word, length) == 0;
+}
+
+static bool read_disabled(const char *list, bool *disabled, struct error *error)
+{
+    while (list && *(list += strspn(list, ", "))) {
+        size_t length = strcspn(list, ", ");
+        bool known = false;
+        for (int i = 0; i < COUNT_OF(passes); i++)
+            if (is_word(list, length, passes[i].name) || is_word(list, length, "all"))
+                known = disabled[i] = true;
+        if (!known)
+            return error_fail(error, ERROR_INVALID, "there is no pass named '%.*s'", (int)length,
+                              list);
+        list += length;
+    }
+    return true;
+}
+
+static bool run_pass(const struct pass *pass, struct graph *graph, struct error *error)
+{
+    struct builder builder = {graph, .error = error};
+    pass->run(&builder);
+    if (builder.failed)
+        return false;
+    graph_prune(graph);
+    if (!graph_verify(graph, error))
+        return error_wrap(error, "after the pass %s", pass->name);
+    for (struct graph *child = graph->first_child; child; child = child->next_sibling)
+        if (!run_pass(pass, child, error))
+            return false;
+    return true;
+}
+
+bool passes_run(struct graph *graph, enum pass_phase phase, const char *disabled,
+                struct error *error)
+{
+    bool is_disabled[COUNT_OF(passes)] = {0};
+    if (!read_disabled(disabled, is_disabled, error))
+        return false;
+    graph_prune(graph);
+    for (int i = 0; i < COUNT_OF(passes); i++)
+        if (passes[i].phase == phase && !is_disabled[i] && !run_pass(&passes[i], graph, error))
+            return false;
+    return true;
+}

@@ -1,0 +1,434 @@
+#include "engine/runtime/executor.h"
+
+#include "engine/base/map.h"
+#include "engine/graph/datum.h"
+#include "engine/graph/infer.h"
+#include "engine/graph/signature.h"
+#include "engine/runtime/plan.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A larger arena is given back after its run, so that one huge request is not paid for ever. */
+#define MAX_KEPT_ARENA_BYTES ((size_t)1 << 30)
+
+struct executor {
+    struct workspace workspace;
+
+    /* One stage uses it at a time: whatever outlives a stage is a datum. */
+    char *arena;
+    size_t arena_bytes;
+    const struct backend *arena_backend;
+
+    struct tensor *outputs; /* of the last run, in a blob of the workspace */
+    int output_count;
+};
+
+/* One run of one program. */
+struct run {
+    struct executor *executor;
+    const struct program *program;
+    const struct run_options *options;
+    struct error *error;
+    struct tensor *slots; /* the first ones, the inputs, are borrowed */
+};
+
+static bool run_program(struct run *run, const struct tensor *inputs, struct tensor *outputs);
+
+static void *push(const struct run *run, size_t count, size_t item_bytes)
+{
+    return workspace_push(&run->executor->workspace, count * item_bytes, run->error);
+}
+
+/* ---- Calls ----------------------------------------------------------------------------------- */
+
+static bool run_subgraph(const struct call *call, const struct graph *graph,
+                         const struct tensor *in, struct tensor *out)
+{
+    /* Kernels were chosen for what the load inferred. */
+    for (int i = 0; i < graph->input_count; i++)
+        if (!tensor_fits(&in[i], &graph->inputs[i]->tensor))
+            return call_fail(call, "input %d of its subgraph cannot be %s %s", i,
+                             dtype_name(in[i].dtype), shape_string(&in[i].shape));
+    struct run run = *(const struct run *)call->runner;
+    run.program = program_child(run.program, graph);
+    return run_program(&run, in, out);
+}
+
+static struct call make_call(struct run *run, const struct unit *unit, struct tensor **operands)
+{
+    return (struct call){
+        .node = unit->node,
+        .in = (const struct tensor *const *)operands,
+        .out = operands + unit->node->input_count,
+        .error = run->error,
+        .workspace = &run->executor->workspace,
+        .team = &run->options->team,
+        .deadline_ns = run->options->deadline_ns,
+        .state = unit->state,
+        .run_graph = run_subgraph,
+        .runner = run,
+    };
+}
+
+static void report_step(const struct run *run, const struct call *call, struct node_info info,
+                        int64_t start_ns)
+{
+    struct step_profile profile = {info, start_ns, clock_now_ns() - start_ns};
+    const struct node *node = call->node;
+    for (int i = 0; i < node->input_count; i++)
+        profile.bytes += call->in[i] ? (double)tensor_bytes(call->in[i]) : 0;
+    for (int i = 0; i < node->output_count; i++) {
+        profile.bytes += call->out[i] ? (double)tensor_bytes(call->out[i]) : 0;
+        profile.flops += call->out[i] ? (double)tensor_count(call->out[i]) : 0;
+    }
+    if (node->op->flops)
+        profile.flops = node->op->flops(call);
+    run->options->on_step(run->options->context, &profile);
+}
+
+static bool has_subgraph(const struct node *node)
+{
+    for (int i = 0; i < node->attr_count; i++)
+        if (node->attrs[i].kind == ATTR_KIND_GRAPH)
+            return true;
+    return false;
+}
+
+static bool perform(const struct run *run, const struct unit *unit, const struct kernel *kernel,
+                    const struct call *call)
+{
+    if (!call_in_time(call))
+        return false;
+    /* The steps of a subgraph report themselves. */
+    bool profiled = run->options->on_step && !has_subgraph(unit->node);
+    int64_t start_ns = profiled ? clock_now_ns() : 0;
+    size_t depth = call->workspace->stack_depth_bytes;
+    bool ok = kernel ? kernel->run(call) : unit->node->op->run(call);
+    workspace_pop(call->workspace, depth);
+    if (ok && profiled)
+        report_step(run, call, unit_info(unit, kernel), start_ns);
+    return ok || call_blame(call);
+}
+
+/* ---- Planned stages -------------------------------------------------------------------------- */
+
+static size_t put(char *key, size_t at, const void *bytes, size_t size_bytes)
+{
+    if (key && size_bytes)
+        memcpy(key + at, bytes, size_bytes);
+    return at + size_bytes;
+}
+
+/* Returns the key's size. `key` may be NULL. */
+static size_t write_key(const struct stage *stage, const struct tensor *inputs, char *key)
+{
+    size_t at = 0;
+    for (int i = 0; i < stage->input_count; i++) {
+        const struct tensor *input = &inputs[i];
+        at = put(key, at, (uint8_t[]){input->dtype, input->shape.rank}, 2);
+        at = put(key, at, input->shape.dims, input->shape.rank * sizeof(int64_t));
+        if (stage->inputs[i].decides_shape)
+            at = put(key, at, input->data, tensor_bytes(input));
+    }
+    return at;
+}
+
+static struct plan *find_plan(const struct run *run, const struct stage *stage,
+                              const struct tensor *inputs)
+{
+    size_t size_bytes = write_key(stage, inputs, NULL);
+    char *bytes = push(run, size_bytes, 1);
+    if (!bytes)
+        return NULL;
+    write_key(stage, inputs, bytes);
+    struct plan_key key = {bytes, size_bytes, hash_bytes(bytes, size_bytes)};
+    struct plan *plan = plan_cache_find(stage->plans, &key);
+    if (!plan) {
+        plan = plan_create(stage, inputs, &key, &run->executor->workspace,
+                           run->options->deadline_ns, run->error);
+        if (plan)
+            plan_cache_add(stage->plans, plan);
+    }
+    return plan;
+}
+
+static void release_arena(struct executor *executor)
+{
+    if (executor->arena)
+        executor->arena_backend->release(executor->arena);
+    executor->arena = NULL;
+    executor->arena_bytes = 0;
+}
+
+static bool reserve_arena(const struct run *run, size_t size_bytes)
+{
+    struct executor *executor = run->executor;
+    const struct backend *backend = run->program->backend;
+    if (!workspace_has_room(&executor->workspace, size_bytes, run->error))
+        return false;
+    if (executor->arena && executor->arena_backend == backend &&
+        executor->arena_bytes >= size_bytes)
+        return true;
+    release_arena(executor);
+    size_bytes += size_bytes / 4; /* for inputs that grow a little at a time */
+    executor->arena = backend->allocate(size_bytes);
+    executor->arena_bytes = size_bytes;
+    executor->arena_backend = backend;
+    return executor->arena || error_no_memory(run->error);
+}
+
+static void *address_of(const struct run *run, const struct stage *stage,
+                        const struct operand *operand)
+{
+    switch (operand->place) {
+    case PLACE_ARENA: return run->executor->arena + operand->where;
+    case PLACE_INPUT: return run->slots[stage->inputs[operand->where].slot].data;
+    case PLACE_OUTPUT: return run->slots[stage->outputs[operand->where].slot].data;
+    default: return operand->tensor.data;
+    }
+}
+
+static bool run_steps(struct run *run, const struct stage *stage, const struct plan *plan)
+{
+    struct tensor *tensors = push(run, plan->max_operands, sizeof *tensors);
+    struct tensor **operands = push(run, plan->max_operands, sizeof *operands);
+    if (!tensors || !operands)
+        return false;
+    for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        const struct node *node = step->unit->node;
+        for (int i = 0; i < node->input_count + node->output_count; i++) {
+            tensors[i] = step->operands[i].tensor;
+            tensors[i].data = address_of(run, stage, &step->operands[i]);
+            operands[i] = step->operands[i].place == PLACE_NONE ? NULL : &tensors[i];
+        }
+        struct call call = make_call(run, step->unit, operands);
+        call.params = step->params;
+        if (!perform(run, step->unit, step->kernel, &call))
+            return false;
+    }
+    return true;
+}
+
+static bool run_plan(struct run *run, const struct stage *stage, const struct plan *plan)
+{
+    struct workspace *workspace = &run->executor->workspace;
+    for (int i = 0; i < stage->output_count; i++) {
+        struct tensor *output = &run->slots[stage->outputs[i].slot];
+        *output = plan->results[i].tensor;
+        output->data = workspace_take(workspace, tensor_bytes(output), run->error);
+        if (!output->data)
+            return error_wrap(run->error, "a result of shape %s", shape_string(&output->shape));
+    }
+    if (!reserve_arena(run, plan->arena_bytes))
+        return false;
+    workspace->used_bytes += plan->arena_bytes;
+    bool ok = run_steps(run, stage, plan);
+    workspace->used_bytes -= plan->arena_bytes;
+
+    for (int i = 0; ok && i < stage->output_count; i++) {
+        const struct tensor *output = &run->slots[stage->outputs[i].slot];
+        const void *result = address_of(run, stage, &plan->results[i]);
+        if (result != output->data)
+            put(output->data, 0, result, tensor_bytes(output));
+    }
+    return ok;
+}
+
+static bool run_planned_stage(struct run *run, const struct stage *stage)
+{
+    struct tensor *inputs = push(run, stage->input_count, sizeof *inputs);
+    if (!inputs)
+        return false;
+    for (int i = 0; i < stage->input_count; i++) {
+        inputs[i] = run->slots[stage->inputs[i].slot];
+        if (!dtype_in(inputs[i].dtype, DTYPES_ALL))
+            return error_fail(
+                run->error, ERROR_INVALID,
+                "a sequence or an empty optional is used as a tensor, after node '%s'",
+                stage->units->node->name);
+    }
+    struct plan *plan = find_plan(run, stage, inputs);
+    if (!plan)
+        return false;
+    bool ok = run_plan(run, stage, plan);
+    plan_release(plan);
+    return ok;
+}
+
+/* ---- Dynamic stages -------------------------------------------------------------------------- */
+
+/* The operator's rule checks the inputs and gives the output types, as it does for the planner. */
+static bool check_dynamic(const struct call *call)
+{
+    const struct node *node = call->node;
+    if (node->op->flags & OP_ANY_RANK)
+        return signature_infer_types(call);
+    for (int i = 0; i < node->input_count; i++)
+        if (call->in[i] && call->in[i]->dtype == DTYPE_NONE)
+            return call_fail(call, "input %d is an empty optional", i);
+    return infer_call(call);
+}
+
+static bool run_dynamic_stage(struct run *run, const struct stage *stage)
+{
+    const struct unit *unit = stage->units;
+    const struct node *node = unit->node;
+    struct tensor **by_local = push(run, stage->local_count, sizeof *by_local);
+    struct tensor **operands = push(run, node->input_count + node->output_count, sizeof *operands);
+    struct tensor **outputs = operands + node->input_count, unused;
+    if (!by_local || !operands)
+        return false;
+    for (int i = 0; i < stage->input_count; i++)
+        by_local[stage->inputs[i].local] = &run->slots[stage->inputs[i].slot];
+    for (int i = 0; i < stage->output_count; i++)
+        by_local[stage->outputs[i].local] = &run->slots[stage->outputs[i].slot];
+    for (int i = 0; i < node->input_count; i++)
+        operands[i] = unit->locals[i] != NO_INDEX ? by_local[unit->locals[i]]
+                      : node->inputs[i]           ? &node->inputs[i]->tensor
+                                                  : NULL;
+    for (int i = 0; i < node->output_count; i++)
+        outputs[i] = node->outputs[i] ? by_local[unit->locals[node->input_count + i]] : &unused;
+
+    struct call call = make_call(run, unit, operands);
+    if (!check_dynamic(&call))
+        return call_blame(&call);
+    for (int i = 0; i < node->output_count; i++)
+        outputs[i] = node->outputs[i] ? outputs[i] : NULL;
+    return perform(run, unit, NULL, &call);
+}
+
+/* ---- Programs -------------------------------------------------------------------------------- */
+
+static void drop_finished(const struct run *run, const struct crossing *crossings, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (crossings[i].is_last_use && crossings[i].slot >= run->program->graph->input_count)
+            datum_drop(&run->executor->workspace, &run->slots[crossings[i].slot]);
+}
+
+static bool run_stages(struct run *run)
+{
+    struct workspace *workspace = &run->executor->workspace;
+    for (int i = 0; i < run->program->stage_count; i++) {
+        const struct stage *stage = &run->program->stages[i];
+        size_t depth = workspace->stack_depth_bytes;
+        bool ok = stage->plans ? run_planned_stage(run, stage) : run_dynamic_stage(run, stage);
+        workspace_pop(workspace, depth);
+        if (!ok)
+            return false;
+        drop_finished(run, stage->inputs, stage->input_count);
+        drop_finished(run, stage->outputs, stage->output_count);
+    }
+    return true;
+}
+
+/* On success the outputs are datums. */
+static bool run_program(struct run *run, const struct tensor *inputs, struct tensor *outputs)
+{
+    const struct program *program = run->program;
+    const struct graph *graph = program->graph;
+    struct workspace *workspace = &run->executor->workspace;
+    size_t depth = workspace->stack_depth_bytes;
+    run->slots = push(run, program->slot_count, sizeof *run->slots);
+    if (!run->slots)
+        return false;
+    for (int i = 0; i < program->slot_count; i++)
+        run->slots[i] = i < graph->input_count ? inputs[i] : (struct tensor){0};
+
+    bool ok = run_stages(run);
+    for (int i = 0; ok && i < graph->sink.input_count; i++) {
+        int slot = program->output_slots[i];
+        outputs[i] =
+            datum_share(slot == NO_INDEX ? &graph->sink.inputs[i]->tensor : &run->slots[slot]);
+    }
+    for (int i = graph->input_count; i < program->slot_count; i++)
+        datum_drop(workspace, &run->slots[i]);
+    workspace_pop(workspace, depth);
+    return ok;
+}
+
+static bool copy_to_datum(const struct run *run, const struct tensor *tensor, struct tensor *datum)
+{
+    *datum = *tensor;
+    datum->data = workspace_take(&run->executor->workspace, tensor_bytes(tensor), run->error);
+    put(datum->data, 0, tensor->data, tensor_bytes(tensor));
+    return datum->data != NULL;
+}
+
+static bool run_on_copies(struct run *run, const struct tensor *inputs, struct tensor *outputs)
+{
+    struct workspace *workspace = &run->executor->workspace;
+    int count = run->program->graph->input_count, copied = 0;
+    struct tensor *copies = push(run, count, sizeof *copies);
+    if (!copies)
+        return false;
+    while (copied < count && copy_to_datum(run, &inputs[copied], &copies[copied]))
+        copied++;
+    bool ok = copied == count && run_program(run, copies, outputs);
+    while (copied > 0)
+        datum_drop(workspace, &copies[--copied]);
+    workspace_pop(workspace, 0);
+    return ok;
+}
+
+/* The executor outlives models, so what it keeps until its next run must not be their constants. */
+static bool keep_outputs(const struct run *run, struct tensor *outputs, int count)
+{
+    struct executor *executor = run->executor;
+    bool ok = true;
+    for (int i = 0; i < count; i++) {
+        struct tensor *kept = &executor->outputs[executor->output_count++];
+        *kept = outputs[i];
+        if (ok && !dtype_in(kept->dtype, DTYPES_ALL))
+            ok = error_fail(run->error, ERROR_INVALID, "output %d is not a tensor", i);
+        if (!ok) {
+            datum_drop(&executor->workspace, kept);
+        } else if (blob_is_shared(kept->data)) {
+            ok = copy_to_datum(run, &outputs[i], kept);
+            datum_drop(&executor->workspace, &outputs[i]);
+            outputs[i] = *kept;
+        }
+    }
+    return ok;
+}
+
+static void drop_outputs(struct executor *executor)
+{
+    while (executor->output_count > 0)
+        datum_drop(&executor->workspace, &executor->outputs[--executor->output_count]);
+    workspace_drop(&executor->workspace, executor->outputs);
+    executor->outputs = NULL;
+}
+
+bool executor_run_program(struct executor *executor, const struct program *program,
+                          const struct tensor *inputs, struct tensor *outputs,
+                          const struct run_options *options, struct error *error)
+{
+    struct run run = {executor, program, options, error};
+    int count = program->graph->sink.input_count;
+    drop_outputs(executor);
+    executor->workspace.limit_bytes = program->graph->memory_limit_bytes;
+    executor->outputs = workspace_take(&executor->workspace, count * sizeof *outputs, error);
+    bool ok = executor->outputs &&
+              (program->shares_inputs ? run_on_copies : run_program)(&run, inputs, outputs) &&
+              keep_outputs(&run, outputs, count);
+    if (executor->arena_bytes > MAX_KEPT_ARENA_BYTES)
+        release_arena(executor);
+    return ok;
+}
+
+struct executor *executor_create(void)
+{
+    return calloc(1, sizeof(struct executor));
+}
+
+void executor_free(struct executor *executor)
+{
+    if (!executor)
+        return;
+    drop_outputs(executor);
+    workspace_free(&executor->workspace);
+    release_arena(executor);
+    free(executor);
+}

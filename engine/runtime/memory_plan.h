@@ -1,0 +1,17 @@
+/* Lays out the buffers of a plan so that those which are alive at the same time do not overlap. */
+#ifndef INFERD_RUNTIME_MEMORY_PLAN_H
+#define INFERD_RUNTIME_MEMORY_PLAN_H
+
+#include <stddef.h>
+
+struct lifetime {
+    size_t size_bytes;
+    int first_step, last_step; /* both included */
+    size_t offset;             /* the result, on a cache line */
+    struct lifetime *next;     /* private */
+};
+
+/* `lifetimes` is in the order of their first steps. Returns the total size, or SIZE_MAX. */
+size_t memory_plan(struct lifetime *const *lifetimes, int count);
+
+#endif

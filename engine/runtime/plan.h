@@ -1,0 +1,59 @@
+/*
+ * A plan runs one stage for one set of input shapes: a flat array of steps, whose values lie at
+ * fixed offsets in the executor's arena. It is immutable, and holds no address of any executor.
+ */
+#ifndef INFERD_RUNTIME_PLAN_H
+#define INFERD_RUNTIME_PLAN_H
+
+#include "engine/runtime/program.h"
+
+#include <stdatomic.h>
+
+enum place {
+    PLACE_NONE,   /* an optional operand that is left out */
+    PLACE_FIXED,  /* a constant, or a result of the planner's: the tensor has its data */
+    PLACE_ARENA,  /* `where` is an offset */
+    PLACE_INPUT,  /* `where` counts the stage's inputs */
+    PLACE_OUTPUT, /* `where` counts the stage's outputs */
+};
+
+struct operand {
+    struct tensor tensor;
+    enum place place;
+    size_t where;
+};
+
+struct step {
+    const struct unit *unit;
+    const struct kernel *kernel; /* NULL for the reference */
+    const void *params;
+    struct operand *operands; /* the node's inputs, then its outputs */
+};
+
+struct plan {
+    atomic_int references;
+    struct arena memory; /* holds the plan itself too */
+    struct plan_key key;
+
+    struct step *steps;
+    int step_count, max_operands;
+    size_t arena_bytes;
+
+    /* Where each of the stage's outputs is after the steps. One that is elsewhere than in its own
+     * place is a view of an input, a constant or another output, and is copied. */
+    struct operand *results;
+};
+
+/*
+ * Plans a stage for these inputs, of which it reads data only where they decide shapes. Returns one
+ * reference, or NULL with the error set.
+ */
+struct plan *plan_create(const struct stage *stage, const struct tensor *inputs,
+                         const struct plan_key *key, struct workspace *workspace,
+                         int64_t deadline_ns, struct error *error);
+void plan_release(struct plan *plan);
+
+/* node_blame, with the shapes of the inputs. */
+bool call_blame(const struct call *call);
+
+#endif

@@ -1,0 +1,123 @@
+#include "tests/unit/support/fixture.h"
+
+#include "engine/graph/verify.h"
+#include "engine/runtime/executor.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+void fixture_start(struct fixture *fixture, uint64_t seed)
+{
+    *fixture = (struct fixture){.random_state = seed};
+    fixture->builder =
+        (struct builder){graph_create(&fixture->arena, (size_t)4 << 30), .error = &fixture->error};
+}
+
+void fixture_end(struct fixture *fixture)
+{
+    for (int i = 0; i < fixture->builder.graph->input_count; i++)
+        free(fixture->allocations[i]);
+    graph_release(fixture->builder.graph);
+    arena_free(&fixture->arena);
+}
+
+/* SplitMix64. */
+int64_t fixture_random(struct fixture *fixture, int64_t low, int64_t high)
+{
+    uint64_t x = fixture->random_state += UINT64_C(0x9e3779b97f4a7c15);
+    x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    x = (x ^ x >> 27) * UINT64_C(0x94d049bb133111eb);
+    return low + (int64_t)((x ^ x >> 31) % (uint64_t)(high - low + 1));
+}
+
+static void fill(struct fixture *fixture, const struct tensor *tensor)
+{
+    float *data = tensor->data;
+    for (int64_t i = 0, count = tensor_count(tensor); i < count; i++)
+        data[i] = (float)fixture_random(fixture, -(1 << 23), (1 << 23) - 1) * 0x1p-23f;
+}
+
+struct value *fixture_input(struct fixture *fixture, const struct shape *shape)
+{
+    int index = fixture->builder.graph->input_count;
+    assert_true(index < FIXTURE_MAX_PORTS);
+    struct value *value = graph_add_input(fixture->builder.graph, "input");
+    value->tensor = (struct tensor){DTYPE_F32, *shape};
+    fixture->allocations[index] = malloc(tensor_bytes(&value->tensor));
+    fixture->inputs[index] = (struct tensor){DTYPE_F32, *shape, fixture->allocations[index]};
+    fill(fixture, &fixture->inputs[index]);
+    return value;
+}
+
+struct value *fixture_constant(struct fixture *fixture, const struct shape *shape)
+{
+    struct value *value = graph_add_constant(fixture->builder.graph, DTYPE_F32, shape);
+    fill(fixture, &value->tensor);
+    return value;
+}
+
+static const struct kernel *select_none(const struct backend *backend, const struct node *node)
+{
+    (void)backend;
+    (void)node;
+    return NULL;
+}
+
+static void count_tuned(void *context, const struct step_profile *step)
+{
+    *(int *)context += strcmp(step->node.kernel, "reference") != 0;
+}
+
+int fixture_run(struct fixture *fixture, const struct backend *backend, const struct team *team,
+                struct tensor *outputs)
+{
+    static const struct backend reference = {"reference", select_none, blob_alloc, blob_release};
+    struct graph *graph = fixture->builder.graph;
+    if (fixture->builder.failed || !graph_verify(graph, &fixture->error))
+        fail_msg("%s", fixture->error.message);
+
+    /* A program frees the constants that it has packed, and the graph may be run again. */
+    int value_count = graph->value_count;
+    void **constants = arena_new(&fixture->arena, void *, value_count);
+    for (int i = 0; i < value_count; i++)
+        constants[i] = blob_retain(graph->values[i]->tensor.data);
+
+    int tuned = 0;
+    struct run_options options = {.on_step = count_tuned, .context = &tuned};
+    if (team)
+        options.team = *team;
+    struct program *program;
+    struct executor *executor = executor_create();
+    if (!program_build(graph, backend ? backend : &reference, &program, &fixture->error) ||
+        !executor_run_program(executor, program, fixture->inputs, outputs, &options,
+                              &fixture->error))
+        fail_msg("%s", fixture->error.message);
+    for (int i = 0; i < graph->sink.input_count; i++)
+        outputs[i].data = arena_copy(&fixture->arena, outputs[i].data, tensor_bytes(&outputs[i]));
+    executor_free(executor);
+    program_release(program);
+
+    for (int i = 0; i < value_count; i++) {
+        value_release(graph->values[i]);
+        graph->values[i]->tensor.data = constants[i];
+    }
+    return tuned;
+}
+
+double relative_error(const struct tensor *actual, const struct tensor *expected)
+{
+    assert_int_equal(actual->dtype, expected->dtype);
+    assert_string_equal(shape_string(&actual->shape), shape_string(&expected->shape));
+    double difference = 0, norm = 0;
+    for (int64_t i = 0, count = tensor_count(actual); i < count; i++) {
+        double x = tensor_get(actual, i), y = tensor_get(expected, i);
+        if (x != y && !(isnan(x) && isnan(y)))
+            difference += (x - y) * (x - y);
+        norm += isfinite(y) ? y * y : 0;
+    }
+    return isnan(difference) ? INFINITY : difference == 0 ? 0 : sqrt(difference / norm);
+}
