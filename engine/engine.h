@@ -102,6 +102,7 @@ void executor_free(struct executor *executor); /* accepts NULL */
 struct step_profile {
     struct node_info node;
     int64_t start_ns, wall_ns;
+    int64_t cpu_ns;      /* of all the threads that took part */
     double flops, bytes; /* the arithmetic, and the size of the inputs and outputs */
 };
 

@@ -25,6 +25,7 @@
 struct loop {
     alignas(64) atomic_int open_lanes;
     atomic_int helpers; /* those inside, and those about to try for a lane */
+    atomic_llong helped_ns;
     team_task *task;
     void *context;
     int64_t count;
@@ -107,9 +108,11 @@ static bool help_loop(struct worker *worker, struct loop *loop)
         relax();
     if (lane > 0) {
         int64_t before_ns = atomic_load(&worker->busy_ns);
+        int64_t before_ns = atomic_load_explicit(&worker->busy_ns, memory_order_relaxed);
         set_busy(worker, true);
         run_indices(loop, lane);
         set_busy(worker, false);
+        atomic_fetch_add(&loop->helped_ns, atomic_load(&worker->busy_ns) - before_ns);
         atomic_fetch_add(&loop->helped_ns, atomic_load(&worker->busy_ns) - before_ns);
     }
     atomic_fetch_sub(&loop->helpers, 1);
@@ -231,6 +234,13 @@ void team_for(const struct team *team, int64_t count, team_task *task, void *con
     run_indices(loop, 0);
     atomic_store(&loop->open_lanes, 0);
     wait_for_helpers(team, loop);
+}
+
+int64_t team_cpu_ns(const struct team *team)
+{
+    int64_t helped_ns =
+        team->pool ? atomic_load(&team->pool->workers[team->leader].loop.helped_ns) : 0;
+    return clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + helped_ns;
 }
 
 void pool_notify(struct pool *pool)

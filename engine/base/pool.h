@@ -54,6 +54,9 @@ static inline int team_lanes(const struct team *team)
     return team->pool && team->threads > 1 ? team->threads : 1;
 }
 
+/* A clock of the calling leader's CPU time, plus the time that others have spent in its loops. */
+int64_t team_cpu_ns(const struct team *team);
+
 /* Calls `task` once for each index below `count`, and returns when all are done. No nesting. */
 void team_for(const struct team *team, int64_t count, team_task *task, void *context);
 

@@ -71,10 +71,11 @@ static struct call make_call(struct run *run, const struct unit *unit, struct te
     };
 }
 
-static void report_step(const struct run *run, const struct call *call, struct node_info info,
-                        int64_t start_ns)
+/* `profile` has the clocks as they were when the step began. */
+static void report_step(const struct run *run, const struct call *call, struct step_profile profile)
 {
-    struct step_profile profile = {info, start_ns, clock_now_ns() - start_ns};
+    profile.wall_ns = clock_now_ns() - profile.start_ns;
+    profile.cpu_ns = team_cpu_ns(call->team) - profile.cpu_ns;
     const struct node *node = call->node;
     for (int i = 0; i < node->input_count; i++)
         profile.bytes += call->in[i] ? (double)tensor_bytes(call->in[i]) : 0;
@@ -102,12 +103,16 @@ static bool perform(const struct run *run, const struct unit *unit, const struct
         return false;
     /* The steps of a subgraph report themselves. */
     bool profiled = run->options->on_step && !has_subgraph(unit->node);
-    int64_t start_ns = profiled ? clock_now_ns() : 0;
+    struct step_profile profile = {0};
+    if (profiled) {
+        profile = (struct step_profile){unit_info(unit, kernel), .cpu_ns = team_cpu_ns(call->team)};
+        profile.start_ns = clock_now_ns();
+    }
     size_t depth = call->workspace->stack_depth_bytes;
     bool ok = kernel ? kernel->run(call) : unit->node->op->run(call);
     workspace_pop(call->workspace, depth);
     if (ok && profiled)
-        report_step(run, call, unit_info(unit, kernel), start_ns);
+        report_step(run, call, profile);
     return ok || call_blame(call);
 }
 
