@@ -1,0 +1,13 @@
+#ifndef INFERD_API_CODEC_BASE64_H
+#define INFERD_API_CODEC_BASE64_H
+
+#include "engine/engine.h"
+#include "server/api/codec/span.h"
+
+/*
+ * Decodes into the arena. It takes both alphabets, white space anywhere, padding or none, and the
+ * "data:image/png;base64," that a browser puts in front.
+ */
+bool base64_decode(struct span text, struct arena *arena, struct span *bytes, struct error *error);
+
+#endif
