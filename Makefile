@@ -102,6 +102,7 @@ $(SCHEMA).o: $(SCHEMA).c
 	@$(COMPILE) -w -c -o $@ $<
 
 $(call objects,$(call sources,engine/onnx)): $(SCHEMA).c
+$(call objects,server/api/openapi.c): server/api/openapi.json
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 

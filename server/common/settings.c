@@ -31,7 +31,8 @@ const struct option_spec SETTINGS[] = {
     {SETTING(poll_ms), OPTION_INT, "1000", "How often to look for changed models; 0 is never", 0,
      HOUR_MS},
 
-    {SETTING(http_threads), OPTION_INT, "0", "Network threads; 0 is one for every 8 cores", 0, 64},
+    {SETTING(http_threads), OPTION_INT, "0", "Network threads; 0 is one for every 8 cores", 0,
+     MAX_HTTP_THREADS},
     {SETTING(max_connections), OPTION_INT, "4096", "Most open connections", 1, 1000000},
     {SETTING(max_inflight_bytes), OPTION_BYTES, "2G", "Most bytes that all requests may hold", 1,
      INT64_MAX / 4},

@@ -8,6 +8,8 @@
 
 #include "server/common/options.h"
 
+enum { MAX_HTTP_THREADS = 64 };
+
 struct settings {
     const char *config; /* the file, or NULL */
 

@@ -1,0 +1,186 @@
+#include "server/api/images.h"
+
+#include "server/api/codec/multipart.h"
+#include "server/api/inputs.h"
+
+#include <inttypes.h>
+
+/* ---- Finding files --------------------------------------------------------------------------- */
+
+static bool is_image(struct span bytes)
+{
+    return image_format_name(bytes.data, bytes.size) != NULL;
+}
+
+bool body_holds_images(const struct call *call)
+{
+    const char *type = call->request.content_type;
+    struct span body = call_body(call), json = span_trim(span_without_bom(body));
+    if (!body.size || span_starts(json, "{"))
+        return false;
+    return is_multipart(type) || is_image(body) ||
+           (type && strncasecmp(type, "image/", strlen("image/")) == 0);
+}
+
+static bool add_file(struct call *call, struct input *input, struct span file)
+{
+    return input &&
+           (tensor_add_file(&input->reader, file, &call->error) || input_blame(call, input));
+}
+
+static bool read_form(struct call *call)
+{
+    struct multipart form;
+    if (!multipart_start(&form, call->request.content_type, call_body(call), &call->error))
+        return false;
+    bool has_file = false;
+    for (struct part part; multipart_next(&form, &part, &call->error);) {
+        /* A browser's form also sends its buttons, and its file pickers that were left empty. */
+        if (!part.filename.size && !is_image(part.content))
+            continue;
+        bool is_sole = call->servable->info->input_count == 1;
+        if (!add_file(call, is_sole ? call->inputs : input_named(call, part.name), part.content))
+            return false;
+        has_file = true;
+    }
+    return call->error.code == ERROR_NONE &&
+           (has_file || call_fail(call, "the form has no file; with curl, write -F image=@FILE"));
+}
+
+bool images_read_body(struct call *call)
+{
+    if (is_multipart(call->request.content_type) && !is_image(call_body(call)))
+        return read_form(call);
+    return add_file(call, input_sole(call, "an image sent as the body"), call_body(call));
+}
+
+/* ---- Decoding them --------------------------------------------------------------------------- */
+
+struct decoding {
+    struct call *call;
+    struct input *input;
+    struct image_pipeline pipeline;
+    int64_t count;
+
+    /* The first worker that fails sets the flag, and then owns the other two. */
+    atomic_bool has_failed;
+    int64_t failed_index;
+    struct error error;
+};
+
+int64_t input_image_count(const struct input *input)
+{
+    return input->reader.holds_files ? input->reader.size_bytes / sizeof(struct span) : 0;
+}
+
+bool images_are_pending(const struct call *call)
+{
+    for (int i = 0; i < call->servable->info->input_count; i++)
+        if (call->inputs[i].reader.holds_files)
+            return true;
+    return false;
+}
+
+static bool blame_image(const struct decoding *decoding, int64_t index)
+{
+    struct call *call = decoding->call;
+    struct error cause = call->error;
+    if (cause.code == ERROR_UNSUPPORTED)
+        call->error_status = 415;
+    if (cause.code == ERROR_LIMIT)
+        error_set(&call->error, ERROR_LIMIT, "%s (--max-image-pixels)", cause.message);
+    if (decoding->count > 1)
+        error_prefix(&call->error, "image %" PRId64 " of %" PRId64, index + 1, decoding->count);
+    return false;
+}
+
+static bool plan_one(const struct decoding *decoding, int64_t index, struct image_plan *plan)
+{
+    struct span file = ((const struct span *)decoding->input->reader.elements)[index];
+    return image_plan(plan, &decoding->pipeline, file.data, file.size,
+                      decoding->call->settings->max_image_pixels, &decoding->call->error) ||
+           blame_image(decoding, index);
+}
+
+/* Sizes the tensor from the first file, before anything is allocated for the others. */
+static bool allocate(const struct decoding *decoding, const struct image_plan *first)
+{
+    struct call *call = decoding->call;
+    struct input *input = decoding->input;
+    int64_t count = decoding->count, limit = call->settings->max_tensor_bytes;
+    if (count > 1 && !decoding->pipeline.has_batch_axis)
+        return call_fail(call, "it has no batch axis, and so takes one image, not %" PRId64, count);
+    if ((int64_t)first->row_bytes > limit / count)
+        return error_fail(&call->error, ERROR_LIMIT,
+                          "%" PRId64 " images of shape %s take more than %" PRId64
+                          " bytes (--max-tensor-bytes)",
+                          count, shape_string(&first->shape), limit);
+    if (!call_hold(call, count * (first->row_bytes + sizeof *first)))
+        return false;
+    *input->tensor = (struct tensor){input->port->dtype, first->shape,
+                                     arena_alloc(&call->arena, count, first->row_bytes)};
+    if (decoding->pipeline.has_batch_axis)
+        input->tensor->shape.dims[0] = count;
+    input->images = arena_new(&call->arena, struct image_plan, count);
+    return (input->tensor->data && input->images) || error_no_memory(&call->error);
+}
+
+static bool plan_all(const struct decoding *decoding)
+{
+    struct image_plan first;
+    if (!plan_one(decoding, 0, &first) || !allocate(decoding, &first))
+        return false;
+    struct image_plan *plans = decoding->input->images;
+    plans[0] = first;
+    for (int64_t i = 1; i < decoding->count; i++) {
+        if (!plan_one(decoding, i, &plans[i]))
+            return false;
+        if (!shape_equal(&plans[i].shape, &first.shape))
+            return call_fail(decoding->call,
+                             "image %" PRId64 " gives the shape %s, but the first gives %s; send "
+                             "them in separate requests, or set a size in the model's config",
+                             i + 1, shape_string(&plans[i].shape), shape_string(&first.shape));
+    }
+    return true;
+}
+
+static void convert_one(void *context, int64_t index, int lane)
+{
+    (void)lane;
+    struct decoding *decoding = context;
+    if (atomic_load(&decoding->has_failed))
+        return;
+    const struct image_plan *plan = &decoding->input->images[index];
+    char *row = (char *)decoding->input->tensor->data + index * plan->row_bytes;
+    struct error error;
+    bool ok = clock_now_ns() < decoding->call->task.deadline_ns
+                  ? image_convert(plan, &decoding->pipeline, row, &error)
+                  : error_fail(&error, ERROR_DEADLINE, "the request's deadline passed");
+    if (!ok && !atomic_exchange(&decoding->has_failed, true)) {
+        decoding->failed_index = index;
+        decoding->error = error;
+    }
+}
+
+static bool decode_input(struct call *call, struct input *input, const struct team *team)
+{
+    struct decoding decoding = {call, input, .count = input_image_count(input)};
+    if (!image_pipeline_bind(&decoding.pipeline, call->servable->image, input->port, &call->error))
+        return false;
+    if (!plan_all(&decoding))
+        return input_blame(call, input);
+    team_for(team, decoding.count, convert_one, &decoding);
+    if (!decoding.has_failed)
+        return true;
+    call->error = decoding.error;
+    blame_image(&decoding, decoding.failed_index);
+    return input_blame(call, input);
+}
+
+bool images_decode(struct call *call, const struct team *team)
+{
+    for (int i = 0; i < call->servable->info->input_count; i++)
+        if (call->inputs[i].reader.holds_files && !decode_input(call, &call->inputs[i], team))
+            return false;
+    return true;
+}

@@ -1,0 +1,169 @@
+#include "server/api/inputs.h"
+
+#include "server/api/hints.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static int input_count(const struct call *call)
+{
+    return call->servable->info->input_count;
+}
+
+bool inputs_start(struct call *call)
+{
+    call->task.inputs = call->tensors = call_new(call, struct tensor, input_count(call));
+    call->inputs = call->tensors ? call_new(call, struct input, input_count(call)) : NULL;
+    for (int i = 0; call->inputs && i < input_count(call); i++) {
+        const struct port *port = &call->servable->info->inputs[i];
+        call->inputs[i] = (struct input){
+            port,
+            &call->tensors[i],
+            tensor_reader_start(port->dtype, call->settings->max_tensor_bytes),
+        };
+    }
+    return call->inputs != NULL;
+}
+
+bool input_is_given(const struct input *input)
+{
+    return input->tensor->dtype != DTYPE_NONE || input->reader.shape.rank != RANK_UNKNOWN;
+}
+
+bool input_blame(struct call *call, const struct input *input)
+{
+    return error_wrap(&call->error, "input \"%s\"", input->port->name);
+}
+
+bool input_check_size(struct call *call, const struct input *input, const struct shape *shape)
+{
+    int64_t limit = call->settings->max_tensor_bytes;
+    if (shape_is_valid(shape) &&
+        shape_count(shape) * (int64_t)dtype_size(input->port->dtype) <= limit)
+        return true;
+    error_set(&call->error, ERROR_LIMIT,
+              "the shape %s is larger than %" PRId64 " bytes (--max-tensor-bytes)",
+              shape_string(shape), limit);
+    return input_blame(call, input);
+}
+
+bool inputs_finish(struct call *call)
+{
+    static max_align_t nothing;
+    for (int i = 0; i < input_count(call); i++) {
+        struct input *input = &call->inputs[i];
+        const struct tensor_reader *reader = &input->reader;
+        if (!input_is_given(input))
+            return call_fail(call, "input \"%s\" is missing; it is %s %s", input->port->name,
+                             dtype_name(input->port->dtype), shape_string(&input->port->shape));
+        if (!call_hold(call, reader->size_bytes))
+            return false;
+        if (input->tensor->dtype == DTYPE_NONE && !reader->holds_files)
+            *input->tensor =
+                (struct tensor){reader->dtype, reader->shape,
+                                reader->elements ? (void *)reader->elements : &nothing};
+    }
+    return true;
+}
+
+bool inputs_check(struct call *call)
+{
+    for (int i = 0; i < input_count(call); i++) {
+        if (!queue_check_input(call->servable->queue, i, &call->tensors[i], &call->error)) {
+            hint_at_shape(call, &call->inputs[i]);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool inputs_are_read_in_place(const struct call *call)
+{
+    return input_count(call) == 1 && call->servable->info->inputs[0].dtype != DTYPE_BOOL;
+}
+
+static int port_find(const struct port *ports, int count, struct span name)
+{
+    for (int i = 0; i < count; i++)
+        if (span_is(name, ports[i].name))
+            return i;
+    return -1;
+}
+
+/* `"a", "b" and "c"`, in the arena. */
+static const char *list_ports(struct call *call, const struct port *ports, int count)
+{
+    enum { MOST = 8 };
+    struct text text = {0};
+    for (int i = 0; i < count && i < MOST; i++)
+        text_printf(&text, "%s\"%s\"", !i ? "" : i + 1 < count ? ", " : " and ", ports[i].name);
+    if (count > MOST)
+        text_printf(&text, " and %d more", count - MOST);
+    const char *list = text.length ? arena_copy(&call->arena, text.data, text.length) : NULL;
+    text_free(&text);
+    return list ? list : "none";
+}
+
+int port_named(struct call *call, const char *kind, const struct port *ports, int count,
+               struct span name)
+{
+    int index = port_find(ports, count, name);
+    const char **names = index < 0 ? call_new(call, const char *, count + 1) : NULL;
+    if (!names)
+        return index;
+    for (int i = 0; i < count; i++)
+        names[i] = ports[i].name;
+    char given[96];
+    snprintf(given, sizeof given, "%.*s", SPAN_QUOTE(name));
+    const char *list = list_ports(call, ports, count);
+    if (count > 1)
+        call_fail(call, "the model has no %s \"%s\"; the nearest is \"%s\", of %s", kind, given,
+                  nearest_name(given, names), list);
+    else
+        call_fail(call, "the model has no %s \"%s\"; it has %s", kind, given, list);
+    return -1;
+}
+
+struct input *input_find(const struct call *call, struct span name)
+{
+    int index = port_find(call->servable->info->inputs, input_count(call), name);
+    return index < 0 ? NULL : &call->inputs[index];
+}
+
+struct input *input_named(struct call *call, struct span name)
+{
+    int index = port_named(call, "input", call->servable->info->inputs, input_count(call), name);
+    return index < 0 ? NULL : &call->inputs[index];
+}
+
+struct input *input_sole(struct call *call, const char *what)
+{
+    if (input_count(call) == 1)
+        return &call->inputs[0];
+    call_fail(call, "%s has no name, but the model has %d inputs; give each by its name: %s", what,
+              input_count(call), list_ports(call, call->servable->info->inputs, input_count(call)));
+    return NULL;
+}
+
+bool port_shape_for(const struct port *port, int64_t rows, int64_t count, struct shape *shape)
+{
+    *shape = port->shape;
+    if (shape->rank == RANK_UNKNOWN)
+        return false;
+    if (rows != ANY_ROWS)
+        shape->dims[0] = rows;
+    int free_axis = -1;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (shape->dims[axis] >= 0)
+            continue;
+        if (free_axis > 0)
+            return false;
+        free_axis = axis;
+        shape->dims[axis] = 1;
+    }
+    if (!shape_is_valid(shape))
+        return false;
+    if (free_axis >= 0 && shape_count(shape) > 0)
+        shape->dims[free_axis] = count / shape_count(shape);
+    return shape_count(shape) == count;
+}

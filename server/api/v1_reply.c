@@ -1,0 +1,199 @@
+/* The replies of :predict, :classify, :regress and :preprocess. */
+#include "server/api/codec/writer.h"
+#include "server/api/images.h"
+#include "server/api/ranking.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { WHOLE_TENSOR = -1 };
+
+/* The outputs, whole or one row of each. A lone one goes without its name. */
+static void write_outputs(struct call *call, int64_t row)
+{
+    const struct model_info *info = call->servable->info;
+    struct text *out = &call->out;
+    bool named = info->output_count != 1;
+    text_append(out, "{", named);
+    for (int i = 0; i < info->output_count; i++) {
+        write_comma(out, i);
+        if (named)
+            write_key(out, info->outputs[i].name);
+        if (row == WHOLE_TENSOR)
+            write_tensor(out, &call->task.outputs[i]);
+        else
+            write_row(out, &call->task.outputs[i], row);
+    }
+    text_append(out, "}", named);
+}
+
+/* How many rows every output has, or -1 if they do not agree. */
+static int64_t common_row_count(const struct call *call)
+{
+    const struct tensor *outputs = call->task.outputs;
+    int count = call->servable->info->output_count;
+    for (int i = 0; i < count; i++)
+        if (outputs[i].shape.rank == 0 || outputs[i].shape.dims[0] != outputs[0].shape.dims[0])
+            return -1;
+    return count ? outputs[0].shape.dims[0] : -1;
+}
+
+/* The number of rows that were sent. An image for an input with no batch axis is one. */
+static int64_t sent_row_count(const struct call *call)
+{
+    if (call->servable->info->input_count == 0 || call->tensors[0].shape.rank == 0)
+        return 1;
+    return call->inputs[0].images ? input_image_count(&call->inputs[0])
+                                  : call->tensors[0].shape.dims[0];
+}
+
+bool v1_write_predictions(struct call *call)
+{
+    struct text *out = &call->out;
+    if (call->is_columnar) {
+        text_puts(out, "{\"outputs\":");
+        write_outputs(call, WHOLE_TENSOR);
+        text_puts(out, "}\n");
+        return true;
+    }
+    /* Outputs that have no rows in common, such as a detector's, all belong to a lone instance. */
+    int64_t rows = common_row_count(call);
+    if (rows < 0 && sent_row_count(call) != 1)
+        return call_fail(call, "the model's outputs do not share a first axis, and so cannot be "
+                               "split among \"instances\"; send one at a time, or use \"inputs\"");
+    text_puts(out, "{\"predictions\":[");
+    if (rows < 0)
+        write_outputs(call, WHOLE_TENSOR);
+    for (int64_t row = 0; row < rows && !out->failed; row++) {
+        write_comma(out, row);
+        write_outputs(call, row);
+    }
+    text_puts(out, "]}\n");
+    return true;
+}
+
+/* ---- :classify and :regress ------------------------------------------------------------------ */
+
+struct scores {
+    const struct port *port;
+    const struct tensor *tensor;
+    int64_t row_count, width;
+};
+
+static struct scores find_scores(const struct call *call)
+{
+    int index = call->servable->classify.output;
+    const struct tensor *tensor = &call->task.outputs[index];
+    const struct shape *shape = &tensor->shape;
+    int64_t sent = sent_row_count(call);
+    bool has_rows = shape->rank > 1 || (shape->rank == 1 && shape->dims[0] == sent);
+    return (struct scores){&call->servable->info->outputs[index], tensor,
+                           has_rows ? shape->dims[0] : 1, shape_span(shape, has_rows, shape->rank)};
+}
+
+static bool needs_softmax(const struct call *call, const struct scores *scores)
+{
+    enum softmax_rule rule = call->servable->classify.softmax;
+    /* The softmax of a lone score would be 1, whatever the model said. */
+    return rule == SOFTMAX_ALWAYS ||
+           (rule == SOFTMAX_AUTO && !scores->port->is_softmax && scores->width > 1);
+}
+
+static void apply_softmax(const struct scores *scores, int64_t row, struct rank *ranks, int64_t top)
+{
+    double highest = ranks[0].score, sum = 0;
+    for (int64_t i = 0; i < scores->width; i++)
+        sum += exp(tensor_get(scores->tensor, row * scores->width + i) - highest);
+    for (int64_t i = 0; i < top; i++)
+        ranks[i].score = exp(ranks[i].score - highest) / sum;
+}
+
+static void write_class(struct call *call, const struct rank *rank)
+{
+    const struct string_list *labels = &call->servable->labels;
+    text_puts(&call->out, "[");
+    if (rank->index < labels->count)
+        write_string(&call->out, labels->items[rank->index]);
+    else
+        text_printf(&call->out, "\"%" PRId64 "\"", rank->index);
+    text_puts(&call->out, ",");
+    write_number(&call->out, DTYPE_F32, &(float){(float)rank->score});
+    text_puts(&call->out, "]");
+}
+
+bool v1_write_classes(struct call *call)
+{
+    struct scores scores = find_scores(call);
+    int64_t top = min_i64(call->servable->classify.top_k, scores.width);
+    struct rank *ranks = call_new(call, struct rank, 2 * top);
+    if (!ranks)
+        return false;
+    struct text *out = &call->out;
+    text_puts(out, "{\"results\":[");
+    for (int64_t row = 0; row < scores.row_count && !out->failed; row++) {
+        rank_scores(scores.tensor, row * scores.width, scores.width, top, ranks);
+        if (top && needs_softmax(call, &scores))
+            apply_softmax(&scores, row, ranks, top);
+        write_comma(out, row);
+        text_puts(out, "[");
+        for (int64_t i = 0; i < top; i++) {
+            write_comma(out, i);
+            write_class(call, &ranks[i]);
+        }
+        text_puts(out, "]");
+    }
+    text_puts(out, "]}\n");
+    return true;
+}
+
+bool v1_write_regression(struct call *call)
+{
+    struct scores scores = find_scores(call);
+    if (scores.width != 1)
+        return call_fail(call,
+                         ":regress needs one number for each example, but output \"%s\" has the "
+                         "shape %s; use :predict",
+                         scores.port->name, shape_string(&scores.tensor->shape));
+    text_puts(&call->out, "{\"results\":");
+    write_tensor(
+        &call->out,
+        &(struct tensor){scores.tensor->dtype, {1, {scores.row_count}}, scores.tensor->data});
+    text_puts(&call->out, "}\n");
+    return true;
+}
+
+/* ---- :preprocess ----------------------------------------------------------------------------- */
+
+static void write_placement(struct text *out, const struct input *input,
+                            const struct image_plan *plan)
+{
+    text_puts(out, "{\"input\":");
+    write_string(out, input->port->name);
+    text_printf(out, ",\"width\":%d,\"height\":%d,\"scale\":", plan->original.width,
+                plan->original.height);
+    write_tensor(out,
+                 &(struct tensor){DTYPE_F64, {1, {2}}, (double[]){plan->scale_x, plan->scale_y}});
+    text_printf(out, ",\"offset\":[%d,%d]}", plan->offset_x, plan->offset_y);
+}
+
+bool v1_write_inputs(struct call *call)
+{
+    int input_count = call->servable->info->input_count;
+    struct text *out = &call->out;
+    text_puts(out, "{\"inputs\":{");
+    for (int i = 0; i < input_count; i++) {
+        write_comma(out, i);
+        write_key(out, call->inputs[i].port->name);
+        write_tensor(out, &call->tensors[i]);
+    }
+    text_puts(out, "},\"images\":[");
+    int64_t written = 0;
+    for (int i = 0; i < input_count; i++) {
+        for (int64_t image = 0; image < input_image_count(&call->inputs[i]); image++) {
+            write_comma(out, written++);
+            write_placement(out, &call->inputs[i], &call->inputs[i].images[image]);
+        }
+    }
+    text_puts(out, "]}\n");
+    return true;
+}

@@ -1,0 +1,282 @@
+/* One request and its reply, between libmicrohttpd and the API. */
+#include "server/api/codec/header.h"
+#include "server/common/log.h"
+#include "server/http/server.h"
+
+#include <inttypes.h>
+#include <netdb.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    /*
+     * Many clients write their whole body before they read, and would see a reset rather than an
+     * early refusal. So a refused body is read and dropped, up to this much past the limit.
+     */
+    MAX_DISCARD_BYTES = 256 << 20,
+
+    SURPLUS_TIMEOUT_S = 2,
+    MAX_ID_BYTES = 128,
+};
+
+struct exchange {
+    struct http_server *server;
+    struct MHD_Connection *connection;
+    int fd;
+    struct call *call;
+    const char *method, *path;
+    int64_t started_ns, received_bytes;
+    bool is_started, is_answered;
+    char id[MAX_ID_BYTES + 1]; /* empty if there is none */
+
+    /* The call's end and the suspension race. Whichever comes second resumes the connection. */
+    atomic_int arrivals;
+};
+
+static const char *header(const struct exchange *exchange, const char *name)
+{
+    return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
+}
+
+/* ---- Connections ----------------------------------------------------------------------------- */
+
+/* A connection past the limit lives just long enough to be told so. Its state marks it. */
+void connection_notify(void *context, struct MHD_Connection *connection, void **state,
+                       enum MHD_ConnectionNotificationCode event)
+{
+    struct http_server *server = context;
+    if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
+        atomic_fetch_sub(&server->connection_count, *state == NULL);
+    } else if (atomic_fetch_add(&server->connection_count, 1) >= server->max_connections) {
+        atomic_fetch_sub(&server->connection_count, 1);
+        *state = server;
+        MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                                  (unsigned)SURPLUS_TIMEOUT_S);
+    }
+}
+
+static bool is_surplus(const struct exchange *exchange)
+{
+    return MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
+               ->socket_context != NULL;
+}
+
+/* ---- The reply ------------------------------------------------------------------------------- */
+
+static enum MHD_Result answer(struct exchange *exchange)
+{
+    const struct http_server *server = exchange->server;
+    const struct api_reply *reply = call_reply(exchange->call);
+    struct MHD_Response *response = MHD_create_response_from_buffer(
+        reply->body_bytes, (void *)reply->body, MHD_RESPMEM_PERSISTENT);
+    if (!response)
+        return MHD_NO;
+    bool ok = true;
+    for (int i = 0; i < reply->header_count; i++)
+        ok &= MHD_add_response_header(response, reply->headers[i].name, reply->headers[i].value);
+    if (*exchange->id)
+        MHD_add_response_header(response, "X-Request-Id", exchange->id);
+    if (server->settings->cors_origin)
+        cors_add_headers(response, server->settings->cors_origin, header(exchange, "Origin"),
+                         strcmp(exchange->method, "OPTIONS") == 0);
+    if (server->is_stopping || server->api.service->is_draining || is_surplus(exchange))
+        MHD_add_response_header(response, "Connection", "close");
+    exchange->is_answered = ok && MHD_queue_response(exchange->connection, reply->status, response);
+    MHD_destroy_response(response);
+    return exchange->is_answered ? MHD_YES : MHD_NO;
+}
+
+/* ---- The headers ----------------------------------------------------------------------------- */
+
+static bool is_plain_id(const char *id)
+{
+    size_t length = 0;
+    while (isgraph((unsigned char)id[length]))
+        length++;
+    return length > 0 && length <= MAX_ID_BYTES && !id[length];
+}
+
+static void choose_id(struct exchange *exchange)
+{
+    struct http_server *server = exchange->server;
+    const char *id = header(exchange, "X-Request-Id");
+    if (id && is_plain_id(id))
+        snprintf(exchange->id, sizeof exchange->id, "%s", id);
+    else if (server->settings->access_log)
+        snprintf(exchange->id, sizeof exchange->id, "%08" PRIx32 "-%" PRIu64, server->id_prefix,
+                 atomic_fetch_add(&server->id_count, 1) + 1);
+}
+
+static void admit(const struct exchange *exchange)
+{
+    const struct http_server *server = exchange->server;
+    const char *authorization = header(exchange, "Authorization");
+    bool is_checked = !call_is_public(exchange->call);
+    if (is_checked && !bearer_key_allows(&server->key, authorization))
+        call_refuse(exchange->call, REFUSAL_UNAUTHORIZED, "%s",
+                    authorization ? "the key is wrong; send it as Authorization: Bearer KEY"
+                                  : "a key is needed; send it as Authorization: Bearer KEY");
+    else if (is_checked && is_surplus(exchange))
+        call_refuse(exchange->call, REFUSAL_CONNECTIONS,
+                    "%" PRId64 " connections are already open (--max-connections); try again",
+                    server->max_connections);
+    else
+        call_admit(exchange->call);
+}
+
+static int64_t max_received_bytes(const struct exchange *exchange)
+{
+    return exchange->server->settings->max_body_bytes + MAX_DISCARD_BYTES;
+}
+
+static enum MHD_Result begin(struct exchange *exchange)
+{
+    const char *length = header(exchange, "Content-Length"), *expect = header(exchange, "Expect");
+    struct api_request request = {
+        .method = exchange->method,
+        .path = exchange->path,
+        .format =
+            MHD_lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, "format"),
+        .content_type = header(exchange, "Content-Type"),
+        .content_encoding = header(exchange, "Content-Encoding"),
+        .accept_encoding = header(exchange, "Accept-Encoding"),
+        .json_length = header(exchange, JSON_LENGTH_HEADER),
+        .announced_bytes = length ? max_i64(header_count(span_of(length)), 0) : 0,
+    };
+    exchange->call = call_create(&exchange->server->api, &request);
+    if (!exchange->call)
+        return MHD_NO;
+    choose_id(exchange);
+    admit(exchange);
+    bool is_waiting = expect && strcasecmp(expect, "100-continue") == 0;
+    bool skips_body = is_waiting || request.announced_bytes > max_received_bytes(exchange);
+    return call_reply(exchange->call)->status && skips_body ? answer(exchange) : MHD_YES;
+}
+
+/* ---- The body -------------------------------------------------------------------------------- */
+
+/* The library cannot send a reply in the middle of a body: the only quick way out is to close. */
+static enum MHD_Result receive(struct exchange *exchange, const char *bytes, size_t *size_bytes)
+{
+    int64_t now_ns = clock_now_ns(), timeout_s = exchange->server->settings->read_timeout_s;
+    atomic_store_explicit(&exchange->server->last_upload_ns, now_ns, memory_order_relaxed);
+    if (now_ns - exchange->started_ns > timeout_s * 1000000000) {
+        call_refuse(exchange->call, REFUSAL_SLOW_CLIENT,
+                    "the body took more than %" PRId64 " s to arrive (--read-timeout-s)",
+                    timeout_s);
+        return MHD_NO;
+    }
+    call_append(exchange->call, bytes, *size_bytes);
+    exchange->received_bytes += *size_bytes;
+    *size_bytes = 0;
+    return exchange->received_bytes > max_received_bytes(exchange) ? MHD_NO : MHD_YES;
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+/* The library does not watch a suspended connection. */
+static bool has_left(void *context)
+{
+    const struct exchange *exchange = context;
+    struct pollfd socket = {exchange->fd, POLLRDHUP};
+    return poll(&socket, 1, 0) > 0;
+}
+
+static void wake(void *context)
+{
+    struct exchange *exchange = context;
+    struct http_server *server = exchange->server;
+    if (atomic_fetch_add(&exchange->arrivals, 1) == 0)
+        return;
+    /* The exchange may end before this call returns, but the daemon must not. */
+    atomic_fetch_add(&server->running_count, 1);
+    MHD_resume_connection(exchange->connection);
+    atomic_fetch_sub(&server->running_count, 1);
+}
+
+static enum MHD_Result start(struct exchange *exchange)
+{
+    exchange->is_started = true;
+    atomic_fetch_add(&exchange->server->running_count, 1);
+    if (exchange->server->is_closed)
+        return MHD_NO;
+    exchange->fd = MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+                       ->connect_fd;
+    call_start(exchange->call, &(struct call_hooks){wake, has_left, exchange});
+    if (atomic_load(&exchange->arrivals) == 1)
+        return answer(exchange);
+    MHD_suspend_connection(exchange->connection);
+    if (atomic_fetch_add(&exchange->arrivals, 1) == 1)
+        MHD_resume_connection(exchange->connection);
+    return MHD_YES;
+}
+
+enum MHD_Result exchange_handle(void *context, struct MHD_Connection *connection, const char *path,
+                                const char *method, const char *version, const char *bytes,
+                                size_t *size_bytes, void **state)
+{
+    (void)version;
+    struct exchange *exchange = *state;
+    if (exchange && *size_bytes)
+        return receive(exchange, bytes, size_bytes);
+    if (exchange)
+        return exchange->is_started ? answer(exchange) : start(exchange);
+
+    *state = exchange = malloc(sizeof *exchange);
+    if (!exchange)
+        return MHD_NO;
+    *exchange = (struct exchange){context, connection, .method = method, .path = path,
+                                  .started_ns = clock_now_ns()};
+    atomic_fetch_add(&exchange->server->open_count, 1);
+    atomic_store_explicit(&exchange->server->last_upload_ns, exchange->started_ns,
+                          memory_order_relaxed);
+    return begin(exchange);
+}
+
+/* ---- The end --------------------------------------------------------------------------------- */
+
+static void log_access(const struct exchange *exchange)
+{
+    const struct api_reply *reply = call_reply(exchange->call);
+    const struct sockaddr *address =
+        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
+            ->client_addr;
+    char client[NI_MAXHOST] = "";
+    socklen_t size =
+        address->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
+    getnameinfo(address, size, client, sizeof client, NULL, 0, NI_NUMERICHOST);
+    int64_t duration_us = (clock_now_ns() - exchange->started_ns) / 1000;
+    const struct log_field fields[] = {
+        {"id", exchange->id},
+        {"client", client},
+        {"method", exchange->method},
+        {"path", exchange->path},
+        {"status", .number = reply->status ? reply->status : STATUS_CLIENT_LEFT},
+        {"request_bytes", .number = exchange->received_bytes},
+        {"reply_bytes", .number = exchange->is_answered ? reply->body_bytes : 0},
+        {"duration_ms", .number = (double)duration_us / 1000},
+    };
+    log_fields(LOG_INFO, "request", fields, COUNT_OF(fields));
+}
+
+void exchange_end(void *context, struct MHD_Connection *connection, void **state,
+                  enum MHD_RequestTerminationCode cause)
+{
+    (void)connection;
+    struct http_server *server = context;
+    struct exchange *exchange = *state;
+    if (!exchange)
+        return;
+    if (exchange->call && cause == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED)
+        call_refuse(exchange->call, REFUSAL_SLOW_CLIENT,
+                    "the body stopped for %" PRId64 " s (--idle-timeout-s)",
+                    server->settings->idle_timeout_s);
+    if (exchange->call && server->settings->access_log)
+        log_access(exchange);
+    call_free(exchange->call);
+    atomic_fetch_sub(&server->running_count, exchange->is_started);
+    atomic_fetch_sub(&server->open_count, 1);
+    free(exchange);
+    *state = NULL;
+}

@@ -1,0 +1,136 @@
+/* inferd predict: answers for files, through the same code as the server but with no socket. */
+#include "server/api/api.h"
+#include "server/api/codec/scanner.h"
+#include "server/command.h"
+#include "server/image/image.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+enum verb {
+    VERB_AUTO,
+    VERB_PREDICT,
+    VERB_CLASSIFY,
+    VERB_REGRESS,
+    VERB_PREPROCESS,
+    VERB_PROFILE,
+    VERB_INFER
+};
+
+static const char *const VERBS[] = {"auto",       "predict", "classify", "regress",
+                                    "preprocess", "profile", "infer",    NULL};
+
+struct predict_options {
+    int verb;
+    bool json;
+};
+
+static const struct option_spec OPTIONS[] = {
+    {OPTION(struct predict_options, verb), OPTION_CHOICE, "auto",
+     "Route to call; auto classifies images if the model has labels", .choices = VERBS},
+    {OPTION(struct predict_options, json), OPTION_BOOL, NULL,
+     "Print classes as the server does, and not as a table"},
+    {0},
+};
+
+/* Only in the Open Inference Protocol is "inputs" a list of objects that are not files. */
+static bool is_v2_body(struct span body, int max_depth)
+{
+    struct arena arena = {0};
+    struct error error;
+    struct scanner scanner = scan_start(body, max_depth, &arena, &error);
+    struct span key;
+    scan_object(&scanner, "the body");
+    while (scan_member(&scanner, &key) && !span_is(key, "inputs") && !span_is(key, "instances"))
+        scan_skip(&scanner);
+    bool is_v2 = scan_ok(&scanner) && span_is(key, "inputs") && scan_array(&scanner, "inputs") &&
+                 scan_object(&scanner, "an input") && scan_member(&scanner, &key) &&
+                 !span_is(key, "b64");
+    arena_free(&arena);
+    return is_v2;
+}
+
+static enum verb choose_verb(const struct invocation *invocation, const struct servable *servable,
+                             struct span body)
+{
+    const struct predict_options *options = invocation->options;
+    if (options->verb != VERB_AUTO)
+        return options->verb;
+    if (image_format_name(body.data, body.size))
+        return servable->labels.count ? VERB_CLASSIFY : VERB_PREDICT;
+    return is_v2_body(body, (int)invocation->settings.max_json_depth) ? VERB_INFER : VERB_PREDICT;
+}
+
+static void write_path(struct text *path, const struct servable *servable, enum verb verb)
+{
+    text_printf(path, "/v%d/models/", verb == VERB_INFER ? 2 : 1);
+    for (const char *c = servable->name; *c; c++)
+        text_printf(path, isalnum((unsigned char)*c) ? "%c" : "%%%02x", (unsigned char)*c);
+    text_printf(path, "%s%s", verb == VERB_INFER ? "/" : ":", VERBS[verb]);
+}
+
+/* False if the reply is not plain JSON, as it is not with a score that is NaN. */
+static bool print_classes(const char *file, const struct api_reply *reply)
+{
+    json_t *root = json_loadb(reply->body, reply->body_bytes, 0, NULL), *row, *class;
+    size_t row_index, class_index;
+    json_array_foreach(json_object_get(root, "results"), row_index, row) {
+        printf("%s\n", file);
+        json_array_foreach(row, class_index, class)
+            printf("  %.4f  %s\n", json_number_value(json_array_get(class, 1)),
+                   json_string_value(json_array_get(class, 0)));
+    }
+    json_decref(root);
+    return root != NULL;
+}
+
+static bool answer(const struct invocation *invocation, struct api *api,
+                   const struct servable *servable, const char *file, struct span body,
+                   struct error *error)
+{
+    const struct predict_options *options = invocation->options;
+    enum verb verb = choose_verb(invocation, servable, body);
+    struct text path = {0};
+    write_path(&path, servable, verb);
+    struct api_request request = {"POST", text_string(&path), .announced_bytes = body.size};
+    struct call *call = path.failed ? NULL : api_answer(api, &request, body.data, body.size);
+    const struct api_reply *reply = call ? call_reply(call) : NULL;
+    bool ok = reply && reply->status == 200;
+    if (!ok)
+        error_set(error, ERROR_INVALID, "%s: %s", file, reply ? reply->error : "out of memory");
+    else if (verb != VERB_CLASSIFY || options->json || !print_classes(file, reply))
+        fwrite(reply->body, 1, reply->body_bytes, stdout);
+    call_free(call);
+    text_free(&path);
+    return ok;
+}
+
+static bool run(const struct invocation *invocation, struct error *error)
+{
+    struct service service = {0};
+    struct api api = {.service = &service, .is_quiet = true};
+    struct servable *servable = command_open_model(invocation, &service, error);
+    bool ok = servable != NULL;
+    for (int i = 1; ok && i < invocation->operands.count; i++) {
+        const char *file = invocation->operands.items[i];
+        struct text body = {0};
+        ok = text_read_file(&body, file, invocation->settings.max_body_bytes, error) &&
+             answer(invocation, &api, servable, file,
+                    (struct span){text_string(&body), body.length}, error);
+        text_free(&body);
+    }
+    servable_release(servable);
+    service_stop(&service);
+    return ok;
+}
+
+const struct command PREDICT_COMMAND = {
+    .name = "predict",
+    .operands = "MODEL INPUT...",
+    .summary = "Answer for image or JSON files, with no server",
+    .min_operands = 2,
+    .max_operands = INT_MAX,
+    .options = OPTIONS,
+    .options_bytes = sizeof(struct predict_options),
+    .run = run,
+};
