@@ -33,7 +33,8 @@ struct command {
 
 extern const struct command SERVE_COMMAND, PREDICT_COMMAND, INSPECT_COMMAND, BENCH_COMMAND;
 
-/* Parses the words after the command's name, and runs it. Returns the exit code. */
+/* Parses the words after the command's name, which end with NULL, and runs it.
+ * Returns the exit code. */
 int command_main(const struct command *command, int argc, char **argv);
 
 /*
@@ -42,5 +43,15 @@ int command_main(const struct command *command, int argc, char **argv);
  */
 struct servable *command_open_model(const struct invocation *invocation, struct service *service,
                                     struct error *error);
+
+/* The same, but it leaves the load's findings in `report` and does not log them. */
+struct servable *command_load_model(const struct invocation *invocation, struct service *service,
+                                    struct load_report *report, struct error *error);
+
+/* Prints a report and frees it. Control characters, which a terminal would obey, become '?'. */
+bool command_print_text(struct text *text, struct error *error);
+
+/* Prints a report, and drops the reference. NULL, from a build that failed, is an error. */
+bool command_print_json(json_t *json, struct error *error);
 
 #endif

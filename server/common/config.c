@@ -15,17 +15,9 @@ static const char WHITESPACE[] = " \t\r\n";
 
 /* ---- Documents ------------------------------------------------------------------------------- */
 
-static const char *source_start(const struct config *config)
-{
-    return utf8_skip_mark(text_string(&config->source));
-}
-
 static bool parse(struct config *config, struct error *error)
 {
-    const char *start = source_start(config);
-    if (strlen(text_string(&config->source)) != config->source.length)
-        return error_fail(error, ERROR_INVALID,
-                          "%s: it holds NUL bytes, as UTF-16 does; save it as UTF-8", config->path);
+    const char *start = text_string(&config->source);
     if (!start[strspn(start, WHITESPACE)])
         return true;
     json_error_t problem;
@@ -39,7 +31,7 @@ static bool parse(struct config *config, struct error *error)
 bool config_read_file(struct config *config, const char *path, struct error *error)
 {
     config->path = path;
-    return text_read_file(&config->source, path, MAX_CONFIG_BYTES, error) && parse(config, error);
+    return utf8_read_file(&config->source, path, MAX_CONFIG_BYTES, error) && parse(config, error);
 }
 
 bool config_read_string(struct config *config, const char *path, const char *json,
@@ -145,7 +137,7 @@ void config_blame(struct config_value value, struct error *error)
     if (is_overridden(&value)) {
         error_prefix(error, "--set");
     } else if (value.config->path) {
-        const char *start = source_start(value.config);
+        const char *start = text_string(&value.config->source);
         const char *place = locate(start + strspn(start, WHITESPACE), value.path);
         int line = 1;
         for (const char *c = start; c < place; c++)

@@ -1,5 +1,6 @@
 #include "server/common/utf8.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 int utf8_length(const char *string)
@@ -27,6 +28,37 @@ bool utf8_repair(char *string)
         string += length;
     }
     return was_valid;
+}
+
+json_t *utf8_json_n(const char *string, size_t length)
+{
+    char *copy = strndup(string, length);
+    if (!copy)
+        return NULL;
+    utf8_repair(copy);
+    json_t *json = json_string(copy);
+    free(copy);
+    return json;
+}
+
+json_t *utf8_json(const char *string)
+{
+    return utf8_json_n(string, strlen(string));
+}
+
+bool utf8_read_file(struct text *text, const char *path, size_t max_bytes, struct error *error)
+{
+    static const char MARK[] = "\xEF\xBB\xBF";
+    if (!text_read_file(text, path, max_bytes, error))
+        return false;
+    if (strlen(text_string(text)) != text->length)
+        return error_fail(error, ERROR_INVALID,
+                          "%s holds NUL bytes, as UTF-16 does; save it as UTF-8", path);
+    if (strncmp(text_string(text), MARK, strlen(MARK)) == 0) {
+        text->length -= strlen(MARK);
+        memmove(text->data, text->data + strlen(MARK), text->length + 1);
+    }
+    return true;
 }
 
 const char *utf8_skip_mark(const char *string)

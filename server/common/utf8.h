@@ -1,7 +1,9 @@
 #ifndef INFERD_COMMON_UTF8_H
 #define INFERD_COMMON_UTF8_H
 
-#include <stdbool.h>
+#include "engine/engine.h"
+
+#include <jansson.h>
 
 /*
  * The bytes in the character that starts here, or 0 if none does; overlong forms and surrogates are
@@ -11,6 +13,13 @@ int utf8_length(const char *string);
 
 /* Replaces each byte that is not part of a character with '?'. Returns true if there was none. */
 bool utf8_repair(char *string);
+
+/* A JSON string of a repaired copy, for names that come from a file. NULL if memory is short. */
+json_t *utf8_json(const char *string);
+json_t *utf8_json_n(const char *string, size_t length);
+
+/* Reads a file of text into an empty `text`, without its byte order mark. */
+bool utf8_read_file(struct text *text, const char *path, size_t max_bytes, struct error *error);
 
 /* The string after its byte order mark, if it has one. */
 const char *utf8_skip_mark(const char *string);

@@ -55,4 +55,41 @@ struct repository_order {
 /* Returns at once. The repository must be watching. */
 void repository_submit(struct repository *repository, struct repository_order *order);
 
+/* ---- Set-up ---------------------------------------------------------------------------------- */
+
+/* The repository borrows all that this points to. */
+struct repository_options {
+    const char *path; /* a repository, one model's folder, or one file */
+    const struct string_list *overrides;
+    struct scheduler *scheduler;
+    struct metrics *metrics;
+};
+
+/* Reads nothing yet. NULL when memory is short. */
+struct repository *repository_create(const struct repository_options *options);
+
+/* Waits for a load that is under way. No order may be pending. Accepts NULL. */
+void repository_free(struct repository *repository);
+
+/*
+ * Starts the thread that loads every model, and then looks for changes every `poll_ms`, unless that
+ * is 0. If the path cannot be read at first, or has models and all of them fail, the thread calls
+ * `on_failure` and the repository never becomes ready.
+ */
+bool repository_watch(struct repository *repository, int64_t poll_ms,
+                      void (*on_failure)(void *context, const struct error *error), void *context,
+                      struct error *error);
+
+/*
+ * Instead of watching: loads the path's one model on this thread, in the highest version that its
+ * config wants, and returns a reference. It logs nothing.
+ */
+struct servable *repository_load_one(struct repository *repository, struct load_report *report,
+                                     struct error *error);
+
+/* Whether the first scan has ended. */
+bool repository_is_ready(const struct repository *repository);
+
+void repository_write_metrics(struct repository *repository, struct text *text);
+
 #endif

@@ -2,9 +2,8 @@
 #ifndef INFERD_REPOSITORY_SERVABLE_H
 #define INFERD_REPOSITORY_SERVABLE_H
 
+#include "server/image/image.h"
 #include "server/scheduler/scheduler.h"
-
-#include <stdatomic.h>
 
 /* Whether :classify applies a softmax. By default it does unless the output is_softmax. */
 enum softmax_rule { SOFTMAX_AUTO, SOFTMAX_ALWAYS, SOFTMAX_NEVER };
@@ -18,18 +17,24 @@ struct classify_config {
 struct servable {
     const char *name;
     int64_t version;
+    const struct model *model;
     const struct model_info *info;
+    uint64_t devices; /* a bit for each device that it runs on */
 
-    const struct image_config *image; /* NULL if the config has no `image` block */
+    const struct image_config *image; /* never NULL; zeroed if there is no `image` block */
     struct classify_config classify;
     struct string_list labels; /* valid UTF-8; there may be none, or fewer than the classes */
 
     int max_batch_size;   /* 0 if requests are never merged */
     bool runs_row_by_row; /* the model has a fixed batch of 1, but a request may have many rows */
 
+    const struct batching *batching;
     struct queue *queue;
     struct series *series;
 };
+
+/* Takes one more reference. */
+struct servable *servable_retain(struct servable *servable);
 
 /* The last release frees the model, so end a task first. Accepts NULL. */
 void servable_release(struct servable *servable);

@@ -113,6 +113,11 @@ const struct core_plan *scheduler_device_cores(const struct scheduler *scheduler
     return &scheduler->devices[device].cores;
 }
 
+int64_t scheduler_busy_ns(const struct scheduler *scheduler, int device, int worker)
+{
+    return pool_busy_ns(scheduler->devices[device].pool, worker);
+}
+
 void scheduler_write_metrics(const struct scheduler *scheduler, struct text *text)
 {
     const char *name = "inferd_core_busy_seconds_total";

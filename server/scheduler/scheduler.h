@@ -58,6 +58,7 @@ void scheduler_free(struct scheduler *scheduler); /* accepts NULL; its queues mu
 /* Device `i` is "cpu:i". */
 int scheduler_device_count(const struct scheduler *scheduler);
 const struct core_plan *scheduler_device_cores(const struct scheduler *scheduler, int device);
+int64_t scheduler_busy_ns(const struct scheduler *scheduler, int device, int worker);
 
 void scheduler_write_metrics(const struct scheduler *scheduler, struct text *text);
 

@@ -1,0 +1,177 @@
+/* inferd bench */
+#include "server/command.h"
+
+#include "server/common/utf8.h"
+#include "server/profile/samples.h"
+#include "server/profile/trial.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+enum { WARM_UP_REQUESTS = 3, MAX_REQUESTS = 10000000 };
+
+struct bench_options {
+    int64_t batch, length;
+    struct string_list shape;
+    int64_t clients, seconds, requests;
+    bool profile;
+    const char *trace;
+    bool json;
+};
+
+struct bench {
+    const struct bench_options *options;
+    const struct service *service;
+    const struct servable *servable;
+    struct arena arena;
+    const struct tensor *inputs;
+    struct trial_result result;
+    double rows_per_run;
+    struct profile *profile;
+};
+
+static bool measure(struct bench *bench, struct error *error)
+{
+    const struct bench_options *options = bench->options;
+    struct trial timed = {.queue = bench->servable->queue,
+                          .inputs = bench->inputs,
+                          .client_count = (int)options->clients,
+                          .duration_ns =
+                              options->requests ? INT64_MAX / 2 : options->seconds * 1000000000,
+                          .max_requests = options->requests ?: MAX_REQUESTS};
+    struct trial warm_up = timed;
+    warm_up.duration_ns = 1000000000;
+    warm_up.max_requests = WARM_UP_REQUESTS * options->clients;
+    if (!trial_run(&warm_up, &bench->result, error))
+        return false;
+
+    struct statistics before = series_statistics(bench->servable->series);
+    if (!trial_run(&timed, &bench->result, error))
+        return false;
+    struct statistics after = series_statistics(bench->servable->series);
+    bench->rows_per_run =
+        (double)(after.row_count - before.row_count) / (double)(after.run_count - before.run_count);
+    if (!options->profile && !options->trace)
+        return true;
+
+    struct trial_result unused;
+    timed.client_count = 1;
+    timed.profile = bench->profile = profile_create(bench->service->scheduler);
+    return timed.profile ? trial_run(&timed, &unused, error) : error_no_memory(error);
+}
+
+static bool save_trace(const struct profile *profile, const char *path, struct error *error)
+{
+    json_t *trace = profile_trace(profile);
+    if (!trace)
+        return error_no_memory(error);
+    bool ok = json_dump_file(trace, path, JSON_COMPACT | JSON_REAL_PRECISION(12)) == 0 ||
+              error_fail(error, ERROR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+    json_decref(trace);
+    return ok;
+}
+
+static bool print_json(const struct bench *bench, struct error *error)
+{
+    const struct model_info *info = bench->servable->info;
+    const struct trial_result *result = &bench->result;
+    json_t *inputs = json_array();
+    for (int i = 0; i < info->input_count; i++) {
+        json_t *shape = json_array();
+        for (int axis = 0; axis < bench->inputs[i].shape.rank; axis++)
+            json_array_append_new(shape, json_integer(bench->inputs[i].shape.dims[axis]));
+        json_array_append_new(inputs, json_pack("{s:o, s:o}", "name",
+                                                utf8_json(info->inputs[i].name), "shape", shape));
+    }
+    double count = (double)result->request_count;
+    json_t *latency = json_pack("{s:f, s:f, s:f, s:f, s:f, s:f}", "min", result->least_us, "mean",
+                                result->mean_us, "p50", result->p50_us, "p90", result->p90_us,
+                                "p99", result->p99_us, "max", result->most_us);
+    json_t *json = json_pack(
+        "{s:s, s:s, s:o, s:I, s:I, s:f, s:f, s:f, s:o}", "model", bench->servable->name,
+        "instruction_set", engine_instruction_set(), "inputs", inputs, "clients",
+        (json_int_t)bench->options->clients, "requests", (json_int_t)result->request_count,
+        "requests_per_second", count / result->seconds, "rows_per_run", bench->rows_per_run,
+        "cpu_us_per_request", result->cpu_seconds * 1e6 / count, "latency_us", latency);
+    if (bench->options->profile &&
+        json_object_set_new(json, "profile", profile_json(bench->profile)) != 0) {
+        json_decref(json);
+        return error_no_memory(error);
+    }
+    return command_print_json(json, error);
+}
+
+static bool print_text(const struct bench *bench, struct error *error)
+{
+    const struct servable *servable = bench->servable;
+    const struct trial_result *result = &bench->result;
+    const struct scheduler *scheduler = bench->service->scheduler;
+    struct text text = {0};
+    text_printf(&text, "Model       %s version %" PRId64 ", %s\n", servable->name,
+                servable->version, engine_instruction_set());
+    for (int i = 0; i < scheduler_device_count(scheduler); i++)
+        if (servable->devices >> i & 1)
+            text_printf(&text, "cpu:%-7d %s\n", i, scheduler_device_cores(scheduler, i)->reason);
+    for (int i = 0; i < servable->info->input_count; i++)
+        text_printf(&text, "Input       %s %s\n", servable->info->inputs[i].name,
+                    shape_string(&bench->inputs[i].shape));
+    double count = (double)result->request_count;
+    text_printf(&text, "Requests    %" PRId64 ", %" PRId64 " at a time; %.1f rows in a run\n",
+                result->request_count, bench->options->clients, bench->rows_per_run);
+    text_printf(&text, "Throughput  %.1f requests/s, at %.3f ms of CPU each\n",
+                count / result->seconds, result->cpu_seconds * 1e3 / count);
+    text_printf(&text, "Latency ms  min %.3f  p50 %.3f  p90 %.3f  p99 %.3f  max %.3f\n",
+                result->least_us / 1e3, result->p50_us / 1e3, result->p90_us / 1e3,
+                result->p99_us / 1e3, result->most_us / 1e3);
+    if (bench->options->profile)
+        profile_write_table(bench->profile, &text);
+    return command_print_text(&text, error);
+}
+
+static bool run_bench(const struct invocation *invocation, struct error *error)
+{
+    const struct bench_options *options = invocation->options;
+    struct service service;
+    struct servable *servable = command_open_model(invocation, &service, error);
+    struct bench bench = {options, &service, servable};
+    struct sample_sizes sizes = {options->batch, options->length, options->shape};
+    bool ok = servable &&
+              (bench.inputs = samples_make(servable->info, &sizes, &bench.arena, error)) &&
+              measure(&bench, error) &&
+              (!options->trace || save_trace(bench.profile, options->trace, error)) &&
+              (options->json ? print_json : print_text)(&bench, error);
+    profile_free(bench.profile);
+    arena_free(&bench.arena);
+    servable_release(servable);
+    service_stop(&service);
+    return ok;
+}
+
+#define FLAG(member) OPTION(struct bench_options, member)
+
+static const struct option_spec OPTIONS[] = {
+    {FLAG(batch), OPTION_INT, "1", "Rows in each request", 1, 1 << 20},
+    {FLAG(length), OPTION_INT, NULL, "Size of other free axes (224 for images, or else 128)", 1,
+     1 << 24},
+    {FLAG(shape), OPTION_STRINGS, NULL, "An input's whole shape; may be repeated",
+     .placeholder = "NAME=1x3x64x64"},
+    {FLAG(clients), OPTION_INT, "1", "Requests under way at once", 1, 4096},
+    {FLAG(seconds), OPTION_INT, "3", "How long to measure", 1, 3600},
+    {FLAG(requests), OPTION_INT, NULL, "Measure this many requests instead", 1, MAX_REQUESTS},
+    {FLAG(profile), OPTION_BOOL, NULL, "Also time each step"},
+    {FLAG(trace), OPTION_STRING, NULL, "Write a Chrome trace of the steps", .placeholder = "FILE"},
+    {FLAG(json), OPTION_BOOL, NULL, "Print JSON"},
+    {0},
+};
+
+const struct command BENCH_COMMAND = {
+    .name = "bench",
+    .operands = "MODEL",
+    .summary = "Measure a model's latency and throughput",
+    .min_operands = 1,
+    .max_operands = 1,
+    .options = OPTIONS,
+    .options_bytes = sizeof(struct bench_options),
+    .run = run_bench,
+};

@@ -1,0 +1,173 @@
+/* inferd inspect */
+#include "server/command.h"
+
+#include "server/common/utf8.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+struct inspect_options {
+    bool json;
+};
+
+static json_t *lines_json(const struct text *text)
+{
+    json_t *lines = json_array();
+    for (const char *line = text_string(text); *line;) {
+        size_t length = strcspn(line, "\n");
+        json_array_append_new(lines, utf8_json_n(line, length));
+        line += length + (line[length] == '\n');
+    }
+    return lines;
+}
+
+/* A free dimension is its name, or -1 if it has none. */
+static json_t *ports_json(const struct port *ports, int count)
+{
+    json_t *list = json_array();
+    for (const struct port *port = ports; port < ports + count; port++) {
+        json_t *shape = port->shape.rank == RANK_UNKNOWN ? json_null() : json_array();
+        for (int axis = 0; axis < port->shape.rank; axis++) {
+            const char *name = port->shape.dims[axis] < 0 ? port->dim_names[axis] : NULL;
+            json_array_append_new(shape,
+                                  name ? utf8_json(name) : json_integer(port->shape.dims[axis]));
+        }
+        json_array_append_new(list, json_pack("{s:o, s:s, s:o}", "name", utf8_json(port->name),
+                                              "datatype", dtype_name(port->dtype), "shape", shape));
+    }
+    return list;
+}
+
+static json_t *model_json(const struct servable *servable)
+{
+    static const char *const RULES[] = {
+        [ROWS_WHOLE] = "none", [ROWS_MERGED] = "merged", [ROWS_ONE_BY_ONE] = "row_by_row"};
+    const struct model_info *info = servable->info;
+    json_t *nodes = json_array(), *devices = json_array();
+    for (int i = 0; i < model_node_count(servable->model); i++) {
+        struct node_info node = model_node(servable->model, i);
+        json_array_append_new(nodes, json_pack("{s:o, s:s, s:s}", "name", utf8_json(node.name),
+                                               "op", node.op, "kernel", node.kernel));
+    }
+    for (int i = 0; i < 64; i++)
+        if (servable->devices >> i & 1)
+            json_array_append_new(devices, json_sprintf("cpu:%d", i));
+    return json_pack("{s:s, s:I, s:o, s:o, s:I, s:i, s:o, s:{s:s, s:i, s:o}, s:o}", "name",
+                     servable->name, "version", (json_int_t)servable->version, "inputs",
+                     ports_json(info->inputs, info->input_count), "outputs",
+                     ports_json(info->outputs, info->output_count), "weight_bytes",
+                     (json_int_t)info->weight_bytes, "label_count", servable->labels.count,
+                     "devices", devices, "batching", "mode", RULES[servable->batching->rule],
+                     "max_size", servable->batching->max_size, "reason",
+                     utf8_json(info->batching_reason), "nodes", nodes);
+}
+
+static bool print_json(const struct servable *servable, const struct load_report *report,
+                       struct error *error)
+{
+    json_t *json =
+        servable ? model_json(servable) : json_pack("{s:o}", "error", utf8_json(error->message));
+    json_object_set_new(json, "warnings", lines_json(&report->warnings));
+    json_object_set_new(json, "unsupported", lines_json(&report->unsupported));
+    return command_print_json(json, error);
+}
+
+static void write_ports(struct text *text, const char *title, const struct port *ports, int count)
+{
+    int width = 0;
+    for (int i = 0; i < count; i++)
+        width = (int)clamp_i64((int64_t)strlen(ports[i].name), width, 40);
+    text_printf(text, "\n%s\n", title);
+    for (const struct port *port = ports; port < ports + count; port++) {
+        text_printf(text, "  %-*s  %-6s [%s", width, port->name, dtype_name(port->dtype),
+                    port->shape.rank == RANK_UNKNOWN ? "..." : "");
+        for (int axis = 0; axis < port->shape.rank; axis++) {
+            text_puts(text, axis ? "," : "");
+            if (port->shape.dims[axis] < 0)
+                text_puts(text, port->dim_names[axis] ?: "?");
+            else
+                text_printf(text, "%" PRId64, port->shape.dims[axis]);
+        }
+        text_printf(text, "]%s\n", port->is_softmax ? "  probabilities" : "");
+    }
+}
+
+static void write_batching(struct text *text, const struct batching *batching)
+{
+    text_puts(text, "\nBatching\n  ");
+    if (batching->rule == ROWS_MERGED)
+        text_printf(text, "Requests are %smerged, up to %d rows",
+                    batching->padding ? "padded and " : "", batching->max_size);
+    else
+        text_puts(text, batching->rule == ROWS_ONE_BY_ONE ? "Requests run row by row"
+                                                          : "Requests run one at a time");
+    text_printf(text, ": %s\n", batching->info->batching_reason);
+}
+
+static void write_model(struct text *text, const struct servable *servable)
+{
+    const struct model_info *info = servable->info;
+    text_printf(text, "%s version %" PRId64 ": %d nodes, %.1f MB of weights, %d labels, on",
+                servable->name, servable->version, model_node_count(servable->model),
+                (double)info->weight_bytes / 1e6, servable->labels.count);
+    for (int i = 0; i < 64; i++)
+        if (servable->devices >> i & 1)
+            text_printf(text, " cpu:%d", i);
+    text_puts(text, "\n");
+    write_ports(text, "Inputs", info->inputs, info->input_count);
+    write_ports(text, "Outputs", info->outputs, info->output_count);
+    text_puts(text, "\nGraph\n");
+    model_print(servable->model, text);
+    write_batching(text, servable->batching);
+}
+
+static void write_lines(struct text *text, const char *title, const struct text *lines)
+{
+    if (lines->length > 0)
+        text_printf(text, "%s%s\n", text->length ? "\n" : "", title);
+    for (const char *line = text_string(lines); *line;) {
+        size_t length = strcspn(line, "\n");
+        text_printf(text, "  %.*s\n", (int)length, line);
+        line += length + (line[length] == '\n');
+    }
+}
+
+static bool print_text(const struct servable *servable, const struct load_report *report,
+                       struct error *error)
+{
+    struct text text = {0};
+    if (servable)
+        write_model(&text, servable);
+    write_lines(&text, "Warnings", &report->warnings);
+    write_lines(&text, "Unsupported", &report->unsupported);
+    return command_print_text(&text, error);
+}
+
+static bool inspect(const struct invocation *invocation, struct error *error)
+{
+    const struct inspect_options *options = invocation->options;
+    struct service service;
+    struct load_report report = {0};
+    struct servable *servable = command_load_model(invocation, &service, &report, error);
+    bool ok = (options->json ? print_json : print_text)(servable, &report, error) && servable;
+    text_free(&report.warnings);
+    text_free(&report.unsupported);
+    servable_release(servable);
+    service_stop(&service);
+    return ok;
+}
+
+const struct command INSPECT_COMMAND = {
+    .name = "inspect",
+    .operands = "MODEL",
+    .summary = "Show a model's inputs, outputs and graph, and whether it batches",
+    .min_operands = 1,
+    .max_operands = 1,
+    .options =
+        (const struct option_spec[]){
+            {OPTION(struct inspect_options, json), OPTION_BOOL, NULL, "Print JSON"},
+            {0},
+        },
+    .options_bytes = sizeof(struct inspect_options),
+    .run = inspect,
+};

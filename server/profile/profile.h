@@ -1,0 +1,23 @@
+/* Where the time of a model's runs goes, step by step. It assumes that nothing else is running. */
+#ifndef INFERD_PROFILE_PROFILE_H
+#define INFERD_PROFILE_PROFILE_H
+
+#include "server/scheduler/scheduler.h"
+
+struct profile;
+
+struct profile *profile_create(const struct scheduler *scheduler); /* NULL when memory is short */
+void profile_free(struct profile *profile);                        /* accepts NULL */
+
+/* One thread at a time: call profile_step() from a task's on_step, and end each run. */
+void profile_step(struct profile *profile, const struct step_profile *step);
+void profile_end_run(struct profile *profile, int64_t run_ns);
+
+/* The reports give the mean of the runs. They need the model to be loaded still. */
+void profile_write_table(struct profile *profile, struct text *text);
+json_t *profile_json(struct profile *profile); /* NULL when memory is short */
+
+/* The first few runs as a Chrome trace, with a track for each worker. */
+json_t *profile_trace(const struct profile *profile);
+
+#endif

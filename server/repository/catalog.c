@@ -1,0 +1,302 @@
+#include "server/repository/catalog.h"
+
+#include "server/common/utf8.h"
+#include "server/metrics/exposition.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- Lineups --------------------------------------------------------------------------------- */
+
+bool lineup_put(struct lineup *lineup, const struct slot *slot)
+{
+    struct slot *place = (struct slot *)lineup_find(lineup, slot->version);
+    struct servable *replaced = place ? place->servable : NULL;
+    if (!place) {
+        struct slot *slots =
+            arena_grow(&lineup->arena, lineup->slots, lineup->slot_count, sizeof *slots);
+        if (!slots)
+            return false;
+        lineup->slots = slots;
+        place = &slots[lineup->slot_count++];
+        for (; place > slots && place[-1].version < slot->version; place--)
+            *place = place[-1];
+    }
+    *place = *slot;
+    utf8_repair(place->error.message);
+    if (slot->servable)
+        servable_retain(slot->servable);
+    servable_release(replaced);
+    return true;
+}
+
+const struct slot *lineup_find(const struct lineup *lineup, int64_t version)
+{
+    for (int i = 0; i < lineup->slot_count; i++)
+        if (lineup->slots[i].version == version)
+            return &lineup->slots[i];
+    return NULL;
+}
+
+int lineup_count_served(const struct lineup *lineup)
+{
+    int count = 0;
+    for (int i = 0; i < lineup->slot_count; i++)
+        count += lineup->slots[i].servable != NULL;
+    return count;
+}
+
+void lineup_free(struct lineup *lineup)
+{
+    for (int i = 0; i < lineup->slot_count; i++)
+        servable_release(lineup->slots[i].servable);
+    arena_free(&lineup->arena);
+    *lineup = (struct lineup){0};
+}
+
+/* ---- Entries --------------------------------------------------------------------------------- */
+
+/* Where the name is, or would go. */
+static int position_of(const struct repository *repository, const char *name)
+{
+    int low = 0, high = repository->entry_count;
+    while (low < high) {
+        int middle = low + (high - low) / 2;
+        if (strcmp(repository->entries[middle]->name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+struct entry *catalog_find(const struct repository *repository, const char *name)
+{
+    int i = position_of(repository, name);
+    bool found = i < repository->entry_count && strcmp(repository->entries[i]->name, name) == 0;
+    return found ? repository->entries[i] : NULL;
+}
+
+struct entry *catalog_add(struct repository *repository, const struct model_source *source)
+{
+    struct entry *entry = catalog_find(repository, source->name);
+    size_t name_bytes = strlen(source->name) + 1;
+    if (entry || !(entry = calloc(1, sizeof *entry + name_bytes)))
+        return entry;
+    memcpy(entry->name, source->name, name_bytes);
+    entry->loading_version = source->versions[0].version;
+
+    int i = position_of(repository, source->name);
+    pthread_mutex_lock(&repository->lock);
+    struct entry **entries =
+        reallocarray(repository->entries, repository->entry_count + 1, sizeof *entries);
+    if (entries) {
+        memmove(&entries[i + 1], &entries[i], (repository->entry_count++ - i) * sizeof *entries);
+        entries[i] = entry;
+        repository->entries = entries;
+    }
+    pthread_mutex_unlock(&repository->lock);
+    if (entries)
+        return entry;
+    free(entry);
+    return NULL;
+}
+
+void catalog_remove(struct repository *repository, struct entry *entry)
+{
+    struct entry **entries = repository->entries;
+    int i = position_of(repository, entry->name);
+    pthread_mutex_lock(&repository->lock);
+    memmove(&entries[i], &entries[i + 1], (--repository->entry_count - i) * sizeof *entries);
+    pthread_mutex_unlock(&repository->lock);
+    lineup_free(&entry->lineup);
+    free(entry);
+}
+
+void catalog_mark_loading(struct repository *repository, struct entry *entry, int64_t version)
+{
+    pthread_mutex_lock(&repository->lock);
+    entry->loading_version = version;
+    pthread_mutex_unlock(&repository->lock);
+}
+
+void catalog_publish(struct repository *repository, struct entry *entry, struct lineup *lineup,
+                     bool is_unloaded)
+{
+    struct lineup old = entry->lineup;
+    pthread_mutex_lock(&repository->lock);
+    entry->lineup = *lineup;
+    entry->loading_version = -1;
+    entry->is_unloaded = is_unloaded;
+    pthread_mutex_unlock(&repository->lock);
+    *lineup = (struct lineup){0};
+    lineup_free(&old);
+}
+
+/* ---- Serving --------------------------------------------------------------------------------- */
+
+static bool fail_unknown(const char *name, struct error *error)
+{
+    return error_fail(error, ERROR_NOT_FOUND, "Request for unknown model: '%.200s' is not found",
+                      name);
+}
+
+static bool resolve_label(const struct entry *entry, const char *label, int64_t *version,
+                          struct error *error)
+{
+    for (int i = 0; i < entry->lineup.label_count; i++) {
+        *version = entry->lineup.labels[i].version;
+        if (strcmp(entry->lineup.labels[i].name, label) == 0)
+            return true;
+    }
+    return error_fail(error, ERROR_INVALID, "model '%s' has no version with the label '%.200s'",
+                      entry->name, label);
+}
+
+static void explain_absence(const struct entry *entry, int64_t version, struct error *error)
+{
+    const struct lineup *lineup = &entry->lineup;
+    const struct slot *slot =
+        version == VERSION_LATEST ? lineup->slots : lineup_find(lineup, version);
+    if (entry->loading_version >= 0 &&
+        (version == VERSION_LATEST || version == entry->loading_version || !lineup->slots))
+        error_set(error, ERROR_BUSY, "model '%s' is still loading", entry->name);
+    else if (entry->is_unloaded)
+        error_set(error, ERROR_NOT_FOUND, "model '%s' has been unloaded", entry->name);
+    else if (slot)
+        error_set(error, ERROR_NOT_FOUND, "model '%s' version %" PRId64 " failed to load: %s",
+                  entry->name, slot->version, slot->error.message);
+    else
+        error_set(error, ERROR_NOT_FOUND,
+                  "Request for unknown model: '%s' version %" PRId64 " is not found", entry->name,
+                  version);
+}
+
+static struct servable *pick(const struct entry *entry, int64_t version, const char *label,
+                             struct error *error)
+{
+    const struct lineup *lineup = &entry->lineup;
+    if (label && lineup_count_served(lineup) > 0 && !resolve_label(entry, label, &version, error))
+        return NULL;
+    for (int i = 0; i < lineup->slot_count; i++) {
+        const struct slot *slot = &lineup->slots[i];
+        if (slot->servable && (version == VERSION_LATEST || version == slot->version))
+            return servable_retain(slot->servable);
+    }
+    explain_absence(entry, version, error);
+    return NULL;
+}
+
+struct servable *repository_acquire(struct repository *repository, const char *name,
+                                    int64_t version, const char *label, struct error *error)
+{
+    pthread_mutex_lock(&repository->lock);
+    const struct entry *entry = catalog_find(repository, name);
+    struct servable *servable = entry ? pick(entry, version, label, error) : NULL;
+    if (!entry && !repository->is_ready)
+        error_set(error, ERROR_BUSY, "the server is still loading its models");
+    else if (!entry)
+        fail_unknown(name, error);
+    pthread_mutex_unlock(&repository->lock);
+    return servable;
+}
+
+static bool append_status(struct repository_index *index, struct version_status status,
+                          struct arena *arena)
+{
+    index->versions = arena_grow(arena, index->versions, index->count, sizeof status);
+    status.name = arena_printf(arena, "%s", status.name);
+    status.error_message = arena_printf(arena, "%s", status.error_message ?: "");
+    if (!index->versions || !status.name || !status.error_message)
+        return false;
+    index->versions[index->count++] = status;
+    return true;
+}
+
+static bool list_entry(const struct entry *entry, struct arena *arena,
+                       struct repository_index *index)
+{
+    struct version_status loading = {entry->name, entry->loading_version, VERSION_LOADING};
+    bool ok = true,
+         is_loading_new = loading.version >= 0 && !lineup_find(&entry->lineup, loading.version);
+    for (int i = 0; ok && i < entry->lineup.slot_count; i++) {
+        const struct slot *slot = &entry->lineup.slots[i];
+        if (is_loading_new && slot->version < loading.version) {
+            ok = append_status(index, loading, arena);
+            is_loading_new = false;
+        }
+        enum version_state state = slot->servable                     ? VERSION_READY
+                                   : slot->version == loading.version ? VERSION_LOADING
+                                   : entry->is_unloaded               ? VERSION_UNLOADED
+                                                                      : VERSION_FAILED;
+        struct version_status status = {entry->name, slot->version, state, slot->error.code,
+                                        slot->error.message};
+        ok = ok && append_status(index, status, arena);
+    }
+    return ok && (!is_loading_new || append_status(index, loading, arena));
+}
+
+bool repository_list(struct repository *repository, const char *name, struct arena *arena,
+                     struct repository_index *index, struct error *error)
+{
+    *index = (struct repository_index){0};
+    pthread_mutex_lock(&repository->lock);
+    const struct entry *entry = name ? catalog_find(repository, name) : NULL;
+    bool ok = !entry || list_entry(entry, arena, index);
+    for (int i = 0; ok && !name && i < repository->entry_count; i++)
+        ok = list_entry(repository->entries[i], arena, index);
+    pthread_mutex_unlock(&repository->lock);
+    return !ok ? error_no_memory(error) : !name || entry || fail_unknown(name, error);
+}
+
+/* ---- Metrics --------------------------------------------------------------------------------- */
+
+enum figure { LOADS, LOAD_FAILURES, READY, WEIGHT_BYTES, PLAN_HITS, PLAN_MISSES, FIGURE_COUNT };
+
+static const struct {
+    const char *name, *type, *help;
+} FIGURES[FIGURE_COUNT] = {
+    {"inferd_model_loads_total", "counter", "Attempts to load a version of a model."},
+    {"inferd_model_load_failures_total", "counter", "Those that failed."},
+    {"inferd_model_ready", "gauge", "1 if the version is served, and 0 if it is not."},
+    {"inferd_model_memory_bytes", "gauge", "Weights, over all replicas."},
+    {"inferd_plan_cache_hits_total", "counter", "Runs of input shapes that had a plan."},
+    {"inferd_plan_cache_misses_total", "counter", "Runs of input shapes that needed one."},
+};
+
+static void write_figure(const struct entry *entry, enum figure figure, struct text *text)
+{
+    char labels[LABELS_BYTES];
+    if (figure < READY) {
+        exposition_sample(text, FIGURES[figure].name, exposition_labels(labels, entry->name, -1),
+                          (double)(figure == LOADS ? entry->load_count : entry->failure_count));
+        return;
+    }
+    for (int i = 0; i < entry->lineup.slot_count; i++) {
+        const struct slot *slot = &entry->lineup.slots[i];
+        if (!slot->servable && figure != READY)
+            continue;
+        struct servable_usage usage = {0};
+        if (figure != READY)
+            usage = servable_usage(slot->servable);
+        const uint64_t values[] = {[READY] = slot->servable != NULL,
+                                   [WEIGHT_BYTES] = usage.weight_bytes,
+                                   [PLAN_HITS] = usage.plans.hits,
+                                   [PLAN_MISSES] = usage.plans.misses};
+        exposition_sample(text, FIGURES[figure].name,
+                          exposition_labels(labels, entry->name, slot->version),
+                          (double)values[figure]);
+    }
+}
+
+void repository_write_metrics(struct repository *repository, struct text *text)
+{
+    pthread_mutex_lock(&repository->lock);
+    for (int figure = 0; figure < FIGURE_COUNT; figure++) {
+        exposition_family(text, FIGURES[figure].name, FIGURES[figure].type, FIGURES[figure].help);
+        for (int i = 0; i < repository->entry_count; i++)
+            write_figure(repository->entries[i], figure, text);
+    }
+    pthread_mutex_unlock(&repository->lock);
+}

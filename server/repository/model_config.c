@@ -1,0 +1,209 @@
+#include "server/repository/model_config.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { DEFAULT_MAX_SIZE = 32, DEFAULT_TOP_K = 5, MAX_LIST_ITEMS = 1024, MAX_WAIT_US = 10000000 };
+
+static bool read_classify(struct config_value block, struct classify_config *classify,
+                          struct error *error)
+{
+    struct config_value softmax = config_get(block, "softmax");
+    bool applies_softmax = false;
+    classify->top_k = DEFAULT_TOP_K;
+    if (!config_object(block, CONFIG_NAMES("output", "top_k", "softmax"), error) ||
+        !config_int(config_get(block, "top_k"), 1, INT_MAX, &classify->top_k, error) ||
+        !config_bool(softmax, &applies_softmax, error))
+        return false;
+    classify->softmax = !softmax.json     ? SOFTMAX_AUTO
+                        : applies_softmax ? SOFTMAX_ALWAYS
+                                          : SOFTMAX_NEVER;
+    return true;
+}
+
+static bool read_batching(struct config_value block, struct batching *batching, struct error *error)
+{
+    batching->max_size = DEFAULT_MAX_SIZE;
+    if (!config_object(block, CONFIG_NAMES("max_size", "max_wait_us", "adaptive", "padding"),
+                       error) ||
+        !config_object(config_get(block, "padding"),
+                       CONFIG_NAMES("mask", "values", "bucket", "trim"), error) ||
+        !config_int(config_get(block, "max_size"), 1, 1 << 20, &batching->max_size, error) ||
+        !config_int64(config_get(block, "max_wait_us"), 0, MAX_WAIT_US, &batching->max_wait_us,
+                      error))
+        return false;
+    /* Whoever asks to wait for a batch wants all that was waited for to go into it. */
+    batching->is_adaptive = batching->max_wait_us == 0;
+    return config_bool(config_get(block, "adaptive"), &batching->is_adaptive, error);
+}
+
+static bool read_device(struct config_value value, int device_count, uint64_t *devices,
+                        struct error *error)
+{
+    const char *name = "";
+    if (!config_string(value, &name, error))
+        return false;
+    for (int i = 0; i < device_count; i++) {
+        char known[16];
+        snprintf(known, sizeof known, "cpu:%d", i);
+        if (strcmp(name, known) == 0) {
+            *devices |= UINT64_C(1) << i;
+            return true;
+        }
+    }
+    if (strncmp(name, "gpu", 3) == 0)
+        return config_fail(value, error, "\"%.40s\" cannot be used: this build runs on CPUs only",
+                           name);
+    return config_fail(value, error,
+                       "there is no device \"%.40s\"; the server's last is \"cpu:%d\", and its "
+                       "cpu_devices setting makes more",
+                       name, device_count - 1);
+}
+
+static bool read_devices(struct config_value list, int device_count, uint64_t *devices,
+                         struct error *error)
+{
+    int count = 0;
+    if (!config_list(list, 1, MAX_LIST_ITEMS, &count, error))
+        return false;
+    *devices = count ? 0 : UINT64_MAX >> (64 - device_count);
+    for (int i = 0; i < count; i++)
+        if (!read_device(config_at(list, i), device_count, devices, error))
+            return false;
+    return true;
+}
+
+/* These keys are part of the format, but only their defaults can be honoured. */
+static bool check_supported(struct config_value root, struct error *error)
+{
+    struct config_value precision = config_get(root, "precision");
+    struct config_value branches = config_get(root, "inter_op_threads");
+    struct config_value placement = config_get(root, "placement");
+    int precision_index = 0, branch_count = 1;
+    if (!config_choice(precision, CONFIG_NAMES("fp32", "bf16", "tf32", "fp16"), &precision_index,
+                       error) ||
+        !config_int(branches, 0, CPU_SETSIZE, &branch_count, error) ||
+        !config_object(placement, NULL, error))
+        return false;
+    if (precision_index > 0)
+        return config_fail(precision, error, "this build computes in \"fp32\" only");
+    if (branch_count > 1)
+        return config_fail(branches, error,
+                           "this build runs one node at a time; set it to 1, and use "
+                           "intra_op_threads to share each node among cores");
+    if (json_object_size(placement.json) > 0)
+        return config_fail(placement, error,
+                           "this build cannot split a model among devices; use \"devices\" to "
+                           "place the whole of it");
+    return true;
+}
+
+static bool read_engine_options(struct config_value root, struct model_config *config,
+                                struct error *error)
+{
+    struct config_value passes = config_get(root, "disabled_passes");
+    int count = 0;
+    if (json_is_string(passes.json))
+        config->options.disabled_passes = json_string_value(passes.json);
+    else if (!config_list(passes, 0, MAX_LIST_ITEMS, &count, error))
+        return false;
+    for (int i = 0; i < count; i++) {
+        const char *name = "", **all = &config->options.disabled_passes;
+        if (!config_string(config_at(passes, i), &name, error))
+            return false;
+        if (!(*all = arena_printf(&config->arena, "%s%s%s", i ? *all : "", i ? "," : "", name)))
+            return error_no_memory(error);
+    }
+    int64_t limit_bytes = 0;
+    if (!config_bytes(config_get(root, "memory_limit_bytes"), 0, INT64_MAX, &limit_bytes, error))
+        return false;
+    config->options.memory_limit_bytes = limit_bytes;
+    config->batching.max_output_bytes =
+        limit_bytes ?: sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
+    return true;
+}
+
+static bool read_policy(struct config_value policy, struct model_config *config,
+                        struct error *error)
+{
+    struct config_value specific = config_get(policy, "specific");
+    int unused;
+    config->latest_count = json_is_string(policy.json) ? INT_MAX : specific.json ? 0 : 1;
+    if (json_is_string(policy.json))
+        return config_choice(policy, CONFIG_NAMES("all"), &unused, error);
+    if (!config_object(policy, CONFIG_NAMES("latest", "specific"), error) ||
+        !config_int(config_get(policy, "latest"), 1, INT_MAX, &config->latest_count, error) ||
+        !config_list(specific, 1, MAX_LIST_ITEMS, &config->specific_count, error))
+        return false;
+    if (!(config->specific = arena_new(&config->arena, int64_t, config->specific_count)))
+        return error_no_memory(error);
+    for (int i = 0; i < config->specific_count; i++)
+        if (!config_int64(config_at(specific, i), 0, INT64_MAX, &config->specific[i], error))
+            return false;
+    return true;
+}
+
+static bool read_version_labels(struct config_value labels, struct model_config *config,
+                                struct error *error)
+{
+    if (!config_object(labels, NULL, error))
+        return false;
+    config->labels = arena_new(&config->arena, struct version_label, json_object_size(labels.json));
+    if (!config->labels)
+        return error_no_memory(error);
+    const char *name;
+    json_t *member;
+    json_object_foreach(labels.json, name, member) {
+        struct config_value value = config_get(labels, name);
+        if (!*name || strpbrk(name, "/:"))
+            return config_fail(value, error, "a label must not be empty, or hold '/' or ':'");
+        struct version_label *label = &config->labels[config->label_count];
+        label->name = name;
+        if (!config_int64(value, 0, INT64_MAX, &label->version, error))
+            return false;
+        config->label_count += value.json != NULL;
+    }
+    return true;
+}
+
+bool model_config_read(struct model_config *config, const char *path,
+                       const struct string_list *overrides, int device_count, struct error *error)
+{
+    if ((path && !config_read_file(&config->document, path, error)) ||
+        !config_override(&config->document, overrides, error))
+        return false;
+    struct config_value root = config_root(&config->document);
+    return config_object(root,
+                         CONFIG_NAMES("image", "classify", "batching", "devices", "placement",
+                                      "intra_op_threads", "inter_op_threads", "precision",
+                                      "disabled_passes", "memory_limit_bytes", "version_policy",
+                                      "version_labels"),
+                         error) &&
+           image_config_read(config_get(root, "image"), &config->image, error) &&
+           read_classify(config_get(root, "classify"), &config->classify, error) &&
+           read_batching(config_get(root, "batching"), &config->batching, error) &&
+           read_devices(config_get(root, "devices"), device_count, &config->devices, error) &&
+           config_int(config_get(root, "intra_op_threads"), 0, CPU_SETSIZE, &config->threads,
+                      error) &&
+           check_supported(root, error) && read_engine_options(root, config, error) &&
+           read_policy(config_get(root, "version_policy"), config, error) &&
+           read_version_labels(config_get(root, "version_labels"), config, error);
+}
+
+void model_config_free(struct model_config *config)
+{
+    config_free(&config->document);
+    arena_free(&config->arena);
+}
+
+bool model_config_wants(const struct model_config *config, int64_t version, int higher_count)
+{
+    bool is_wanted = higher_count < config->latest_count;
+    for (int i = 0; i < config->specific_count; i++)
+        is_wanted |= config->specific[i] == version;
+    for (int i = 0; i < config->label_count; i++)
+        is_wanted |= config->labels[i].version == version;
+    return is_wanted;
+}

@@ -1,0 +1,48 @@
+/* A model's config.json, with --set applied. */
+#ifndef INFERD_REPOSITORY_MODEL_CONFIG_H
+#define INFERD_REPOSITORY_MODEL_CONFIG_H
+
+#include "server/repository/servable.h"
+
+struct version_label {
+    const char *name;
+    int64_t version;
+};
+
+/* Ready to use when zeroed. It holds what can be checked before a model is loaded. */
+struct model_config {
+    struct config document;
+    struct arena arena;
+
+    struct image_config image;
+    struct classify_config classify;
+    struct batching batching;
+    struct model_options options;
+    uint64_t devices; /* a bit for each */
+    int threads;
+
+    int latest_count; /* how many of the highest versions to serve, besides those below */
+    int specific_count, label_count;
+    int64_t *specific;
+    struct version_label *labels;
+};
+
+/* `path` is NULL if there is no file. It borrows `path` and `overrides`. Free even after failure.
+ */
+bool model_config_read(struct model_config *config, const char *path,
+                       const struct string_list *overrides, int device_count, struct error *error);
+void model_config_free(struct model_config *config);
+
+/* Whether the policy or a label asks for a version, when `higher_count` higher ones are served. */
+bool model_config_wants(const struct model_config *config, int64_t version, int higher_count);
+
+/* What is left to check once the model is loaded. The results point into `arena`. */
+bool model_config_bind_image(const struct model_config *config, const struct model_info *info,
+                             struct error *error);
+bool model_config_bind_classify(const struct model_config *config, const struct model_info *info,
+                                struct classify_config *classify, struct error *error);
+bool model_config_bind_batching(const struct model_config *config, const struct model *model,
+                                struct batching *batching, struct arena *arena,
+                                struct text *warnings, struct error *error);
+
+#endif
