@@ -30,7 +30,6 @@ struct loop {
     void *context;
     int64_t count;
     alignas(64) atomic_llong next;
-    atomic_llong helped_ns;
 };
 
 struct worker {
@@ -107,12 +106,10 @@ static bool help_loop(struct worker *worker, struct loop *loop)
     while (lane > 0 && !atomic_compare_exchange_weak(&loop->open_lanes, &lane, lane - 1))
         relax();
     if (lane > 0) {
-        int64_t before_ns = atomic_load(&worker->busy_ns);
         int64_t before_ns = atomic_load_explicit(&worker->busy_ns, memory_order_relaxed);
         set_busy(worker, true);
         run_indices(loop, lane);
         set_busy(worker, false);
-        atomic_fetch_add(&loop->helped_ns, atomic_load(&worker->busy_ns) - before_ns);
         atomic_fetch_add(&loop->helped_ns, atomic_load(&worker->busy_ns) - before_ns);
     }
     atomic_fetch_sub(&loop->helpers, 1);
