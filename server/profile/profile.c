@@ -107,6 +107,7 @@ void profile_step(struct profile *profile, const struct step_profile *step)
         return;
     total->wall_ns += (double)step->wall_ns;
     total->least_ns = min_i64(total->least_ns, step->wall_ns);
+    total->cpu_ns += (double)step->cpu_ns;
     total->flops += step->flops;
     total->bytes += step->bytes;
     for (struct track *track = profile->tracks; track < profile->tracks + profile->track_count;
@@ -114,7 +115,6 @@ void profile_step(struct profile *profile, const struct step_profile *step)
         int64_t before_ns = track->busy_ns;
         track->busy_ns = scheduler_busy_ns(profile->scheduler, track->device, track->worker);
         int64_t worked_ns = min_i64(track->busy_ns - before_ns, step->wall_ns);
-        total->cpu_ns += (double)worked_ns;
         if (worked_ns <= 0 || profile->run_count >= TRACED_RUNS ||
             profile->event_count >= MAX_TRACE_EVENTS)
             continue;

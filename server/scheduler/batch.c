@@ -120,12 +120,12 @@ static bool reserve(void **blob, size_t size_bytes, struct error *error)
     return *blob || error_no_memory(error);
 }
 
-void workspace_free(struct workspace *workspace)
+void runner_free(struct runner *runner)
 {
-    executor_free(workspace->executor);
-    blob_release(workspace->tensors);
-    blob_release(workspace->staging);
-    *workspace = (struct workspace){0};
+    executor_free(runner->executor);
+    blob_release(runner->tensors);
+    blob_release(runner->staging);
+    *runner = (struct runner){0};
 }
 
 /* ---- Runs ------------------------------------------------------------------------------------ */
@@ -133,7 +133,7 @@ void workspace_free(struct workspace *workspace)
 /* One call of the model. */
 struct run {
     const struct batch *batch;
-    struct workspace *workspace;
+    struct runner *runner;
     struct tensor *inputs, *outputs;
     int64_t rows;   /* 0 for a task that runs as it came */
     int64_t length; /* that it is padded to */
@@ -152,10 +152,10 @@ static bool join_inputs(struct run *run, struct error *error)
             return error_fail(error, ERROR_LIMIT, "the batch is too large");
         size_bytes += round_up(tensor_bytes(&run->inputs[i]), STAGING_ALIGNMENT);
     }
-    if (!reserve(&run->workspace->staging, size_bytes, error))
+    if (!reserve(&run->runner->staging, size_bytes, error))
         return false;
 
-    char *next = run->workspace->staging;
+    char *next = run->runner->staging;
     for (int i = 0; i < batching->info->input_count; i++) {
         run->inputs[i].data = next;
         next += round_up(tensor_bytes(&run->inputs[i]), STAGING_ALIGNMENT);
@@ -204,8 +204,8 @@ static bool execute(struct run *run, struct error *error)
         options.deadline_ns = 0;
 
     int64_t start_ns = clock_now_ns();
-    bool ok = executor_run(run->workspace->executor, batch->model, run->inputs, run->outputs,
-                           &options, error);
+    bool ok = executor_run(run->runner->executor, batch->model, run->inputs, run->outputs, &options,
+                           error);
     int64_t elapsed_ns = clock_now_ns() - start_ns;
     for (int t = 0; t < batch->count; t++)
         batch->tasks[t]->compute_ns += elapsed_ns;
@@ -278,17 +278,16 @@ static bool deliver(const struct run *run, struct task *task, int64_t first_row,
     return true;
 }
 
-static bool run_together(const struct batch *batch, struct workspace *workspace,
-                         struct error *error)
+static bool run_together(const struct batch *batch, struct runner *runner, struct error *error)
 {
     const struct model_info *info = batch->batching->info;
-    if (!workspace->executor && !(workspace->executor = executor_create()))
+    if (!runner->executor && !(runner->executor = executor_create()))
         return error_no_memory(error);
-    if (!reserve(&workspace->tensors,
-                 (info->input_count + info->output_count) * sizeof(struct tensor), error))
+    if (!reserve(&runner->tensors, (info->input_count + info->output_count) * sizeof(struct tensor),
+                 error))
         return false;
-    struct tensor *tensors = workspace->tensors;
-    struct run run = {batch, workspace, tensors, tensors + info->input_count};
+    struct tensor *tensors = runner->tensors;
+    struct run run = {batch, runner, tensors, tensors + info->input_count};
     if (!gather_inputs(&run, error) || !execute(&run, error))
         return false;
     for (int64_t t = 0, row = 0; t < batch->count; row += batch->tasks[t++]->state.rows)
@@ -299,13 +298,13 @@ static bool run_together(const struct batch *batch, struct workspace *workspace,
     return true;
 }
 
-bool batch_run(const struct batch *batch, struct workspace *workspace)
+bool batch_run(const struct batch *batch, struct runner *runner)
 {
     struct error error;
-    bool ok = run_together(batch, workspace, &error);
-    if (workspace->staging && blob_size(workspace->staging) > MAX_KEPT_STAGING_BYTES) {
-        blob_release(workspace->staging);
-        workspace->staging = NULL;
+    bool ok = run_together(batch, runner, &error);
+    if (runner->staging && blob_size(runner->staging) > MAX_KEPT_STAGING_BYTES) {
+        blob_release(runner->staging);
+        runner->staging = NULL;
     }
     if (!ok && batch->count == 1)
         batch->tasks[0]->error = error;
@@ -313,7 +312,7 @@ bool batch_run(const struct batch *batch, struct workspace *workspace)
         struct batch alone = *batch;
         alone.tasks += t;
         alone.count = 1;
-        if (!run_together(&alone, workspace, &error))
+        if (!run_together(&alone, runner, &error))
             batch->tasks[t]->error = error;
     }
     return ok;

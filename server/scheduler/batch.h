@@ -54,12 +54,12 @@ bool batching_confirm_padding(const struct batching *batching, const struct mode
                               struct text *warnings, struct error *error);
 
 /* One thread's memory for runs, which grows to fit. Ready to use when zeroed. */
-struct workspace {
+struct runner {
     struct executor *executor;
     void *tensors, *staging; /* blobs */
 };
 
-void workspace_free(struct workspace *workspace);
+void runner_free(struct runner *runner);
 
 struct batch {
     const struct batching *batching;
@@ -74,6 +74,6 @@ struct batch {
  * Gives each task its outputs or its error, except that a task being split only moves on by one
  * run. If a merged run fails, its tasks are run apart. Returns whether the first run succeeded.
  */
-bool batch_run(const struct batch *batch, struct workspace *workspace);
+bool batch_run(const struct batch *batch, struct runner *runner);
 
 #endif

@@ -95,7 +95,7 @@ void scheduler_free(struct scheduler *scheduler)
         struct device *device = &scheduler->devices[i];
         pool_destroy(device->pool);
         for (int w = 0; device->workers && w < device->cores.worker_count; w++)
-            workspace_free(&device->workers[w].workspace);
+            runner_free(&device->workers[w].runner);
         free(device->workers);
     }
     pthread_cond_destroy(&scheduler->sweeper_wake);

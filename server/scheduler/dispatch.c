@@ -174,9 +174,9 @@ static void run(struct turn *turn, int count)
     struct batch batch = {queue->batching, queue->replicas[worker->device->index].model,
                           queue->series,   turn->team,
                           worker->tasks,   count};
-    int64_t start_ns = core_clock_ns(&turn->team);
-    bool ok = batch_run(&batch, &worker->workspace);
-    turn->run_ns = core_clock_ns(&turn->team) - start_ns;
+    int64_t start_ns = team_cpu_ns(&turn->team);
+    bool ok = batch_run(&batch, &worker->runner);
+    turn->run_ns = team_cpu_ns(&turn->team) - start_ns;
     for (int t = 0; t < count; t++) {
         worker->tasks[t]->device = worker->device->name;
         turn->elements += ok ? worker->tasks[t]->state.elements : 0;

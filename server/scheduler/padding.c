@@ -57,16 +57,16 @@ static bool agrees(const struct tensor *alone, const struct tensor *padded)
     return difference <= TOLERANCE * TOLERANCE * size;
 }
 
-static bool compare(const struct batch *pair, struct task *alone, struct workspace *workspace,
+static bool compare(const struct batch *pair, struct task *alone, struct runner *runner,
                     struct text *warnings, struct error *error)
 {
     struct batch single = {pair->batching, pair->model, .tasks = &alone, .count = 1};
-    if (!batch_run(&single, workspace)) {
+    if (!batch_run(&single, runner)) {
         text_printf(warnings, "the padding could not be tried on made-up inputs: %s\n",
                     alone->error.message);
         return true;
     }
-    if (!batch_run(pair, workspace))
+    if (!batch_run(pair, runner))
         return error_fail(error, ERROR_INVALID,
                           "a padded batch cannot be run and trimmed; check "
                           "the pad values and the axes in \"trim\"");
@@ -83,15 +83,15 @@ bool batching_confirm_padding(const struct batching *batching, const struct mode
                               struct text *warnings, struct error *error)
 {
     struct arena arena = {0};
-    struct workspace workspace = {0};
+    struct runner runner = {0};
     struct task alone, padded, longer;
     struct batch pair = {batching, model, .tasks = (struct task *[]){&padded, &longer}, .count = 2};
     bool ok = make_task(&alone, batching, SHORT_LENGTH, &arena) &&
                       make_task(&padded, batching, SHORT_LENGTH, &arena) &&
                       make_task(&longer, batching, LONG_LENGTH, &arena)
-                  ? compare(&pair, &alone, &workspace, warnings, error)
+                  ? compare(&pair, &alone, &runner, warnings, error)
                   : error_no_memory(error);
-    workspace_free(&workspace);
+    runner_free(&runner);
     arena_free(&arena);
     return ok;
 }

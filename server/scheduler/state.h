@@ -49,7 +49,7 @@ struct queue {
 
 struct worker {
     struct device *device;
-    struct workspace workspace;
+    struct runner runner;
     struct task *tasks[MAX_BATCH_TASKS];
     struct candidate candidates[MAX_BATCH_TASKS];
 };
