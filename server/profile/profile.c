@@ -12,7 +12,7 @@ struct total {
     struct node_info node;
     int node_count;
     double wall_ns, cpu_ns, flops, bytes;
-    int64_t least_ns;
+    int64_t this_run_ns, least_ns; /* a step in a loop comes many times in a run */
 };
 
 struct totals {
@@ -93,8 +93,9 @@ static struct total *total_of(struct profile *profile, struct node_info node)
 {
     for (int tried = 0; tried < profile->steps.count; tried++) {
         profile->cursor = (profile->cursor + 1) % profile->steps.count;
-        if (profile->steps.items[profile->cursor].node.name == node.name)
-            return &profile->steps.items[profile->cursor];
+        struct total *total = &profile->steps.items[profile->cursor];
+        if (total->node.name == node.name && total->node.op == node.op)
+            return total;
     }
     profile->cursor = profile->steps.count;
     return append_total(profile, &profile->steps, node);
@@ -105,8 +106,7 @@ void profile_step(struct profile *profile, const struct step_profile *step)
     struct total *total = total_of(profile, step->node);
     if (!total)
         return;
-    total->wall_ns += (double)step->wall_ns;
-    total->least_ns = min_i64(total->least_ns, step->wall_ns);
+    total->this_run_ns += step->wall_ns;
     total->cpu_ns += (double)step->cpu_ns;
     total->flops += step->flops;
     total->bytes += step->bytes;
@@ -128,6 +128,12 @@ void profile_step(struct profile *profile, const struct step_profile *step)
 
 void profile_end_run(struct profile *profile, int64_t run_ns)
 {
+    for (int i = 0; i < profile->steps.count; i++) {
+        struct total *total = &profile->steps.items[i];
+        total->wall_ns += (double)total->this_run_ns;
+        total->least_ns = min_i64(total->least_ns, total->this_run_ns);
+        total->this_run_ns = 0;
+    }
     profile->run_count++;
     profile->run_ns += (double)run_ns;
 }

@@ -10,6 +10,9 @@
 /* A client is not asked whether it is still there, which is a system call, after a shorter wait. */
 #define ASK_CLIENT_AFTER_NS (2 * NS_PER_MS)
 
+/* The CPU clock leaves out preemption, but is a system call, which only a longer run is worth. */
+#define CPU_CLOCK_ABOVE_NS 200000
+
 /* One piece of work, from taking it to accounting for it. Its tasks are in the worker's array. */
 struct turn {
     struct worker *worker;
@@ -174,9 +177,11 @@ static void run(struct turn *turn, int count)
     struct batch batch = {queue->batching, queue->replicas[worker->device->index].model,
                           queue->series,   turn->team,
                           worker->tasks,   count};
-    int64_t start_ns = team_cpu_ns(&turn->team);
+    int64_t (*clock_ns)(const struct team *) =
+        turn->charged_ns > CPU_CLOCK_ABOVE_NS ? team_cpu_ns : core_clock_ns;
+    int64_t start_ns = clock_ns(&turn->team);
     bool ok = batch_run(&batch, &worker->runner);
-    turn->run_ns = team_cpu_ns(&turn->team) - start_ns;
+    turn->run_ns = clock_ns(&turn->team) - start_ns;
     for (int t = 0; t < count; t++) {
         worker->tasks[t]->device = worker->device->name;
         turn->elements += ok ? worker->tasks[t]->state.elements : 0;
