@@ -3,7 +3,7 @@
 
 #include "server/common/utf8.h"
 #include "server/profile/samples.h"
-#include "server/profile/trial.h"
+#include "server/profile/timing.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -26,7 +26,7 @@ struct bench {
     const struct servable *servable;
     struct arena arena;
     const struct tensor *inputs;
-    struct trial_result result;
+    struct timing_result result;
     double rows_per_run;
     struct profile *profile;
 };
@@ -34,20 +34,20 @@ struct bench {
 static bool measure(struct bench *bench, struct error *error)
 {
     const struct bench_options *options = bench->options;
-    struct trial timed = {.queue = bench->servable->queue,
-                          .inputs = bench->inputs,
-                          .client_count = (int)options->clients,
-                          .duration_ns =
-                              options->requests ? INT64_MAX / 2 : options->seconds * 1000000000,
-                          .max_requests = options->requests ?: MAX_REQUESTS};
-    struct trial warm_up = timed;
+    struct timing timed = {.queue = bench->servable->queue,
+                           .inputs = bench->inputs,
+                           .client_count = (int)options->clients,
+                           .duration_ns =
+                               options->requests ? INT64_MAX / 2 : options->seconds * 1000000000,
+                           .max_requests = options->requests ?: MAX_REQUESTS};
+    struct timing warm_up = timed;
     warm_up.duration_ns = 1000000000;
     warm_up.max_requests = WARM_UP_REQUESTS * options->clients;
-    if (!trial_run(&warm_up, &bench->result, error))
+    if (!timing_run(&warm_up, &bench->result, error))
         return false;
 
     struct statistics before = series_statistics(bench->servable->series);
-    if (!trial_run(&timed, &bench->result, error))
+    if (!timing_run(&timed, &bench->result, error))
         return false;
     struct statistics after = series_statistics(bench->servable->series);
     bench->rows_per_run =
@@ -55,10 +55,10 @@ static bool measure(struct bench *bench, struct error *error)
     if (!options->profile && !options->trace)
         return true;
 
-    struct trial_result unused;
+    struct timing_result unused;
     timed.client_count = 1;
     timed.profile = bench->profile = profile_create(bench->service->scheduler);
-    return timed.profile ? trial_run(&timed, &unused, error) : error_no_memory(error);
+    return timed.profile ? timing_run(&timed, &unused, error) : error_no_memory(error);
 }
 
 static bool save_trace(const struct profile *profile, const char *path, struct error *error)
@@ -75,7 +75,7 @@ static bool save_trace(const struct profile *profile, const char *path, struct e
 static bool print_json(const struct bench *bench, struct error *error)
 {
     const struct model_info *info = bench->servable->info;
-    const struct trial_result *result = &bench->result;
+    const struct timing_result *result = &bench->result;
     json_t *inputs = json_array();
     for (int i = 0; i < info->input_count; i++) {
         json_t *shape = json_array();
@@ -105,7 +105,7 @@ static bool print_json(const struct bench *bench, struct error *error)
 static bool print_text(const struct bench *bench, struct error *error)
 {
     const struct servable *servable = bench->servable;
-    const struct trial_result *result = &bench->result;
+    const struct timing_result *result = &bench->result;
     const struct scheduler *scheduler = bench->service->scheduler;
     struct text text = {0};
     text_printf(&text, "Model       %s version %" PRId64 ", %s\n", servable->name,

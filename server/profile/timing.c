@@ -1,10 +1,10 @@
-#include "server/profile/trial.h"
+#include "server/profile/timing.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
 struct crowd {
-    const struct trial *trial;
+    const struct timing *timing;
     int64_t end_ns;
 
     pthread_mutex_t lock;
@@ -25,7 +25,7 @@ struct client {
 static void on_step(void *context, const struct step_profile *step)
 {
     const struct client *client = context;
-    profile_step(client->crowd->trial->profile, step);
+    profile_step(client->crowd->timing->profile, step);
 }
 
 static void leave(struct crowd *crowd, const struct error *error)
@@ -42,13 +42,13 @@ static task_callback on_answer;
 
 static void ask(struct client *client)
 {
-    const struct trial *trial = client->crowd->trial;
+    const struct timing *timing = client->crowd->timing;
     client->task = (struct task){.context = client,
-                                 .on_step = trial->profile ? on_step : NULL,
-                                 .inputs = trial->inputs,
+                                 .on_step = timing->profile ? on_step : NULL,
+                                 .inputs = timing->inputs,
                                  .arena = &client->arena};
     client->start_ns = clock_now_ns();
-    if (task_admit(&client->task, trial->queue, 0, &client->task.error))
+    if (task_admit(&client->task, timing->queue, 0, &client->task.error))
         task_run(&client->task, on_answer);
     else
         leave(client->crowd, &client->task.error);
@@ -62,13 +62,13 @@ static void on_answer(struct task *task, const struct team *team)
     int64_t now_ns = clock_now_ns(), latency_ns = now_ns - client->start_ns;
     task_end(task);
     arena_free(&client->arena);
-    if (crowd->trial->profile)
-        profile_end_run(crowd->trial->profile, task->compute_ns);
+    if (crowd->timing->profile)
+        profile_end_run(crowd->timing->profile, task->compute_ns);
 
     pthread_mutex_lock(&crowd->lock);
     text_append(&crowd->latencies_ns, &latency_ns, sizeof latency_ns);
     bool goes_on = !task->error.code && !crowd->error.code && now_ns < crowd->end_ns &&
-                   crowd->sent++ < crowd->trial->max_requests;
+                   crowd->sent++ < crowd->timing->max_requests;
     pthread_mutex_unlock(&crowd->lock);
     if (goes_on)
         ask(client);
@@ -82,7 +82,7 @@ static int compare_latencies(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static void summarize(const struct text *latencies_ns, struct trial_result *result)
+static void summarize(const struct text *latencies_ns, struct timing_result *result)
 {
     int64_t *ns = (int64_t *)latencies_ns->data;
     int64_t count = result->request_count = (int64_t)(latencies_ns->length / sizeof *ns);
@@ -96,19 +96,19 @@ static void summarize(const struct text *latencies_ns, struct trial_result *resu
     result->most_us = (double)ns[count - 1] / 1e3;
 }
 
-bool trial_run(const struct trial *trial, struct trial_result *result, struct error *error)
+bool timing_run(const struct timing *timing, struct timing_result *result, struct error *error)
 {
-    struct client *clients = calloc(trial->client_count, sizeof *clients);
+    struct client *clients = calloc(timing->client_count, sizeof *clients);
     if (!clients)
         return error_no_memory(error);
     int64_t start_ns = clock_now_ns(), cpu_start_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
-    struct crowd crowd = {.trial = trial,
-                          .end_ns = start_ns + trial->duration_ns,
+    struct crowd crowd = {.timing = timing,
+                          .end_ns = start_ns + timing->duration_ns,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .all_left = PTHREAD_COND_INITIALIZER,
-                          .present = trial->client_count,
-                          .sent = trial->client_count};
-    for (int i = 0; i < trial->client_count; i++) {
+                          .present = timing->client_count,
+                          .sent = timing->client_count};
+    for (int i = 0; i < timing->client_count; i++) {
         clients[i].crowd = &crowd;
         ask(&clients[i]);
     }
@@ -117,7 +117,7 @@ bool trial_run(const struct trial *trial, struct trial_result *result, struct er
         pthread_cond_wait(&crowd.all_left, &crowd.lock);
     pthread_mutex_unlock(&crowd.lock);
 
-    *result = (struct trial_result){
+    *result = (struct timing_result){
         .seconds = (double)(clock_now_ns() - start_ns) / 1e9,
         .cpu_seconds = (double)(clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_start_ns) / 1e9};
     if (crowd.latencies_ns.failed)

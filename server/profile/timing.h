@@ -1,10 +1,10 @@
 /* Times a model through the scheduler, with clients that each ask again once they are answered. */
-#ifndef INFERD_PROFILE_TRIAL_H
-#define INFERD_PROFILE_TRIAL_H
+#ifndef INFERD_PROFILE_TIMING_H
+#define INFERD_PROFILE_TIMING_H
 
 #include "server/profile/profile.h"
 
-struct trial {
+struct timing {
     struct queue *queue;
     const struct tensor *inputs;
     int client_count;
@@ -15,12 +15,12 @@ struct trial {
     struct profile *profile; /* may be NULL; needs a single client */
 };
 
-struct trial_result {
+struct timing_result {
     int64_t request_count;
     double seconds, cpu_seconds; /* the latter of the whole process */
     double least_us, mean_us, p50_us, p90_us, p99_us, most_us;
 };
 
-bool trial_run(const struct trial *trial, struct trial_result *result, struct error *error);
+bool timing_run(const struct timing *timing, struct timing_result *result, struct error *error);
 
 #endif
