@@ -112,7 +112,7 @@ static bool run_conv(const struct call *call)
 
 static int batch_axis_conv(const struct node *node, int input, int axis, int output)
 {
-    return batch_axis_leading(node, input == 3 ? 0 : input, axis, output);
+    return batch_in_first_input(node, input == 3 ? 0 : input, axis, output);
 }
 
 /* ---- ConvTranspose --------------------------------------------------------------------------- */
@@ -291,7 +291,7 @@ static bool run_deform_conv(const struct call *call)
 static int batch_axis_deform_conv(const struct node *node, int input, int axis, int output)
 {
     bool has_rows = input == DEFORM_OFFSET || input == DEFORM_MASK;
-    return batch_axis_leading(node, has_rows ? 0 : input, axis, output);
+    return batch_in_first_input(node, has_rows ? 0 : input, axis, output);
 }
 
 /* ---- Col2Im ---------------------------------------------------------------------------------- */
@@ -372,13 +372,13 @@ const struct op conv_ops[] = {
      .run = run_conv, .batch_axis = batch_axis_conv, .flops = conv_flops},
     {"ConvTranspose", "T T T? -> T", .types = {DTYPES_FLOAT},
      .attributes = CONV_ATTRIBUTES "output_padding:I output_shape:I", .flags = OP_ANY_RANK,
-     .infer = infer_conv_transpose, .run = run_conv_transpose, .batch_axis = batch_axis_leading,
+     .infer = infer_conv_transpose, .run = run_conv_transpose, .batch_axis = batch_in_first_input,
      .flops = flops_conv_transpose},
     {"DeformConv", "T T T T? T? -> T", .types = {DTYPES_FLOAT},
      .attributes = CONV_ATTRIBUTES "offset_group:i=1", .infer = infer_deform_conv,
      .run = run_deform_conv, .batch_axis = batch_axis_deform_conv, .flops = conv_flops},
     {"Col2Im", "T l l -> T", .types = {DTYPES_NUMBER}, .attributes = "dilations:I pads:I strides:I",
      .shape_inputs = INPUT(1) | INPUT(2), .infer = infer_col2im, .run = run_col2im,
-     .batch_axis = batch_axis_leading},
+     .batch_axis = batch_in_first_input},
     {0},
 };

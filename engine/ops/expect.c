@@ -53,8 +53,14 @@ bool expect_dim(const struct call *call, const char *name, int64_t dim, int64_t 
     return !dim_is_constant(dim) || expect_range(call->error, name, dim, least, most);
 }
 
-int batch_axis_leading(const struct node *node, int input, int axis, int output)
+int batch_in_first_input(const struct node *node, int input, int axis, int output)
 {
     (void)node;
     return input == 0 && axis == 0 && output == 0 ? 0 : BATCH_MIXED;
+}
+
+int batch_in_every_input(const struct node *node, int input, int axis, int output)
+{
+    (void)node, (void)input, (void)output;
+    return axis == 0 ? 0 : BATCH_MIXED;
 }

@@ -2,6 +2,7 @@
  */
 #include "engine/ops/resize.h"
 
+#include "engine/ops/axes.h"
 #include "engine/ops/doubles.h"
 #include "engine/ops/expect.h"
 #include "engine/ops/lowering.h"
@@ -53,26 +54,14 @@ static bool import_resize(struct builder *builder, struct node *node, struct val
 /* ---- Geometry -------------------------------------------------------------------------------- */
 
 /* The axes that roi, scales and sizes speak of. */
-struct listed_axes {
-    int count;
-    int axes[MAX_RANK];
-};
-
-static bool list_axes(const struct call *call, int rank, struct listed_axes *listed)
+static bool list_axes(const struct call *call, int rank, struct axes *listed)
 {
     const struct attr *given = attr_find(call->node, "axes");
-    bool all = !given || given->count == 0;
-    listed->count = all ? rank : given->count;
-    if (!expect_range(call->error, "the length of axes", listed->count, 0, rank))
-        return false;
-    unsigned seen = 0;
-    for (int i = 0; i < listed->count; i++) {
-        if (!call_axis(call, all ? i : given->ints[i], rank, &listed->axes[i]))
+    int count = given ? given->count : 0;
+    *listed = axes_first(count ? 0 : rank);
+    for (int i = 0; i < count; i++)
+        if (!axes_add(call, listed, given->ints[i], rank))
             return false;
-        if (seen >> listed->axes[i] & 1)
-            return call_fail(call, "axis %d is named twice", listed->axes[i]);
-        seen |= 1u << listed->axes[i];
-    }
     return true;
 }
 
@@ -84,12 +73,11 @@ static bool set_output(const struct call *call, struct resize_axis *axis, float 
     return true;
 }
 
-static bool apply_scales(const struct call *call, const struct listed_axes *listed,
-                         struct resize *resize)
+static bool apply_scales(const struct call *call, const struct axes *listed, struct resize *resize)
 {
     const float *scales = call->in[RESIZE_SCALES]->data;
     for (int i = 0; i < listed->count; i++) {
-        struct resize_axis *axis = &resize->axes[listed->axes[i]];
+        struct resize_axis *axis = &resize->axes[listed->list[i]];
         axis->output = DIM_UNKNOWN;
         if (!scales)
             continue;
@@ -108,15 +96,15 @@ static bool apply_scales(const struct call *call, const struct listed_axes *list
 }
 
 /* Gives every listed axis the least or the greatest of their scales. */
-static bool keep_aspect(const struct call *call, const struct listed_axes *listed, bool known,
+static bool keep_aspect(const struct call *call, const struct axes *listed, bool known,
                         struct resize *resize)
 {
     bool least = attr_choice(call->node, "keep_aspect_ratio_policy") == NOT_LARGER;
     float scale = least ? INFINITY : 0;
     for (int i = 0; i < listed->count; i++)
-        scale = (least ? fminf : fmaxf)(scale, resize->axes[listed->axes[i]].scale);
+        scale = (least ? fminf : fmaxf)(scale, resize->axes[listed->list[i]].scale);
     for (int i = 0; i < listed->count; i++) {
-        struct resize_axis *axis = &resize->axes[listed->axes[i]];
+        struct resize_axis *axis = &resize->axes[listed->list[i]];
         axis->scale = scale;
         axis->output = DIM_UNKNOWN;
         if (known && !set_output(call, axis, roundf(scale * (float)axis->input)))
@@ -125,12 +113,11 @@ static bool keep_aspect(const struct call *call, const struct listed_axes *liste
     return true;
 }
 
-static bool apply_sizes(const struct call *call, const struct listed_axes *listed,
-                        struct resize *resize)
+static bool apply_sizes(const struct call *call, const struct axes *listed, struct resize *resize)
 {
     bool readable = dim_is_constant(call_length(call, RESIZE_SIZES)), known = true;
     for (int i = 0; i < listed->count; i++) {
-        struct resize_axis *axis = &resize->axes[listed->axes[i]];
+        struct resize_axis *axis = &resize->axes[listed->list[i]];
         axis->output = readable ? call_dim(call, RESIZE_SIZES, i) : DIM_UNKNOWN;
         if (!expect_dim(call, "a size", axis->output, 0, axis->input == 0 ? 0 : MAX_ELEMENTS))
             return false;
@@ -143,7 +130,7 @@ static bool apply_sizes(const struct call *call, const struct listed_axes *liste
 }
 
 /* At load it may be unknown which of the two is the empty one. */
-static bool apply_scales_or_sizes(const struct call *call, const struct listed_axes *listed,
+static bool apply_scales_or_sizes(const struct call *call, const struct axes *listed,
                                   struct resize *resize)
 {
     int64_t scales = call_length(call, RESIZE_SCALES), sizes = call_length(call, RESIZE_SIZES);
@@ -157,12 +144,11 @@ static bool apply_scales_or_sizes(const struct call *call, const struct listed_a
         return expect_shape(call, RESIZE_SIZES, "sizes", SHAPE(listed->count)) &&
                apply_sizes(call, listed, resize);
     for (int i = 0; i < listed->count; i++)
-        resize->axes[listed->axes[i]].output = DIM_UNKNOWN;
+        resize->axes[listed->list[i]].output = DIM_UNKNOWN;
     return true;
 }
 
-static bool apply_roi(const struct call *call, const struct listed_axes *listed,
-                      struct resize *resize)
+static bool apply_roi(const struct call *call, const struct axes *listed, struct resize *resize)
 {
     const struct tensor *roi = call->in[RESIZE_ROI];
     if (call_length(call, RESIZE_ROI) == 0)
@@ -170,7 +156,7 @@ static bool apply_roi(const struct call *call, const struct listed_axes *listed,
     if (!expect_shape(call, RESIZE_ROI, "roi", SHAPE(2 * listed->count)))
         return false;
     for (int i = 0; roi->data && i < listed->count; i++) {
-        struct resize_axis *axis = &resize->axes[listed->axes[i]];
+        struct resize_axis *axis = &resize->axes[listed->list[i]];
         axis->roi_start = (float)tensor_get(roi, i);
         axis->roi_end = (float)tensor_get(roi, listed->count + i);
     }
@@ -192,7 +178,7 @@ bool resize_of(const struct call *call, struct resize *resize)
     };
     for (int i = 0; i < x->rank; i++)
         resize->axes[i] = (struct resize_axis){x->dims[i], x->dims[i], .scale = 1, .roi_end = 1};
-    struct listed_axes listed;
+    struct axes listed;
     if (!list_axes(call, x->rank, &listed) || !apply_scales_or_sizes(call, &listed, resize) ||
         !apply_roi(call, &listed, resize))
         return false;

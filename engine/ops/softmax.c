@@ -1,4 +1,5 @@
 /* Softmax, LogSoftmax, and the losses that are built on them. */
+#include "engine/ops/axes.h"
 #include "engine/ops/doubles.h"
 #include "engine/ops/expect.h"
 #include "engine/ops/lowering.h"
@@ -65,13 +66,6 @@ static bool run_softmax(const struct call *call)
             doubles_write(call->out[0], first, inner, length, row);
         }
     return true;
-}
-
-static int batch_axis_softmax(const struct node *node, int input, int axis, int output)
-{
-    (void)output;
-    int summed = axis_of(attr_int(node, "axis"), value_rank(node->inputs[input]));
-    return axis == summed ? BATCH_MIXED : axis;
 }
 
 static double flops_softmax(const struct call *call)
@@ -144,9 +138,9 @@ static bool import_cross_entropy_loss(struct builder *builder, struct node *node
     return true;
 }
 
-#define SOFTMAX(logarithm)                                                        \
-    .attributes = "axis:i=-1", .variant = (logarithm), .import = import_softmax,  \
-    .infer = infer_softmax, .run = run_softmax, .batch_axis = batch_axis_softmax, \
+#define SOFTMAX(logarithm)                                                       \
+    .attributes = "axis:i=-1", .variant = (logarithm), .import = import_softmax, \
+    .infer = infer_softmax, .run = run_softmax, .batch_axis = batch_across_axis, \
     .flops = flops_softmax
 #define LOSS_ATTRIBUTES "reduction:s=mean|sum|none ignore_index:i"
 
