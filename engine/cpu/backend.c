@@ -1,23 +1,40 @@
 /* Chooses the instruction set, and for each node a kernel. */
 #include "engine/cpu/cpu.h"
 
+#include "engine/cpu/kernels.h"
 #include "engine/engine.h"
 
+#include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+/* The first that accepts a node runs it. */
+static const struct kernel *const kernels[] = {
+    &cpu_depthwise, &cpu_conv,   &cpu_pool,   &cpu_matmul,  &cpu_batched_matmul, &cpu_matmul_f64,
+    &cpu_unary,     &cpu_binary, &cpu_reduce, &cpu_softmax, &cpu_transpose,
+};
 
 static const struct kernel *select_kernel(const struct backend *backend, const struct node *node)
 {
     (void)backend;
-    (void)node;
+    for (int i = 0; i < COUNT_OF(kernels); i++)
+        if (kernels[i]->accepts(node))
+            return kernels[i];
     return NULL;
 }
 
 /* From the least to the best. */
-static const struct backend backends[] = {
-    {"generic", select_kernel, blob_alloc, blob_release},
-    {"avx2", select_kernel, blob_alloc, blob_release},
-    {"avx512", select_kernel, blob_alloc, blob_release},
+static const struct cpu_backend {
+    struct backend backend;
+    const struct routines *routines;
+} backends[] = {
+    {{"generic", select_kernel, blob_alloc, blob_release}, &routines_generic},
+#if defined(__x86_64__)
+    {{"avx2", select_kernel, blob_alloc, blob_release}, &routines_avx2},
+    {{"avx512", select_kernel, blob_alloc, blob_release}, &routines_avx512},
+#endif
 };
 
 static int usable_count(void)
@@ -33,8 +50,8 @@ static int usable_count(void)
 static const struct backend *find(const char *name)
 {
     for (int i = 0; name && i < usable_count(); i++)
-        if (strcmp(backends[i].name, name) == 0)
-            return &backends[i];
+        if (strcmp(backends[i].backend.name, name) == 0)
+            return &backends[i].backend;
     return NULL;
 }
 
@@ -43,10 +60,44 @@ const struct backend *cpu_backend(const char *instruction_set)
     if (instruction_set)
         return find(instruction_set);
     const struct backend *named = find(getenv("INFERD_ISA"));
-    return named ? named : &backends[usable_count() - 1];
+    return named ? named : &backends[usable_count() - 1].backend;
 }
 
 const char *engine_instruction_set(void)
 {
     return cpu_backend(NULL)->name;
+}
+
+const struct routines *routines_of(const struct backend *backend)
+{
+    return ((const struct cpu_backend *)backend)->routines;
+}
+
+bool prepare_routines(struct preparation *preparation)
+{
+    preparation->state = routines_of(preparation->backend);
+    return true;
+}
+
+float *pack_floats(struct preparation *preparation, int input, const char *layout, int64_t variant,
+                   int64_t count, bool *is_new)
+{
+    const struct shape *shape = &preparation->node->inputs[input]->tensor.shape;
+    const char *name = arena_printf(preparation->arena, "%s %" PRId64 " %s %s", layout, variant,
+                                    shape_string(shape), preparation->backend->name);
+    preparation->packed_inputs |= INPUT(input);
+    return preparation_pack(preparation, input, name, count * sizeof(float), is_new);
+}
+
+int64_t l2_cache_bytes(void)
+{
+    static _Atomic int64_t known_bytes;
+    int64_t bytes = atomic_load_explicit(&known_bytes, memory_order_relaxed);
+    if (bytes == 0) {
+        /* ARM reports no size, and a size of many megabytes is that of a cache that cores share. */
+        bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+        bytes = bytes > 0 ? clamp_i64(bytes, 256 << 10, 2 << 20) : 512 << 10;
+        atomic_store_explicit(&known_bytes, bytes, memory_order_relaxed);
+    }
+    return bytes;
 }

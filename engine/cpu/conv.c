@@ -1,0 +1,243 @@
+/*
+ * Convolution as a matrix product, with a row for each output pixel. The rows are read in place:
+ * once the image is padded, a tap lies at the same offset from every pixel.
+ */
+#include "engine/cpu/convolution.h"
+#include "engine/cpu/parallel.h"
+
+#include <string.h>
+
+/* Padding is real memory here, so a window that reaches much further is left to the reference. */
+enum { MAX_REACH = 256 };
+
+struct window window_in_3d(const struct window *window)
+{
+    struct window result = *window;
+    int missing = WINDOW_AXES - window->rank;
+    result.rank = WINDOW_AXES;
+    for (int i = 0; i < WINDOW_AXES; i++)
+        result.axes[i] =
+            i < missing ? (struct window_axis){1, 1, 1, 1, 1} : window->axes[i - missing];
+    return result;
+}
+
+static bool reaches_far(const struct node *node, const char *name)
+{
+    const struct attr *attr = attr_find(node, name);
+    for (int i = 0; attr && i < attr->count; i++)
+        if (attr->ints[i] > MAX_REACH)
+            return true;
+    return false;
+}
+
+const struct shape *conv_weight_shape(const struct node *node)
+{
+    if (!node_is_f32(node, "Conv") || !attr_int(node, "channels_last") ||
+        reaches_far(node, "pads") || reaches_far(node, "dilations"))
+        return NULL;
+    const struct shape *shape = &node->inputs[1]->tensor.shape;
+    bool fits = shape->rank >= 3 && shape->rank <= 2 + WINDOW_AXES && shape_is_constant(shape);
+    return fits && shape_count(shape) > 0 ? shape : NULL;
+}
+
+/* ---- Weights --------------------------------------------------------------------------------- */
+
+struct conv {
+    struct panels panels; /* of one group */
+    int64_t groups, in_channels, taps;
+    int64_t joined;       /* how many of the node's groups make one of ours */
+    const float *weights; /* NULL unless they are constant */
+};
+
+/* Groups that are narrower than a vector run side by side, as blocks on a diagonal. */
+static struct conv conv_of(const struct routines *routines, const struct shape *w, int64_t groups)
+{
+    int64_t joined = clamp_i64(routines->lanes / (w->dims[0] / groups), 1, groups);
+    while (groups % joined != 0)
+        joined--;
+    struct conv conv = {.groups = groups / joined,
+                        .in_channels = w->dims[1] * joined,
+                        .taps = shape_span(w, 2, w->rank),
+                        .joined = joined};
+    conv.panels = panels_of(routines, conv.taps * conv.in_channels, w->dims[0] / conv.groups);
+    return conv;
+}
+
+/* From [column][channel][tap] to rows in the order [tap][channel]. */
+static void pack_group(const struct conv *conv, const float *w, float *packed)
+{
+    const struct panels *panels = &conv->panels;
+    int64_t channels = conv->in_channels / conv->joined, filter = channels * conv->taps;
+    if (conv->taps == 1 && conv->joined == 1) {
+        panels_pack(panels, w, filter, true, packed);
+        return;
+    }
+    memset(packed, 0, panels->floats * sizeof(float));
+    for (int64_t panel = 0; panel < panels->count; panel++) {
+        int64_t stride = panel_stride(panels, panel),
+                columns = panel_columns(panels, panel) / conv->joined;
+        for (int64_t row = 0; row < conv->in_channels; row++) {
+            int64_t column = row / channels * columns;
+            panels->routines->transpose(
+                w + (panel * panels->width + column) * filter + row % channels * conv->taps, filter,
+                packed + panel_offset(panels, panel) + row * stride + column,
+                conv->in_channels * stride, columns, conv->taps);
+        }
+    }
+}
+
+static void pack(const struct conv *conv, const float *w, float *packed)
+{
+    int64_t group_floats = conv->panels.columns * conv->panels.depth / conv->joined;
+    for (int64_t group = 0; group < conv->groups; group++)
+        pack_group(conv, w + group * group_floats, packed + group * conv->panels.floats);
+}
+
+static bool accepts(const struct node *node)
+{
+    return conv_weight_shape(node);
+}
+
+static bool prepare(struct preparation *preparation)
+{
+    const struct routines *routines = routines_of(preparation->backend);
+    const struct tensor *w = &preparation->node->inputs[1]->tensor;
+    struct conv *conv = arena_new(preparation->arena, struct conv, 1);
+    *conv = conv_of(routines, &w->shape, attr_int(preparation->node, "group"));
+    preparation->state = conv;
+    if (w->data) {
+        bool is_new;
+        float *packed = pack_floats(preparation, 1, "conv", conv->groups,
+                                    conv->groups * conv->panels.floats, &is_new);
+        if (!packed)
+            return false;
+        if (is_new)
+            pack(conv, w->data, packed);
+        conv->weights = packed;
+    }
+    return gemm_prepare(preparation);
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+struct geometry {
+    struct window window;
+    bool is_padded;
+    struct shape image; /* the one that the product reads: batch, the three axes, channels */
+    struct gemm_input input;
+};
+
+static void list_taps(struct geometry *geometry, const int64_t *strides, struct arena *arena)
+{
+    const struct window_axis *axes = geometry->window.axes;
+    /* Neighbouring pixels make one long tap, which matters where the channels are few. */
+    bool is_dense = geometry->window.groups == 1 && axes[WIDTH].dilation == 1;
+    int64_t across = is_dense ? 1 : axes[WIDTH].kernel;
+    geometry->input.taps = axes[DEPTH].kernel * axes[HEIGHT].kernel * across;
+    int64_t *offsets = arena_new(arena, int64_t, geometry->input.taps);
+    geometry->input.tap_offsets = offsets;
+    for (int64_t z = 0; z < axes[DEPTH].kernel; z++)
+        for (int64_t y = 0; y < axes[HEIGHT].kernel; y++)
+            for (int64_t x = 0; x < across; x++)
+                *offsets++ = z * axes[DEPTH].dilation * strides[DEPTH] +
+                             y * axes[HEIGHT].dilation * strides[HEIGHT] +
+                             x * axes[WIDTH].dilation * strides[WIDTH];
+}
+
+static void plan(const struct call *call, struct kernel_plan *plan)
+{
+    struct geometry *geometry = arena_new(plan->arena, struct geometry, 1);
+    plan->params = geometry;
+    struct window window;
+    window_of_conv(call, &window);
+    geometry->window = window = window_in_3d(&window);
+    geometry->image = (struct shape){5, {[0] = window.batch, [4] = window.in_channels}};
+    for (int i = 0; i < WINDOW_AXES; i++) {
+        const struct window_axis *axis = &window.axes[i];
+        int64_t reach = (axis->output - 1) * axis->stride + (axis->kernel - 1) * axis->dilation + 1;
+        geometry->image.dims[1 + i] = max_i64(reach, axis->pad_before + axis->input);
+        geometry->is_padded |= geometry->image.dims[1 + i] > axis->input;
+    }
+    if (!shape_is_valid(&geometry->image))
+        return;
+
+    int64_t strides[MAX_RANK];
+    shape_strides(&geometry->image, strides);
+    geometry->input = (struct gemm_input){NULL, 1 + WINDOW_AXES, {window.batch}, {strides[0]}};
+    for (int i = 0; i < WINDOW_AXES; i++) {
+        geometry->input.counts[1 + i] = window.axes[i].output;
+        geometry->input.strides[1 + i] =
+            window.axes[i].output > 1 ? window.axes[i].stride * strides[1 + i] : 0;
+    }
+    list_taps(geometry, strides + 1, plan->arena);
+}
+
+struct padding {
+    const struct geometry *geometry;
+    const float *from;
+    float *to;
+};
+
+static void pad_rows(const void *context, int64_t begin, int64_t end, int lane)
+{
+    (void)lane;
+    const struct padding *padding = context;
+    const struct window_axis *axes = padding->geometry->window.axes;
+    const int64_t *dims = padding->geometry->image.dims;
+    int64_t length = dims[3] * dims[4], before = axes[WIDTH].pad_before * dims[4],
+            inside = axes[WIDTH].input * dims[4];
+    for (int64_t row = begin; row < end; row++) {
+        int64_t y = row % dims[2] - axes[HEIGHT].pad_before, plane = row / dims[2];
+        int64_t z = plane % dims[1] - axes[DEPTH].pad_before, image = plane / dims[1];
+        float *to = padding->to + row * length;
+        if (y < 0 || y >= axes[HEIGHT].input || z < 0 || z >= axes[DEPTH].input || inside == 0) {
+            memset(to, 0, length * sizeof(float));
+            continue;
+        }
+        int64_t source = (image * axes[DEPTH].input + z) * axes[HEIGHT].input + y;
+        memset(to, 0, before * sizeof(float));
+        memcpy(to + before, padding->from + source * inside, inside * sizeof(float));
+        memset(to + before + inside, 0, (length - before - inside) * sizeof(float));
+    }
+}
+
+static const float *padded_image(const struct call *call, const struct geometry *geometry)
+{
+    const struct shape *image = &geometry->image;
+    if (!shape_is_valid(image)) {
+        error_set(call->error, ERROR_LIMIT, "the padded input is too large");
+        return NULL;
+    }
+    struct padding padding = {geometry, call->in[0]->data,
+                              call_scratch(call, shape_count(image), sizeof(float))};
+    if (padding.to)
+        parallel_for(call->team, shape_span(image, 0, 3), shape_span(image, 3, 5), pad_rows,
+                     &padding);
+    return padding.to;
+}
+
+static bool run(const struct call *call)
+{
+    const struct conv *conv = call->state;
+    const struct geometry *geometry = call->params;
+    struct gemm gemm = {geometry->input,
+                        conv->panels,
+                        conv->weights,
+                        call->out[0]->data,
+                        geometry->window.out_channels,
+                        epilogue_of(call)};
+    gemm.a.data = geometry->is_padded ? padded_image(call, geometry) : call->in[0]->data;
+    if (!gemm.a.data)
+        return false;
+    if (!gemm.b) {
+        float *packed = call_scratch(call, conv->groups * conv->panels.floats, sizeof(float));
+        if (!packed)
+            return false;
+        pack(conv, call->in[1]->data, packed);
+        gemm.b = packed;
+    }
+    gemm_run(&gemm, conv->groups, conv->in_channels, call->team);
+    return true;
+}
+
+const struct kernel cpu_conv = {"conv", accepts, prepare, plan, run, INPUT(INPUT_RESIDUAL)};

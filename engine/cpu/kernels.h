@@ -1,0 +1,58 @@
+/* The CPU's kernels, and what they share. */
+#ifndef INFERD_CPU_KERNELS_H
+#define INFERD_CPU_KERNELS_H
+
+#include "engine/cpu/routines.h"
+#include "engine/runtime/backend.h"
+
+extern const struct kernel cpu_conv, cpu_depthwise, cpu_pool;
+extern const struct kernel cpu_matmul, cpu_batched_matmul, cpu_matmul_f64;
+extern const struct kernel cpu_unary, cpu_binary;
+extern const struct kernel cpu_reduce, cpu_softmax;
+extern const struct kernel cpu_transpose;
+
+const struct routines *routines_of(const struct backend *backend);
+
+/* The `prepare` of a kernel whose state is just the routines. */
+bool prepare_routines(struct preparation *preparation);
+
+/*
+ * As preparation_pack, for an input that `run` then never reads. The bytes may depend on the
+ * input's shape, the instruction set, and `variant`.
+ */
+float *pack_floats(struct preparation *preparation, int input, const char *layout, int64_t variant,
+                   int64_t count, bool *is_new);
+
+/* One core's share. */
+int64_t l2_cache_bytes(void);
+
+/* Whether a node is of this operator, and its first input is FP32. */
+static inline bool node_is_f32(const struct node *node, const char *op)
+{
+    return node_is(node, op) && node->inputs[0]->tensor.dtype == DTYPE_F32;
+}
+
+/* NULL if the input is left out. */
+static inline const float *input_floats(const struct call *call, int input)
+{
+    return call->in[input] ? call->in[input]->data : NULL;
+}
+
+/* Conv and MatMul take their bias and residual in the same places. */
+enum { INPUT_BIAS = 2, INPUT_RESIDUAL = 3 };
+
+static inline struct epilogue epilogue_of(const struct call *call)
+{
+    return (struct epilogue){input_floats(call, INPUT_BIAS), input_floats(call, INPUT_RESIDUAL),
+                             call->node->activation};
+}
+
+/* The epilogue of the part of a result that starts `offset` floats in, at this column. */
+static inline struct epilogue epilogue_at(struct epilogue epilogue, int64_t offset, int64_t column)
+{
+    return (struct epilogue){epilogue.bias ? epilogue.bias + column : NULL,
+                             epilogue.addend ? epilogue.addend + offset : NULL,
+                             epilogue.activation};
+}
+
+#endif

@@ -1,0 +1,129 @@
+/*
+ * The inner loops, of which each instruction set has its own copy. They run on the calling thread,
+ * allocate nothing, and need no alignment. Offsets and strides count floats.
+ */
+#ifndef INFERD_CPU_ROUTINES_H
+#define INFERD_CPU_ROUTINES_H
+
+#include "engine/ops/window.h"
+
+/* What becomes of a sum: activation(sum + bias[column] + addend). Both may be NULL. */
+struct epilogue {
+    const float *bias;
+    const float *addend; /* laid out as the result is, and may be the result's own memory */
+    struct activation activation;
+};
+
+/*
+ * Rows of A times a piece of one panel of B. Row r of A is made of `taps` runs of `tap_depth`
+ * floats, which start at a + row_offsets[r] + tap_offsets[t].
+ */
+struct gemm_block {
+    int64_t rows, columns, taps, tap_depth;
+    const float *a;
+    const int64_t *row_offsets, *tap_offsets;
+    const float *b; /* taps * tap_depth rows, each of `columns` rounded up to whole vectors */
+    float *c;
+    int64_t c_stride;
+    struct epilogue epilogue;
+
+    /* Memory to bring into the cache meanwhile: the piece of B that comes next. */
+    const void *next;
+    int64_t next_bytes;
+};
+
+/* One output row of a window that slides over channels-last pixels. */
+struct window_row {
+    const struct window_axis *axis; /* the one along the row */
+    int64_t channels;
+    int64_t input_count; /* the rows under the window that are not padding */
+    const float **inputs;
+    float *output;
+
+    /* Depthwise convolution. Weights are [channel vector][tap][lane]. */
+    const float *weights;
+    int64_t taps;
+    int64_t *first_taps; /* for each input row */
+    struct epilogue epilogue;
+
+    /* Average pooling. */
+    int64_t counted_rows;
+    bool counts_padding;
+};
+
+enum binary_kind {
+    BINARY_ADD,
+    BINARY_SUB,
+    BINARY_MUL,
+    BINARY_DIV,
+    BINARY_MIN,
+    BINARY_MAX,
+    BINARY_PRELU
+};
+
+/* The output is dense. An operand's step from column to column is 1, or 0 to repeat an element. */
+struct binary_block {
+    enum binary_kind kind;
+    int64_t rows, columns;
+    struct operand {
+        const float *data;
+        int64_t stride, step;
+    } a, b;
+    float *output;
+};
+
+enum unary_kind {
+    UNARY_ABS,
+    UNARY_NEG,
+    UNARY_SQUARE,
+    UNARY_CUBE,
+    UNARY_SQRT,
+    UNARY_RECIPROCAL,
+    UNARY_EXP,
+    UNARY_ERF
+};
+
+enum reduction_kind { REDUCTION_SUM, REDUCTION_SUM_OF_SQUARES, REDUCTION_MAX, REDUCTION_MIN };
+
+/* Makes one result of each row, or of each column, and multiplies it by `scale`. */
+struct reduction_block {
+    enum reduction_kind kind;
+    const float *input;
+    int64_t rows, columns, stride;
+    float scale;
+    float *output;
+};
+
+/* In those that have `x` and `y`, the two may be the same. */
+struct routines {
+    int lanes;         /* floats in a vector */
+    int panel_columns; /* the most that a gemm_block may have */
+    bool needs_blas;
+
+    void (*gemm)(const struct gemm_block *block);
+    void (*depthwise)(const struct window_row *row);
+    void (*max_pool)(const struct window_row *row);
+    void (*average_pool)(const struct window_row *row);
+
+    void (*activate)(const struct activation *activation, const float *x, float *y, int64_t rows,
+                     int64_t columns, int64_t stride);
+    void (*unary)(enum unary_kind kind, const float *x, float *y, int64_t count);
+    void (*binary)(const struct binary_block *block);
+
+    void (*reduce_rows)(const struct reduction_block *block);
+    void (*reduce_columns)(const struct reduction_block *block);
+    void (*softmax_row)(const float *x, float *y, int64_t count, bool is_log);
+    void (*softmax_columns)(const float *x, float *y, int64_t rows, int64_t columns, int64_t stride,
+                            bool is_log);
+
+    /* These move bits unchanged, so they serve any type of four bytes. `from` has rows x columns.
+     */
+    void (*copy)(const float *from, int64_t from_stride, float *to, int64_t to_stride, int64_t rows,
+                 int64_t columns);
+    void (*transpose)(const float *from, int64_t from_stride, float *to, int64_t to_stride,
+                      int64_t rows, int64_t columns);
+};
+
+extern const struct routines routines_generic, routines_avx2, routines_avx512;
+
+#endif

@@ -1,0 +1,96 @@
+/* Transpose, for any type of four bytes. */
+#include "engine/cpu/grid.h"
+#include "engine/cpu/kernels.h"
+#include "engine/cpu/parallel.h"
+
+/* The side of the squares that cores share out: two of them stay in L1. */
+enum { SIDE = 64 };
+
+/* In the grid, view 0 is the input and view 1 the output. Axis 0 is contiguous in the output. */
+enum { FROM, TO };
+
+static bool accepts(const struct node *node)
+{
+    return node_is(node, "Transpose") && attr_find(node, "perm") &&
+           dtype_in(node->inputs[0]->tensor.dtype, DTYPES(F32) | DTYPES(I32) | DTYPES(U32));
+}
+
+static bool keeps_rows(const struct grid *grid)
+{
+    return grid->rank < 2 || grid->strides[0][FROM] == 1;
+}
+
+static void plan(const struct call *call, struct kernel_plan *plan)
+{
+    const struct shape *shape = &call->out[0]->shape;
+    const int64_t *perm = attr_find(call->node, "perm")->ints;
+    struct view dense = view_dense(&call->in[0]->shape), views[] = {[TO] = view_dense(shape)};
+    for (int axis = 0; axis < shape->rank; axis++)
+        views[FROM].strides[axis] = dense.strides[perm[axis]];
+    struct grid *grid = arena_new(plan->arena, struct grid, 1);
+    *grid = grid_of(shape, views, 2);
+    plan->params = grid;
+
+    /* The axis that is contiguous in the input becomes axis 1. */
+    const struct grid before = *grid;
+    for (int axis = 2; axis < grid->rank; axis++) {
+        if (before.strides[axis][FROM] != 1)
+            continue;
+        grid->dims[1] = before.dims[axis];
+        grid->dims[axis] = before.dims[1];
+        for (int view = FROM; view <= TO; view++) {
+            grid->strides[1][view] = before.strides[axis][view];
+            grid->strides[axis][view] = before.strides[1][view];
+        }
+    }
+}
+
+static void copy_rows(const void *context, int64_t begin, int64_t end, int lane)
+{
+    (void)lane;
+    const struct call *call = context;
+    const struct routines *routines = call->state;
+    const struct grid *grid = call->params;
+    while (begin < end) {
+        struct grid_block block = grid_block_at(grid, begin, end);
+        routines->copy(input_floats(call, 0) + block.offsets[FROM], grid->strides[1][FROM],
+                       (float *)call->out[0]->data + begin, block.columns, block.rows,
+                       block.columns);
+        begin += block.rows * block.columns;
+    }
+}
+
+static void turn_squares(const void *context, int64_t begin, int64_t end, int lane)
+{
+    (void)lane;
+    const struct call *call = context;
+    const struct routines *routines = call->state;
+    const struct grid *grid = call->params;
+    int64_t from_stride = grid->strides[0][FROM], to_stride = grid->strides[1][TO];
+    int64_t down = div_up(grid->dims[0], SIDE), across = div_up(grid->dims[1], SIDE);
+    for (int64_t item = begin; item < end; item++) {
+        int64_t row = item % down * SIDE, column = item / down % across * SIDE,
+                offsets[GRID_MAX_VIEWS];
+        grid_locate(grid, 2, item / down / across, offsets);
+        routines->transpose(
+            input_floats(call, 0) + offsets[FROM] + row * from_stride + column, from_stride,
+            (float *)call->out[0]->data + offsets[TO] + column * to_stride + row, to_stride,
+            min_i64(SIDE, grid->dims[0] - row), min_i64(SIDE, grid->dims[1] - column));
+    }
+}
+
+static bool run(const struct call *call)
+{
+    const struct grid *grid = call->params;
+    int64_t count = tensor_count(call->out[0]);
+    if (keeps_rows(grid)) {
+        parallel_for(call->team, count, 1, copy_rows, call);
+        return true;
+    }
+    int64_t squares = count / (grid->dims[0] * grid->dims[1]) * div_up(grid->dims[0], SIDE) *
+                      div_up(grid->dims[1], SIDE);
+    parallel_for(call->team, squares, 2 * (double)count / (double)squares, turn_squares, call);
+    return true;
+}
+
+const struct kernel cpu_transpose = {"transpose", accepts, prepare_routines, plan, run};

@@ -1,0 +1,147 @@
+/* Each switch is there twice: outside the loop to make its kind a constant, and inside to act. */
+#include "engine/cpu/vector/vector.h"
+
+INLINE vec activated(enum activation_kind kind, vec x, float alpha, float beta)
+{
+    vec zero = vec_of(0), one = vec_of(1);
+    switch (kind) {
+    case ACTIVATION_NONE: break;
+    case ACTIVATION_CLIP: return vec_clip(x, vec_of(alpha), vec_of(beta));
+    case ACTIVATION_LEAKY_RELU: return vec_if_less(x, zero, x * alpha, x);
+    case ACTIVATION_SIGMOID: return vec_sigmoid(x);
+    case ACTIVATION_TANH: return vec_tanh(x);
+    case ACTIVATION_SWISH: return x * vec_logistic2(x * (alpha * -LOG2_E));
+    case ACTIVATION_HARD_SIGMOID:
+        return vec_clip(vec_fma(x, vec_of(alpha), vec_of(beta)), zero, one);
+    case ACTIVATION_HARD_SWISH:
+        return x * vec_clip(vec_fma(x, vec_of(alpha), vec_of(beta)), zero, one);
+    case ACTIVATION_GELU: return vec_gelu(x);
+    case ACTIVATION_GELU_TANH: return vec_gelu_tanh(x);
+    }
+    return x;
+}
+
+INLINE void activate(enum activation_kind kind, struct activation activation, const float *x,
+                     float *y, int64_t rows, int64_t columns, int64_t stride)
+{
+    float alpha = activation.alpha, beta = activation.beta;
+    for (int64_t row = 0; row < rows; row++) {
+        int64_t i = row * stride, end = i + columns;
+        for (; i + LANES <= end; i += LANES)
+            vec_store(y + i, activated(kind, vec_load(x + i), alpha, beta));
+        if (i < end)
+            vec_store_n(y + i, activated(kind, vec_load_n(x + i, end - i), alpha, beta), end - i);
+    }
+}
+
+void ROUTINE(activate)(const struct activation *activation, const float *x, float *y, int64_t rows,
+                       int64_t columns, int64_t stride)
+{
+#define CASE(kind) \
+    case kind: activate(kind, *activation, x, y, rows, columns, stride); break;
+    switch (activation->kind) {
+        CASE(ACTIVATION_NONE)
+        CASE(ACTIVATION_CLIP)
+        CASE(ACTIVATION_LEAKY_RELU)
+        CASE(ACTIVATION_SIGMOID)
+        CASE(ACTIVATION_TANH)
+        CASE(ACTIVATION_SWISH)
+        CASE(ACTIVATION_HARD_SIGMOID)
+        CASE(ACTIVATION_HARD_SWISH)
+        CASE(ACTIVATION_GELU)
+        CASE(ACTIVATION_GELU_TANH)
+    }
+#undef CASE
+}
+
+INLINE vec mapped(enum unary_kind kind, vec x)
+{
+    switch (kind) {
+    case UNARY_ABS: return vec_abs(x);
+    case UNARY_NEG: return -x;
+    case UNARY_SQUARE: return x * x;
+    case UNARY_CUBE: return x * x * x;
+    case UNARY_SQRT: return vec_sqrt(x);
+    case UNARY_RECIPROCAL: return 1 / x;
+    case UNARY_EXP: return vec_exp(x);
+    case UNARY_ERF: return vec_erf(x);
+    }
+    return x;
+}
+
+INLINE void unary(enum unary_kind kind, const float *x, float *y, int64_t count)
+{
+    for (int64_t i = 0; i < count; i += LANES)
+        vec_store_n(y + i, mapped(kind, vec_load_n(x + i, count - i)), count - i);
+}
+
+void ROUTINE(unary)(enum unary_kind kind, const float *x, float *y, int64_t count)
+{
+#define CASE(kind) \
+    case kind: unary(kind, x, y, count); break;
+    switch (kind) {
+        CASE(UNARY_ABS)
+        CASE(UNARY_NEG)
+        CASE(UNARY_SQUARE)
+        CASE(UNARY_CUBE)
+        CASE(UNARY_SQRT)
+        CASE(UNARY_RECIPROCAL)
+        CASE(UNARY_EXP)
+        CASE(UNARY_ERF)
+    }
+#undef CASE
+}
+
+INLINE vec combined(enum binary_kind kind, vec a, vec b)
+{
+    switch (kind) {
+    case BINARY_ADD: return a + b;
+    case BINARY_SUB: return a - b;
+    case BINARY_MUL: return a * b;
+    case BINARY_DIV: return a / b;
+    case BINARY_MIN: return vec_keep_nan(a, vec_min(a, b));
+    case BINARY_MAX: return vec_keep_nan(a, vec_max(a, b));
+    case BINARY_PRELU: return vec_if_less(a, vec_of(0), a * b, a);
+    }
+    return a;
+}
+
+INLINE vec operand_at(const float *row, int64_t step, int64_t column, int64_t lanes)
+{
+    return step ? vec_load_n(row + column, lanes) : vec_of(*row);
+}
+
+INLINE void binary(enum binary_kind kind, struct binary_block block)
+{
+    for (int64_t row = 0; row < block.rows; row++) {
+        const float *a = block.a.data + row * block.a.stride,
+                    *b = block.b.data + row * block.b.stride;
+        float *output = block.output + row * block.columns;
+        int64_t i = 0;
+        for (; i + LANES <= block.columns; i += LANES)
+            vec_store(output + i, combined(kind, operand_at(a, block.a.step, i, LANES),
+                                           operand_at(b, block.b.step, i, LANES)));
+        int64_t left = block.columns - i;
+        if (left > 0)
+            vec_store_n(output + i,
+                        combined(kind, operand_at(a, block.a.step, i, left),
+                                 operand_at(b, block.b.step, i, left)),
+                        left);
+    }
+}
+
+void ROUTINE(binary)(const struct binary_block *block)
+{
+#define CASE(kind) \
+    case kind: binary(kind, *block); break;
+    switch (block->kind) {
+        CASE(BINARY_ADD)
+        CASE(BINARY_SUB)
+        CASE(BINARY_MUL)
+        CASE(BINARY_DIV)
+        CASE(BINARY_MIN)
+        CASE(BINARY_MAX)
+        CASE(BINARY_PRELU)
+    }
+#undef CASE
+}

@@ -1,0 +1,62 @@
+#include "engine/cpu/taps.h"
+#include "engine/cpu/vector/vector.h"
+
+enum { VECTORS = 4 };
+
+/* The taps of one output pixel that fall on the input. */
+struct span {
+    int64_t at, count, step;
+};
+
+INLINE void pool_channels(bool is_max, int vectors, const struct window_row *row, struct span span,
+                          int64_t channel, float scale, float *output)
+{
+    int64_t lanes = vectors > 1 ? LANES : row->channels - channel;
+    vec results[VECTORS];
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        results[v] = vec_of(is_max ? -INFINITY : 0);
+    for (int64_t i = 0; i < row->input_count; i++) {
+        for (int64_t k = 0; k < span.count; k++) {
+            const float *input = row->inputs[i] + span.at + k * span.step + channel;
+            UNROLL
+            for (int v = 0; v < vectors; v++) {
+                vec x = vec_load_n(input + v * LANES, lanes);
+                results[v] = is_max ? vec_keep_nan(x, vec_max(x, results[v])) : results[v] + x;
+            }
+        }
+    }
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        vec_store_n(output + channel + v * LANES, is_max ? results[v] : results[v] * scale, lanes);
+}
+
+INLINE void pool_row(bool is_max, const struct window_row *row)
+{
+    const struct window_axis *axis = row->axis;
+    int64_t channels = row->channels;
+    for (int64_t x = 0; x < axis->output; x++) {
+        struct tap_range taps = taps_between(axis, x, 0, axis->input);
+        struct span span = {taps.first_input * channels, taps.count, axis->dilation * channels};
+        float scale = 1;
+        if (!is_max)
+            scale /= fmaxf(
+                (float)row->counted_rows * (float)counted_taps(axis, x, row->counts_padding), 1);
+        float *output = row->output + x * channels;
+        int64_t channel = 0;
+        for (; channel + VECTORS * LANES <= channels; channel += VECTORS * LANES)
+            pool_channels(is_max, VECTORS, row, span, channel, scale, output);
+        for (; channel < channels; channel += LANES)
+            pool_channels(is_max, 1, row, span, channel, scale, output);
+    }
+}
+
+void ROUTINE(max_pool)(const struct window_row *row)
+{
+    pool_row(true, row);
+}
+
+void ROUTINE(average_pool)(const struct window_row *row)
+{
+    pool_row(false, row);
+}

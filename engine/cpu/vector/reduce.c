@@ -1,0 +1,103 @@
+#include "engine/cpu/vector/vector.h"
+
+/* Sums are made of partial sums of this many terms, so that long ones keep their digits. */
+enum { VECTORS = 4, RUN = 256 };
+
+INLINE vec identity(enum reduction_kind kind)
+{
+    return vec_of(kind == REDUCTION_MAX ? -INFINITY : kind == REDUCTION_MIN ? INFINITY : 0);
+}
+
+INLINE vec joined(enum reduction_kind kind, vec total, vec x)
+{
+    if (kind == REDUCTION_MAX || kind == REDUCTION_MIN)
+        return vec_keep_nan(x, kind == REDUCTION_MAX ? vec_max(x, total) : vec_min(x, total));
+    return total + x;
+}
+
+INLINE vec folded(enum reduction_kind kind, vec total, vec x)
+{
+    return kind == REDUCTION_SUM_OF_SQUARES ? vec_fma(x, x, total) : joined(kind, total, x);
+}
+
+INLINE void fold_columns(enum reduction_kind kind, int vectors, const float *input, int64_t rows,
+                         int64_t stride, int64_t lanes, vec totals[VECTORS])
+{
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        totals[v] = identity(kind);
+    for (int64_t first = 0; first < rows; first += RUN) {
+        vec parts[VECTORS] = {identity(kind), identity(kind), identity(kind), identity(kind)};
+        for (int64_t row = first; row < min_i64(first + RUN, rows); row++) {
+            UNROLL
+            for (int v = 0; v < vectors; v++)
+                parts[v] =
+                    folded(kind, parts[v], vec_load_n(input + row * stride + v * LANES, lanes));
+        }
+        UNROLL
+        for (int v = 0; v < vectors; v++)
+            totals[v] = joined(kind, totals[v], parts[v]);
+    }
+}
+
+INLINE void reduce_columns(enum reduction_kind kind, struct reduction_block block)
+{
+    vec totals[VECTORS];
+    int64_t at = 0;
+    for (; at + VECTORS * LANES <= block.columns; at += VECTORS * LANES) {
+        fold_columns(kind, VECTORS, block.input + at, block.rows, block.stride, LANES, totals);
+        UNROLL
+        for (int v = 0; v < VECTORS; v++)
+            vec_store(block.output + at + v * LANES, totals[v] * block.scale);
+    }
+    for (; at < block.columns; at += LANES) {
+        fold_columns(kind, 1, block.input + at, block.rows, block.stride, block.columns - at,
+                     totals);
+        vec_store_n(block.output + at, totals[0] * block.scale, block.columns - at);
+    }
+}
+
+INLINE float across_lanes(enum reduction_kind kind, vec x)
+{
+    if (kind != REDUCTION_MAX && kind != REDUCTION_MIN)
+        return vec_sum(x);
+    if (isnan(vec_sum(vec_keep_nan(x, vec_of(0)))))
+        return NAN;
+    return kind == REDUCTION_MAX ? vec_largest(x) : -vec_largest(-x);
+}
+
+INLINE void reduce_rows(enum reduction_kind kind, struct reduction_block block)
+{
+    const int64_t width = VECTORS * LANES;
+    for (int64_t row = 0; row < block.rows; row++) {
+        const float *input = block.input + row * block.stride;
+        vec totals[VECTORS];
+        fold_columns(kind, VECTORS, input, block.columns / width, width, LANES, totals);
+        vec total =
+            joined(kind, joined(kind, totals[0], totals[1]), joined(kind, totals[2], totals[3]));
+        for (int64_t at = block.columns / width * width; at < block.columns; at += LANES) {
+            int64_t lanes = block.columns - at;
+            total = folded(kind, total,
+                           vec_first_n(vec_load_n(input + at, lanes), lanes, identity(kind)));
+        }
+        block.output[row] = across_lanes(kind, total) * block.scale;
+    }
+}
+
+#define SWITCH_KIND(function, block)                                                    \
+    switch ((block)->kind) {                                                            \
+    case REDUCTION_SUM: function(REDUCTION_SUM, *(block)); break;                       \
+    case REDUCTION_SUM_OF_SQUARES: function(REDUCTION_SUM_OF_SQUARES, *(block)); break; \
+    case REDUCTION_MAX: function(REDUCTION_MAX, *(block)); break;                       \
+    case REDUCTION_MIN: function(REDUCTION_MIN, *(block)); break;                       \
+    }
+
+void ROUTINE(reduce_columns)(const struct reduction_block *block)
+{
+    SWITCH_KIND(reduce_columns, block)
+}
+
+void ROUTINE(reduce_rows)(const struct reduction_block *block)
+{
+    SWITCH_KIND(reduce_rows, block)
+}

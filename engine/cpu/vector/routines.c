@@ -1,0 +1,22 @@
+#include "engine/cpu/vector/vector.h"
+
+const struct routines SIMD_NAME(routines) = {
+    .lanes = LANES,
+    .panel_columns = PANEL_COLUMNS,
+#if defined(SIMD_GENERIC)
+    .needs_blas = true,
+#endif
+    .gemm = ROUTINE(gemm),
+    .depthwise = ROUTINE(depthwise),
+    .max_pool = ROUTINE(max_pool),
+    .average_pool = ROUTINE(average_pool),
+    .activate = ROUTINE(activate),
+    .unary = ROUTINE(unary),
+    .binary = ROUTINE(binary),
+    .reduce_rows = ROUTINE(reduce_rows),
+    .reduce_columns = ROUTINE(reduce_columns),
+    .softmax_row = ROUTINE(softmax_row),
+    .softmax_columns = ROUTINE(softmax_columns),
+    .copy = ROUTINE(copy),
+    .transpose = ROUTINE(transpose),
+};

@@ -1,0 +1,60 @@
+/* What the files of this folder share. Each name gets the suffix of the instruction set. */
+#ifndef INFERD_CPU_VECTOR_VECTOR_H
+#define INFERD_CPU_VECTOR_VECTOR_H
+
+#include "engine/cpu/routines.h"
+#include "engine/cpu/simd/functions.h"
+
+#include <math.h>
+
+#if defined(SIMD_GENERIC)
+#define PANEL_COLUMNS 256
+#else
+#define PANEL_VECTORS (REGISTERS / 8)
+#define PANEL_COLUMNS (PANEL_VECTORS * LANES)
+#endif
+
+/* Declares the function that fills a member of `struct routines`, and names it. */
+#define ROUTINE(name) SIMD_NAME(vector_##name)
+#define DECLARE_ROUTINE(name) __typeof__(*routines_generic.name) ROUTINE(name)
+
+DECLARE_ROUTINE(gemm);
+DECLARE_ROUTINE(depthwise);
+DECLARE_ROUTINE(max_pool);
+DECLARE_ROUTINE(average_pool);
+DECLARE_ROUTINE(activate);
+DECLARE_ROUTINE(unary);
+DECLARE_ROUTINE(binary);
+DECLARE_ROUTINE(reduce_rows);
+DECLARE_ROUTINE(reduce_columns);
+DECLARE_ROUTINE(softmax_row);
+DECLARE_ROUTINE(softmax_columns);
+DECLARE_ROUTINE(copy);
+DECLARE_ROUTINE(transpose);
+
+/*
+ * A kernel clips its sums while they are in registers. Any other activation it applies just after
+ * the store, through ROUTINE(activate), which keeps the kernels small.
+ */
+struct clip {
+    float low, high;
+};
+
+INLINE struct clip clip_of(const struct activation *activation)
+{
+    if (activation->kind == ACTIVATION_CLIP)
+        return (struct clip){activation->alpha, activation->beta};
+    return (struct clip){-INFINITY, INFINITY};
+}
+
+INLINE bool is_more_than_clip(const struct activation *activation)
+{
+    return activation->kind != ACTIVATION_NONE && activation->kind != ACTIVATION_CLIP;
+}
+
+INLINE void prefetch_to_l2(const void *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
+
+#endif

@@ -1,0 +1,116 @@
+/* The CPU's matrix products, against the reference. */
+#include "tests/unit/support/sweep.h"
+
+#include "engine/cpu/cpu.h"
+
+#define TOLERANCE 3e-6
+
+static void check_product(struct fixture *f, struct value *a, struct value *b, const char *kernel)
+{
+    struct value *y = emit(&f->builder, "MatMul", a, b);
+    assert_non_null(y->producer);
+    const struct shape *shape = &b->tensor.shape;
+    if (shape->rank > 1)
+        node_set_input(f->builder.graph, y->producer, 2,
+                       sweep_optional(f, SHAPE(shape->dims[shape->rank - 1])));
+    node_set_input(f->builder.graph, y->producer, 3, sweep_optional(f, &y->tensor.shape));
+    sweep_activate(f, y);
+    sweep_check(f, y, kernel, TOLERANCE, "%s by %s", shape_string(&a->tensor.shape),
+                shape_string(shape));
+}
+
+static void check_constant(int64_t rows, int64_t depth, int64_t columns)
+{
+    struct fixture f;
+    fixture_start(&f, rows * 1000 + columns);
+    struct value *a = fixture_input(&f, SHAPE(rows, depth));
+    check_product(&f, a, fixture_constant(&f, SHAPE(depth, columns)), "matmul");
+}
+
+static void every_tile_matches(void **state)
+{
+    (void)state;
+    static const int64_t columns[] = {3, 8, 9, 16, 17, 32, 41, 48, 63, 64, 65, 144, 257};
+    for (int64_t rows = 1; rows <= 17; rows++)
+        for (int i = 0; i < COUNT_OF(columns); i++)
+            check_constant(rows, 2 + (rows + i) % 11, columns[i]);
+}
+
+static void blocks_and_parts_match(void **state)
+{
+    (void)state;
+    check_constant(1, 1100, 300);
+    check_constant(7, 513, 200);
+    check_constant(1100, 20, 33);
+    check_constant(300, 600, 9);
+    check_constant(70, 64, 330);
+}
+
+static void batches_broadcast(void **state)
+{
+    (void)state;
+    const struct shape *operands[][2] = {
+        {SHAPE(2, 3, 13, 8), SHAPE(2, 3, 8, 13)},
+        {SHAPE(2, 1, 7, 5), SHAPE(3, 5, 70)},
+        {SHAPE(3, 4, 9), SHAPE(9, 33)},
+        {SHAPE(9), SHAPE(2, 9, 17)},
+        {SHAPE(2, 5, 9), SHAPE(9)},
+        {SHAPE(6, 530), SHAPE(2, 530, 260)},
+        {SHAPE(200, 64), SHAPE(64, 40)},
+        {SHAPE(5, 40, 32), SHAPE(5, 32, 80)},
+    };
+    for (int i = 0; i < COUNT_OF(operands); i++) {
+        struct fixture f;
+        fixture_start(&f, i);
+        struct value *a = fixture_input(&f, operands[i][0]);
+        check_product(&f, a, fixture_input(&f, operands[i][1]), "batched-matmul");
+    }
+}
+
+static void doubles_keep_their_digits(void **state)
+{
+    (void)state;
+    struct fixture f;
+    fixture_start(&f, 1);
+    const struct shape *shapes[] = {SHAPE(3, 41, 50), SHAPE(3, 50, 33), SHAPE(33),
+                                    SHAPE(3, 41, 33)};
+    struct value *in[4];
+    for (int i = 0; i < 4; i++)
+        in[i] = emit_cast(&f.builder, fixture_input(&f, shapes[i]), DTYPE_F64);
+    struct value *y = emit(&f.builder, "MatMul", in[0], in[1], in[2], in[3]);
+    y->producer->activation = (struct activation){ACTIVATION_TANH};
+    sweep_check(&f, y, "openblas-matmul", 1e-13, "FP64");
+}
+
+/* Flushing is what keeps them fast. A product of 1e-10 shows that a core did not flush. */
+static void denormal_weights_count_as_zero_in_kernels_only(void **state)
+{
+    (void)state;
+    struct fixture f;
+    fixture_start(&f, 1);
+    struct value *a = fixture_input(&f, SHAPE(256, 64)), *b = fixture_constant(&f, SHAPE(64, 64));
+    for (int i = 0; i < 256 * 64; i++) {
+        tensor_set(&f.inputs[0], i, 1e30);
+        tensor_set(&b->tensor, i / 4, 1e-40);
+    }
+    graph_add_output(f.builder.graph, emit(&f.builder, "MatMul", a, b));
+    struct tensor y;
+    fixture_run(&f, cpu_backend(NULL), sweep_team(2), &y);
+    for (int i = 0; i < 256 * 64; i++)
+        assert_true(tensor_get(&y, i) == 0);
+    fixture_run(&f, NULL, NULL, &y);
+    assert_true(tensor_get(&y, 0) > 0);
+    fixture_end(&f);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_tile_matches),
+        cmocka_unit_test(blocks_and_parts_match),
+        cmocka_unit_test(batches_broadcast),
+        cmocka_unit_test(doubles_keep_their_digits),
+        cmocka_unit_test(denormal_weights_count_as_zero_in_kernels_only),
+    };
+    return cmocka_run_group_tests(tests, sweep_setup, sweep_teardown);
+}

@@ -1,0 +1,182 @@
+/* The CPU's elementwise functions, reductions and moves, against the reference. */
+#include "tests/unit/support/sweep.h"
+
+#include "engine/cpu/cpu.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define TOLERANCE 1e-6
+
+static const char *const functions[] = {"Relu",        "LeakyRelu",  "Sigmoid", "Tanh", "Swish",
+                                        "HardSigmoid", "HardSwish",  "Gelu",    "Abs",  "Neg",
+                                        "Sqrt",        "Reciprocal", "Exp",     "Erf"};
+
+static struct value *emit_function(struct fixture *f, int which, struct value *x)
+{
+    struct builder *builder = &f->builder;
+    switch (which - COUNT_OF(functions)) {
+    case 0: return emit_with(builder, "Gelu", ATTRS(ATTR_STRING("approximate", "tanh")), x);
+    case 1:
+        return emit(builder, "Clip", x, emit_scalar(builder, DTYPE_F32, -2),
+                    emit_scalar(builder, DTYPE_F32, 6));
+    case 2: return emit(builder, "Pow", x, emit_scalar(builder, DTYPE_F32, 2));
+    case 3: return emit(builder, "Pow", x, emit_scalar(builder, DTYPE_F32, 3));
+    default: return emit(builder, functions[which], x);
+    }
+}
+
+/* Each scale is checked apart, or large results would hide the errors of small ones. */
+static void functions_match_at_every_scale(void **state)
+{
+    (void)state;
+    static const float scales[] = {1e-10f, 1e-3f, 0.6f, 2, 5, 12, 200, 1e10f};
+    for (int which = 0; which < COUNT_OF(functions) + 4; which++) {
+        for (int i = 0; i < COUNT_OF(scales); i++) {
+            struct fixture f;
+            fixture_start(&f, i);
+            int64_t count = i == 3 ? 20001 : 100 + which;
+            struct value *x = fixture_input(&f, SHAPE(count));
+            float *data = f.inputs[0].data;
+            for (int64_t j = 0; j < count; j++)
+                data[j] *= scales[i];
+            data[5] = NAN;
+            data[6] = INFINITY;
+            data[7] = 0;
+            /* An exponential magnifies the rounding of its argument. */
+            sweep_check(&f, emit_function(&f, which, x), "unary",
+                        scales[i] == 200 ? 1e-5 : TOLERANCE, "function %d at scale %g", which,
+                        scales[i]);
+        }
+    }
+}
+
+static struct shape random_shape(struct fixture *f, int64_t most_elements)
+{
+    struct shape shape = {(int)fixture_random(f, 1, 5)};
+    int first = (int)fixture_random(f, 0, 4);
+    for (int i = 0; i < shape.rank; i++) {
+        int64_t size = min_i64(sweep_pick(f, 1, 2, 3, 8, 16, 17, 70, 300), most_elements);
+        shape.dims[(first + i) % shape.rank] = size;
+        most_elements /= size;
+    }
+    return shape;
+}
+
+/* One case in ten is large enough for two cores. */
+static struct shape shape_for(struct fixture *f, int seed)
+{
+    return random_shape(f, seed % 10 ? 2000 : 70000);
+}
+
+static struct value *broadcast_input(struct fixture *f, const struct shape *full)
+{
+    int dropped = (int)sweep_pick(f, 0, 0, 0, 1, full->rank);
+    struct shape shape = {full->rank - dropped};
+    for (int i = 0; i < shape.rank; i++)
+        shape.dims[i] = fixture_random(f, 0, 3) ? full->dims[dropped + i] : 1;
+    return fixture_input(f, &shape);
+}
+
+static void arithmetic_broadcasts(void **state)
+{
+    (void)state;
+    static const char *const ops[] = {"Add", "Sub", "Mul", "Div", "Min", "Max", "PRelu"};
+    for (int seed = 0; seed < 280; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct shape shape = shape_for(&f, seed);
+        struct value *a = broadcast_input(&f, &shape), *b = broadcast_input(&f, &shape);
+        if (tensor_count(&f.inputs[seed % 2]) > 1)
+            tensor_set(&f.inputs[seed % 2], 1, NAN);
+        sweep_check(&f, emit(&f.builder, ops[seed % 7], a, b), "binary", 0, "%s of %s and %s",
+                    ops[seed % 7], shape_string(&a->tensor.shape), shape_string(&b->tensor.shape));
+    }
+}
+
+static void reductions_match(void **state)
+{
+    (void)state;
+    static const char *const ops[] = {"ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL2",
+                                      "ReduceMax", "ReduceMin",  "ReduceMean"};
+    for (int seed = 0; seed < 210; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct shape shape = shape_for(&f, seed);
+        struct value *x = fixture_input(&f, &shape);
+        /* Sums that cancel would have no digits to compare. */
+        for (int64_t i = 0; i < shape_count(&shape); i++)
+            ((float *)f.inputs[0].data)[i] += seed % 2 ? 2 : -2;
+        if (seed % 3 == 0)
+            tensor_set(&f.inputs[0], fixture_random(&f, 0, shape_count(&shape) - 1), NAN);
+        int64_t first = fixture_random(&f, 0, shape.rank - 1);
+        int count = (int)fixture_random(&f, 1, shape.rank - first);
+        struct value *axes = emit_ints(
+            &f.builder, (int64_t[]){first, first + 1, first + 2, first + 3, first + 4}, count);
+        struct value *y =
+            emit_with(&f.builder, ops[seed % 7], ATTRS(ATTR_INT("keepdims", seed % 2)), x, axes);
+        sweep_check(&f, y, "reduce", TOLERANCE, "seed %d, %s", seed, shape_string(&shape));
+    }
+}
+
+static void softmax_matches(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 100; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct shape shape = shape_for(&f, seed);
+        struct value *x = fixture_input(&f, &shape);
+        float *data = f.inputs[0].data;
+        for (int64_t i = 0; i < shape_count(&shape); i++)
+            data[i] = i % 7 == 3 ? -INFINITY : data[i] * 8 - 500;
+        const struct attr *attrs = ATTRS(ATTR_INT("axis", fixture_random(&f, -shape.rank, -1)));
+        sweep_check(&f, emit_with(&f.builder, seed % 3 ? "Softmax" : "LogSoftmax", attrs, x),
+                    "softmax", TOLERANCE, "seed %d, %s", seed, shape_string(&shape));
+    }
+}
+
+static void transposes_move_every_bit(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 200; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct shape shape = shape_for(&f, seed);
+        int64_t perm[MAX_RANK] = {0};
+        for (int i = 0; i < shape.rank; i++) {
+            int64_t other = fixture_random(&f, 0, i);
+            perm[i] = perm[other];
+            perm[other] = i;
+        }
+        struct value *x = fixture_input(&f, &shape);
+        tensor_set(&f.inputs[0], 0, 1e-40);
+        sweep_check(&f, emit_transpose(&f.builder, x, perm, shape.rank), "transpose", 0,
+                    "seed %d, %s", seed, shape_string(&shape));
+    }
+}
+
+static void the_environment_can_only_lower_the_instruction_set(void **state)
+{
+    (void)state;
+    unsetenv("INFERD_ISA");
+    const char *best = engine_instruction_set();
+    setenv("INFERD_ISA", "generic", 1);
+    assert_string_equal(engine_instruction_set(), "generic");
+    setenv("INFERD_ISA", "avx512", 1);
+    assert_string_equal(engine_instruction_set(), best);
+    assert_null(cpu_backend("mmx"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_environment_can_only_lower_the_instruction_set),
+        cmocka_unit_test(functions_match_at_every_scale),
+        cmocka_unit_test(arithmetic_broadcasts),
+        cmocka_unit_test(reductions_match),
+        cmocka_unit_test(softmax_matches),
+        cmocka_unit_test(transposes_move_every_bit),
+    };
+    return cmocka_run_group_tests(tests, sweep_setup, sweep_teardown);
+}

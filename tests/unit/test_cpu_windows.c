@@ -1,0 +1,187 @@
+/* The CPU's convolutions and pooling, against the reference. */
+#include "tests/unit/support/sweep.h"
+
+#include <math.h>
+
+#define TOLERANCE 3e-6
+
+struct layer {
+    int rank;
+    int64_t batch, groups, in_channels, out_channels; /* the channels of one group */
+    int64_t size[3], kernel[3], strides[3], dilations[3], pads[6];
+    bool weights_vary;
+};
+
+static struct layer square_layer(int64_t size, int64_t kernel, int64_t stride, int64_t in_channels,
+                                 int64_t out_channels)
+{
+    int64_t pad = kernel / 2;
+    return (struct layer){2,
+                          1,
+                          1,
+                          in_channels,
+                          out_channels,
+                          {size, size},
+                          {kernel, kernel},
+                          {stride, stride},
+                          {1, 1},
+                          {pad, pad, pad, pad}};
+}
+
+/* Some windows lie wholly in the padding. */
+static struct layer random_layer(struct fixture *f, int64_t most_pad)
+{
+    struct layer layer = {(int)sweep_pick(f, 1, 2, 2, 2, 3), fixture_random(f, 1, 2), 1};
+    for (int i = 0; i < layer.rank; i++) {
+        bool is_last = i == layer.rank - 1;
+        layer.kernel[i] = is_last ? sweep_pick(f, 1, 2, 3, 3, 5, 7) : fixture_random(f, 1, 3);
+        layer.strides[i] = sweep_pick(f, 1, 1, 2, 2, 3);
+        layer.dilations[i] = sweep_pick(f, 1, 1, 1, 2);
+        layer.pads[i] = fixture_random(f, 0, most_pad);
+        layer.pads[layer.rank + i] = fixture_random(f, 0, most_pad);
+        int64_t least = (layer.kernel[i] - 1) * layer.dilations[i] + 1 - layer.pads[i] -
+                        layer.pads[layer.rank + i];
+        layer.size[i] = max_i64(least, 1) + fixture_random(f, 0, is_last ? 17 : 2);
+    }
+    layer.weights_vary = fixture_random(f, 0, 4) == 0;
+    return layer;
+}
+
+static struct shape input_shape(const struct layer *layer)
+{
+    struct shape shape = {layer->rank + 2, {layer->batch}};
+    for (int i = 0; i < layer->rank; i++)
+        shape.dims[1 + i] = layer->size[i];
+    shape.dims[layer->rank + 1] = layer->groups * layer->in_channels;
+    return shape;
+}
+
+#define WINDOW_ATTRS(layer)                                                                  \
+    ATTR_INT("channels_last", 1), ATTR_INTS("kernel_shape", (layer)->kernel, (layer)->rank), \
+        ATTR_INTS("strides", (layer)->strides, (layer)->rank),                               \
+        ATTR_INTS("dilations", (layer)->dilations, (layer)->rank),                           \
+        ATTR_INTS("pads", (layer)->pads, 2 * (layer)->rank)
+
+static struct value *emit_conv(struct fixture *f, const struct layer *layer, struct value *x)
+{
+    struct shape shape = {layer->rank + 2,
+                          {layer->groups * layer->out_channels, layer->in_channels}};
+    for (int i = 0; i < layer->rank; i++)
+        shape.dims[2 + i] = layer->kernel[i];
+    struct value *w = layer->weights_vary ? fixture_input(f, &shape) : fixture_constant(f, &shape);
+    struct value *y =
+        emit_with(&f->builder, "Conv", ATTRS(WINDOW_ATTRS(layer), ATTR_INT("group", layer->groups)),
+                  x, w, sweep_optional(f, SHAPE(shape.dims[0])));
+    assert_non_null(y->producer);
+    sweep_activate(f, y);
+    return y;
+}
+
+static void check_conv(struct fixture *f, struct layer layer, const char *kernel, int seed)
+{
+    struct shape shape = input_shape(&layer);
+    struct value *y = emit_conv(f, &layer, fixture_input(f, &shape));
+    node_set_input(f->builder.graph, y->producer, 3, sweep_optional(f, &y->tensor.shape));
+    sweep_check(f, y, kernel, TOLERANCE, "seed %d, %s to %s", seed, shape_string(&shape),
+                shape_string(&y->tensor.shape));
+}
+
+static void convolution_matches_for_any_window(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 200; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct layer layer = random_layer(&f, 3);
+        layer.groups = sweep_pick(&f, 1, 1, 1, 2, 3, 6);
+        layer.in_channels = sweep_pick(&f, 1, 3, 4, 9);
+        layer.out_channels =
+            layer.groups > 1 ? sweep_pick(&f, 2, 4, 5, 17) : sweep_pick(&f, 2, 7, 16, 33, 65);
+        check_conv(&f, layer, "conv", seed);
+    }
+}
+
+static void convolution_matches_across_blocks_and_cores(void **state)
+{
+    (void)state;
+    struct layer grouped = square_layer(24, 3, 1, 4, 4);
+    grouped.groups = 8;
+    const struct layer layers[] = {
+        square_layer(50, 7, 2, 3, 20),  square_layer(5, 3, 2, 70, 70),
+        square_layer(3, 3, 2, 601, 17), square_layer(9, 1, 2, 530, 130),
+        square_layer(25, 1, 1, 16, 96), grouped,
+    };
+    for (int i = 0; i < COUNT_OF(layers); i++) {
+        struct fixture f;
+        fixture_start(&f, i);
+        check_conv(&f, layers[i], "conv", i);
+    }
+}
+
+static void depthwise_matches(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 200; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct layer layer = seed % 50
+                                 ? random_layer(&f, 4)
+                                 : square_layer(30, 3 + seed / 100 * 2, 1 + seed / 50 % 2, 0, 0);
+        layer.groups = sweep_pick(&f, 1, 3, 8, 15, 16, 17, 40);
+        layer.in_channels = layer.out_channels = 1;
+        check_conv(&f, layer, "depthwise", seed);
+    }
+}
+
+/* The result may take the residual's memory, but not if that is the input's as well. */
+static void residuals_survive_being_overwritten(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 8; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct layer layer =
+            seed & 1 ? square_layer(4, 1, 1, 520, 520) : square_layer(9, 3, 1, 1, 1);
+        layer.groups = seed & 1 ? 1 : 20;
+        struct shape shape = input_shape(&layer);
+        struct value *x = emit(&f.builder, "Neg", fixture_input(&f, &shape));
+        struct value *residual = seed & 2 ? x : emit(&f.builder, "Abs", x);
+        struct value *y = emit_conv(&f, &layer, x);
+        node_set_input(f.builder.graph, y->producer, 3, residual);
+        graph_add_output(f.builder.graph, emit(&f.builder, "Neg", y));
+        sweep_check(&f, y, seed & 1 ? "conv" : "depthwise", TOLERANCE, "seed %d", seed);
+    }
+}
+
+static void pooling_matches(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 200; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct layer layer = seed < 2 ? square_layer(40, 3, 2, 0, 0) : random_layer(&f, 1);
+        layer.in_channels = sweep_pick(&f, 1, 7, 16, 33, 64, 70);
+        struct shape shape = input_shape(&layer);
+        struct value *x = fixture_input(&f, &shape);
+        tensor_set(&f.inputs[0], fixture_random(&f, 0, shape_count(&shape) - 1), NAN);
+        bool is_max = seed % 2;
+        const struct attr *attrs =
+            ATTRS(WINDOW_ATTRS(&layer), ATTR_INT("ceil_mode", fixture_random(&f, 0, 1)),
+                  is_max ? (struct attr){0} : ATTR_INT("count_include_pad", seed / 2 % 2));
+        struct value *y = emit_with(&f.builder, is_max ? "MaxPool" : "AveragePool", attrs, x);
+        sweep_check(&f, y, "pool", is_max ? 0 : TOLERANCE, "seed %d, %s", seed,
+                    shape_string(&shape));
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(convolution_matches_for_any_window),
+        cmocka_unit_test(convolution_matches_across_blocks_and_cores),
+        cmocka_unit_test(depthwise_matches),
+        cmocka_unit_test(residuals_survive_being_overwritten),
+        cmocka_unit_test(pooling_matches),
+    };
+    return cmocka_run_group_tests(tests, sweep_setup, sweep_teardown);
+}
