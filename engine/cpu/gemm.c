@@ -102,13 +102,8 @@ static struct blocking blocking_of(const struct gemm *gemm, int64_t rows)
     return blocking;
 }
 
-/* A rectangle of C, in rows and panels. */
-struct part {
-    int64_t row, row_end, panel, panel_end;
-};
-
 /* The block of B that follows the one at this panel, which spans the depth from k to k_end. */
-static void look_ahead(const struct gemm *gemm, struct part part, int64_t panel, int64_t k,
+static void look_ahead(const struct gemm *gemm, struct gemm_part part, int64_t panel, int64_t k,
                        int64_t k_end, struct gemm_block *block)
 {
     const struct panels *panels = &gemm->panels;
@@ -129,7 +124,7 @@ static void look_ahead(const struct gemm *gemm, struct part part, int64_t panel,
 }
 
 /* Multiplies one block of A by every panel. Sums from earlier blocks come in as the addend. */
-static void run_panels(const struct gemm *gemm, struct part part, int64_t k,
+static void run_panels(const struct gemm *gemm, struct gemm_part part, int64_t k,
                        struct gemm_block *block)
 {
     const struct panels *panels = &gemm->panels;
@@ -149,7 +144,7 @@ static void run_panels(const struct gemm *gemm, struct part part, int64_t k,
     }
 }
 
-static void run_part(const struct gemm *gemm, struct part part)
+void gemm_run_part(const struct gemm *gemm, struct gemm_part part)
 {
     struct blocking blocking = blocking_of(gemm, part.row_end - part.row);
     int64_t row_offsets[GEMM_MAX_BLOCK_ROWS];
@@ -171,7 +166,7 @@ static void run_part(const struct gemm *gemm, struct part part)
 
 void gemm_run_here(const struct gemm *gemm)
 {
-    run_part(gemm, (struct part){0, row_count(&gemm->a), 0, gemm->panels.count});
+    gemm_run_part(gemm, (struct gemm_part){0, row_count(&gemm->a), 0, gemm->panels.count});
 }
 
 struct job {
@@ -197,7 +192,8 @@ static void run_parts(const void *context, int64_t begin, int64_t end, int lane)
             gemm.next = gemm.b + gemm.panels.floats;
             gemm.next_bytes = gemm.panels.floats * sizeof(float);
         }
-        run_part(&gemm, (struct part){part_start(job->rows, job->row_parts, down),
+        gemm_run_part(
+            &gemm, (struct gemm_part){part_start(job->rows, job->row_parts, down),
                                       part_start(job->rows, job->row_parts, down + 1),
                                       part_start(gemm.panels.count, job->panel_parts, across),
                                       part_start(gemm.panels.count, job->panel_parts, across + 1)});

@@ -72,8 +72,14 @@ struct gemm {
     int64_t next_bytes;
 };
 
+/* A rectangle of C, in rows and panels. */
+struct gemm_part {
+    int64_t row, row_end, panel, panel_end;
+};
+
 /* On the calling thread, whose denormals are already flushed. */
 void gemm_run_here(const struct gemm *gemm);
+void gemm_run_part(const struct gemm *gemm, struct gemm_part part);
 
 /*
  * On a team. Each group after the first has the next packed matrix and the next columns of C, and

@@ -1,4 +1,5 @@
-/* Reductions and Softmax, over a tensor that is seen as [outer, length, inner]. */
+/* Reductions, Softmax and LayerNormalization, over a tensor that is seen as [outer, length, inner].
+ */
 #include "engine/cpu/kernels.h"
 #include "engine/cpu/parallel.h"
 #include "engine/ops/axes.h"
@@ -174,3 +175,40 @@ static bool run_softmax(const struct call *call)
 
 const struct kernel cpu_softmax = {"softmax",    accepts_softmax, prepare_routines,
                                    plan_softmax, run_softmax,     INPUT(0)};
+
+/* ---- LayerNormalization ---------------------------------------------------------------------- */
+
+static bool accepts_layer_norm(const struct node *node)
+{
+    return node_is_f32(node, "LayerNormalization") && !node->outputs[1] && !node->outputs[2];
+}
+
+static void plan_layer_norm(const struct call *call, struct kernel_plan *plan)
+{
+    const struct shape *shape = &call->in[0]->shape;
+    struct folding *folding = arena_new(plan->arena, struct folding, 1);
+    *folding = folding_of(shape, axis_of(attr_int(call->node, "axis"), shape->rank), shape->rank);
+    plan->params = folding;
+}
+
+static void normalize_range(const void *context, int64_t begin, int64_t end, int lane)
+{
+    (void)lane;
+    const struct call *call = context;
+    const struct routines *routines = call->state;
+    int64_t length = ((const struct folding *)call->params)->length;
+    float epsilon = attr_float(call->node, "epsilon");
+    for (int64_t row = begin; row < end; row++)
+        routines->normalize(input_floats(call, 0) + row * length,
+                            (float *)call->out[0]->data + row * length, length,
+                            input_floats(call, 1), input_floats(call, 2), epsilon);
+}
+
+static bool run_layer_norm(const struct call *call)
+{
+    run_pieces(call, 2, normalize_range);
+    return true;
+}
+
+const struct kernel cpu_layer_norm = {"layer-norm",    accepts_layer_norm, prepare_routines,
+                                      plan_layer_norm, run_layer_norm,     INPUT(0)};

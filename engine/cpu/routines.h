@@ -5,7 +5,10 @@
 #ifndef INFERD_CPU_ROUTINES_H
 #define INFERD_CPU_ROUTINES_H
 
+#include "engine/ops/recurrent.h"
 #include "engine/ops/window.h"
+
+enum { MAX_PANEL_COLUMNS = 256 };
 
 /* What becomes of a sum: activation(sum + bias[column] + addend). Both may be NULL. */
 struct epilogue {
@@ -51,6 +54,21 @@ struct window_row {
     bool counts_padding;
 };
 
+/*
+ * Winograd's F(side x side, 3x3) turns a square of side + 2 pixels into as many points, multiplies
+ * point by point, and turns the products into a square of `side` pixels. The side is 2 or 4.
+ */
+struct winograd_tile {
+    int side;
+    int64_t channels;
+    float *points; /* each has all the channels */
+    int64_t point_stride;
+
+    /* The square's first pixel is at this offset, though it may be padding. */
+    int64_t offset, row_stride, pixel_stride;
+    uint32_t rows, columns; /* a bit for each that lies in the image */
+};
+
 enum binary_kind {
     BINARY_ADD,
     BINARY_SUB,
@@ -94,6 +112,21 @@ struct reduction_block {
     float *output;
 };
 
+/*
+ * One step of some units of one row of a recurrent layer. Both sets of sums are [gate][unit], with
+ * their biases added, and CELL_UNITS from gate to gate.
+ */
+enum { CELL_UNITS = 64 };
+
+struct cell_step {
+    enum recurrent_cell cell;
+    int64_t units;
+    const float *input_sums, *hidden_sums;
+    const float *last_hidden;
+    float *hidden;
+    float *memory; /* an LSTM's cell state, which is updated in place */
+};
+
 /* In those that have `x` and `y`, the two may be the same. */
 struct routines {
     int lanes;         /* floats in a vector */
@@ -102,8 +135,14 @@ struct routines {
 
     void (*gemm)(const struct gemm_block *block);
     void (*depthwise)(const struct window_row *row);
+    void (*winograd_weights)(const struct winograd_tile *tile, const float *taps);
+    void (*winograd_input)(const struct winograd_tile *tile, const float *image);
+    void (*winograd_output)(const struct winograd_tile *tile, float *image,
+                            const struct epilogue *epilogue);
     void (*max_pool)(const struct window_row *row);
     void (*average_pool)(const struct window_row *row);
+
+    void (*cell)(const struct cell_step *step);
 
     void (*activate)(const struct activation *activation, const float *x, float *y, int64_t rows,
                      int64_t columns, int64_t stride);
@@ -112,6 +151,9 @@ struct routines {
 
     void (*reduce_rows)(const struct reduction_block *block);
     void (*reduce_columns)(const struct reduction_block *block);
+    /* `scale` and `shift` may be NULL. */
+    void (*normalize)(const float *x, float *y, int64_t count, const float *scale,
+                      const float *shift, float epsilon);
     void (*softmax_row)(const float *x, float *y, int64_t count, bool is_log);
     void (*softmax_columns)(const float *x, float *y, int64_t rows, int64_t columns, int64_t stride,
                             bool is_log);

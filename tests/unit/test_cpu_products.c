@@ -82,6 +82,47 @@ static void doubles_keep_their_digits(void **state)
     sweep_check(&f, y, "openblas-matmul", 1e-13, "FP64");
 }
 
+static struct value *small_weights(struct fixture *f, const struct shape *shape)
+{
+    struct value *value = fixture_constant(f, shape);
+    for (int64_t i = 0; i < shape_count(shape); i++)
+        ((float *)value->tensor.data)[i] /= 8;
+    return value;
+}
+
+static void recurrent_layers_match(void **state)
+{
+    (void)state;
+    static const char *const ops[] = {"RNN", "GRU", "LSTM"}, *const directions[] = {
+                                                                 "forward", "reverse",
+                                                                 "bidirectional"};
+    for (int seed = 0; seed < 36; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        int cell = seed % 3, ways = seed / 3 % 3 == 2 ? 2 : 1;
+        int64_t steps = fixture_random(&f, 1, 5), batch = sweep_pick(&f, 1, 3, 7),
+                size = sweep_pick(&f, 5, 16, 64, 131);
+        int64_t width = size * (int[]){1, 3, 4}[cell];
+        struct value *in[7] = {fixture_input(&f, SHAPE(steps, batch, 9))};
+        in[1] = small_weights(&f, SHAPE(ways, width, 9));
+        in[2] = small_weights(&f, SHAPE(ways, width, size));
+        in[3] = seed % 5 ? fixture_constant(&f, SHAPE(ways, 2 * width)) : NULL;
+        in[4] = seed % 2 ? graph_add_constant(f.builder.graph, DTYPE_I32, SHAPE(batch)) : NULL;
+        for (int64_t row = 0; in[4] && row < batch; row++)
+            tensor_set_int(&in[4]->tensor, row, fixture_random(&f, 0, steps));
+        in[5] = sweep_optional(&f, SHAPE(ways, batch, size));
+        in[6] = sweep_optional(&f, SHAPE(ways, batch, size));
+        const struct attr *attrs =
+            ATTRS(ATTR_STRING("direction", directions[seed / 3 % 3]),
+                  cell == 1 ? ATTR_INT("linear_before_reset", 1) : (struct attr){0});
+        struct value **out =
+            emit_node(&f.builder, ops[cell], attrs, in, cell == 2 ? 7 : 6, cell == 2 ? 3 : 2);
+        for (int i = 1; i < (cell == 2 ? 3 : 2); i++)
+            graph_add_output(f.builder.graph, out[i]);
+        sweep_check(&f, out[0], "recurrent", TOLERANCE, "seed %d", seed);
+    }
+}
+
 /* Flushing is what keeps them fast. A product of 1e-10 shows that a core did not flush. */
 static void denormal_weights_count_as_zero_in_kernels_only(void **state)
 {
@@ -110,6 +151,7 @@ int main(void)
         cmocka_unit_test(blocks_and_parts_match),
         cmocka_unit_test(batches_broadcast),
         cmocka_unit_test(doubles_keep_their_digits),
+        cmocka_unit_test(recurrent_layers_match),
         cmocka_unit_test(denormal_weights_count_as_zero_in_kernels_only),
     };
     return cmocka_run_group_tests(tests, sweep_setup, sweep_teardown);

@@ -136,6 +136,27 @@ static void softmax_matches(void **state)
     }
 }
 
+static void layer_normalization_matches(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 60; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        const struct shape *shape =
+            SHAPE(seed % 10 ? 3 : 40, sweep_pick(&f, 1, 5), sweep_pick(&f, 7, 16, 33, 64, 200));
+        struct value *x = fixture_input(&f, shape);
+        /* With this mean, a variance from the sum of squares would be off by 1e-3. */
+        for (int64_t i = 0; i < shape_count(shape); i++)
+            ((float *)f.inputs[0].data)[i] += 50;
+        const struct shape *inner =
+            seed % 2 ? SHAPE(shape->dims[2]) : SHAPE(shape->dims[1], shape->dims[2]);
+        struct value *scale = sweep_optional(&f, inner), *shift = sweep_optional(&f, inner);
+        struct value *y = emit_with(&f.builder, "LayerNormalization",
+                                    ATTRS(ATTR_INT("axis", -inner->rank)), x, scale, shift);
+        sweep_check(&f, y, "layer-norm", 3e-5, "seed %d, %s", seed, shape_string(shape));
+    }
+}
+
 static void transposes_move_every_bit(void **state)
 {
     (void)state;
@@ -176,6 +197,7 @@ int main(void)
         cmocka_unit_test(arithmetic_broadcasts),
         cmocka_unit_test(reductions_match),
         cmocka_unit_test(softmax_matches),
+        cmocka_unit_test(layer_normalization_matches),
         cmocka_unit_test(transposes_move_every_bit),
     };
     return cmocka_run_group_tests(tests, sweep_setup, sweep_teardown);

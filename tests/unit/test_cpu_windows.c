@@ -2,8 +2,10 @@
 #include "tests/unit/support/sweep.h"
 
 #include <math.h>
+#include <string.h>
 
 #define TOLERANCE 3e-6
+#define WINOGRAD_TOLERANCE 1e-5
 
 struct layer {
     int rank;
@@ -82,8 +84,8 @@ static void check_conv(struct fixture *f, struct layer layer, const char *kernel
     struct shape shape = input_shape(&layer);
     struct value *y = emit_conv(f, &layer, fixture_input(f, &shape));
     node_set_input(f->builder.graph, y->producer, 3, sweep_optional(f, &y->tensor.shape));
-    sweep_check(f, y, kernel, TOLERANCE, "seed %d, %s to %s", seed, shape_string(&shape),
-                shape_string(&y->tensor.shape));
+    sweep_check(f, y, kernel, strcmp(kernel, "winograd") == 0 ? WINOGRAD_TOLERANCE : TOLERANCE,
+                "seed %d, %s to %s", seed, shape_string(&shape), shape_string(&y->tensor.shape));
 }
 
 static void convolution_matches_for_any_window(void **state)
@@ -115,6 +117,28 @@ static void convolution_matches_across_blocks_and_cores(void **state)
         struct fixture f;
         fixture_start(&f, i);
         check_conv(&f, layers[i], "conv", i);
+    }
+}
+
+/* Small images get tiles of 2 and large ones tiles of 4; the last cases have several blocks. */
+static void winograd_matches(void **state)
+{
+    (void)state;
+    static const struct {
+        int64_t batch, height, width, in_channels, out_channels;
+    } cases[] = {
+        {1, 10, 10, 40, 48}, {2, 9, 10, 49, 41},  {1, 11, 9, 35, 70}, {1, 20, 20, 32, 32},
+        {1, 19, 21, 17, 33}, {1, 18, 23, 24, 66}, {1, 2, 70, 40, 40}, {9, 21, 23, 16, 24},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        struct fixture f;
+        fixture_start(&f, i);
+        struct layer layer =
+            square_layer(cases[i].height, 3, 1, cases[i].in_channels, cases[i].out_channels);
+        layer.batch = cases[i].batch;
+        layer.size[1] = cases[i].width;
+        layer.pads[i % 4] = i % 3 ? 1 + i % 3 * (i % 2) : 0;
+        check_conv(&f, layer, "winograd", i);
     }
 }
 
@@ -179,6 +203,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(convolution_matches_for_any_window),
         cmocka_unit_test(convolution_matches_across_blocks_and_cores),
+        cmocka_unit_test(winograd_matches),
         cmocka_unit_test(depthwise_matches),
         cmocka_unit_test(residuals_survive_being_overwritten),
         cmocka_unit_test(pooling_matches),

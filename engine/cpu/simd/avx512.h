@@ -38,6 +38,11 @@ INLINE vec vec_fma(vec a, vec b, vec c)
     return _mm512_fmadd_ps(a, b, c);
 }
 
+INLINE void vec_add_product(vec *sum, vec a, vec b)
+{
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+}
+
 INLINE vec vec_min(vec a, vec b)
 {
     return _mm512_min_ps(a, b);

@@ -43,6 +43,11 @@ INLINE vec vec_fma(vec a, vec b, vec c)
     return a * b + c;
 }
 
+INLINE void vec_add_product(vec *sum, vec a, vec b)
+{
+    *sum += a * b;
+}
+
 INLINE vec vec_if_less(vec a, vec b, vec x, vec y)
 {
     vec_bits less = (vec_bits)(a < b);

@@ -6,6 +6,7 @@
  *   vec_of(x)                 x in every lane
  *   vec_load_n, vec_store_n   the first n lanes, or all if n >= LANES; other lanes load as 0
  *   vec_fma(a, b, c)          a * b + c
+ *   vec_add_product(&c, a, b) the same, in c's own register: left to choose, GCC spills sums
  *   vec_min, vec_max          these give their second operand if either is NaN
  *   vec_if_less(a, b, x, y)   a < b ? x : y
  *   vec_keep_nan(x, y)        NaN where x is, and y elsewhere

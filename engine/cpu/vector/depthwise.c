@@ -26,7 +26,7 @@ INLINE void add_row(int kernel, int stride, vec sums[PIXELS], const float *input
         for (int k = 0; k < kernel; k++) {
             int pixel = (column - k) / stride;
             if (column >= k && (column - k) % stride == 0 && pixel < PIXELS)
-                sums[pixel] = vec_fma(x, taps[k], sums[pixel]);
+                vec_add_product(&sums[pixel], x, taps[k]);
         }
     }
 }

@@ -40,7 +40,7 @@ INLINE void multiply_step(int rows, int vectors, tile_sums sums, const float *co
         vec x = vec_of(a[r][k]);
         UNROLL
         for (int v = 0; v < vectors; v++)
-            sums[r][v] = vec_fma(x, weights[v], sums[r][v]);
+            vec_add_product(&sums[r][v], x, weights[v]);
     }
 }
 

@@ -101,3 +101,25 @@ void ROUTINE(reduce_rows)(const struct reduction_block *block)
 {
     SWITCH_KIND(reduce_rows, block)
 }
+
+/* The variance is that of the deviations, since a large mean would swamp a sum of squares. */
+void ROUTINE(normalize)(const float *x, float *y, int64_t count, const float *scale,
+                        const float *shift, float epsilon)
+{
+    float share = 1 / (float)count, mean, variance;
+    reduce_rows(REDUCTION_SUM,
+                (struct reduction_block){REDUCTION_SUM, x, 1, count, 0, share, &mean});
+    for (int64_t i = 0; i < count; i += LANES)
+        vec_store_n(y + i, vec_load_n(x + i, count - i) - mean, count - i);
+    reduce_rows(REDUCTION_SUM_OF_SQUARES, (struct reduction_block){REDUCTION_SUM_OF_SQUARES, y, 1,
+                                                                   count, 0, share, &variance});
+    vec factor = 1 / vec_sqrt(vec_of(variance + epsilon));
+    for (int64_t i = 0; i < count; i += LANES) {
+        int64_t lanes = count - i;
+        vec gain = scale ? vec_load_n(scale + i, lanes) * factor : factor;
+        vec_store_n(y + i,
+                    vec_fma(vec_load_n(y + i, lanes), gain,
+                            shift ? vec_load_n(shift + i, lanes) : vec_of(0)),
+                    lanes);
+    }
+}

@@ -8,7 +8,7 @@
 #include <math.h>
 
 #if defined(SIMD_GENERIC)
-#define PANEL_COLUMNS 256
+#define PANEL_COLUMNS MAX_PANEL_COLUMNS
 #else
 #define PANEL_VECTORS (REGISTERS / 8)
 #define PANEL_COLUMNS (PANEL_VECTORS * LANES)
@@ -20,13 +20,18 @@
 
 DECLARE_ROUTINE(gemm);
 DECLARE_ROUTINE(depthwise);
+DECLARE_ROUTINE(winograd_weights);
+DECLARE_ROUTINE(winograd_input);
+DECLARE_ROUTINE(winograd_output);
 DECLARE_ROUTINE(max_pool);
 DECLARE_ROUTINE(average_pool);
+DECLARE_ROUTINE(cell);
 DECLARE_ROUTINE(activate);
 DECLARE_ROUTINE(unary);
 DECLARE_ROUTINE(binary);
 DECLARE_ROUTINE(reduce_rows);
 DECLARE_ROUTINE(reduce_columns);
+DECLARE_ROUTINE(normalize);
 DECLARE_ROUTINE(softmax_row);
 DECLARE_ROUTINE(softmax_columns);
 DECLARE_ROUTINE(copy);

@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 static struct pool *pool;
 
@@ -63,7 +64,8 @@ void sweep_check(struct fixture *fixture, struct value *result, const char *kern
     for (int set = 0; set < COUNT_OF(sets) && cpu_backend(sets[set]); set++) {
         const struct backend *backend = cpu_backend(sets[set]);
         const struct kernel *chosen = backend->select(backend, result->producer);
-        assert_string_equal(chosen ? chosen->name : "reference", kernel);
+        if (!chosen || strcmp(chosen->name, kernel) != 0)
+            fail_msg("%s: the kernel is %s", description, chosen ? chosen->name : "the reference");
         for (int threads = 1; threads <= 2; threads++) {
             if (fixture_run(fixture, backend, sweep_team(threads), actual) == 0)
                 fail_msg("%s: the kernel declined", description);
