@@ -39,6 +39,9 @@ static bool load_slot(struct update *update, const struct version_source *versio
                                               &update->config, &report, &error);
     log_lines(LOG_WARNING, title, text_string(&report.warnings));
     log_lines(LOG_ERROR, title, text_string(&report.unsupported));
+    if (report.unsupported.length > 0) /* for those who see the status, and not the log */
+        error_set(&error, error.code, "not supported: %.*s", (int)report.unsupported.length - 1,
+                  report.unsupported.data);
     text_free(&report.warnings);
     text_free(&report.unsupported);
     entry->load_count++;

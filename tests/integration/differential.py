@@ -11,8 +11,8 @@ A test module lists its cases and names them to pytest:
 It also imports the fixture `trial_server`. Only the selected trials are loaded: `-k Pad`.
 """
 
-import collections
 import re
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -72,6 +72,21 @@ class Case:
         given = self.inputs[:1] if form == "constant" else self.inputs
         return {f"x{i}": x for i, x in enumerate(given) if x is not None}
 
+    def __str__(self):
+        inputs = [x if x is None else f"{x.dtype}{list(x.shape)}" for x in self.inputs]
+        return f"opset {self.opset}, {inputs}, {self.attributes}"
+
+    def check(self, server, connection, name, form):
+        reply = server.try_infer(name, self.feeds(form), connection=connection)
+        if self.refused is not None:
+            return check_refusal(server, name, reply, self.refused)
+        outputs = reply.outputs()
+        ports = server.get(f"/v2/models/{name}", connection=connection).json()["outputs"]
+        for port, expected in zip(ports, map(np.asarray, self.answer), strict=True):
+            tolerance = self.tolerance or TOLERANCES.get(expected.dtype.type)
+            assert_close(outputs[port["name"]], expected, tolerance, tolerance)
+            check_claim(port, expected)
+
     @cached_property
     def answer(self):
         return self.expected or oracle(self.model(), self.feeds("fixed"))
@@ -122,6 +137,8 @@ def oracle(model, feeds):
 def assert_close(actual, expected, rtol, atol):
     """Types and shapes must be equal, and so must all values but floats."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.tobytes() == expected.tobytes():
+        return
     if expected.dtype.type in TOLERANCES:
         np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, atol)
     else:
@@ -134,55 +151,62 @@ def load_error(server, name):
     return version["status"]["error_message"]
 
 
+def check_refusal(server, name, reply, pattern):
+    at_load = reply.status == 404 and load_error(server, name)
+    assert at_load or reply.status in (400, 413), (reply.status, reply.body)
+    assert re.search(pattern, at_load or reply.error), at_load or reply.error
+
+
+def check_claim(port, array):
+    """What a model says of an output's shape at load must come true."""
+    if port["shape"] != [-1]:  # which also stands for an unknown rank
+        assert len(port["shape"]) == array.ndim, port
+        assert all(a in (-1, b) for a, b in zip(port["shape"], array.shape, strict=True)), port
+
+
 @dataclass
 class Trial:
-    case: Case
-    form: str
-    number: int
+    """All the cases of one operator: a test for each would cost more than the case itself."""
+
+    op: str
+    cases: list
 
     def __str__(self):
-        return f"{self.case.op}-{self.number}-{self.form}"
+        return self.op
 
-    def model_bytes(self):
-        return self.case.model(self.form, self.number).SerializeToString()
+    def variants(self):
+        for turn, each in enumerate(self.cases):
+            for form in each.forms:
+                if form != "free" or len(each.inputs) > 1:
+                    yield f"{self.op}-{turn}-{form}", each, form, turn
+
+    def models(self):
+        return {name: each.model(form, turn) for name, each, form, turn in self.variants()}
 
     def check(self, server):
-        reply = server.try_infer(str(self), self.case.feeds(self.form))
-        if self.case.refused is not None:
-            assert reply.status != 200
-            at_load = load_error(server, str(self))
-            assert at_load or reply.status in (400, 413), reply.body
-            assert re.search(self.case.refused, at_load or reply.error), at_load or reply.error
-            return
-        outputs = reply.outputs()
-        ports = server.get(f"/v2/models/{self}").json()["outputs"]
-        for port, expected in zip(ports, map(np.asarray, self.case.answer), strict=True):
-            tolerance = self.case.tolerance or TOLERANCES.get(expected.dtype.type)
-            assert_close(outputs[port["name"]], expected, tolerance, tolerance)
-            # What was claimed of the shape at load has come true.
-            if port["shape"] != [-1]:
-                assert len(port["shape"]) == expected.ndim, port
-                assert all(a in (-1, b) for a, b in zip(port["shape"], expected.shape, strict=True))
+        failures = []
+        with closing(server.connect()) as connection:
+            for name, each, form, _ in self.variants():
+                try:
+                    each.check(server, connection, name, form)
+                except AssertionError as error:
+                    failures.append(f"{name}, {each}: {error}")
+        assert not failures, "\n".join(failures)
 
 
 def trials(cases):
-    numbers = collections.Counter()
-    found = []
-    for each in cases:
-        numbers[each.op] += 1
-        forms = [form for form in each.forms if form != "free" or len(each.inputs) > 1]
-        found += [Trial(each, form, numbers[each.op]) for form in forms]
-    return found
+    ops = sorted({each.op for each in cases})
+    return [Trial(op, [each for each in cases if each.op == op]) for op in ops]
 
 
 @pytest.fixture(scope="module")
 def trial_server(request, tmp_path_factory, serve_for_module):
-    """One server, with a model for each `trial` parameter that is selected in this module."""
+    """One server, with the models of each `trial` parameter that is selected in this module."""
     folder = tmp_path_factory.mktemp("trials")
     for item in request.session.items:
         if item.module is request.module and "trial" in item.fixturenames:
-            trial = item.callspec.params["trial"]
-            (folder / f"{trial}.onnx").write_bytes(trial.model_bytes())
+            for name, model in item.callspec.params["trial"].models().items():
+                (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
     # A server whose models all fail would exit.
     (folder / "idle.onnx").write_bytes(case("Relu", np.float32(0)).model().SerializeToString())
     return serve_for_module(folder)

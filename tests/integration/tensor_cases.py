@@ -175,7 +175,7 @@ def reshape():
     for new, why in [
         ((5, -1), "cannot be reshaped"),
         ((7,), "cannot be reshaped"),
-        ((MOST, MOST), "cannot be reshaped"),
+        ((MOST, MOST), "cannot be reshaped|too large"),
         ((-1, -1), "more than once"),
         ((-2, 3), "-2"),
         ((6, 1, 0), "copies axis 2"),

@@ -52,8 +52,8 @@ class NodeTest:
     def __str__(self):
         return self.folder.name.removeprefix("test_")
 
-    def model_bytes(self):
-        return (self.folder / "model.onnx").read_bytes()
+    def models(self):
+        return {str(self): self.model}
 
     def applies(self):
         graph = self.model.graph
