@@ -128,7 +128,7 @@ static void winograd_matches(void **state)
         int64_t batch, height, width, in_channels, out_channels;
     } cases[] = {
         {1, 10, 10, 40, 48}, {2, 9, 10, 49, 41},  {1, 11, 9, 35, 70}, {1, 20, 20, 32, 32},
-        {1, 19, 21, 17, 33}, {1, 18, 23, 24, 66}, {1, 2, 70, 40, 40}, {9, 21, 23, 16, 24},
+        {1, 19, 21, 17, 33}, {1, 18, 23, 24, 66}, {1, 3, 70, 40, 40}, {9, 21, 23, 16, 24},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         struct fixture f;
