@@ -129,7 +129,7 @@ def check(source: Source, path: Path, length: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", type=Path, help="a SavedModel's folder, a .pb, .keras or .h5")
+    parser.add_argument("source", type=Path, help="a SavedModel's folder, a .pb or a .keras file")
     parser.add_argument("folder", type=Path, help="where to write, such as models/NAME/1")
     parser.add_argument("--signature", default="serving_default", help="of a SavedModel")
     parser.add_argument("--outputs", nargs="+", metavar="NODE", help="of a frozen graph")
@@ -143,7 +143,7 @@ def main() -> None:
             source = open_saved_model(options.source, options.signature)
         elif options.source.name == "saved_model.pb":
             source = open_saved_model(options.source.parent, options.signature)
-        elif options.source.suffix in (".keras", ".h5"):
+        elif options.source.suffix == ".keras":
             source = open_keras(options.source, Path(scratch, "saved_model"))
         else:
             source = open_frozen_graph(options.source, options.outputs)
