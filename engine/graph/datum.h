@@ -9,9 +9,12 @@
 #include "engine/base/tensor.h"
 #include "engine/base/workspace.h"
 
-/* The data of a DTYPE_SEQUENCE. Its items are datums. */
+/*
+ * The data of a DTYPE_SEQUENCE, whose shape is [length]. Items are datums, and are only ever added,
+ * so a sequence shares them with the shorter one that it was appended to.
+ */
 struct sequence {
-    int64_t count;
+    int64_t count, capacity;
     struct tensor items[];
 };
 

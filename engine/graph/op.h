@@ -21,7 +21,8 @@ enum op_flags {
     OP_ELEMENTWISE = 1 << 1,
     /* Only the shape of the input is read, so `run` is given no data. */
     OP_READS_SHAPE = 1 << 2,
-    /* Output shapes depend on the data: `run` calls call_allocate. `infer` is used at load only. */
+    /* Output shapes depend on the data: `run` calls call_allocate. Unless OP_ANY_RANK, `infer` is
+       called before each run too. */
     OP_DYNAMIC = 1 << 3,
     /* `infer` is called even where a rank or type is unknown. */
     OP_ANY_RANK = 1 << 4,

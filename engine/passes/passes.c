@@ -1,5 +1,6 @@
 #include "engine/passes/passes.h"
 
+#include "engine/graph/infer.h"
 #include "engine/graph/verify.h"
 
 #include <string.h>
@@ -10,12 +11,35 @@ static const struct pass {
     void (*run)(struct builder *builder);
 } passes[] = {
     {"fold_constants", PHASE_SIMPLIFY, fold_constants},
+    {"share_duplicates", PHASE_SIMPLIFY, share_duplicates},
+    {"widen_halves", PHASE_OPTIMIZE, widen_halves},
+    {"fuse_patterns", PHASE_OPTIMIZE, fuse_patterns},
+    {"channels_last", PHASE_OPTIMIZE, channels_last},
+    {"simplify_transposes", PHASE_OPTIMIZE, simplify_transposes},
+    {"share_duplicates", PHASE_OPTIMIZE, share_duplicates},
+    {"fold_constants", PHASE_OPTIMIZE, fold_constants},
+    {"fold_scales", PHASE_OPTIMIZE, fold_scales},
+    {"fold_pads", PHASE_OPTIMIZE, fold_pads},
+    {"fuse_epilogues", PHASE_OPTIMIZE, fuse_epilogues},
 };
 
 void builder_aim(struct builder *builder, struct node *node)
 {
     builder->before = node;
     builder->name = node->name;
+}
+
+struct value **node_renew_outputs(struct builder *builder, struct node *node)
+{
+    struct value **old =
+        arena_copy(builder->graph->arena, node->outputs, node->output_count * sizeof *old);
+    for (int i = 0; i < node->output_count; i++)
+        if (old[i])
+            node_add_output(builder->graph, node, i);
+    if (!builder->failed && !infer_node(builder->graph, node, builder->error))
+        builder->failed = !node_blame(node, builder->error);
+    builder->before = node->next;
+    return old;
 }
 
 static bool is_word(const char *text, size_t length, const char *word)
@@ -46,7 +70,8 @@ static bool run_pass(const struct pass *pass, struct graph *graph, struct error 
     if (builder.failed)
         return false;
     graph_prune(graph);
-    if (!graph_verify(graph, error))
+    /* Inferring afresh lets the next pass see which dimensions of old and new values are equal. */
+    if (!graph_verify(graph, error) || !infer_graph(graph, false, error))
         return error_wrap(error, "after the pass %s", pass->name);
     for (struct graph *child = graph->first_child; child; child = child->next_sibling)
         if (!run_pass(pass, child, error))

@@ -19,9 +19,37 @@ enum pass_phase {
 bool passes_run(struct graph *graph, enum pass_phase phase, const char *disabled,
                 struct error *error);
 
+/* ---- The passes, one to a file ---- */
+
+void fold_constants(struct builder *builder);
+void share_duplicates(struct builder *builder);
+void widen_halves(struct builder *builder);
+void fuse_patterns(struct builder *builder);
+void channels_last(struct builder *builder);
+void simplify_transposes(struct builder *builder);
+void fold_scales(struct builder *builder);
+void fold_pads(struct builder *builder);
+void fuse_epilogues(struct builder *builder);
+
+/* ---- What they share ---- */
+
 /* Aims a builder at the place just before a node, and gives new nodes its name. */
 void builder_aim(struct builder *builder, struct node *node);
 
-void fold_constants(struct builder *builder);
+/*
+ * Gives a node that has been edited new outputs, and aims the builder just after it. Returns the
+ * old ones, which still have their users.
+ */
+struct value **node_renew_outputs(struct builder *builder, struct node *node);
+
+/* The permutation of a Transpose, if the node is one and it is known; else NULL. */
+const int64_t *transpose_perm(const struct node *node);
+
+/* emit_transpose, merged with a Transpose that makes `value`, and left out if that cancels it. */
+struct value *emit_permuted(struct builder *builder, struct value *value, const int64_t *perm,
+                            int rank);
+
+/* Does that for a Transpose that is already there. Returns whether anything changed. */
+bool merge_transpose(struct builder *builder, struct node *node);
 
 #endif

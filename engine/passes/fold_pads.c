@@ -1,0 +1,57 @@
+/* Lets a convolution do the zero padding that Keras and timm write as a Pad before it. */
+#include "engine/passes/passes.h"
+
+#include <string.h>
+
+enum { DATA, PADS, FILL, AXES };
+
+/* Adds a Pad's amounts to a convolution's, which has the starts of its axes and then their ends. */
+static bool add_pads(const struct node *pad, int rank, int first_spatial, int64_t *pads)
+{
+    const struct value *axes = pad->inputs[AXES];
+    const struct tensor *amounts = &pad->inputs[PADS]->tensor;
+    int64_t count = tensor_count(amounts) / 2;
+    for (int64_t i = 0; i < 2 * count; i++) {
+        int64_t amount = tensor_get_int(amounts, i);
+        int axis = axis_of(axes ? tensor_get_int(&axes->tensor, i % count) : i % count, rank) -
+                   first_spatial;
+        if (amount == 0)
+            continue;
+        if (amount < 0 || amount > INT16_MAX || axis < 0 || axis >= rank - 2)
+            return false;
+        pads[i / count * (rank - 2) + axis] += amount;
+    }
+    return true;
+}
+
+static bool pads_with_zeros(const struct node *pad)
+{
+    double fill = 0;
+    return pad && value_rank(pad->outputs[0]) >= 3 &&
+           strcmp(attr_string(pad, "mode"), "constant") == 0 &&
+           value_is_constant(pad->inputs[PADS]) &&
+           (!pad->inputs[AXES] || value_is_constant(pad->inputs[AXES])) &&
+           (!pad->inputs[FILL] || value_as_scalar(pad->inputs[FILL], &fill)) && fill == 0;
+}
+
+void fold_pads(struct builder *builder)
+{
+    graph_each_node(node, builder->graph) {
+        const struct node *pad =
+            node_is(node, "Conv") ? value_made_by(node->inputs[0], "Pad") : NULL;
+        const char *auto_pad = attr_string(node, "auto_pad");
+        if (!pads_with_zeros(pad) || value_rank(node->outputs[0]) == RANK_UNKNOWN ||
+            strncmp(auto_pad, "SAME", strlen("SAME")) == 0)
+            continue;
+        int rank = value_rank(pad->outputs[0]), count = 2 * (rank - 2);
+        int64_t pads[2 * MAX_RANK] = {0};
+        const struct attr *own = attr_find(node, "pads");
+        if (own && own->count == count && strcmp(auto_pad, "VALID") != 0)
+            memcpy(pads, own->ints, count * sizeof *pads);
+        if (!add_pads(pad, rank, attr_int(node, "channels_last") ? 1 : 2, pads))
+            continue;
+        attr_set(builder->graph, node, ATTR_STRING("auto_pad", "NOTSET"));
+        attr_set(builder->graph, node, ATTR_INTS("pads", pads, count));
+        node_set_input(builder->graph, node, 0, pad->inputs[DATA]);
+    }
+}

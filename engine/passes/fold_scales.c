@@ -1,0 +1,114 @@
+/*
+ * Folds a per-channel scale or shift into the weights and bias of the layer before it. That covers
+ * batch normalization, which import has made a Mul and an Add, and the bias of a dense layer.
+ */
+#include "engine/passes/passes.h"
+
+#include <math.h>
+
+enum { WEIGHTS = 1, BIAS = 2 };
+
+/* Where a layer has its output channels. */
+struct layer {
+    struct node *node;
+    int output_axis, weight_axis;
+    int64_t channels;
+};
+
+static bool as_layer(struct value *value, struct layer *layer)
+{
+    struct node *node = value->producer;
+    int rank = value_rank(value);
+    if (!node || value->user_count != 1 || value != node->outputs[0] || rank < 1 ||
+        value->tensor.dtype != DTYPE_F32 || node->activation.kind)
+        return false;
+    *layer = (struct layer){node, rank - 1};
+    if (node_is(node, "Conv") || (node_is(node, "ConvTranspose") && attr_int(node, "group") == 1)) {
+        layer->output_axis = attr_int(node, "channels_last") ? rank - 1 : 1;
+        layer->weight_axis = node_is(node, "ConvTranspose");
+    } else if (node_is(node, "MatMul") && value_rank(node->inputs[WEIGHTS]) == 2) {
+        layer->weight_axis = 1;
+    } else if (!node_is(node, "LayerNormalization") ||
+               axis_of(attr_int(node, "axis"), rank) != rank - 1) {
+        return false;
+    }
+    layer->channels = value->tensor.shape.dims[layer->output_axis];
+    for (int i = WEIGHTS; i < node->input_count; i++) {
+        const struct value *input = node->inputs[i];
+        int axis = i == WEIGHTS ? layer->weight_axis : 0;
+        if (input && (i > BIAS || !value_is_constant(input) || value_rank(input) <= axis ||
+                      input->tensor.shape.dims[axis] != layer->channels ||
+                      (node_is(node, "LayerNormalization") && value_rank(input) != 1)))
+            return false;
+    }
+    return layer->channels > 0;
+}
+
+static bool is_per_channel(const struct value *value, const struct layer *layer, bool divides)
+{
+    int skipped = value_rank(layer->node->outputs[0]) - value_rank(value);
+    if (!value_is_constant(value) || skipped < 0)
+        return false;
+    const struct tensor *tensor = &value->tensor;
+    for (int i = 0; i < tensor->shape.rank; i++)
+        if (tensor->shape.dims[i] != 1 &&
+            (skipped + i != layer->output_axis || tensor->shape.dims[i] != layer->channels))
+            return false;
+    for (int64_t i = 0; i < tensor_count(tensor); i++)
+        if (!isfinite(tensor_get(tensor, i)) || (divides && tensor_get(tensor, i) == 0))
+            return false;
+    return true;
+}
+
+/* Applies `op` to an input of the layer, which reads as `absent` if it is left out. */
+static void update(struct graph *graph, const struct layer *layer, int input, float absent, char op,
+                   const struct tensor *by)
+{
+    const struct value *old = layer->node->inputs[input];
+    struct shape shape = old ? old->tensor.shape : (struct shape){1, {layer->channels}};
+    struct value *new = graph_add_constant(graph, DTYPE_F32, &shape);
+    int64_t inner = shape_span(&shape, (input == WEIGHTS ? layer->weight_axis : 0) + 1, shape.rank);
+    const float *from = old ? old->tensor.data : NULL, *operands = by->data;
+    float *to = new->tensor.data;
+    int64_t operand_count = tensor_count(by);
+    for (int64_t i = 0, run = 0, count = shape_count(&shape); i < count; run++) {
+        float operand = operands[run % operand_count];
+        for (int64_t end = i + inner; i < end; i++) {
+            float x = from ? from[i] : absent;
+            to[i] = op == 'M'   ? x * operand
+                    : op == 'D' ? x / operand
+                    : op == 'A' ? x + operand
+                                : x - operand;
+        }
+    }
+    node_drop_input(graph, layer->node, input);
+    node_set_input(graph, layer->node, input, new);
+}
+
+static bool fold(struct graph *graph, struct node *node, int side)
+{
+    struct layer layer;
+    const struct value *operand = node->inputs[1 - side];
+    if (!as_layer(node->inputs[side], &layer) ||
+        !is_per_channel(operand, &layer, node_is(node, "Div")))
+        return false;
+    char op = node->op->name[0];
+    bool scales = op == 'M' || op == 'D';
+    if (scales)
+        update(graph, &layer, WEIGHTS, 1, op, &operand->tensor);
+    if (!scales || layer.node->inputs[BIAS])
+        update(graph, &layer, BIAS, 0, op, &operand->tensor);
+    value_replace(graph, node->outputs[0], layer.node->outputs[0]);
+    graph_remove_node(graph, node);
+    return true;
+}
+
+void fold_scales(struct builder *builder)
+{
+    graph_each_node(node, builder->graph) {
+        bool commutes = node_is(node, "Mul") || node_is(node, "Add");
+        if ((commutes || node_is(node, "Div") || node_is(node, "Sub")) &&
+            !fold(builder->graph, node, 0) && commutes)
+            fold(builder->graph, node, 1);
+    }
+}

@@ -1,0 +1,52 @@
+/* Has a Conv or MatMul add its residual and apply its activation while the result is in registers.
+ */
+#include "engine/passes/passes.h"
+
+enum { RESIDUAL = 3 };
+
+/* The node that makes `value`, if nothing else uses it and the node can still take more work. */
+static struct node *open_layer(const struct value *value)
+{
+    struct node *node = value->producer;
+    bool is_layer = node_is(node, "Conv") || node_is(node, "MatMul");
+    return is_layer && value->user_count == 1 && value->tensor.dtype == DTYPE_F32 &&
+                   !node->activation.kind
+               ? node
+               : NULL;
+}
+
+/* The layer takes the node's place, which is after whatever makes a residual. */
+static void absorb(struct graph *graph, struct node *layer, struct node *node)
+{
+    graph_move_node(graph, layer, node);
+    value_replace(graph, node->outputs[0], layer->outputs[0]);
+    graph_remove_node(graph, node);
+}
+
+static void fuse_residual(struct graph *graph, struct node *sum)
+{
+    if (!shape_same(&sum->inputs[0]->tensor.shape, &sum->inputs[1]->tensor.shape))
+        return;
+    for (int i = 0; i < 2; i++) {
+        struct node *layer = open_layer(sum->inputs[i]);
+        if (layer && !layer->inputs[RESIDUAL]) {
+            node_set_input(graph, layer, RESIDUAL, sum->inputs[1 - i]);
+            absorb(graph, layer, sum);
+            return;
+        }
+    }
+}
+
+void fuse_epilogues(struct builder *builder)
+{
+    graph_each_node(node, builder->graph) {
+        struct activation activation;
+        struct node *layer;
+        if (node_is(node, "Add")) {
+            fuse_residual(builder->graph, node);
+        } else if (activation_of(node, &activation) && (layer = open_layer(node->inputs[0]))) {
+            layer->activation = activation;
+            absorb(builder->graph, layer, node);
+        }
+    }
+}
