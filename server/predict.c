@@ -74,14 +74,16 @@ static bool print_classes(const char *file, const struct api_reply *reply)
 {
     json_t *root = json_loadb(reply->body, reply->body_bytes, 0, NULL), *row, *class;
     size_t row_index, class_index;
+    struct text table = {0};
     json_array_foreach(json_object_get(root, "results"), row_index, row) {
-        printf("%s\n", file);
+        text_printf(&table, "%s\n", file);
         json_array_foreach(row, class_index, class)
-            printf("  %.4f  %s\n", json_number_value(json_array_get(class, 1)),
-                   json_string_value(json_array_get(class, 0)));
+            text_printf(&table, "  %.4f  %s\n", json_number_value(json_array_get(class, 1)),
+                        json_string_value(json_array_get(class, 0)));
     }
     json_decref(root);
-    return root != NULL;
+    struct error unused;
+    return root && command_print_text(&table, &unused);
 }
 
 static bool answer(const struct invocation *invocation, struct api *api,

@@ -69,7 +69,7 @@ static bool take_files(struct call *call, struct input *input, int64_t count, in
     int64_t taken = start.size - rest->size;
     return size_bytes == SIZE_UNSTATED || size_bytes == taken || size_bytes == taken - 4 * count ||
            input_fail(call, input,
-                      "\"binary_data_size\" is %" PRId64 ", but %" PRId64 " files take %" PRId64,
+                      "'binary_data_size' is %" PRId64 ", but %" PRId64 " files take %" PRId64,
                       size_bytes, count, taken);
 }
 
@@ -82,7 +82,7 @@ bool binary_read_input(struct call *call, struct input *input, const struct shap
     int64_t needed = shape_count(shape) * (int64_t)dtype_size(dtype);
     if (size_bytes != SIZE_UNSTATED && size_bytes != needed)
         return input_fail(call, input,
-                          "%s %s takes %" PRId64 " bytes, but \"binary_data_size\" is %" PRId64,
+                          "%s %s takes %" PRId64 " bytes, but 'binary_data_size' is %" PRId64,
                           dtype_name(dtype), shape_string(shape), needed, size_bytes);
     return take_tensor(call, input, shape, rest);
 }

@@ -158,13 +158,12 @@ static bool check_headers(struct call *call)
     if (request->content_encoding && *request->content_encoding)
         call->body_coding = coding_from_name(span_trim(span_of(request->content_encoding)));
     if (call->body_coding == CODING_UNKNOWN)
-        return call_fail_as(call, 415,
-                            "the Content-Encoding must be gzip or deflate, not \"%.40s\"",
+        return call_fail_as(call, 415, "the Content-Encoding must be gzip or deflate, not '%.40s'",
                             request->content_encoding);
     if (request->json_length && call->target.route->read == v2_read) {
         call->json_bytes = header_count(span_trim(span_of(request->json_length)));
         if (call->json_bytes < 0)
-            return call_fail(call, JSON_LENGTH_HEADER " must be a count of bytes, not \"%.40s\"",
+            return call_fail(call, JSON_LENGTH_HEADER " must be a count of bytes, not '%.40s'",
                              request->json_length);
     }
     return check_body_size(call, request->announced_bytes) &&
@@ -315,7 +314,7 @@ void call_free(struct call *call)
     atomic_fetch_sub(&call->api->inflight_bytes, call->held_bytes);
     servable_release(call->servable);
     text_free(&call->body);
-    text_free(&call->steps);
+    profile_free(call->profile);
     text_free(&call->out);
     arena_free(&call->arena);
     free(call);

@@ -7,6 +7,7 @@
 #include "server/api/codec/tensor_reader.h"
 #include "server/api/routes.h"
 #include "server/image/image.h"
+#include "server/profile/profile.h"
 
 /* What a request has said of one of the model's inputs. */
 struct input {
@@ -49,7 +50,7 @@ struct call {
     const char *id;         /* /v2: echoed if it is set */
     int wanted_count;
     struct wanted_output *wanted;
-    struct text steps; /* :profile: an array of struct step_profile */
+    struct profile *profile;
 
     struct text out; /* the reply's body */
     const char *content_type;

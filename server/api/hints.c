@@ -80,7 +80,7 @@ static const char *find_hint(struct call *call, struct shape given, const struct
     if (fits_without_axis(given, 0, &wanted) || fits_without_axis(given, 1, &wanted))
         return is_v2 || call->is_columnar
                    ? "there is one axis too many"
-                   : "there is one list too many: \"instances\" is itself the batch axis";
+                   : "there is one list too many: 'instances' is itself the batch axis";
     if (given.rank == wanted.rank) {
         int axis = wrong_axis(&given, &wanted);
         return axis < 0

@@ -84,11 +84,8 @@ bool images_are_pending(const struct call *call)
 static bool blame_image(const struct decoding *decoding, int64_t index)
 {
     struct call *call = decoding->call;
-    struct error cause = call->error;
-    if (cause.code == ERROR_UNSUPPORTED)
+    if (call->error.code == ERROR_UNSUPPORTED)
         call->error_status = 415;
-    if (cause.code == ERROR_LIMIT)
-        error_set(&call->error, ERROR_LIMIT, "%s (--max-image-pixels)", cause.message);
     if (decoding->count > 1)
         error_prefix(&call->error, "image %" PRId64 " of %" PRId64, index + 1, decoding->count);
     return false;

@@ -61,7 +61,7 @@ static bool check_output_sizes(struct call *call)
             axis++;
         if (shape_span(shape, 0, axis) > limit / 2)
             return error_fail(&call->error, ERROR_LIMIT,
-                              "output \"%s\" has the shape %s, which takes more than %" PRId64
+                              "output '%s' has the shape %s, which takes more than %" PRId64
                               " bytes to send (--max-inflight-bytes)",
                               call->servable->info->outputs[i].name, shape_string(shape), limit);
     }

@@ -32,7 +32,7 @@ bool input_is_given(const struct input *input)
 
 bool input_blame(struct call *call, const struct input *input)
 {
-    return error_wrap(&call->error, "input \"%s\"", input->port->name);
+    return error_wrap(&call->error, "input '%s'", input->port->name);
 }
 
 bool input_check_size(struct call *call, const struct input *input, const struct shape *shape)
@@ -54,7 +54,7 @@ bool inputs_finish(struct call *call)
         struct input *input = &call->inputs[i];
         const struct tensor_reader *reader = &input->reader;
         if (!input_is_given(input))
-            return call_fail(call, "input \"%s\" is missing; it is %s %s", input->port->name,
+            return call_fail(call, "input '%s' is missing; it is %s %s", input->port->name,
                              dtype_name(input->port->dtype), shape_string(&input->port->shape));
         if (!call_hold(call, reader->size_bytes))
             return false;
@@ -90,13 +90,13 @@ static int port_find(const struct port *ports, int count, struct span name)
     return -1;
 }
 
-/* `"a", "b" and "c"`, in the arena. */
+/* 'a', 'b' and 'c', in the arena. */
 static const char *list_ports(struct call *call, const struct port *ports, int count)
 {
     enum { MOST = 8 };
     struct text text = {0};
     for (int i = 0; i < count && i < MOST; i++)
-        text_printf(&text, "%s\"%s\"", !i ? "" : i + 1 < count ? ", " : " and ", ports[i].name);
+        text_printf(&text, "%s'%s'", !i ? "" : i + 1 < count ? ", " : " and ", ports[i].name);
     if (count > MOST)
         text_printf(&text, " and %d more", count - MOST);
     const char *list = text.length ? arena_copy(&call->arena, text.data, text.length) : NULL;
@@ -117,10 +117,10 @@ int port_named(struct call *call, const char *kind, const struct port *ports, in
     snprintf(given, sizeof given, "%.*s", SPAN_QUOTE(name));
     const char *list = list_ports(call, ports, count);
     if (count > 1)
-        call_fail(call, "the model has no %s \"%s\"; the nearest is \"%s\", of %s", kind, given,
+        call_fail(call, "the model has no %s '%s'; the nearest is '%s', of %s", kind, given,
                   nearest_name(given, names), list);
     else
-        call_fail(call, "the model has no %s \"%s\"; it has %s", kind, given, list);
+        call_fail(call, "the model has no %s '%s'; it has %s", kind, given, list);
     return -1;
 }
 

@@ -3,7 +3,6 @@
 
 #include "server/api/codec/writer.h"
 #include "server/common/log.h"
-#include "server/common/utf8.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -95,7 +94,6 @@ void reply_fail(struct call *call)
     if (call->reply.status)
         return;
     int status = call->error_status ? call->error_status : STATUSES[call->error.code];
-    utf8_repair(call->error.message);
     if (status == 413)
         series_record_refusal(call_series(call), REFUSAL_TOO_LARGE);
     if (status == 401 || status == 408 || status == 413 || (status >= 500 && !call_is_public(call)))

@@ -12,7 +12,7 @@ static const struct route ROUTES[] = {
     {"POST", "/v1/models/{model}:classify", ROUTE_INFERENCE, v1_write_classes, v1_read},
     {"POST", "/v1/models/{model}:regress", ROUTE_INFERENCE, v1_write_regression, v1_read},
     {"POST", "/v1/models/{model}:preprocess", ROUTE_INPUTS, v1_write_inputs, v1_read},
-    {"POST", "/v1/models/{model}:profile", ROUTE_INFERENCE, profile_write, profile_read},
+    {"POST", "/v1/models/{model}:profile", ROUTE_INFERENCE, v1_write_profile, v1_read_profile},
     {"GET", "/v1/models", ROUTE_SERVER, v1_write_list},
     {"GET", "/v1/models/{model}", ROUTE_SERVER, v1_write_status},
     {"GET", "/v1/models/{model}/metadata", ROUTE_MODEL, v1_write_metadata},
@@ -99,8 +99,8 @@ bool route_decode(struct call *call, struct span part, const char **name)
         }
         /* A name is one entry of the repository's folder, and never a way out of it. */
         if (*out == '/' || *out == '\0' || **name == '.')
-            return error_fail(&call->error, ERROR_NOT_FOUND,
-                              "\"%.*s\" cannot be a model or a label", SPAN_QUOTE(part));
+            return error_fail(&call->error, ERROR_NOT_FOUND, "'%.*s' cannot be a model or a label",
+                              SPAN_QUOTE(part));
     }
     return true;
 }

@@ -46,7 +46,7 @@ call_handler write_live, write_ready, write_metrics, write_openapi;
 call_handler v1_write_list, v1_write_status, v1_write_metadata;
 call_handler v1_read, v1_write_predictions, v1_write_classes, v1_write_regression;
 call_handler v1_write_inputs;
-call_handler profile_read, profile_write;
+call_handler v1_read_profile, v1_write_profile;
 
 call_handler v2_write_server, v2_write_model_ready, v2_write_metadata, v2_write_config;
 call_handler v2_write_statistics, v2_write_index;

@@ -1,5 +1,6 @@
 /* TensorFlow Serving's status and metadata. As in protobuf's JSON, a 64-bit number is a string. */
 #include "server/api/call.h"
+#include "server/common/utf8.h"
 
 #include <inttypes.h>
 
@@ -83,27 +84,34 @@ bool v1_write_status(struct call *call)
             json_list_add(&versions, describe_version(&index.versions[i]));
     if (versions && json_array_size(versions) == 0 && version != VERSION_LATEST) {
         json_decref(versions);
-        return error_fail(&call->error, ERROR_NOT_FOUND, "model \"%s\" has no version %" PRId64,
-                          name, version);
+        return error_fail(&call->error, ERROR_NOT_FOUND, "model '%s' has no version %" PRId64, name,
+                          version);
     }
     return reply_json(call, json_pack("{so}", "model_version_status", versions));
+}
+
+static json_t *describe_shape(const struct port *port)
+{
+    json_t *dims = json_array();
+    for (int axis = 0; axis < port->shape.rank; axis++) {
+        json_t *size = json_sprintf("%" PRId64, port->shape.dims[axis]);
+        json_t *name = utf8_json(port->dim_names[axis] ? port->dim_names[axis] : "");
+        json_list_add(&dims, json_pack("{so so}", "size", size, "name", name));
+    }
+    return json_pack("{so sb}", "dim", dims, "unknown_rank", port->shape.rank == RANK_UNKNOWN);
 }
 
 static json_t *describe_ports(const struct port *ports, int count)
 {
     json_t *json = json_object();
     for (const struct port *port = ports; port < ports + count; port++) {
-        json_t *dims = json_array();
-        for (int axis = 0; axis < port->shape.rank; axis++)
-            json_list_add(&dims, json_pack("{so ss}", "size",
-                                           json_sprintf("%" PRId64, port->shape.dims[axis]), "name",
-                                           port->dim_names[axis] ? port->dim_names[axis] : ""));
+        json_t *name = utf8_json(port->name);
         const char *dtype =
             dtype_in(port->dtype, DTYPES_ALL) ? TYPE_NAMES[port->dtype] : "DT_INVALID";
-        json_object_add(&json, port->name,
-                        json_pack("{ss s{so sb} ss}", "dtype", dtype, "tensor_shape", "dim", dims,
-                                  "unknown_rank", port->shape.rank == RANK_UNKNOWN, "name",
-                                  port->name));
+        json_object_add(&json, json_string_value(name),
+                        json_pack("{ss so sO}", "dtype", dtype, "tensor_shape",
+                                  describe_shape(port), "name", name));
+        json_decref(name);
     }
     return json;
 }

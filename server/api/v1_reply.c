@@ -60,7 +60,7 @@ bool v1_write_predictions(struct call *call)
     int64_t rows = common_row_count(call);
     if (rows < 0 && sent_row_count(call) != 1)
         return call_fail(call, "the model's outputs do not share a first axis, and so cannot be "
-                               "split among \"instances\"; send one at a time, or use \"inputs\"");
+                               "split among 'instances'; send one at a time, or use 'inputs'");
     text_puts(out, "{\"predictions\":[");
     if (rows < 0)
         write_outputs(call, WHOLE_TENSOR);
@@ -151,7 +151,7 @@ bool v1_write_regression(struct call *call)
     struct scores scores = find_scores(call);
     if (scores.width != 1)
         return call_fail(call,
-                         ":regress needs one number for each example, but output \"%s\" has the "
+                         ":regress needs one number for each example, but output '%s' has the "
                          "shape %s; use :predict",
                          scores.port->name, shape_string(&scores.tensor->shape));
     text_puts(&call->out, "{\"results\":");

@@ -61,9 +61,9 @@ static bool read_columns(struct v1_body *body)
     struct scanner *scanner = &body->scanner;
     body->call->is_columnar = true;
     if (!sees_named_values(scanner))
-        return read_tensor(body, input_sole(body->call, "the tensor in \"inputs\""));
+        return read_tensor(body, input_sole(body->call, "the tensor in 'inputs'"));
     struct span key;
-    for (scan_object(scanner, "\"inputs\""); scan_member(scanner, &key);)
+    for (scan_object(scanner, "'inputs'"); scan_member(scanner, &key);)
         read_tensor(body, input_or_skip(body, key));
     return scan_ok(scanner);
 }
@@ -113,7 +113,7 @@ static bool read_context(struct v1_body *body, int64_t rows)
 {
     body->scanner = body->context;
     struct span key;
-    for (scan_object(&body->scanner, "\"context\""); scan_member(&body->scanner, &key);) {
+    for (scan_object(&body->scanner, "'context'"); scan_member(&body->scanner, &key);) {
         struct input *input = input_or_skip(body, key);
         if (read_row(body, input, 0) &&
             !tensor_repeat_row(&input->reader, rows, &body->call->error))
@@ -141,10 +141,10 @@ static bool finish_examples(struct v1_body *body, int64_t rows)
 static void read_signature(struct v1_body *body)
 {
     struct span name;
-    if (scan_string(&body->scanner, "\"signature_name\"", &name) && name.size &&
+    if (scan_string(&body->scanner, "'signature_name'", &name) && name.size &&
         !span_is(name, "serving_default"))
         call_fail(body->call,
-                  "the model has no signature \"%.*s\"; an ONNX model has only \"serving_default\"",
+                  "the model has no signature '%.*s'; an ONNX model has only 'serving_default'",
                   SPAN_QUOTE(name));
 }
 
@@ -153,7 +153,7 @@ static bool is_new_form(struct v1_body *body, struct span key, const char *form)
     if (!span_is(key, form))
         return false;
     if (body->form.data)
-        call_fail(body->call, "the body has both \"%.*s\" and \"%s\"; give only one",
+        call_fail(body->call, "the body has both '%.*s' and '%s'; give only one",
                   SPAN_QUOTE(body->form), form);
     body->form = key;
     return scan_ok(&body->scanner);
@@ -163,11 +163,10 @@ static bool is_new_form(struct v1_body *body, struct span key, const char *form)
 static bool refuse_v2_inputs(struct v1_body *body)
 {
     struct scanner ahead = body->scanner;
-    return scan_peek(&ahead) == '[' && scan_array(&ahead, "\"inputs\"") &&
+    return scan_peek(&ahead) == '[' && scan_array(&ahead, "'inputs'") &&
            sees_named_values(&ahead) &&
-           !call_fail(body->call,
-                      "a list of objects in \"inputs\" belongs to /v2/models/NAME/infer; "
-                      "here, give {\"NAME\": tensor} or use \"instances\"");
+           !call_fail(body->call, "a list of objects in 'inputs' belongs to /v2/models/NAME/infer; "
+                                  "here, give {\"NAME\": tensor} or use 'instances'");
 }
 
 static bool read_members(struct v1_body *body)
@@ -179,9 +178,9 @@ static bool read_members(struct v1_body *body)
         if (scan_null(scanner))
             continue;
         if (is_new_form(body, key, "instances")) {
-            read_rows(body, "\"instances\"", read_instance);
+            read_rows(body, "'instances'", read_instance);
         } else if (is_new_form(body, key, "examples")) {
-            example_count = read_rows(body, "\"examples\"", read_example);
+            example_count = read_rows(body, "'examples'", read_example);
         } else if (is_new_form(body, key, "inputs")) {
             if (!refuse_v2_inputs(body))
                 read_columns(body);
@@ -202,12 +201,11 @@ static bool check_complete(const struct v1_body *body)
 {
     if (!body->form.data && body->unused_key.data)
         return call_fail(body->call,
-                         "the body must have \"instances\", \"inputs\" or \"examples\", but has "
-                         "\"%.*s\"",
+                         "the body must have 'instances', 'inputs' or 'examples', but has "
+                         "'%.*s'",
                          SPAN_QUOTE(body->unused_key));
     if (!body->form.data)
-        return call_fail(body->call,
-                         "the body must have \"instances\", \"inputs\" or \"examples\"");
+        return call_fail(body->call, "the body must have 'instances', 'inputs' or 'examples'");
     for (int i = 0; body->unknown.data && i < input_count(body); i++)
         if (!input_is_given(&body->call->inputs[i]))
             return input_named(body->call, body->unknown) != NULL;

@@ -1,5 +1,6 @@
 /* The Open Inference Protocol's metadata, and Triton's configuration and statistics. */
 #include "server/api/call.h"
+#include "server/common/utf8.h"
 
 #include <inttypes.h>
 
@@ -34,7 +35,7 @@ static json_t *describe_ports(const struct port *ports, int count)
     json_t *list = json_array();
     for (int i = 0; i < count; i++)
         json_list_add(&list,
-                      json_pack("{ss ss so}", "name", ports[i].name, "datatype",
+                      json_pack("{so ss so}", "name", utf8_json(ports[i].name), "datatype",
                                 dtype_name(ports[i].dtype), "shape", describe_dims(&ports[i], 0)));
     return list;
 }
@@ -94,8 +95,8 @@ static json_t *configure_ports(const struct servable *servable, bool inputs)
     const struct port *ports = inputs ? info->inputs : info->outputs;
     json_t *list = json_array();
     for (int i = 0; i < (inputs ? info->input_count : info->output_count); i++)
-        json_list_add(&list, json_pack("{ss ss+ so ss*}", "name", ports[i].name, "data_type",
-                                       "TYPE_", dtype_name(ports[i].dtype), "dims",
+        json_list_add(&list, json_pack("{so ss+ so ss*}", "name", utf8_json(ports[i].name),
+                                       "data_type", "TYPE_", dtype_name(ports[i].dtype), "dims",
                                        describe_dims(&ports[i], servable->max_batch_size > 0),
                                        "format", inputs ? format_of(servable, &ports[i]) : NULL));
     return list;

@@ -29,7 +29,7 @@ static bool read_member(struct call *call, const char *key,
 
 static void read_ready(struct scanner *scanner, void *only_ready)
 {
-    scan_bool(scanner, "\"ready\"", only_ready);
+    scan_bool(scanner, "'ready'", only_ready);
 }
 
 bool v2_write_index(struct call *call)
@@ -54,10 +54,10 @@ bool v2_write_index(struct call *call)
 static void refuse_overrides(struct scanner *scanner, void *call)
 {
     struct span key;
-    for (scan_object(scanner, "\"parameters\""); scan_member(scanner, &key); scan_skip(scanner))
+    for (scan_object(scanner, "'parameters'"); scan_member(scanner, &key); scan_skip(scanner))
         if (span_is(key, "config") || span_starts(key, "file:"))
             call_fail((struct call *)call,
-                      "a request cannot supply \"%.*s\"; put the files in the repository",
+                      "a request cannot supply '%.*s'; put the files in the repository",
                       SPAN_QUOTE(key));
 }
 

@@ -43,11 +43,11 @@ static void skip_parameter(struct v2_body *body, struct span key)
 static void read_shape(struct v2_body *body, struct shape *shape)
 {
     shape->rank = 0;
-    for (scan_array(&body->scanner, "\"shape\""); scan_item(&body->scanner);) {
+    for (scan_array(&body->scanner, "'shape'"); scan_item(&body->scanner);) {
         if (shape->rank == MAX_RANK)
             call_fail(body->call, "a shape has at most %d axes", MAX_RANK);
         else
-            scan_count(&body->scanner, "each length in \"shape\"", &shape->dims[shape->rank++]);
+            scan_count(&body->scanner, "each length in 'shape'", &shape->dims[shape->rank++]);
     }
 }
 
@@ -55,9 +55,9 @@ static void read_input_parameters(struct v2_body *body, struct declaration *decl
 {
     struct scanner *scanner = &body->scanner;
     struct span key;
-    for (scan_object(scanner, "\"parameters\""); next_member(scanner, &key);) {
+    for (scan_object(scanner, "'parameters'"); next_member(scanner, &key);) {
         if (span_is(key, "binary_data_size"))
-            scan_count(scanner, "\"binary_data_size\"", &declaration->binary_bytes);
+            scan_count(scanner, "'binary_data_size'", &declaration->binary_bytes);
         else
             skip_parameter(body, key);
     }
@@ -66,7 +66,7 @@ static void read_input_parameters(struct v2_body *body, struct declaration *decl
 static bool bind_input(struct call *call, struct declaration *declaration)
 {
     if (!declaration->name.data)
-        return call_fail(call, "an item of \"inputs\" has no \"name\"");
+        return call_fail(call, "an item of 'inputs' has no 'name'");
     struct input *input = input_named(call, declaration->name);
     if (!input)
         return false;
@@ -74,7 +74,7 @@ static bool bind_input(struct call *call, struct declaration *declaration)
         return input_fail(call, input, "it is given twice");
     const char *datatype = dtype_name(input->port->dtype);
     if (!declaration->datatype.data)
-        return input_fail(call, input, "it has no \"datatype\"; the model takes %s", datatype);
+        return input_fail(call, input, "it has no 'datatype'; the model takes %s", datatype);
     input->reader.strings_are_files = span_is(declaration->datatype, "BYTES");
     if (!input->reader.strings_are_files && !span_is(declaration->datatype, datatype))
         return input_fail(call, input, "the model takes %s, but the datatype is %.*s; convert it",
@@ -107,11 +107,10 @@ static bool apply_shape(struct call *call, struct input *input, const struct sha
     struct shape *nesting = &input->reader.shape;
     if (shape_count(nesting) != shape_count(shape))
         return input_fail(call, input,
-                          "the shape %s holds %" PRId64 " elements, but \"data\" has %" PRId64,
+                          "the shape %s holds %" PRId64 " elements, but 'data' has %" PRId64,
                           shape_string(shape), shape_count(shape), shape_count(nesting));
     if (shape_count(shape) && !joins_axes_of(nesting, shape) && !joins_axes_of(shape, nesting))
-        return input_fail(call, input,
-                          "the shape is %s, but \"data\" is nested as %s; transpose it",
+        return input_fail(call, input, "the shape is %s, but 'data' is nested as %s; transpose it",
                           shape_string(shape), shape_string(nesting));
     *nesting = *shape;
     return true;
@@ -127,20 +126,20 @@ static bool finish_input(struct v2_body *body, struct declaration *declaration)
     struct input *input = declaration->input;
     const struct shape *shape = &declaration->shape;
     if (shape->rank == RANK_UNKNOWN)
-        return input_fail(call, input, "it has no \"shape\"; the model takes %s",
+        return input_fail(call, input, "it has no 'shape'; the model takes %s",
                           shape_string(&input->port->shape));
     if (!input_check_size(call, input, shape))
         return false;
     if (input->reader.strings_are_files && shape_count(shape) == 0)
         return input_fail(call, input, "the shape %s holds no image", shape_string(shape));
     if (has_data && declaration->binary_bytes != SIZE_UNSTATED)
-        return input_fail(call, input, "it has both \"data\" and \"binary_data_size\"");
+        return input_fail(call, input, "it has both 'data' and 'binary_data_size'");
     if (has_data)
         return apply_shape(call, input, shape);
     if (call->json_bytes < 0 && shape_count(shape) > 0)
         return input_fail(call, input, "%s",
                           declaration->binary_bytes == SIZE_UNSTATED
-                              ? "it has no \"data\""
+                              ? "it has no 'data'"
                               : "binary data needs the header " JSON_LENGTH_HEADER);
     return binary_read_input(call, input, shape, declaration->binary_bytes, &body->binary);
 }
@@ -150,11 +149,11 @@ static bool read_input(struct v2_body *body)
     struct scanner *scanner = &body->scanner;
     struct declaration declaration = {.shape.rank = RANK_UNKNOWN, .binary_bytes = SIZE_UNSTATED};
     struct span key;
-    for (scan_object(scanner, "each item of \"inputs\""); next_member(scanner, &key);) {
+    for (scan_object(scanner, "each item of 'inputs'"); next_member(scanner, &key);) {
         if (span_is(key, "name") && !declaration.name.data) {
-            scan_string(scanner, "\"name\"", &declaration.name);
+            scan_string(scanner, "'name'", &declaration.name);
         } else if (span_is(key, "datatype") && !declaration.datatype.data) {
-            scan_string(scanner, "\"datatype\"", &declaration.datatype);
+            scan_string(scanner, "'datatype'", &declaration.datatype);
         } else if (span_is(key, "shape") && declaration.shape.rank == RANK_UNKNOWN) {
             read_shape(body, &declaration.shape);
         } else if (span_is(key, "parameters")) {
@@ -167,7 +166,7 @@ static bool read_input(struct v2_body *body)
                 scan_skip(scanner);
         } else if (span_is(key, "name") || span_is(key, "datatype") || span_is(key, "shape") ||
                    span_is(key, "data")) {
-            call_fail(body->call, "an item of \"inputs\" has \"%.*s\" twice", SPAN_QUOTE(key));
+            call_fail(body->call, "an item of 'inputs' has '%.*s' twice", SPAN_QUOTE(key));
         } else {
             scan_skip(scanner);
         }
@@ -181,11 +180,11 @@ static void read_output_parameters(struct v2_body *body, struct wanted_output *o
 {
     struct scanner *scanner = &body->scanner;
     struct span key;
-    for (scan_object(scanner, "\"parameters\""); next_member(scanner, &key);) {
+    for (scan_object(scanner, "'parameters'"); next_member(scanner, &key);) {
         if (span_is(key, "binary_data"))
-            scan_bool(scanner, "\"binary_data\"", &output->is_binary);
+            scan_bool(scanner, "'binary_data'", &output->is_binary);
         else if (span_is(key, "classification"))
-            scan_count(scanner, "\"classification\"", &output->class_count);
+            scan_count(scanner, "'classification'", &output->class_count);
         else
             skip_parameter(body, key);
     }
@@ -197,9 +196,9 @@ static bool read_output(struct v2_body *body)
     struct call *call = body->call;
     struct wanted_output output = {0};
     struct span key, name = {NULL};
-    for (scan_object(scanner, "each item of \"outputs\""); next_member(scanner, &key);) {
+    for (scan_object(scanner, "each item of 'outputs'"); next_member(scanner, &key);) {
         if (span_is(key, "name"))
-            scan_string(scanner, "\"name\"", &name);
+            scan_string(scanner, "'name'", &name);
         else if (span_is(key, "parameters"))
             read_output_parameters(body, &output);
         else
@@ -208,14 +207,14 @@ static bool read_output(struct v2_body *body)
     if (!scan_ok(scanner))
         return false;
     if (!name.data)
-        return call_fail(call, "an item of \"outputs\" has no \"name\"");
+        return call_fail(call, "an item of 'outputs' has no 'name'");
     const struct model_info *info = call->servable->info;
     output.index = port_named(call, "output", info->outputs, info->output_count, name);
     if (output.index < 0)
         return false;
     for (int i = 0; i < call->wanted_count; i++)
         if (call->wanted[i].index == output.index)
-            return call_fail(call, "output \"%.*s\" is asked for twice", SPAN_QUOTE(name));
+            return call_fail(call, "output '%.*s' is asked for twice", SPAN_QUOTE(name));
     call->wanted[call->wanted_count++] = output;
     return true;
 }
@@ -225,13 +224,13 @@ static bool read_output(struct v2_body *body)
 static void read_id(struct v2_body *body)
 {
     struct span id;
-    if (!scan_string(&body->scanner, "\"id\"", &id))
+    if (!scan_string(&body->scanner, "'id'", &id))
         return;
     char *copy = arena_copy(&body->call->arena, id.data, id.size);
     if (!copy)
         error_no_memory(&body->call->error);
     else if (strlen(copy) != id.size || !utf8_repair(copy))
-        call_fail(body->call, "\"id\" must be UTF-8 text, with no NUL");
+        call_fail(body->call, "'id' must be UTF-8 text, with no NUL");
     body->call->id = id.size ? copy : NULL;
 }
 
@@ -241,13 +240,13 @@ static void read_parameters(struct v2_body *body)
     struct task *task = &body->call->task;
     int64_t priority = 0, timeout_us = 0;
     struct span key;
-    for (scan_object(scanner, "\"parameters\""); next_member(scanner, &key);) {
+    for (scan_object(scanner, "'parameters'"); next_member(scanner, &key);) {
         if (span_is(key, "binary_data_output"))
-            scan_bool(scanner, "\"binary_data_output\"", &body->wants_binary);
+            scan_bool(scanner, "'binary_data_output'", &body->wants_binary);
         else if (span_is(key, "priority"))
-            scan_count(scanner, "\"priority\"", &priority);
+            scan_count(scanner, "'priority'", &priority);
         else if (span_is(key, "timeout"))
-            scan_count(scanner, "\"timeout\"", &timeout_us);
+            scan_count(scanner, "'timeout'", &timeout_us);
         else
             scan_skip(scanner);
     }
@@ -264,17 +263,17 @@ static bool read_json(struct v2_body *body)
     for (scan_object(scanner, "the body"); next_member(scanner, &key);) {
         if (span_is(key, "inputs")) {
             body->has_inputs = true;
-            for (scan_array(scanner, "\"inputs\""); scan_item(scanner);)
+            for (scan_array(scanner, "'inputs'"); scan_item(scanner);)
                 read_input(body);
         } else if (span_is(key, "outputs")) {
-            for (scan_array(scanner, "\"outputs\""); scan_item(scanner);)
+            for (scan_array(scanner, "'outputs'"); scan_item(scanner);)
                 read_output(body);
         } else if (span_is(key, "id")) {
             read_id(body);
         } else if (span_is(key, "parameters")) {
             read_parameters(body);
         } else if (span_is(key, "instances")) {
-            call_fail(body->call, "\"instances\" belongs to /v1/models/NAME:predict");
+            call_fail(body->call, "'instances' belongs to /v1/models/NAME:predict");
         } else {
             scan_skip(scanner);
         }
@@ -284,7 +283,7 @@ static bool read_json(struct v2_body *body)
     if (body->binary.size)
         return call_fail(body->call, "%zu bytes of binary data belong to no input",
                          body->binary.size);
-    return body->has_inputs || call_fail(body->call, "the body has no \"inputs\"");
+    return body->has_inputs || call_fail(body->call, "the body has no 'inputs'");
 }
 
 static bool read_body(struct v2_body *body)

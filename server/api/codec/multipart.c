@@ -50,7 +50,7 @@ bool multipart_start(struct multipart *multipart, const char *content_type, stru
         body.size >= first_bytes && memcmp(body.data, multipart->delimiter + 1, first_bytes) == 0;
     multipart->rest = span_after(body, at_start ? first_bytes : 0);
     return at_start || take_content(multipart, &preamble) ||
-           error_fail(error, ERROR_INVALID, "the multipart boundary \"%.*s\" is not in the body",
+           error_fail(error, ERROR_INVALID, "the multipart boundary '%.*s' is not in the body",
                       SPAN_QUOTE(boundary));
 }
 

@@ -8,6 +8,8 @@ struct scanner scan_start(struct span json, int max_depth, struct arena *arena, 
     error->code = ERROR_NONE;
     if (span_starts(json, "\xff\xfe") || span_starts(json, "\xfe\xff"))
         error_set(error, ERROR_INVALID, "the body is UTF-16; save or send it as UTF-8");
+    if (span_starts(json, "\x1f\x8b"))
+        error_set(error, ERROR_INVALID, "the body is compressed; send Content-Encoding: gzip");
     return (struct scanner){
         json.data,      json.data,     json.data + json.size, .max_depth = max_depth,
         .arena = arena, .error = error};

@@ -97,7 +97,7 @@ static bool read_file(struct tensor_reader *reader, struct scanner *scanner, int
         return false;
     if (wrapped && scan_member(scanner, &key))
         return error_fail(scanner->error, ERROR_INVALID,
-                          "\"b64\" must be the only key of its object, but \"%.*s\" follows",
+                          "'b64' must be the only key of its object, but '%.*s' follows",
                           SPAN_QUOTE(key));
     return scan_ok(scanner) && base64_decode(text, scanner->arena, &file, scanner->error) &&
            add_span(reader, file, scanner->error);

@@ -1,9 +1,11 @@
 #include "server/api/codec/writer.h"
 
 #include "server/api/codec/number.h"
+#include "server/common/utf8.h"
 
 void write_string(struct text *text, const char *string)
 {
+    size_t start = text->length;
     text_puts(text, "\"");
     for (const char *at = string;; string = ++at) {
         while ((unsigned char)*at >= ' ' && *at != '"' && *at != '\\')
@@ -14,6 +16,8 @@ void write_string(struct text *text, const char *string)
         text_printf(text, *at < ' ' ? "\\u%04x" : "\\%c", *at);
     }
     text_puts(text, "\"");
+    if (!text->failed)
+        utf8_repair(text->data + start);
 }
 
 void write_key(struct text *text, const char *key)

@@ -4,7 +4,7 @@
 
 #include "engine/engine.h"
 
-/* In quotes. It must be valid UTF-8. */
+/* In quotes. A byte that is not UTF-8 becomes '?'. */
 void write_string(struct text *text, const char *string);
 
 /* "key": */
