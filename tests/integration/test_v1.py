@@ -68,7 +68,9 @@ def test_several_inputs_and_outputs_go_by_name(server):
         {"twice": [10, 12], "negated": -4},
     ]
     columns = {"inputs": {"right": [3], "left": [[1, 2]]}}
-    assert call(server, "pair:predict", columns) == {"outputs": {"twice": [[2, 4]], "negated": [-3]}}
+    assert call(server, "pair:predict", columns) == {
+        "outputs": {"twice": [[2, 4]], "negated": [-3]}
+    }
 
 
 def test_an_output_without_rows(server):
@@ -103,7 +105,9 @@ def test_status_and_list(server):
     assert server.get("/v1/models/scale/versions/3").status == 404
     (broken,) = server.get("/v1/models/broken").json()["model_version_status"]
     assert broken["state"] == "END" and "model.onnx" in broken["status"]["error_message"]
-    listed = {m["name"]: m["model_version_status"] for m in server.get("/v1/models").json()["models"]}
+    listed = {
+        m["name"]: m["model_version_status"] for m in server.get("/v1/models").json()["models"]
+    }
     assert listed["broken"] == [broken] and len(listed["scale"]) == 2
 
 
@@ -188,7 +192,11 @@ def zeros(*shape):
 @pytest.mark.parametrize(
     ("name", "body", "words"),
     [
-        ("mlp", {"instances": [[1, 2, 3]]}, r"'x' must be FP32 \[\?,4\], but is FP32 \[1,3\]: axis 1"),
+        (
+            "mlp",
+            {"instances": [[1, 2, 3]]},
+            r"'x' must be FP32 \[\?,4\], but is FP32 \[1,3\]: axis 1",
+        ),
         ("mlp", {"instances": [1, 2, 3, 4]}, "batch axis is missing"),
         ("mlp", {"instances": [[[1, 2, 3, 4]]]}, "one list too many"),
         ("nchw", {"instances": zeros(1, 2, 5, 3)}, r"wants them first \(NCHW\)"),
@@ -196,7 +204,11 @@ def zeros(*shape):
         ("nchw", {"inputs": zeros(2, 5, 3)}, "transpose it, and add the batch axis"),
         ("nchw", {"instances": zeros(2, 30)}, r"nest the lists as \[2,3,2,5\]"),
         ("sum", {"inputs": {"a": [1, 2], "b": [[1], [2]]}}, "wrap each value in a list"),
-        ("mlp", {"instances": [[1, 2, 3, 4], [1]]}, r"'x': the lists are ragged.*\[1\] has length 1"),
+        (
+            "mlp",
+            {"instances": [[1, 2, 3, 4], [1]]},
+            r"'x': the lists are ragged.*\[1\] has length 1",
+        ),
         ("pair", {"instances": [{"lfet": [1, 2], "right": 1}]}, "'lfet'; the nearest is 'left'"),
         ("pair", {"inputs": {"left": [[1, 2]], "rihgt": [1]}}, "'rihgt'; the nearest is 'right'"),
         ("pair", {"inputs": {"left": [[1, 2]]}}, r"'right' is missing; it is INT64 \[\?\]"),
@@ -251,6 +263,8 @@ def test_profile(server):
 
 
 def test_server_timing(server):
-    timing = server.post("/v1/models/mlp:predict", {"instances": zeros(1, 4)}).headers["Server-Timing"]
+    timing = server.post("/v1/models/mlp:predict", {"instances": zeros(1, 4)}).headers[
+        "Server-Timing"
+    ]
     stages = ", ".join(rf"{name};dur=\d+\.\d+" for name in ("parse", "decode", "queue", "compute"))
     assert re.fullmatch(stages, timing)

@@ -107,7 +107,12 @@ def test_binary_tensors_at_any_alignment(server, padding):
 def test_json_and_binary_mix(server):
     inputs = [
         {"name": "half", "datatype": "FP16", "shape": [1], "data": [0.1]},
-        {"name": "real", "datatype": "FP64", "shape": [1, 2], "parameters": {"binary_data_size": 16}},
+        {
+            "name": "real",
+            "datatype": "FP64",
+            "shape": [1, 2],
+            "parameters": {"binary_data_size": 16},
+        },
         {"name": "flag", "datatype": "BOOL", "shape": [1]},
     ]
     outputs = [{"name": "same"}, {"name": "minus", "parameters": {"binary_data": True}}]
@@ -172,7 +177,11 @@ def test_a_library_that_offers_every_coding_gets_only_large_json_compressed(serv
     ("inputs", "more", "words"),
     [
         ([tensor([1, 2, 3], [2, 2])], {}, r"\[2,2\] holds 4 elements, but 'data' has 3"),
-        ([tensor([[1, 2], [3, 4], [5, 6]], [2, 3])], {}, r"is \[2,3\], but 'data' is nested as \[3,2\]"),
+        (
+            [tensor([[1, 2], [3, 4], [5, 6]], [2, 3])],
+            {},
+            r"is \[2,3\], but 'data' is nested as \[3,2\]",
+        ),
         ([tensor([[1]], datatype="FP64")], {}, "takes FP32, but the datatype is FP64"),
         ([tensor([1, 2])], {}, "put a 1 in front of the shape"),
         ([tensor([[1]], name="X")], {}, "no input 'X'; it has 'x'"),

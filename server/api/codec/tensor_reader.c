@@ -80,6 +80,11 @@ static bool fail_element(const struct tensor_reader *reader, struct scanner *sca
     char what[SHAPE_STRING_BYTES + 16] = "the value";
     if (depth > 0)
         stpcpy(stpcpy(what, "element "), position_string(reader, depth));
+    struct span rest = {scanner->at, scanner->end - scanner->at};
+    /* These are how a PNG, a JPEG and a WebP begin in base64. */
+    if (span_starts(rest, "\"iVBOR") || span_starts(rest, "\"/9j/") ||
+        span_starts(rest, "\"UklGR") || span_starts(rest, "\"data:"))
+        kind = "wrapped as {\"b64\": ...} if it is an image";
     return scan_mismatch(scanner, what, kind);
 }
 
