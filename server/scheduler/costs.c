@@ -7,8 +7,8 @@
 #define LEAST_GAIN 0.04
 #define LEAST_GAIN_PAST_SHARE 0.2
 
-/* One choice in this many tries a size up, and one a size down, so that no figure goes stale. */
-enum { PROBE_PERIOD = 32 };
+/* One choice in this many tries the next size, and one a smaller size, so no figure goes stale. */
+enum { PROBE_PERIOD = 32, MAX_DOUBLINGS = 32 };
 
 void average_add(struct average *average, double total, double weight)
 {
@@ -55,8 +55,8 @@ static int doubled(const struct candidate *candidates, int count, int size)
 int costs_choose(struct costs *costs, const struct candidate *candidates, int count, int share)
 {
     unsigned turn = count > 1 ? ++costs->choices % PROBE_PERIOD : 1;
-    int size = 1, smaller = 1;
-    while (size < count) {
+    int size = 1, smaller[MAX_DOUBLINGS], smaller_count = 0;
+    while (size < count && smaller_count < MAX_DOUBLINGS) {
         int next = doubled(candidates, count, size);
         const struct candidate *larger = &candidates[next - 1];
         int from = size_class(candidates[size - 1].elements), to = size_class(larger->elements);
@@ -70,8 +70,9 @@ int costs_choose(struct costs *costs, const struct candidate *candidates, int co
             return next;
         if (!pays)
             break;
-        smaller = size;
+        smaller[smaller_count++] = size;
         size = next;
     }
-    return turn == PROBE_PERIOD / 2 ? smaller : size;
+    bool probes_down = turn == PROBE_PERIOD / 2 && smaller_count > 0;
+    return probes_down ? smaller[costs->choices / PROBE_PERIOD % smaller_count] : size;
 }

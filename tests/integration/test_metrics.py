@@ -1,0 +1,90 @@
+"""The metrics, read with Prometheus's own parser, and the log."""
+
+import json
+import os
+from pathlib import Path
+
+import graphs
+import numpy as np
+from harness import in_parallel, wait_for
+from prometheus_client.parser import text_string_to_metric_families
+
+
+def scrape(server):
+    families = text_string_to_metric_families(server.get("/metrics").body.decode())
+    return {family.name: family for family in families}
+
+
+def series_of(server):
+    return {(s.name, *s.labels.items()) for f in scrape(server).values() for s in f.samples}
+
+
+def test_counts_equal_the_clients_own(serve, tmp_path):
+    server = serve(graphs.save(tmp_path, "net", graphs.scale(2), 7))
+    bodies = [{"instances": [[1], [2]]}] * 12 + [{"instances": "wrong"}] * 4
+    in_parallel(lambda body: server.post("/v1/models/net:predict", body), bodies)
+    labels = {"model": "net", "version": "7"}
+    wait_for(lambda: server.metric("inferd_request_duration_seconds_count", **labels) == 16)
+    assert server.metric("inferd_requests_total", **labels, code=200) == 12
+    assert server.metric("inferd_requests_total", **labels, code=400) == 4
+    assert server.metric("inferd_stage_duration_seconds_count", **labels, stage="compute") == 12
+    assert server.metric("inferd_batch_size_sum", **labels) == 24
+    assert server.metric("inferd_plan_cache_misses_total", **labels) >= 1
+
+    families = scrape(server)
+    assert {name: family.type for name, family in families.items()}.items() >= {
+        "inferd_requests": "counter",
+        "inferd_request_duration_seconds": "histogram",
+        "inferd_stage_duration_seconds": "histogram",
+        "inferd_batch_size": "histogram",
+        "inferd_queue_depth": "gauge",
+        "inferd_core_busy_seconds": "counter",
+        "inferd_build_info": "gauge",
+        "process_cpu_seconds": "counter",
+        "process_resident_memory_bytes": "gauge",
+    }.items()
+    samples = families["inferd_request_duration_seconds"].samples
+    buckets = {float(s.labels["le"]): s.value for s in samples if "le" in s.labels}
+    assert (min(buckets), sorted(buckets)[-2]) == (50e-6, 60)
+    assert list(buckets.values()) == sorted(buckets.values()) and buckets[float("inf")] == 16
+
+
+def test_labels_never_come_from_a_request(serve, tmp_path):
+    name = 'a"b\\c\nd'
+    server = serve(graphs.save(tmp_path, name, graphs.scale(2)))
+    before = series_of(server)
+    assert ("inferd_queue_depth", ("model", name)) in before
+    for i in range(3):
+        assert server.post(f"/v1/models/guess{i}:predict", {"instances": [[1]]}).status == 404
+    wait_for(lambda: server.metric("inferd_requests_total", code=404) == 3)
+    assert series_of(server) == before
+
+
+def kernel_seconds_of_workers(server):
+    """The time that they have run, and that in which they could have but had no core."""
+    running = waiting = 0
+    for task in Path(f"/proc/{server.process.pid}/task").iterdir():
+        if (task / "comm").read_text().startswith("worker"):
+            run_ns, wait_ns, _ = map(int, (task / "schedstat").read_text().split())
+            running, waiting = running + run_ns / 1e9, waiting + wait_ns / 1e9
+    return running, waiting
+
+
+def test_busy_time_agrees_with_the_kernel(serve, tmp_path):
+    folder = graphs.save(tmp_path, "net", graphs.mlp(8, 1024, 1024, 8))
+    server = serve(folder, "--cores", min(os.sched_getaffinity(0)))
+    while kernel_seconds_of_workers(server)[0] < 0.2:
+        server.infer("net", {"x": np.ones((256, 8), "f")})
+    busy = server.metric("inferd_core_busy_seconds_total", device="cpu:0")
+    running, waiting = kernel_seconds_of_workers(server)
+    assert 0.95 * running < busy < 1.25 * (running + waiting)
+
+
+def test_no_name_can_forge_a_line_of_the_log(serve, tmp_path):
+    name = 'net\n2026-01-01T00:00:00.000Z error   "forged"\x1b[0m'
+    graphs.save(tmp_path, name, graphs.scale(2))
+    text = serve(tmp_path).log
+    assert "\x1b" not in text and "\n2026-01-01T" not in text
+    lines = [json.loads(line) for line in serve(tmp_path, "--log-format=json").log.splitlines()]
+    assert {line["level"] for line in lines} == {"info"}
+    assert any(line["message"].startswith(f"loaded {name} version 1") for line in lines)

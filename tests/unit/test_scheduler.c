@@ -1,0 +1,293 @@
+/* Order, fairness and limits, on one worker that each test holds up while it fills the queues. */
+#include "server/scheduler/scheduler.h"
+
+#include "server/common/log.h"
+
+#include <semaphore.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+enum { MAX_REQUESTS = 256, MAX_ROWS = 40, MAX_SIZE = 4 };
+
+struct request {
+    struct task task;
+    struct arena arena;
+    struct tensor input;
+    int sleep_us;
+    atomic_bool has_left;
+    int place; /* among the finished ones */
+};
+
+static struct world {
+    char core[16];
+    struct settings settings;
+    struct metrics *metrics;
+    struct scheduler *scheduler;
+    struct model *model;
+    struct batching batching;
+    struct series *series;
+    struct queue *queues[2];
+
+    sem_t entered, released, finished;
+    atomic_int finished_count;
+    int request_count;
+    struct request requests[MAX_REQUESTS];
+} world;
+
+static float pixels[MAX_ROWS * 8 * 8];
+
+static int set_up(void **state)
+{
+    (void)state;
+    struct error error;
+    struct load_report report = {0};
+    memset(&world, 0, sizeof world);
+    log_configure(LOG_WARNING, LOG_TEXT);
+    snprintf(world.core, sizeof world.core, "%d", sched_getcpu());
+    world.settings =
+        (struct settings){.cores = world.core, .max_queue_ms = 60000, .max_queue_bytes = 1 << 30};
+    world.metrics = metrics_create();
+    world.series = metrics_acquire(world.metrics, "digits", 1);
+    world.scheduler = scheduler_create(&world.settings, &error);
+    world.model =
+        model_load("models/digits/model.onnx", &(struct model_options){0}, &report, &error);
+    if (!world.scheduler || !world.model)
+        fail_msg("%s", error.message);
+    world.batching = (struct batching){model_info(world.model), ROWS_MERGED, MAX_SIZE,
+                                       .max_output_bytes = SIZE_MAX};
+    for (int i = 0; i < COUNT_OF(world.queues); i++)
+        world.queues[i] =
+            queue_create(world.scheduler,
+                         &(struct queue_options){&world.batching, &world.model, 0, world.series});
+    sem_init(&world.entered, 0, 0);
+    sem_init(&world.released, 0, 0);
+    sem_init(&world.finished, 0, 0);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    for (int i = 0; i < COUNT_OF(world.queues); i++)
+        queue_free(world.queues[i]);
+    scheduler_free(world.scheduler);
+    model_free(world.model);
+    metrics_free(world.metrics);
+    for (int i = 0; i < world.request_count; i++)
+        arena_free(&world.requests[i].arena);
+    return 0;
+}
+
+static void finish(struct task *task, const struct team *team)
+{
+    (void)team;
+    struct request *request = task->context;
+    if (!task->error.code)
+        usleep(request->sleep_us);
+    request->place = world.finished_count++;
+    task_end(task);
+    sem_post(&world.finished);
+}
+
+static void await(int count)
+{
+    while (count-- > 0)
+        sem_wait(&world.finished);
+}
+
+static bool has_left(struct task *task)
+{
+    return ((struct request *)task->context)->has_left;
+}
+
+/* Its error is set if it was refused. */
+static struct request *admit(int queue, size_t body_bytes)
+{
+    assert_true(world.request_count < MAX_REQUESTS);
+    struct request *request = &world.requests[world.request_count++];
+    request->task = (struct task){.context = request,
+                                  .is_abandoned = has_left,
+                                  .inputs = &request->input,
+                                  .arena = &request->arena};
+    task_admit(&request->task, world.queues[queue], body_bytes, &request->task.error);
+    return request;
+}
+
+static struct request *call(struct request *request, int sleep_us)
+{
+    request->sleep_us = sleep_us;
+    task_call(&request->task, finish);
+    return request;
+}
+
+static struct request *run(struct request *request, int rows)
+{
+    request->input = (struct tensor){DTYPE_F32, {4, {rows, 1, 8, 8}}, pixels};
+    task_run(&request->task, finish);
+    return request;
+}
+
+static void wait_at_gate(struct task *task, const struct team *team)
+{
+    (void)team;
+    task_end(task);
+    sem_post(&world.entered);
+    sem_wait(&world.released);
+}
+
+static void hold_worker(void)
+{
+    task_call(&admit(0, 0)->task, wait_at_gate);
+    sem_wait(&world.entered);
+}
+
+static void release_worker_and_await(int count)
+{
+    sem_post(&world.released);
+    await(count);
+}
+
+static void serves_by_priority_and_then_in_order(void **state)
+{
+    (void)state;
+    const uint64_t priorities[] = {0, 7, 1, 0, 7, 1};
+    const int places[] = {4, 2, 0, 5, 3, 1};
+    struct request *requests[COUNT_OF(places)];
+    hold_worker();
+    for (int i = 0; i < COUNT_OF(places); i++) {
+        requests[i] = admit(0, 0);
+        requests[i]->task.priority = priorities[i];
+        run(requests[i], MAX_SIZE);
+    }
+    release_worker_and_await(COUNT_OF(places));
+    for (int i = 0; i < COUNT_OF(places); i++)
+        assert_int_equal(requests[i]->place, places[i]);
+}
+
+static void a_quick_model_does_not_wait_for_the_backlog_of_a_slow_one(void **state)
+{
+    (void)state;
+    hold_worker();
+    for (int i = 0; i < 20; i++)
+        call(admit(0, 0), 2000);
+    struct request *quick = run(admit(1, 0), 1);
+    release_worker_and_await(21);
+    assert_in_range(quick->place, 0, 1);
+}
+
+static void merges_a_backlog_up_to_the_largest_size(void **state)
+{
+    (void)state;
+    hold_worker();
+    for (int i = 0; i < 8; i++)
+        run(admit(0, 0), i % 2 ? 1 : 3);
+    release_worker_and_await(8);
+    struct statistics statistics = series_statistics(world.series);
+    assert_int_equal(statistics.row_count, 16);
+    assert_int_equal(statistics.run_count, 4);
+}
+
+static void a_small_request_does_not_wait_for_all_of_a_large_one(void **state)
+{
+    (void)state;
+    hold_worker();
+    struct request *large = run(admit(0, 0), MAX_ROWS), *small = run(admit(0, 0), 1);
+    release_worker_and_await(2);
+    assert_int_equal(small->place, 0);
+    assert_int_equal(large->task.outputs[0].shape.dims[0], MAX_ROWS);
+    assert_int_equal(series_statistics(world.series).run_count, MAX_ROWS / MAX_SIZE + 1);
+}
+
+static void stale_requests_leave_while_the_worker_is_busy(void **state)
+{
+    (void)state;
+    hold_worker();
+    struct request *late = admit(0, 0), *gone = admit(0, 0), *patient = admit(0, 0);
+    late->task.deadline_ns = clock_now_ns() + 1000000;
+    gone->has_left = true;
+    run(patient, 1);
+    run(late, 1);
+    call(gone, 0);
+    await(2);
+    assert_int_equal(late->task.error.code, ERROR_DEADLINE);
+    assert_int_equal(gone->task.error.code, ERROR_BUSY);
+    release_worker_and_await(1);
+    assert_int_equal(patient->task.error.code, ERROR_NONE);
+    assert_int_equal(series_statistics(world.series).row_count, 1);
+}
+
+static void nothing_waits_past_twice_the_limit(void **state)
+{
+    (void)state;
+    hold_worker();
+    world.settings.max_queue_ms = 5;
+    struct request *request = run(admit(1, 0), 1);
+    await(1);
+    assert_int_equal(request->task.error.code, ERROR_BUSY);
+    assert_true(request->task.queue_ns >= 10000000);
+    release_worker_and_await(0);
+}
+
+static void bounds_the_bytes_of_each_model(void **state)
+{
+    (void)state;
+    world.settings.max_queue_bytes = 1000000;
+    struct request *first = admit(0, 5000000); /* however large, one alone gets in */
+    assert_int_equal(first->task.error.code, ERROR_NONE);
+    assert_int_equal(admit(0, 1)->task.error.code, ERROR_BUSY);
+    struct request *other = admit(1, 1);
+    assert_int_equal(other->task.error.code, ERROR_NONE);
+    task_end(&first->task);
+    task_end(&other->task);
+    struct error error;
+    assert_true(queue_has_room(world.queues[0], SIZE_MAX, &error));
+}
+
+static void refuses_by_the_expected_wait_and_then_keeps_the_queue_short(void **state)
+{
+    (void)state;
+    world.settings.max_queue_ms = 10000;
+    call(admit(0, 0), 100000);
+    await(1);
+    hold_worker();
+    struct request *first = &world.requests[world.request_count], *request;
+    int count = 0;
+    for (; !(request = admit(0, 0))->task.error.code; count++)
+        call(request, 0);
+    assert_in_range(count, 4, 101);
+    assert_non_null(strstr(request->task.error.message, "--max-queue-ms"));
+    struct error error;
+    assert_true(queue_has_room(world.queues[1], 0, &error));
+
+    /* Half of the limit is still too long a wait, now that the model is overloaded. */
+    for (int i = 0; i < count / 2; i++)
+        first[i].has_left = true;
+    for (; world.finished_count < 1 + count / 2; usleep(1000))
+        assert_false(queue_has_room(world.queues[0], 0, &error));
+    assert_false(queue_has_room(world.queues[0], 0, &error));
+    release_worker_and_await(count);
+    assert_true(queue_has_room(world.queues[0], 0, &error));
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(serves_by_priority_and_then_in_order),
+        TEST(a_quick_model_does_not_wait_for_the_backlog_of_a_slow_one),
+        TEST(merges_a_backlog_up_to_the_largest_size),
+        TEST(a_small_request_does_not_wait_for_all_of_a_large_one),
+        TEST(stale_requests_leave_while_the_worker_is_busy),
+        TEST(nothing_waits_past_twice_the_limit),
+        TEST(bounds_the_bytes_of_each_model),
+        TEST(refuses_by_the_expected_wait_and_then_keeps_the_queue_short),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
