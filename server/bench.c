@@ -2,6 +2,7 @@
 #include "server/command.h"
 
 #include "server/common/utf8.h"
+#include "server/predict.h"
 #include "server/profile/samples.h"
 #include "server/profile/timing.h"
 
@@ -20,6 +21,16 @@ struct bench_options {
     bool json;
 };
 
+/* The stages from a file to its outputs, and what to do about each if it is the slowest. */
+static const struct {
+    enum stage stage;
+    const char *remedy;
+} PIPELINE[] = {
+    {STAGE_PARSE, "send binary tensors to /v2, or an image as the file itself"},
+    {STAGE_DECODE, "have clients shrink images to about the model's size, and send them as JPEG"},
+    {STAGE_COMPUTE, "see --profile for the slow steps; add cores, or use a smaller model"},
+};
+
 struct bench {
     const struct bench_options *options;
     const struct service *service;
@@ -29,7 +40,61 @@ struct bench {
     struct timing_result result;
     double rows_per_run;
     struct profile *profile;
+
+    /* Where an input file was given. */
+    struct api api;
+    struct call *call; /* it holds the inputs */
+    double stage_us[COUNT_OF(PIPELINE)];
+    int bottleneck;
 };
+
+/* Takes the file through every stage but the network, one request at a time. */
+static bool measure_pipeline(struct bench *bench, const char *file, const struct text *contents,
+                             struct error *error)
+{
+    const struct bench_options *options = bench->options;
+    if (!(bench->call = predict_answer(&bench->api, bench->servable, file, contents, error)))
+        return false;
+    bench->inputs = call_inputs(bench->call);
+    int64_t count = 0, end_ns = clock_now_ns() + options->seconds * 1000000000;
+    do {
+        struct call *call = predict_answer(&bench->api, bench->servable, file, contents, error);
+        if (!call)
+            return false;
+        call_free(call);
+        count++;
+    } while (options->requests ? count < options->requests : clock_now_ns() < end_ns);
+
+    struct statistics statistics = series_statistics(bench->servable->series);
+    for (int i = 0; i < COUNT_OF(PIPELINE); i++) {
+        bench->stage_us[i] =
+            (double)statistics.stages[PIPELINE[i].stage].total_ns / 1e3 / (double)count;
+        if (bench->stage_us[i] > bench->stage_us[bench->bottleneck])
+            bench->bottleneck = i;
+    }
+    return true;
+}
+
+static bool find_inputs(struct bench *bench, const struct invocation *invocation,
+                        struct error *error)
+{
+    const struct bench_options *options = bench->options;
+    if (invocation->operands.count == 1) {
+        struct sample_sizes sizes = {options->batch, options->length, options->shape};
+        bench->inputs = samples_make(bench->servable->info, &sizes, &bench->arena, error);
+        return bench->inputs;
+    }
+    if (options->batch > 1 || options->length || options->shape.count)
+        return error_fail(
+            error, ERROR_INVALID,
+            "an input file has its own shape: leave out --batch, --length and --shape");
+    const char *file = invocation->operands.items[1];
+    struct text contents = {0};
+    bool ok = text_read_file(&contents, file, invocation->settings.max_body_bytes, error) &&
+              measure_pipeline(bench, file, &contents, error);
+    text_free(&contents);
+    return ok;
+}
 
 static bool measure(struct bench *bench, struct error *error)
 {
@@ -72,6 +137,26 @@ static bool save_trace(const struct profile *profile, const char *path, struct e
     return ok;
 }
 
+static json_t *pipeline_json(const struct bench *bench)
+{
+    json_t *stages = json_object();
+    for (int i = 0; i < COUNT_OF(PIPELINE); i++)
+        json_object_set_new(stages, STAGE_NAMES[PIPELINE[i].stage], json_real(bench->stage_us[i]));
+    return json_pack("{s:o, s:s, s:s}", "stages_us", stages, "bottleneck",
+                     STAGE_NAMES[PIPELINE[bench->bottleneck].stage], "remedy",
+                     PIPELINE[bench->bottleneck].remedy);
+}
+
+static void write_pipeline(const struct bench *bench, struct text *text)
+{
+    text_puts(text, "Pipeline ms");
+    for (int i = 0; i < COUNT_OF(PIPELINE); i++)
+        text_printf(text, "%s %s %.3f", i ? " " : "", STAGE_NAMES[PIPELINE[i].stage],
+                    bench->stage_us[i] / 1e3);
+    text_printf(text, "\nBottleneck  %s: %s\n", STAGE_NAMES[PIPELINE[bench->bottleneck].stage],
+                PIPELINE[bench->bottleneck].remedy);
+}
+
 static bool print_json(const struct bench *bench, struct error *error)
 {
     const struct model_info *info = bench->servable->info;
@@ -94,8 +179,9 @@ static bool print_json(const struct bench *bench, struct error *error)
         (json_int_t)bench->options->clients, "requests", (json_int_t)result->request_count,
         "requests_per_second", count / result->seconds, "rows_per_run", bench->rows_per_run,
         "cpu_us_per_request", result->cpu_seconds * 1e6 / count, "latency_us", latency);
-    if (bench->options->profile &&
-        json_object_set_new(json, "profile", profile_json(bench->profile)) != 0) {
+    if ((bench->call && json_object_set_new(json, "pipeline", pipeline_json(bench)) != 0) ||
+        (bench->options->profile &&
+         json_object_set_new(json, "profile", profile_json(bench->profile)) != 0)) {
         json_decref(json);
         return error_no_memory(error);
     }
@@ -124,6 +210,8 @@ static bool print_text(const struct bench *bench, struct error *error)
     text_printf(&text, "Latency ms  min %.3f  p50 %.3f  p90 %.3f  p99 %.3f  max %.3f\n",
                 result->least_us / 1e3, result->p50_us / 1e3, result->p90_us / 1e3,
                 result->p99_us / 1e3, result->most_us / 1e3);
+    if (bench->call)
+        write_pipeline(bench, &text);
     if (bench->options->profile)
         profile_write_table(bench->profile, &text);
     return command_print_text(&text, error);
@@ -134,14 +222,12 @@ static bool run_bench(const struct invocation *invocation, struct error *error)
     const struct bench_options *options = invocation->options;
     struct service service;
     struct servable *servable = command_open_model(invocation, &service, error);
-    struct bench bench = {options, &service, servable};
-    struct sample_sizes sizes = {options->batch, options->length, options->shape};
-    bool ok = servable &&
-              (bench.inputs = samples_make(servable->info, &sizes, &bench.arena, error)) &&
-              measure(&bench, error) &&
+    struct bench bench = {options, &service, servable, .api = {&service, .is_quiet = true}};
+    bool ok = servable && find_inputs(&bench, invocation, error) && measure(&bench, error) &&
               (!options->trace || save_trace(bench.profile, options->trace, error)) &&
               (options->json ? print_json : print_text)(&bench, error);
     profile_free(bench.profile);
+    call_free(bench.call);
     arena_free(&bench.arena);
     servable_release(servable);
     service_stop(&service);
@@ -167,10 +253,10 @@ static const struct option_spec OPTIONS[] = {
 
 const struct command BENCH_COMMAND = {
     .name = "bench",
-    .operands = "MODEL",
-    .summary = "Measure a model's latency and throughput",
+    .operands = "MODEL [INPUT]",
+    .summary = "Measure a model's latency and throughput, on made-up inputs or a file",
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = 2,
     .options = OPTIONS,
     .options_bytes = sizeof(struct bench_options),
     .run = run_bench,

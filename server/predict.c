@@ -1,5 +1,6 @@
 /* inferd predict: answers for files, through the same code as the server but with no socket. */
-#include "server/api/api.h"
+#include "server/predict.h"
+
 #include "server/api/codec/scanner.h"
 #include "server/command.h"
 #include "server/image/image.h"
@@ -50,15 +51,13 @@ static bool is_v2_body(struct span body, int max_depth)
     return is_v2;
 }
 
-static enum verb choose_verb(const struct invocation *invocation, const struct servable *servable,
+static enum verb choose_verb(const struct api *api, const struct servable *servable,
                              struct span body)
 {
-    const struct predict_options *options = invocation->options;
-    if (options->verb != VERB_AUTO)
-        return options->verb;
     if (image_format_name(body.data, body.size))
         return servable->labels.count ? VERB_CLASSIFY : VERB_PREDICT;
-    return is_v2_body(body, (int)invocation->settings.max_json_depth) ? VERB_INFER : VERB_PREDICT;
+    return is_v2_body(body, (int)api->service->settings->max_json_depth) ? VERB_INFER
+                                                                         : VERB_PREDICT;
 }
 
 static void write_path(struct text *path, const struct servable *servable, enum verb verb)
@@ -86,25 +85,44 @@ static bool print_classes(const char *file, const struct api_reply *reply)
     return root && command_print_text(&table, &unused);
 }
 
+static struct call *send_file(struct api *api, const struct servable *servable, enum verb verb,
+                              const char *file, struct span body, struct error *error)
+{
+    struct text path = {0};
+    write_path(&path, servable, verb);
+    struct api_request request = {"POST", text_string(&path), .announced_bytes = body.size};
+    struct call *call = path.failed ? NULL : api_answer(api, &request, body.data, body.size);
+    text_free(&path);
+    if (call && call_reply(call)->status == 200)
+        return call;
+    error_set(error, ERROR_INVALID, "%s: %s", file,
+              call ? call_reply(call)->error : "out of memory");
+    call_free(call);
+    return NULL;
+}
+
+struct call *predict_answer(struct api *api, const struct servable *servable, const char *file,
+                            const struct text *contents, struct error *error)
+{
+    struct span body = {text_string(contents), contents->length};
+    return send_file(api, servable, choose_verb(api, servable, body), file, body, error);
+}
+
 static bool answer(const struct invocation *invocation, struct api *api,
                    const struct servable *servable, const char *file, struct span body,
                    struct error *error)
 {
     const struct predict_options *options = invocation->options;
-    enum verb verb = choose_verb(invocation, servable, body);
-    struct text path = {0};
-    write_path(&path, servable, verb);
-    struct api_request request = {"POST", text_string(&path), .announced_bytes = body.size};
-    struct call *call = path.failed ? NULL : api_answer(api, &request, body.data, body.size);
-    const struct api_reply *reply = call ? call_reply(call) : NULL;
-    bool ok = reply && reply->status == 200;
-    if (!ok)
-        error_set(error, ERROR_INVALID, "%s: %s", file, reply ? reply->error : "out of memory");
-    else if (verb != VERB_CLASSIFY || options->json || !print_classes(file, reply))
+    enum verb verb =
+        options->verb == VERB_AUTO ? choose_verb(api, servable, body) : (enum verb)options->verb;
+    struct call *call = send_file(api, servable, verb, file, body, error);
+    if (!call)
+        return false;
+    const struct api_reply *reply = call_reply(call);
+    if (verb != VERB_CLASSIFY || options->json || !print_classes(file, reply))
         fwrite(reply->body, 1, reply->body_bytes, stdout);
     call_free(call);
-    text_free(&path);
-    return ok;
+    return true;
 }
 
 static bool run(const struct invocation *invocation, struct error *error)

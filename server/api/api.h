@@ -25,7 +25,10 @@ struct api {
     _Atomic int64_t log_second, log_count; /* a flood of refusals must not flood the log */
 };
 
-/* Strings are borrowed until call_free. All but the first two may be NULL. */
+/*
+ * Strings are borrowed until the call has its reply, and `method` until call_free. All but the
+ * first two may be NULL.
+ */
 struct api_request {
     const char *method;
     const char *path;   /* still percent-encoded, and without the query */
@@ -82,6 +85,9 @@ void call_start(struct call *call, const struct call_hooks *hooks);
 
 /* Valid until call_free. Do not read it between call_start and `done`. */
 const struct api_reply *call_reply(const struct call *call);
+
+/* The tensors that a successful inference gave to its model. Valid until call_free. */
+const struct tensor *call_inputs(const struct call *call);
 
 /* Records the call in the metrics. Not between call_start and `done`. Accepts NULL. */
 void call_free(struct call *call);

@@ -289,6 +289,11 @@ const struct api_reply *call_reply(const struct call *call)
     return &call->reply;
 }
 
+const struct tensor *call_inputs(const struct call *call)
+{
+    return call->task.inputs;
+}
+
 static void record(struct call *call)
 {
     call_lap(call, call->hooks.done ? STAGE_WRITE : STAGE_READ);

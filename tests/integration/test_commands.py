@@ -5,6 +5,7 @@ import json
 import graphs
 import pytest
 from harness import ROOT, run
+from PIL import Image
 
 DIGITS = ROOT / "models" / "digits"
 
@@ -113,3 +114,15 @@ def test_bench_takes_shapes(tmp_path):
     assert "x [1,9]" in run("bench", folder, "--requests=1", "--length=9").stdout
     assert "x [2,5]" in run("bench", folder, "--requests=1", "--shape=x=2x5").stdout
     assert "[2,5,1]" in run("bench", folder, "--shape=x=2x5x1", status=1).stderr
+
+
+def test_bench_names_the_bottleneck_for_an_input_file(tmp_path):
+    def bottleneck(model, file):
+        report = json.loads(run("bench", model, file, "--requests=3", "--json").stdout)
+        return report["pipeline"]["bottleneck"], report["inputs"][0]["shape"]
+
+    Image.effect_noise((2000, 1500), 30).save(tmp_path / "photo.jpg")
+    assert bottleneck(DIGITS, tmp_path / "photo.jpg") == ("decode", [1, 1, 8, 8])
+    heavy = graphs.save(tmp_path, "net", graphs.mlp(1, 1024, 1024, 1))
+    (tmp_path / "rows.json").write_text(json.dumps({"instances": [[1]] * 1000}))
+    assert bottleneck(heavy, tmp_path / "rows.json") == ("compute", [1000, 1])
