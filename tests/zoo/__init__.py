@@ -29,6 +29,16 @@ BY_ONE_EXPORTER = {
     "keras_mobilenet_nhwc keras_mobilenet_nchw",
 }
 
+# In these, one value that rounds the other way spreads. On the QDQ and the dynamic model, ONNX
+# Runtime differs from itself by 0.01 and 0.1 when its optimizer is turned off. It computes the fp16
+# model in fp32, where the file asks for a rounding after each node.
+ROUNDED = {
+    "resnet18_qdq": 0.02,
+    "resnet18_qlinear": 0.02,
+    "minilm_dynamic_int8": 0.2,
+    "resnet18_fp16": 0.002,
+}
+
 MODULES = {
     name + suffix: module
     for table, suffixes in ((BY_BOTH_EXPORTERS, ("", "_torchscript")), (BY_ONE_EXPORTER, ("",)))
@@ -62,3 +72,8 @@ def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     """The L2 norm of the difference, as a share of the expected one."""
     expected = expected.astype(np.float64)
     return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) or 1))
+
+
+def tolerance(name: str) -> float:
+    """The relative error that a model is allowed against ONNX Runtime."""
+    return ROUNDED.get(name, 1e-4)

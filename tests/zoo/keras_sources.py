@@ -55,6 +55,12 @@ def masked_lstm() -> keras.Model:
     )
 
 
+def noisy() -> keras.Model:
+    """Adds random numbers, so no conversion can agree with it."""
+    values = keras.Input((8,), name="values")
+    return keras.Model(values, layers.Lambda(lambda x: x + tf.random.uniform(tf.shape(x)))(values))
+
+
 def save(model: keras.Model, path: Path) -> None:
     """The suffix picks the form."""
     if path.suffix == ".keras":

@@ -10,6 +10,7 @@ from tests import zoo
 from tests.zoo import Tensors
 
 ROOT = Path(__file__).parents[2]
+CONVERTER = ROOT / "models/from_tensorflow/convert.py"
 
 # TensorFlow has a virtual environment of its own, which the Makefile puts inside this one.
 PYTHON = Path(sys.prefix) / "from_tensorflow/bin/python"
@@ -22,7 +23,7 @@ def save(model: str, path: Path) -> None:
 
 def convert(folder: Path, model: str, source: str) -> None:
     save(model, folder / source)
-    converter = [PYTHON, ROOT / "models/from_tensorflow/convert.py", folder / source, folder]
+    converter = [PYTHON, CONVERTER, folder / source, folder]
     subprocess.run(converter, check=True)
 
 
