@@ -11,6 +11,7 @@ MAKEFLAGS += -j$(shell nproc)
 endif
 .DELETE_ON_ERROR:
 .SECONDARY:
+.PHONY: operators check-operators
 .PHONY: all help deps run test unit integration lint format models from-tensorflow test-models bench clean
 
 all: $(BUILD)/inferd ## Build build/inferd
@@ -121,7 +122,7 @@ $(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(addprefix $(BUILD)/lib,support.a 
 
 test: deps ## Install what is missing, then run the unit and integration tests
 	@$(MAKE) all $(UNIT_TESTS) $(VENVS)/tests/ready
-	@$(MAKE) unit
+	@$(MAKE) check-operators unit
 	@$(MAKE) integration
 
 unit: $(UNIT_TESTS) ## Run the cmocka tests
@@ -129,6 +130,18 @@ unit: $(UNIT_TESTS) ## Run the cmocka tests
 
 integration: all $(VENVS)/tests/ready ## Run the tests over HTTP; pytest takes ARGS
 	$(call PYTEST,tests) tests/integration $(ARGS)
+
+# The table that ends docs/operators.md comes from the code.
+$(BUILD)/list_operators: $(call objects,tests/tools/list_operators.c) $(BUILD)/libengine.a
+	@$(LINK) -o $@ $^ $(LIBS)
+$(BUILD)/operators.md: docs/operators.md $(BUILD)/list_operators
+	@{ sed '/^| Operator |/,$$d' $< && $(BUILD)/list_operators; } >$@
+
+operators: $(BUILD)/operators.md ## Rewrite the table in docs/operators.md
+	@cp $< docs/operators.md
+
+check-operators: $(BUILD)/operators.md
+	@diff docs/operators.md $< || { echo "docs/operators.md is stale: run 'make operators'."; exit 1; }
 
 # ---- Real models: these download, and need PyTorch ----------------------------------------------
 

@@ -1,4 +1,5 @@
 /* Operators that cut tensors apart, and join them. */
+#include "engine/graph/infer.h"
 #include "engine/ops/axes.h"
 #include "engine/ops/expect.h"
 #include "engine/ops/walk.h"
@@ -108,22 +109,24 @@ static bool run_slice(const struct call *call)
     return true;
 }
 
+/* The rows' axis must stay whole and in order, and no other bound may depend on their number. */
 static int batch_slice(const struct node *node, int input, int axis, int output)
 {
     const struct shape *from = &node->inputs[DATA]->tensor.shape;
     if (input != DATA ||
         !dim_same(from->dims[axis], node->outputs[output]->tensor.shape.dims[axis]))
         return BATCH_MIXED;
-    if (!node->inputs[STEPS])
-        return axis;
-
-    /* The axis is whole, but it may be reversed. */
-    const struct shape *starts = &node->inputs[STARTS]->tensor.shape;
-    struct axes axes =
-        node->inputs[AXES] ? axes_of(node, AXES, from->rank) : axes_first((int)shape_count(starts));
-    for (int i = 0; i < axes.count; i++)
-        if (axes.list[i] == axis && node_dim(node, STEPS, i) != 1)
+    int count =
+        (int)dim_product(&node->inputs[STARTS]->tensor.shape, 0, value_rank(node->inputs[STARTS]));
+    struct axes axes = node->inputs[AXES] ? axes_of(node, AXES, from->rank) : axes_first(count);
+    for (int i = 0; i < axes.count; i++) {
+        int64_t step = node->inputs[STEPS] ? node_dim(node, STEPS, i) : 1;
+        bool by_rows = dim_has_symbol(node_dim(node, STARTS, i), ROWS_SYMBOL) ||
+                       dim_has_symbol(node_dim(node, ENDS, i), ROWS_SYMBOL) ||
+                       dim_has_symbol(step, ROWS_SYMBOL);
+        if (axes.list[i] == axis ? step != 1 : by_rows)
             return BATCH_MIXED;
+    }
     return axis;
 }
 
@@ -247,8 +250,9 @@ static bool run_split(const struct call *call)
 
 const struct op slice_ops[] = {
     {"Slice", "T i i i? i? -> T", .attributes = "starts:I>1 ends:I>2 axes:I>3",
-     .shape_inputs = ALL_INPUTS & ~INPUT(DATA), .moved_inputs = INPUT(DATA), .infer = infer_slice,
-     .run = run_slice, .batch_axis = batch_slice},
+     .shape_inputs = ALL_INPUTS & ~INPUT(DATA), .moved_inputs = INPUT(DATA),
+     .flags = OP_TAKES_BATCH_SIZE, .infer = infer_slice, .run = run_slice,
+     .batch_axis = batch_slice},
     {"Concat", "T* -> T", .attributes = "axis:i!", .moved_inputs = ALL_INPUTS,
      .infer = infer_concat, .run = run_concat, .batch_axis = batch_concat},
     {"Split", "T i? -> T*", .attributes = "axis:i=0 num_outputs:i split:I>1",

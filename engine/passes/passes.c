@@ -11,6 +11,7 @@ static const struct pass {
     void (*run)(struct builder *builder);
 } passes[] = {
     {"fold_constants", PHASE_SIMPLIFY, fold_constants},
+    {"index_rows", PHASE_SIMPLIFY, index_rows},
     {"share_duplicates", PHASE_SIMPLIFY, share_duplicates},
     {"widen_halves", PHASE_OPTIMIZE, widen_halves},
     {"fuse_patterns", PHASE_OPTIMIZE, fuse_patterns},

@@ -22,6 +22,7 @@ bool passes_run(struct graph *graph, enum pass_phase phase, const char *disabled
 /* ---- The passes, one to a file ---- */
 
 void fold_constants(struct builder *builder);
+void index_rows(struct builder *builder);
 void share_duplicates(struct builder *builder);
 void widen_halves(struct builder *builder);
 void fuse_patterns(struct builder *builder);

@@ -1,5 +1,7 @@
 """Seeded cases for the elementwise, shape, indexing and reducing operators."""
 
+# ruff: noqa: SIM905
+
 import itertools
 
 import numpy as np
@@ -56,9 +58,9 @@ def type_number(dtype):
 
 def unary():
     for op in (
-        "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid "
-        "HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid "
-        "Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh ThresholdedRelu"
+        "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu "
+        "HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Reciprocal Relu Round Selu "
+        "Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh ThresholdedRelu"
     ).split():
         yield case(op, data(3, 100))
         yield case(op, pick([data(), data(2, 0)]))
@@ -102,7 +104,9 @@ def binary():
         yield from (pair(op, F32, opset=7) for _ in range(3))
     for dtype in SIGNED + UNSIGNED:
         yield from (pair(op, dtype) for op in ["BitwiseAnd", "BitwiseOr", "BitwiseXor", "Mod"])
-        yield case("Mod", small(-99, 99, 20, dtype=dtype) >> 20 | 7, np.array(5, dtype), fmod=1)
+        yield case(
+            "Mod", small(-99 * (dtype in SIGNED), 99, 20, dtype=dtype), np.array(7, dtype), fmod=1
+        )
     for dtype in EVERY_TYPE:
         yield case("Equal", small(0, 1, 4, 1, dtype=dtype), small(0, 1, 5, dtype=dtype))
         shapes = broadcast_shapes(3)

@@ -14,9 +14,9 @@ from onnx import TensorProto, numpy_helper
 
 SUITE = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 
+INTEGERS = [f"{sign}INT{bits}" for sign in ["", "U"] for bits in [8, 16, 32, 64]]
 NUMPY_TYPES = {
-    getattr(TensorProto, name)
-    for name in "BOOL FLOAT16 FLOAT DOUBLE INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()
+    getattr(TensorProto, name) for name in ["BOOL", "FLOAT16", "FLOAT", "DOUBLE", *INTEGERS]
 }
 TRAINING_OR_RANDOM = ("training", "bernoulli")
 
