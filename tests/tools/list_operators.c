@@ -53,20 +53,28 @@ static void print_signature(const struct op *op)
     }
 }
 
+/* The engine gives these to nodes of its own making. */
+static bool is_internal(const char *word)
+{
+    return strstr(word, "channels_last:") == word || strstr(word, "carried:") == word;
+}
+
 /* Their names, and the choices of a string. */
 static void print_attributes(const struct op *op)
 {
-    for (const char *word = op->attributes; word && *word;) {
-        const char *colon = strchr(word, ':'), *end = word + strcspn(word, " ");
-        printf("%.*s", (int)(colon - word), word);
+    const char *end = op->attributes ? op->attributes : "";
+    for (int shown = 0; *(end += strspn(end, " "));) {
+        const char *word = end, *colon = strchr(word, ':');
+        end += strcspn(end, " ");
+        if (is_internal(word))
+            continue;
+        printf("%s%.*s", shown++ ? ", " : "", (int)(colon - word), word);
         if (colon[1] == ATTR_KIND_STRING && colon[2] == '=') {
             printf(" (");
             for (const char *c = colon + 3; c < end; c++)
                 printf("%c", *c == '|' ? '/' : *c);
             printf(")");
         }
-        word = end + strspn(end, " ");
-        printf("%s", *word ? ", " : "");
     }
 }
 
