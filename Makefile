@@ -11,7 +11,7 @@ MAKEFLAGS += -j$(shell nproc)
 endif
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: operators check-operators
+.PHONY: operators check-operators bench-load
 .PHONY: all help deps run test unit integration lint format models from-tensorflow test-models bench clean
 
 all: $(BUILD)/inferd ## Build build/inferd
@@ -154,6 +154,14 @@ models: $(VENVS)/models/ready ## Fetch ResNet-50 into models/resnet50
 
 from-tensorflow: $(TENSORFLOW)/ready ## Convert a TensorFlow model: ARGS="SOURCE FOLDER"
 	$(TENSORFLOW)/bin/python models/from_tensorflow/convert.py $(ARGS)
+
+$(BUILD)/clients: $(call objects,tests/bench/clients.c)
+	@$(LINK) -o $@ $^
+
+bench-load: deps ## Measure batching, overload and reloads under load; see ARGS=--help
+	@$(MAKE) all $(BUILD)/clients $(VENVS)/models/ready
+	@INFERD=$(BUILD)/inferd CLIENTS=$(BUILD)/clients $(MODELS_PYTHON) -m tests.bench.load \
+		--zoo $(ZOO) $(ARGS)
 
 # ---- Lint ---------------------------------------------------------------------------------------
 

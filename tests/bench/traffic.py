@@ -1,0 +1,65 @@
+"""Runs the load generator, clients.c, and reads what it recorded."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tests.integration.harness import ROOT, Server, encode_infer
+
+CLIENTS = os.environ.get("CLIENTS", str(ROOT / "build" / "clients"))
+MAX_REQUESTS = 5_000_000
+
+RECORD = np.dtype(
+    [("start", "i8"), ("end", "i8"), ("status", "i4"), ("version", "i4"), ("tail", "2f4")]
+)
+
+Inputs = dict[str, Any]
+
+
+class Traffic:
+    """Starts at once. Without a `rate`, each client asks again as soon as it is answered."""
+
+    def __init__(
+        self,
+        server: Server,
+        model: str,
+        inputs: Iterable[Inputs],
+        clients: int,
+        seconds: float,
+        rate: float = 0,
+        count: int = MAX_REQUESTS,
+    ) -> None:
+        self._records = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts until finish)
+        with tempfile.TemporaryFile() as requests:
+            for body, headers in map(encode_infer, inputs):
+                fields = {"Host": "localhost", "Content-Length": len(body), **headers}
+                head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+                request = f"POST /v2/models/{model}/infer HTTP/1.1\r\n{head}\r\n".encode() + body
+                requests.write(np.uint32(len(request)).tobytes() + request)
+            requests.seek(0)
+            words = [CLIENTS, *map(str, (server.port, clients, rate, seconds, count))]
+            self.process = subprocess.Popen(words, stdin=requests, stdout=self._records)
+
+    def finish(self) -> np.ndarray:
+        """The records in order of their start, with times in nanoseconds."""
+        with self._records as records:
+            if self.process.wait() != 0:
+                raise RuntimeError("the load generator failed")
+            records.seek(0)
+            read = np.fromfile(records, RECORD)
+        return read[np.argsort(read["start"], kind="stable")]
+
+
+def per_second(*runs: np.ndarray) -> float:
+    """Successful answers a second, from each run's first request to its last answer."""
+    answers = sum(np.count_nonzero(run["status"] == 200) for run in runs)
+    return answers / sum(run["end"].max() - run["start"].min() for run in runs) * 1e9
+
+
+def latencies_ms(records: np.ndarray) -> np.ndarray:
+    """Infinite for a request that failed."""
+    return np.where(records["status"] == 200, (records["end"] - records["start"]) / 1e6, np.inf)
