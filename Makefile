@@ -11,7 +11,7 @@ MAKEFLAGS += -j$(shell nproc)
 endif
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: operators check-operators bench-load
+.PHONY: operators check-operators bench-load fuzz test-clients
 .PHONY: all help deps run test unit integration lint format models from-tensorflow test-models bench clean
 
 all: $(BUILD)/inferd ## Build build/inferd
@@ -142,6 +142,23 @@ operators: $(BUILD)/operators.md ## Rewrite the table in docs/operators.md
 
 check-operators: $(BUILD)/operators.md
 	@diff docs/operators.md $< || { echo "docs/operators.md is stale: run 'make operators'."; exit 1; }
+
+test-clients: all $(VENVS)/tests/clients/ready ## Test with real clients, and with schemathesis
+	PYTHONPATH=tests/integration $(call PYTEST,tests/clients) tests/clients $(ARGS)
+
+FUZZERS ?= $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/*.c))
+FUZZ_SECONDS ?= 600
+
+$(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.o $(BUILD)/libserver.a $(BUILD)/libengine.a
+	@mkdir -p $(@D) && $(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+
+fuzz: MORE_PACKAGES := clang libclang-rt-dev
+fuzz: deps $(VENVS)/tests/ready ## Run each of FUZZERS for FUZZ_SECONDS; findings go to build/fuzz
+	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS='-O1 -g' SANITIZE=fuzzer-no-link,address,undefined \
+		$(FUZZERS:%=$(BUILD)/fuzz/fuzzers/%)
+	PYTHONPATH=tests/integration $(VENVS)/tests/bin/python tests/fuzz/seeds.py $(BUILD)/fuzz
+	cd $(BUILD)/fuzz && for name in $(FUZZERS); do mkdir -p corpus/$$name && \
+		fuzzers/$$name corpus/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=30 || exit 1; done
 
 # ---- Real models: these download, and need PyTorch ----------------------------------------------
 

@@ -234,13 +234,13 @@ void http_stop(struct http_server *server)
     if (!server)
         return;
     server->is_stopping = true;
-    int listeners[MAX_HTTP_THREADS];
-    for (int i = 0; i < server->daemon_count; i++)
+    int listeners[MAX_HTTP_THREADS], count = server->daemon_count;
+    for (int i = 0; i < count; i++)
         listeners[i] = MHD_quiesce_daemon(server->daemons[i]);
     if (server->listener >= 0)
         shutdown(server->listener, SHUT_RDWR); /* or new clients would wait in its backlog */
     drain(server);
-    for (int i = 0; i < server->daemon_count; i++) {
+    for (int i = 0; i < count; i++) {
         MHD_stop_daemon(server->daemons[i]);
         close(listeners[i]);
     }

@@ -17,6 +17,11 @@ static const double powers_of_ten[MAX_POWER_OF_TEN + 1] = {
 };
 #undef TEN_POWERS
 
+static inline bool is_within(int64_t exponent, int64_t limit)
+{
+    return exponent >= -limit && exponent <= limit;
+}
+
 static inline double times_power_of_ten(double value, int64_t exponent)
 {
     return exponent < 0 ? value / powers_of_ten[-exponent] : value * powers_of_ten[exponent];

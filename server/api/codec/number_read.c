@@ -138,7 +138,7 @@ static double round_to_odd(const char *text)
 ALWAYS_INLINE uint32_t round_to_narrow(const struct decimal *decimal, enum dtype dtype)
 {
     if (decimal->digit_count <= MAX_ESTIMATED_DIGITS &&
-        llabs(decimal->exponent) <= MAX_POWER_OF_TEN) {
+        is_within(decimal->exponent, MAX_POWER_OF_TEN)) {
         double estimate = times_power_of_ten(decimal->digits, decimal->exponent);
         uint32_t bits = narrow_from_double(dtype, estimate * (1 - ESTIMATE_ERROR));
         if (bits == narrow_from_double(dtype, estimate * (1 + ESTIMATE_ERROR)))
@@ -160,7 +160,7 @@ ALWAYS_INLINE enum number_status store_narrow(const struct decimal *decimal, enu
 
 static enum number_status store_double(const struct decimal *decimal, double *element)
 {
-    bool exact = decimal->digits < 0x1p53 && llabs(decimal->exponent) <= MAX_EXACT_POWER_OF_TEN;
+    bool exact = decimal->digits < 0x1p53 && is_within(decimal->exponent, MAX_EXACT_POWER_OF_TEN);
     double value = exact ? times_power_of_ten(decimal->digits, decimal->exponent)
                          : strtod(decimal->text, NULL);
     *element = decimal->negative ? -value : value;

@@ -1,0 +1,24 @@
+"""One server, for clients that we did not write."""
+
+import pytest
+from graphs import mlp, model, save
+from harness import Server
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    root = tmp_path_factory.mktemp("models")
+    twice = model("(float[N,3] x) => (float[N,3] y) { y = Add(x, x) }")
+    for name in ("twice", "spare", "a b"):
+        save(root, name, twice, labels=["a", "b", "c"], config={"version_labels": {"stable": 1}})
+    mixed = """(int64[N] ids, float16[N] half, bool[N] flag)
+        => (int64[N] minus, float16[N] same, bool[N] not)
+        { minus = Neg(ids) same = Identity(half) not = Not(flag) }"""
+    save(root, "mixed", model(mixed))
+    save(root, "line", mlp(3, 1))
+    mean = model(
+        "(float[N,3,8,8] x) => (float[N,3] y) { y = ReduceMean<axes=[2,3],keepdims=0>(x) }"
+    )
+    save(root, "colour", mean, labels=["red", "green", "blue"], config={"image": {"scale": 1}})
+    with Server(root, "--allow-model-control") as started:
+        yield started

@@ -1,0 +1,90 @@
+/*
+ * Whole requests, with their binary and multipart framing, to the models that seeds.py makes. The
+ * input is a line each for the path, the JSON's length, Content-Type, Content-Encoding and
+ * Accept-Encoding, and then the body.
+ */
+#include "server/api/api.h"
+#include "server/api/codec/scanner.h"
+#include "server/common/log.h"
+#include "tests/fuzz/fuzz.h"
+
+#include <unistd.h>
+
+static struct arena arena;
+static struct settings settings;
+static struct service service;
+static struct api api = {.service = &service, .is_quiet = true};
+
+static void give_up(void *context, const struct error *error)
+{
+    (void)context;
+    fprintf(stderr, "%s\n", error->message);
+    abort();
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    (void)argc;
+    (void)argv;
+    struct error error;
+    for (const struct option_spec *option = SETTINGS; option->name; option++)
+        REQUIRE(!option->initial ||
+                option_read_text(option, option->initial, &settings, &arena, &error));
+    settings.max_body_bytes = settings.max_tensor_bytes = settings.max_image_pixels = 1 << 16;
+    settings.max_inflight_bytes = 1 << 20;
+    log_configure(LOG_WARNING, LOG_TEXT);
+    static const struct string_list no_overrides;
+    if (!service_start(&service, &settings, "models", &no_overrides, &error) ||
+        !repository_watch(service.repository, 0, give_up, NULL, &error))
+        give_up(NULL, &error);
+    while (!service_is_ready(&service))
+        usleep(1000);
+    return 0;
+}
+
+/* NULL for an empty line. */
+static char *take_line(struct span *rest)
+{
+    const char *feed = memchr(rest->data, '\n', rest->size);
+    size_t length = feed ? (size_t)(feed - rest->data) : rest->size;
+    char *line = length ? strndup(rest->data, length) : NULL;
+    *rest = span_after(*rest, length + (feed != NULL));
+    return line;
+}
+
+static bool starts_with_json(const struct api_reply *reply)
+{
+    struct arena strings = {0};
+    struct error error;
+    struct scanner scanner =
+        scan_start((struct span){reply->body, reply->body_bytes}, 64, &strings, &error);
+    bool ok = scan_skip(&scanner);
+    arena_free(&strings);
+    return ok;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
+{
+    struct span rest = {(const char *)bytes, size_bytes};
+    char *lines[5];
+    for (int i = 0; i < COUNT_OF(lines); i++)
+        lines[i] = take_line(&rest);
+    struct api_request request = {
+        .method = rest.size ? "POST" : "GET",
+        .path = lines[0] ? lines[0] : "",
+        .json_length = lines[1],
+        .content_type = lines[2],
+        .content_encoding = lines[3],
+        .accept_encoding = lines[4],
+    };
+    struct call *call = api_answer(&api, &request, rest.data, rest.size);
+    const struct api_reply *reply = call_reply(call);
+    REQUIRE(reply->status >= 200 && reply->status != 500);
+    REQUIRE(request.accept_encoding || strcasestr(request.path, "metrics") ||
+            starts_with_json(reply));
+    call_free(call);
+    REQUIRE(api.inflight_bytes == 0);
+    for (int i = 0; i < COUNT_OF(lines); i++)
+        free(lines[i]);
+    return 0;
+}

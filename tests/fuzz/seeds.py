@@ -1,0 +1,97 @@
+"""seeds.py FOLDER writes each fuzzer's first inputs to FOLDER/corpus, and FOLDER/models."""
+
+import base64
+import gzip
+import io
+import json
+import struct
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from graphs import model, save
+from PIL import Image
+
+
+def write_models(root: Path) -> None:
+    image = model("(uint8[N,H,W,3] x) => (uint8[N,H,W,3] y) { y = Identity(x) }")
+    save(root, "i", image, labels=["a", "b"], config={"version_labels": {"l": 1}})
+    save(root, "f", model("(float[N,2] x) => (float[N,2] y) { y = Neg(x) }"), labels=["a"])
+    mixed = "(bool[N] a, int64[N,M] b, float16 c) => (bool[N] x, int64[N,M] y, float16 z)"
+    save(root, "m", model(mixed + "{ x = Not(a) y = Identity(b) z = Identity(c) }"))
+
+
+def tensor_json() -> Iterator[bytes]:
+    texts = ["[[1,2],[3,4]]", "-1.2345678901234567e-7", "[NaN,-Infinity]", "[true,false]", "[[]]"]
+    texts += ["18446744073709551615", "16777217.000000001", r'[{"b64":"data:,YW\/\n\u0041="}]']
+    for dtype in (1, 2, 7, 9, 10, 11, 13, 16):
+        yield from (bytes([dtype]) + text.encode() for text in texts)
+
+
+def request() -> Iterator[bytes]:
+    def lines(path: str, body: object = b"", *headers: str) -> bytes:
+        head = "\n".join([path, *headers, *[""] * (5 - len(headers))]).encode()
+        return head + (body if isinstance(body, bytes) else json.dumps(body).encode())
+
+    def framed(name: str, inputs: list[tuple[str, str, list[int], bytes]]) -> bytes:
+        entries = [
+            {"name": n, "datatype": t, "shape": s, "parameters": {"binary_data_size": len(data)}}
+            for n, t, s, data in inputs
+        ]
+        outputs = [{"name": "y", "parameters": {"binary_data": True, "classification": 2}}]
+        head = json.dumps({"inputs": entries, "outputs": outputs}).encode()
+        body = head + b"".join(data for *_, data in inputs)
+        return lines(f"/v2/models/{name}/infer", body, str(len(head)))
+
+    file = io.BytesIO()
+    Image.new("RGB", (2, 1)).save(file, "PNG")
+    png = file.getvalue()
+    encoded = base64.b64encode(png).decode()
+    part = b'--b\r\nContent-Disposition: form-data; name=x; filename="f"\r\n\r\n%s\r\n' % png
+    for verb in ("predict", "classify", "regress", "preprocess", "profile"):
+        yield lines(f"/v1/models/f:{verb}", {"instances": [[1, 2]], "signature_name": ""})
+        yield lines(f"/v1/models/i/labels/l:{verb}", {"instances": [{"x": {"b64": encoded}}]})
+    yield lines("/v1/models/i:predict", part * 2 + b"--b--", "", "multipart/form-data; boundary=b")
+    yield lines("/v1/models/m:predict", {"inputs": {"a": [True], "b": [[1]], "c": 0.5}})
+    yield lines("/v1/models/m:classify", {"examples": [{"a": True, "c": 1}], "context": {"b": 1}})
+    yield lines("/v1/models/f:predict", gzip.compress(b'{"inputs":[[1,2]]}'), "", "", "gzip")
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [[1, 2]]}
+    parameters = {"timeout": 10**9, "priority": 1, "binary_data_output": True}
+    body = {"id": "a", "inputs": [tensor], "parameters": parameters}
+    yield lines("/v2/models/f/versions/1/infer", body, "", "", "", "gzip;q=0.5, deflate")
+    tensor |= {"datatype": "BYTES", "shape": [1], "data": [encoded]}
+    yield lines("/v2/models/i/infer", {"inputs": [tensor]})
+    yield lines("/v2/models/f/infer", bytes(16), "0")
+    yield lines("/v2/models/i/infer", png, "0")
+    yield framed("i", [("x", "BYTES", [2], (struct.pack("<I", len(png)) + png) * 2)])
+    mixed = [("a", "BOOL", [1], b"\1"), ("b", "INT64", [1, 1], bytes(8)), ("c", "FP16", [], b"ab")]
+    yield framed("m", mixed)
+    yield lines("/v2/repository/index", {"ready": True})
+    yield from map(lines, ["/v1/models/%66/metadata", "/v2/models/i/config", "/v2/models/f/stats"])
+
+
+def config() -> Iterator[bytes]:
+    image = {"preset": "imagenet", "resize": "letterbox", "size": [8, 8], "mean": [1, 2, 3]}
+    padding = {"mask": "m", "values": {"x": 0}, "bucket": 8}
+    for document in [
+        {"image": image, "classify": {"output": "y", "top_k": 3, "softmax": True}},
+        {"batching": {"max_size": 4, "max_wait_us": 1, "padding": padding}, "devices": ["cpu:1"]},
+        {"version_policy": {"specific": [1]}, "version_labels": {"a": 2}, "precision": "fp32"},
+        {"disabled_passes": ["a"], "memory_limit_bytes": "1G", "placement": {}},
+        {"port": 1, "max_body_bytes": "64M", "cpu_devices": [{"cores": "0-3"}], "access_log": True},
+    ]:
+        yield json.dumps(document, indent=1).encode("utf-8-sig")
+    yield b"image.mean=[1,2,3]"
+
+
+def main(folder: Path) -> None:
+    write_models(folder / "models")
+    for seeds in (tensor_json, request, config):
+        corpus = folder / "corpus" / seeds.__name__
+        corpus.mkdir(parents=True, exist_ok=True)
+        for index, seed in enumerate(seeds()):
+            (corpus / f"seed-{index}").write_bytes(seed)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
