@@ -1,35 +1,31 @@
-/* inferd serve */
+/*
+ * inferd serve. The main thread loads the models, because only its heap gives all that is free back
+ * to the system. A second thread waits for the signal to stop.
+ */
 #include "server/command.h"
 
 #include "server/common/log.h"
+#include "server/common/thread.h"
 #include "server/http/http.h"
 
-#include <pthread.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
-/* How the loading thread tells the main one that there is nothing to serve. */
-struct failure {
-    pthread_t main_thread;
-    atomic_bool has_happened;
-    struct error error;
+struct stopper {
+    struct service *service;
+    struct http_server *server;
+    sigset_t signals;
+    pthread_barrier_t all_done;
 };
-
-static void on_failure(void *context, const struct error *error)
-{
-    struct failure *failure = context;
-    failure->error = *error;
-    failure->has_happened = true;
-    pthread_kill(failure->main_thread, SIGINT);
-}
 
 static void exit_at_once(int number)
 {
     _exit(128 + number);
 }
 
-/* Process 1 gets only the signals that it blocks or handles, so both are always one or the other.
+/* Process 1 gets only the signals that it blocks or handles, so SIGINT is always one or the other.
  */
 static void let_interrupt_exit(void)
 {
@@ -40,54 +36,72 @@ static void let_interrupt_exit(void)
     pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
 }
 
-static bool serve_until_signal(struct service *service, const sigset_t *signals,
-                               struct failure *failure, struct error *error)
+static void *stop_on_signal(void *argument)
 {
-    const struct settings *settings = service->settings;
-    if (!repository_watch(service->repository, settings->poll_ms, on_failure, failure, error))
-        return false;
+    struct stopper *stopper = argument;
+    struct service *service = stopper->service;
     int number = 0;
-    sigwait(signals, &number);
+    sigwait(&stopper->signals, &number);
     service->is_draining = true;
-    if (failure->has_happened) {
-        *error = failure->error;
-        return false;
-    }
     let_interrupt_exit();
+
     /* The delay lets a load balancer see the failing readiness. Someone at a terminal has none. */
-    int64_t delay_ms = number == SIGTERM ? settings->drain_delay_ms : 0;
-    log_printf(LOG_INFO, "stopping: new requests are taken for %lld ms more", (long long)delay_ms);
+    int64_t delay_ms = number == SIGTERM ? service->settings->drain_delay_ms : 0;
+    log_printf(LOG_INFO, "stopping: new requests are taken for %" PRId64 " ms more", delay_ms);
     struct timespec delay = {delay_ms / 1000, delay_ms % 1000 * 1000000};
     while (nanosleep(&delay, &delay) != 0)
         continue;
-    return true;
+    http_stop(stopper->server);
+    repository_stop(service->repository);
+    /* A load may still be under way, and an interrupt must end that too. */
+    pthread_barrier_wait(&stopper->all_done);
+    return NULL;
+}
+
+static bool serve_until_stopped(struct stopper *stopper, struct error *error)
+{
+    struct service *service = stopper->service;
+    pthread_t thread;
+    pthread_barrier_init(&stopper->all_done, NULL, 2);
+    if (!thread_start(&thread, "stopper", stop_on_signal, stopper, error)) {
+        /* Nothing would answer a request to load, so the daemon cannot be drained. */
+        log_printf(LOG_ERROR, "%s", error->message);
+        _exit(1);
+    }
+    bool ok = repository_load_all(service->repository, error);
+    if (!ok && !service->is_draining)
+        pthread_kill(thread, SIGINT);
+    /* Even after a failure, the orders that were accepted must be answered. */
+    repository_watch(service->repository, ok ? service->settings->poll_ms : 0);
+    pthread_barrier_wait(&stopper->all_done);
+    pthread_join(thread, NULL);
+    pthread_barrier_destroy(&stopper->all_done);
+    return ok;
 }
 
 static bool serve(const struct invocation *invocation, struct error *error)
 {
-    /* Blocked before any thread starts, so that all inherit it. */
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    signal(SIGPIPE, SIG_IGN);
-
     const struct settings *settings = &invocation->settings;
     struct service service;
-    struct failure failure = {pthread_self()};
-    struct http_server *server = NULL;
+    struct stopper stopper = {&service};
+    /* Blocked before any thread starts, so that all inherit it. */
+    sigemptyset(&stopper.signals);
+    sigaddset(&stopper.signals, SIGTERM);
+    sigaddset(&stopper.signals, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &stopper.signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+
     bool ok =
         service_start(&service, settings, invocation->operands.items[0], &invocation->set, error) &&
-        (server = http_start(&service, error));
+        (stopper.server = http_start(&service, error));
     if (ok) {
         bool is_ipv6 = strchr(settings->host, ':');
         log_printf(LOG_INFO, "inferd %s (%s) is listening on %s://%s%s%s:%d", INFERD_VERSION,
                    engine_instruction_set(), settings->tls_cert_file ? "https" : "http",
-                   is_ipv6 ? "[" : "", settings->host, is_ipv6 ? "]" : "", http_port(server));
-        ok = serve_until_signal(&service, &signals, &failure, error);
+                   is_ipv6 ? "[" : "", settings->host, is_ipv6 ? "]" : "",
+                   http_port(stopper.server));
+        ok = serve_until_stopped(&stopper, error);
     }
-    http_stop(server);
     service_stop(&service);
     return ok;
 }

@@ -43,13 +43,8 @@ struct repository {
     struct entry **entries; /* by name */
     atomic_bool is_ready, is_stopping;
 
-    pthread_t watcher;
-    bool has_watcher;
     pthread_cond_t wake;
     struct repository_order *orders; /* under the lock */
-    int64_t poll_ms;
-    void (*on_failure)(void *context, const struct error *error);
-    void *context;
 };
 
 /* ---- catalog.c ------------------------------------------------------------------------------- */

@@ -1,6 +1,6 @@
 /*
- * The repository's life, and its loading thread. Changes are found by polling, which also works on
- * network file systems and through symbolic links, where notifications do not.
+ * The repository's life, and the work of its loading thread. Changes are found by polling, which
+ * also works on network file systems and through symbolic links, where notifications do not.
  */
 #include "server/repository/catalog.h"
 
@@ -25,12 +25,6 @@ void repository_free(struct repository *repository)
 {
     if (!repository)
         return;
-    pthread_mutex_lock(&repository->lock);
-    repository->is_stopping = true;
-    pthread_cond_signal(&repository->wake);
-    pthread_mutex_unlock(&repository->lock);
-    if (repository->has_watcher)
-        pthread_join(repository->watcher, NULL);
     while (repository->entry_count > 0)
         catalog_remove(repository, repository->entries[repository->entry_count - 1]);
     free(repository->entries);
@@ -44,7 +38,7 @@ bool repository_is_ready(const struct repository *repository)
     return repository->is_ready;
 }
 
-/* ---- One model, on the caller's thread ------------------------------------------------------- */
+/* ---- One model ------------------------------------------------------------------------------- */
 
 static struct servable *load_highest(struct repository *repository,
                                      const struct model_source *source,
@@ -100,7 +94,7 @@ struct servable *repository_load_one(struct repository *repository, struct load_
     return servable;
 }
 
-/* ---- The loading thread ---------------------------------------------------------------------- */
+/* ---- Every model ----------------------------------------------------------------------------- */
 
 static bool load_all(struct repository *repository, const struct scan *scan, struct error *error)
 {
@@ -114,6 +108,8 @@ static bool load_all(struct repository *repository, const struct scan *scan, str
         entry_update(repository, entry, &scan->models[i], UPDATE_FIRST, error);
         served += lineup_count_served(&entry->lineup) > 0;
     }
+    if (repository->is_stopping)
+        return true;
     const char *path = repository->options.path;
     if (scan->model_count == 0)
         log_printf(LOG_WARNING, "%s holds no model yet", path);
@@ -123,6 +119,16 @@ static bool load_all(struct repository *repository, const struct scan *scan, str
     log_printf(LOG_INFO, "ready, with %d of %d model%s", served, scan->model_count,
                scan->model_count == 1 ? "" : "s");
     return true;
+}
+
+bool repository_load_all(struct repository *repository, struct error *error)
+{
+    struct scan scan = {0};
+    bool ok =
+        scan_path(&scan, repository->options.path, error) && load_all(repository, &scan, error);
+    arena_free(&scan.arena);
+    malloc_trim(0);
+    return ok;
 }
 
 /* Files have settled when two scans in a row find them the same. So has a model's absence. */
@@ -186,7 +192,7 @@ static struct repository_order *await_order(struct repository *repository, int64
     return order;
 }
 
-static void watch(struct repository *repository, int64_t poll_ms)
+void repository_watch(struct repository *repository, int64_t poll_ms)
 {
     bool was_readable = true, had_changed = true;
     for (int64_t poll_ns = 0; !repository->is_stopping;) {
@@ -216,32 +222,12 @@ static void watch(struct repository *repository, int64_t poll_ms)
     }
 }
 
-static void *watcher_main(void *argument)
+void repository_stop(struct repository *repository)
 {
-    struct repository *repository = argument;
-    struct scan scan = {0};
-    struct error error;
-    bool ok =
-        scan_path(&scan, repository->options.path, &error) && load_all(repository, &scan, &error);
-    arena_free(&scan.arena);
-    malloc_trim(0);
-    if (!ok && !repository->is_stopping)
-        repository->on_failure(repository->context, &error);
-    /* Even after a failure, orders that were accepted must be answered. */
-    watch(repository, ok ? repository->poll_ms : 0);
-    return NULL;
-}
-
-bool repository_watch(struct repository *repository, int64_t poll_ms,
-                      void (*on_failure)(void *context, const struct error *error), void *context,
-                      struct error *error)
-{
-    repository->poll_ms = poll_ms;
-    repository->on_failure = on_failure;
-    repository->context = context;
-    repository->has_watcher =
-        thread_start(&repository->watcher, "loader", watcher_main, repository, error);
-    return repository->has_watcher;
+    pthread_mutex_lock(&repository->lock);
+    repository->is_stopping = true;
+    pthread_cond_signal(&repository->wake);
+    pthread_mutex_unlock(&repository->lock);
 }
 
 void repository_submit(struct repository *repository, struct repository_order *order)

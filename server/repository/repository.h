@@ -68,20 +68,22 @@ struct repository_options {
 /* Reads nothing yet. NULL when memory is short. */
 struct repository *repository_create(const struct repository_options *options);
 
-/* Waits for a load that is under way. No order may be pending. Accepts NULL. */
+/* Nothing may be loading or watching. Accepts NULL. */
 void repository_free(struct repository *repository);
 
 /*
- * Starts the thread that loads every model, and then looks for changes every `poll_ms`, unless that
- * is 0. If the path cannot be read at first, or has models and all of them fail, the thread calls
- * `on_failure` and the repository never becomes ready.
+ * The loading thread calls these two in turn. The first fails, and the repository never becomes
+ * ready, if the path cannot be read, or has models and all of them fail. The second carries out
+ * orders, and looks for changes every `poll_ms` unless that is 0.
  */
-bool repository_watch(struct repository *repository, int64_t poll_ms,
-                      void (*on_failure)(void *context, const struct error *error), void *context,
-                      struct error *error);
+bool repository_load_all(struct repository *repository, struct error *error);
+void repository_watch(struct repository *repository, int64_t poll_ms);
+
+/* Makes both return, once a load that is under way has ended. No order may be pending. */
+void repository_stop(struct repository *repository);
 
 /*
- * Instead of watching: loads the path's one model on this thread, in the highest version that its
+ * Instead of those: loads the path's one model, in the highest version that its
  * config wants, and returns a reference. It logs nothing.
  */
 struct servable *repository_load_one(struct repository *repository, struct load_report *report,

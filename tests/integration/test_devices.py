@@ -43,7 +43,7 @@ def test_cores_and_pinning(serve, folder):
     assert worker_cores(serve(folder, "--cores", f"{a},{b}")) == [[a], [b]]
     assert worker_cores(serve(folder, f"--cores={a},{b}", "--pin-threads=never")) == [[a, b]] * 2
     threads = dict(affinities(serve(folder, "--cores", b)))
-    assert threads["worker-0"] == threads["loader"] == {b}
+    assert threads["worker-0"] == threads["sweeper"] == {b}
 
 
 @needs_two_cores
