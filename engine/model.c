@@ -92,12 +92,10 @@ static bool build(void *context)
         !passes_run(graph, PHASE_SIMPLIFY, disabled, error))
         return false;
 
-    const char *obstacle = infer_graph(graph, true, error)
-                               ? batching_obstacle(graph)
-                               : "its inputs cannot all have the same number of rows";
+    const char *obstacle = batching_obstacle(graph);
     model->info.batchable = !obstacle;
     model->info.batching_reason = obstacle ? obstacle : "every node keeps rows apart";
-    if (!infer_graph(graph, false, error))
+    if (!infer_graph(graph, error))
         return false;
     describe_outputs(model);
 

@@ -76,6 +76,8 @@ static int axis_with_rows(const struct shape *shape)
 /* A view keeps the order of elements, and so the number of blocks that come before the rows. */
 static int64_t outer_after_view(const struct node *node, const struct rows *before, int axis)
 {
+    if (node_is(node, "Squeeze")) /* what it removes is 1, even if that is not known */
+        return before->outer;
     struct shape blocks = node->inputs[0]->tensor.shape;
     const struct shape *shape = &node->outputs[0]->tensor.shape;
     blocks.dims[before->axis] = before->outer;
@@ -128,6 +130,101 @@ static bool follow_rows(const struct node *node, int output, struct rows *rows)
     return true;
 }
 
+/* ---- Subgraphs ------------------------------------------------------------------------------- */
+
+static const struct node *follow_graph(struct graph *graph, struct rows *rows);
+
+/* A value with its rows: those of one graph mean nothing in another. */
+struct traced {
+    struct value *value;
+    struct rows rows;
+};
+
+static struct traced trace(struct value *value, const struct rows *rows)
+{
+    return (struct traced){value, rows[value->id]};
+}
+
+static int64_t rows_dim(struct traced traced)
+{
+    return traced.value->tensor.shape.dims[traced.rows.axis];
+}
+
+static bool same_rows(struct traced a, struct traced b)
+{
+    return a.rows.kind == b.rows.kind &&
+           (a.rows.kind == ROWS_NONE ||
+            (a.rows.axis == b.rows.axis && a.rows.outer == b.rows.outer &&
+             rows_dim(a) == rows_dim(b)));
+}
+
+/* Gives a value the rows of one in another graph, with `new_axes` in front of them. */
+static bool carry_over(struct traced from, int new_axes, struct value *to, struct rows *rows)
+{
+    if (from.rows.kind != ROWS_ALONG)
+        return from.rows.kind == ROWS_NONE;
+    int64_t dim = rows_dim(from);
+    if (!dim_is_constant(from.rows.outer) ||
+        !dim_is_constant(dim_div(dim, dim_symbol(ROWS_SYMBOL))) ||
+        value_rank(to) != value_rank(from.value) + new_axes)
+        return false;
+    rows[to->id] = from.rows;
+    rows[to->id].axis += new_axes;
+    to->tensor.shape.dims[rows[to->id].axis] = dim;
+    return true;
+}
+
+/* The rows of a subgraph, given its inputs from `first` on; NULL if it does not keep them apart. */
+static struct rows *follow_subgraph(struct graph *graph, int first, struct value *const *inputs,
+                                    const struct rows *outer)
+{
+    struct rows *rows = arena_new(graph->arena, struct rows, graph->value_count);
+    infer_inputs(graph);
+    for (int i = first; i < graph->input_count; i++)
+        if (!carry_over(trace(inputs[i], outer), 0, graph->inputs[i], rows))
+            return NULL;
+    return follow_graph(graph, rows) ? NULL : rows;
+}
+
+static bool is_free_of_rows(const struct value *value, const struct rows *rows)
+{
+    return !value || rows[value->id].kind == ROWS_NONE;
+}
+
+static bool follow_if(const struct node *node, struct rows *rows)
+{
+    struct graph *a = attr_find(node, "then_branch")->graph,
+                 *b = attr_find(node, "else_branch")->graph;
+    const struct rows *in_a = follow_subgraph(a, 0, node->inputs + 1, rows);
+    const struct rows *in_b = follow_subgraph(b, 0, node->inputs + 1 + a->input_count, rows);
+    bool ok = in_a && in_b && is_free_of_rows(node->inputs[0], rows);
+    for (int i = 0; ok && i < node->output_count; i++) {
+        struct traced result = trace(a->sink.inputs[i], in_a);
+        ok = same_rows(result, trace(b->sink.inputs[i], in_b)) &&
+             carry_over(result, 0, node->outputs[i], rows);
+    }
+    return ok;
+}
+
+/* Every row must go round the same number of times, and come back where it was. */
+static bool follow_loop(const struct node *node, struct rows *rows)
+{
+    struct graph *body = attr_find(node, "body")->graph;
+    const struct rows *inner = follow_subgraph(body, 2, node->inputs, rows);
+    bool ok = inner && is_free_of_rows(node->inputs[0], rows) &&
+              is_free_of_rows(node->inputs[1], rows) &&
+              is_free_of_rows(body->sink.inputs[0], inner);
+    for (int i = 0; ok && i < node->output_count; i++) {
+        struct traced result = trace(body->sink.inputs[1 + i], inner);
+        bool is_carried = i < attr_int(node, "carried");
+        ok = (!is_carried || same_rows(result, trace(body->inputs[2 + i], inner))) &&
+             carry_over(result, !is_carried, node->outputs[i], rows);
+    }
+    return ok;
+}
+
+/* ---- Graphs ---------------------------------------------------------------------------------- */
+
 static bool follow_node(const struct node *node, struct rows *rows)
 {
     bool any_rows = false, any_count = false;
@@ -138,6 +235,8 @@ static bool follow_node(const struct node *node, struct rows *rows)
     }
     if (!any_rows && !any_count)
         return true;
+    if (node_is(node, "If") || node_is(node, "Loop"))
+        return node_is(node, "If") ? follow_if(node, rows) : follow_loop(node, rows);
     if ((!any_rows || node->op->flags & OP_READS_SHAPE) && follow_count(node, rows))
         return true;
     for (int i = 0; i < node->output_count; i++)
@@ -146,31 +245,40 @@ static bool follow_node(const struct node *node, struct rows *rows)
     return true;
 }
 
-static bool is_batch(const struct value *value)
+/* The first node that is not shown to keep rows apart, or NULL. */
+static const struct node *follow_graph(struct graph *graph, struct rows *rows)
 {
-    return value_rank(value) > 0 && value->tensor.shape.dims[0] == dim_symbol(ROWS_SYMBOL);
+    struct error ignored;
+    graph_each_node(node, graph)
+        if (!infer_node(graph, node, &ignored) || !follow_node(node, rows))
+            return node;
+    return NULL;
 }
 
-const char *batching_obstacle(const struct graph *graph)
+const char *batching_obstacle(struct graph *graph)
 {
     struct arena *arena = graph->arena;
     if (graph->input_count == 0)
         return "the model has no inputs";
     struct rows *rows = arena_new(arena, struct rows, graph->value_count);
+    infer_inputs(graph);
     for (int i = 0; i < graph->input_count; i++) {
-        if (!is_batch(graph->inputs[i]))
-            return arena_printf(arena, "input '%s' has no free first axis", graph->inputs[i]->name);
-        rows[graph->inputs[i]->id] = (struct rows){ROWS_ALONG, 0, 1};
+        struct value *input = graph->inputs[i];
+        if (value_rank(input) < 1 || dim_is_constant(input->tensor.shape.dims[0]))
+            return arena_printf(arena, "input '%s' has no free first axis", input->name);
+        input->tensor.shape.dims[0] = dim_symbol(ROWS_SYMBOL);
+        rows[input->id] = (struct rows){ROWS_ALONG, 0, 1};
     }
-    graph_each_node(node, graph)
-        if (!follow_node(node, rows))
-            return arena_printf(arena, "node '%s' (%s) is not shown to keep rows apart", node->name,
-                                node->op->name);
+    const struct node *node = follow_graph(graph, rows);
+    if (node)
+        return arena_printf(arena, "node '%s' (%s) is not shown to keep rows apart", node->name,
+                            node->op->name);
     for (int i = 0; i < graph->sink.input_count; i++) {
-        const struct value *output = graph->sink.inputs[i];
-        if (rows[output->id].kind != ROWS_ALONG || !is_batch(output))
+        struct traced output = trace(graph->sink.inputs[i], rows);
+        if (output.rows.kind != ROWS_ALONG || output.rows.axis != 0 ||
+            rows_dim(output) != dim_symbol(ROWS_SYMBOL))
             return arena_printf(arena, "output '%s' does not have the rows as its first axis",
-                                output->name ? output->name : "");
+                                output.value->name ? output.value->name : "");
     }
     return NULL;
 }

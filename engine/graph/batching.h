@@ -9,9 +9,9 @@
 #include "engine/graph/graph.h"
 
 /*
- * NULL if the graph keeps rows apart; else the reason, in the graph's arena. The graph must have
- * been inferred with shared rows.
+ * NULL if the graph keeps rows apart; else the reason, in the graph's arena. It leaves the graph
+ * inferred for inputs that all have the same number of rows, so infer it again afterwards.
  */
-const char *batching_obstacle(const struct graph *graph);
+const char *batching_obstacle(struct graph *graph);
 
 #endif

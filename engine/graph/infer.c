@@ -87,21 +87,23 @@ bool infer_node(struct graph *graph, struct node *node, struct error *error)
     return ok || (graph->parent && error->code == ERROR_INVALID);
 }
 
-void infer_inputs(struct graph *graph, bool shared_rows)
+void infer_inputs(struct graph *graph)
 {
-    graph->symbol_count = shared_rows ? ROWS_SYMBOL : 0;
+    graph->symbol_count = ROWS_SYMBOL;
     for (int i = 0; i < graph->input_count; i++) {
         struct shape *shape = &graph->inputs[i]->tensor.shape;
         for (int axis = 0; axis < shape->rank; axis++)
             if (!dim_is_constant(shape->dims[axis]))
-                shape->dims[axis] =
-                    shared_rows && axis == 0 ? dim_symbol(ROWS_SYMBOL) : graph_new_symbol(graph);
+                shape->dims[axis] = graph_new_symbol(graph);
     }
 }
 
-bool infer_graph(struct graph *graph, bool shared_rows, struct error *error)
+bool infer_graph(struct graph *graph, struct error *error)
 {
-    infer_inputs(graph, shared_rows);
+    for (struct graph *child = graph->first_child; child; child = child->next_sibling)
+        if (!infer_graph(child, error))
+            return false;
+    infer_inputs(graph);
     graph_each_node(node, graph)
         if (!infer_node(graph, node, error))
             return node_blame(node, error);

@@ -17,13 +17,15 @@ struct call infer_prepare(struct graph *graph, const struct node *node, struct e
 bool infer_node(struct graph *graph, struct node *node, struct error *error);
 
 /*
- * Infers everything afresh. Each free dimension of an input gets a symbol of its own, whatever its
- * name: exporters give one name to sizes that differ. With `shared_rows`, a free axis 0 is
- * ROWS_SYMBOL in all inputs.
+ * Starts the graph's symbols afresh. Each free dimension of an input gets its own, whatever its
+ * name: exporters give one name to sizes that differ. ROWS_SYMBOL is kept for the proof of
+ * batching.
  */
 enum { ROWS_SYMBOL = 1 };
-void infer_inputs(struct graph *graph, bool shared_rows); /* the first half of infer_graph */
-bool infer_graph(struct graph *graph, bool shared_rows, struct error *error);
+void infer_inputs(struct graph *graph);
+
+/* That, and then every node, in subgraphs too. */
+bool infer_graph(struct graph *graph, struct error *error);
 
 /* Puts the node's name and operator in front of the error. Returns false. */
 bool node_blame(const struct node *node, struct error *error);

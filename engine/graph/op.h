@@ -37,7 +37,7 @@ enum { BATCH_MIXED = -1 };
 struct builder;
 
 struct op {
-    const char *name;
+    const char *name; /* outside the default domain, with its own in front: "com.microsoft.QGemm" */
 
     /*
      * The types of inputs and outputs, as in "T T T? -> T". They are checked at load and again

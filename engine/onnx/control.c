@@ -115,19 +115,32 @@ struct loop {
     int sliced_count;
 };
 
-/* Forgets what is not true of a carried value after an iteration. Returns whether that is anything.
- */
-static bool generalize(struct value *assumed, const struct value *next)
+/* What has been learnt of a carried value. */
+struct carried {
+    struct value type; /* true of it in every iteration, for all that is known yet */
+    bool is_unchanged; /* as weights are, which tf2onnx carries round its loops */
+};
+
+/* Takes in what an iteration makes of the carried values. Returns whether any of it is news. */
+static bool learn(struct carried *carried, int count, struct value **before, struct value **after)
 {
-    struct value before = *assumed;
-    value_generalize(assumed, next);
-    return assumed->tensor.dtype != before.tensor.dtype ||
-           assumed->item_dtype != before.item_dtype ||
-           !shape_equal(&assumed->tensor.shape, &before.tensor.shape);
+    bool is_more_general = false, is_more_fixed = false;
+    for (int i = 0; i < count; i++) {
+        struct value old = carried[i].type, *new = &carried[i].type;
+        value_generalize(new, after[i]);
+        is_more_general |= old.tensor.dtype != new->tensor.dtype ||
+                           old.item_dtype != new->item_dtype ||
+                           !shape_equal(&old.tensor.shape, &new->tensor.shape);
+    }
+    /* Until the types have settled, the body may have been simplified on false grounds. */
+    for (int i = 0; !is_more_general && i < count; i++)
+        if (before[i] == after[i] && !carried[i].is_unchanged)
+            is_more_fixed = carried[i].is_unchanged = true;
+    return is_more_general || is_more_fixed;
 }
 
 static struct value **import_attempt(const struct loop *loop, struct scope *outer,
-                                     struct frame *frame, const struct value *assumed)
+                                     struct frame *frame, const struct carried *carried)
 {
     struct graph *graph = frame->builder.graph;
     struct value **in = new_values(loop->source, 2 + loop->carried_count);
@@ -136,34 +149,40 @@ static struct value **import_attempt(const struct loop *loop, struct scope *oute
         in[i]->tensor = (struct tensor){i ? DTYPE_BOOL : DTYPE_I64, {loop->counter_ranks[i], {1}}};
     }
     for (int i = 0; i < loop->carried_count; i++)
-        in[2 + i] = graph_add_input_like(graph, &assumed[i]);
+        in[2 + i] = graph_add_input_like(graph, &carried[i].type);
+    for (int i = 0; i < loop->carried_count; i++)
+        if (carried[i].is_unchanged)
+            in[2 + i] = frame_capture(frame, frame->parent, loop->initial[i]);
+
     struct scope scope = scope_nested(outer, frame);
     struct value **out = loop->import_body(loop, &scope, in);
+    for (int i = 0; out && i < loop->carried_count; i++)
+        if (carried[i].is_unchanged)
+            out[1 + i] = graph->inputs[2 + i];
     return frame->builder.failed ? NULL : out;
 }
 
 /*
  * What the body declares of a carried value is often true of the first iteration only. So the body
- * is imported for the initial values, and again for as long as it gives back something more
- * general.
+ * is imported for the initial values, and again for as long as that teaches something new.
  */
 static struct value **emit_loop(const struct loop *loop, struct scope *scope)
 {
-    struct value *assumed = arena_new(&scope->importer->arena, struct value, loop->carried_count);
+    struct carried *carried =
+        arena_new(&scope->importer->arena, struct carried, loop->carried_count);
     for (int i = 0; i < loop->carried_count; i++) {
-        assumed[i] = *loop->initial[i];
-        value_generalize(&assumed[i], &assumed[i]);
+        carried[i].type = *loop->initial[i];
+        value_generalize(&carried[i].type, loop->initial[i]);
     }
     struct frame frame;
     for (bool again = true; again;) {
         frame = child_frame(scope->frame);
-        struct value **out = import_attempt(loop, scope, &frame, assumed);
+        struct value **out = import_attempt(loop, scope, &frame, carried);
         if (!out)
             return NULL;
         add_outputs(&frame, out, 1 + loop->output_count);
-        again = false;
-        for (int i = 0; i < loop->carried_count && !scope->importer->problems; i++)
-            again |= generalize(&assumed[i], out[1 + i]);
+        again = !scope->importer->problems &&
+                learn(carried, loop->carried_count, frame.builder.graph->inputs + 2, out + 1);
         if (again)
             graph_release(frame.builder.graph);
     }

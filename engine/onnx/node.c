@@ -211,10 +211,13 @@ static struct value **translate(const struct source *source)
         for (int i = 0; i < COUNT_OF(special); i++)
             if (strcmp(special[i].op, name) == 0)
                 return special[i].import(source);
-        const struct op *op = op_find(name);
-        if (op && !(op->flags & OP_INTERNAL))
-            return import_operator(source, op);
     }
+    const struct op *op =
+        op_find(is_default_domain(proto->domain)
+                    ? name
+                    : arena_printf(&importer->arena, "%s.%s", proto->domain, name));
+    if (op && !(op->flags & OP_INTERNAL))
+        return import_operator(source, op);
     const Onnx__Function *function =
         map_get(&importer->functions, function_key(importer, proto->domain, name, proto->overload));
     if (function)
@@ -226,7 +229,7 @@ static struct value **translate(const struct source *source)
                   "client (docs/operators.md lists what is)");
     else
         error_set(importer->error, ERROR_UNSUPPORTED,
-                  "the domain '%s' is not supported; export with standard operators only, and "
+                  "it is from the domain '%s'; export with standard operators only, and "
                   "without a runtime's own optimizations",
                   proto->domain);
     return NULL;

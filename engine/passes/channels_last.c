@@ -69,8 +69,11 @@ static int moved_axis(int64_t axis, int rank)
     return (int)TO_FIRST(rank)[axis_of(axis, rank)];
 }
 
-/* Those whose inputs are all alike. It pays if no more of them gain a Transpose than lose one. */
-static void pass_all_inputs(struct builder *builder, struct node *node)
+/*
+ * Those whose inputs are all alike. To transpose an input that has none pays only if no more gain
+ * one than lose one, and a convolution lies ahead.
+ */
+static void pass_all_inputs(struct builder *builder, struct node *node, bool is_wanted)
 {
     int rank = value_rank(node->outputs[0]), saved = 0, added = 0;
     for (int i = 0; i < node->input_count; i++) {
@@ -82,7 +85,7 @@ static void pass_all_inputs(struct builder *builder, struct node *node)
         else if (input && value_rank(input) > 0 && !value_is_constant(input))
             added++;
     }
-    if (saved == 0 || added > saved)
+    if (saved == 0 || added > (is_wanted ? saved : 0))
         return;
     for (int i = 0; i < node->input_count; i++)
         input_to_last(builder, node, i, rank);
@@ -139,7 +142,10 @@ static bool rename_axes(struct builder *builder, struct node *node, int rank)
 {
     int64_t axes[MAX_RANK], axis = attr_int(node, "axis");
     bool is_softmax = node_is(node, "Softmax") || node_is(node, "LogSoftmax");
-    if (node_is(node, "Split") || (is_softmax && axis_of(axis, rank) == 1)) {
+    bool converts = node_is(node, "QuantizeLinear") || node_is(node, "DequantizeLinear");
+    if (converts && (attr_int(node, "block_size") || axis < -rank || axis >= rank))
+        return false;
+    if (node_is(node, "Split") || converts || (is_softmax && axis_of(axis, rank) == 1)) {
         attr_set(builder->graph, node, ATTR_INT("axis", moved_axis(axis, rank)));
         return true;
     }
@@ -183,8 +189,33 @@ static void pass_first_input(struct builder *builder, struct node *node)
     }
 }
 
+static bool takes_all_alike(const struct node *node)
+{
+    return node->op->flags & OP_ELEMENTWISE || node_is(node, "Concat");
+}
+
+/* By id, the values that reach a convolution or a pooling without a change of rank or meaning. */
+static const bool *find_wanted(const struct graph *graph)
+{
+    static const char *const passable[] = {
+        "Split", "Slice", "Pad", "Resize", "ReduceMean", "QuantizeLinear", "DequantizeLinear"};
+    bool *wanted = arena_new(graph->arena, bool, graph->value_count);
+    graph_each_node_reversed(node, graph) {
+        bool passes = takes_all_alike(node), leads = false;
+        for (int i = 0; i < COUNT_OF(passable); i++)
+            passes |= node_is(node, passable[i]);
+        for (int i = 0; passes && i < node->output_count; i++)
+            leads |= node->outputs[i] && wanted[node->outputs[i]->id];
+        for (int i = 0; (leads || attr_find(node, "channels_last")) && i < node->input_count; i++)
+            if (node->inputs[i])
+                wanted[node->inputs[i]->id] = true;
+    }
+    return wanted;
+}
+
 void channels_last(struct builder *builder)
 {
+    const bool *wanted = find_wanted(builder->graph);
     graph_each_node(node, builder->graph) {
         /* In a subgraph, a node that makes no sense for its inputs has outputs of no rank. */
         if (node->input_count == 0 || !node->outputs[0] ||
@@ -195,8 +226,8 @@ void channels_last(struct builder *builder)
             continue;
         if (transpose_perm(node))
             merge_transpose(builder, node);
-        else if (node->op->flags & OP_ELEMENTWISE || node_is(node, "Concat"))
-            pass_all_inputs(builder, node);
+        else if (takes_all_alike(node))
+            pass_all_inputs(builder, node, wanted[node->outputs[0]->id]);
         else if (comes_from_channels_last(node->inputs[0]))
             pass_first_input(builder, node);
     }

@@ -17,7 +17,7 @@ static int64_t worth_keeping(const struct node *node)
 void fold_constants(struct builder *builder)
 {
     struct graph *graph = builder->graph;
-    infer_inputs(graph, false);
+    infer_inputs(graph);
     graph_each_node(node, graph) {
         /* New constants may tell more of the shapes that follow them. */
         if (!infer_node(graph, node, builder->error)) {

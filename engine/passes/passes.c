@@ -71,8 +71,7 @@ static bool run_pass(const struct pass *pass, struct graph *graph, struct error 
     if (builder.failed)
         return false;
     graph_prune(graph);
-    /* Inferring afresh lets the next pass see which dimensions of old and new values are equal. */
-    if (!graph_verify(graph, error) || !infer_graph(graph, false, error))
+    if (!graph_verify(graph, error))
         return error_wrap(error, "after the pass %s", pass->name);
     for (struct graph *child = graph->first_child; child; child = child->next_sibling)
         if (!run_pass(pass, child, error))
@@ -87,8 +86,10 @@ bool passes_run(struct graph *graph, enum pass_phase phase, const char *disabled
     if (!read_disabled(disabled, is_disabled, error))
         return false;
     graph_prune(graph);
+    /* Inferring afresh lets the next pass see which dimensions of old and new values are equal. */
     for (int i = 0; i < COUNT_OF(passes); i++)
-        if (passes[i].phase == phase && !is_disabled[i] && !run_pass(&passes[i], graph, error))
+        if (passes[i].phase == phase && !is_disabled[i] &&
+            (!run_pass(&passes[i], graph, error) || !infer_graph(graph, error)))
             return false;
     return true;
 }
