@@ -118,7 +118,9 @@ PYTEST = INFERD=$(abspath $(BUILD))/inferd $(VENVS)/$1/bin/python -m pytest -q
 
 $(BUILD)/libsupport.a: $(call objects,$(call sources,tests/unit/support))
 $(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(addprefix $(BUILD)/lib,support.a server.a engine.a)
-	@mkdir -p $(@D) && $(LINK) -o $@ $^ $(LIBS) -lcmocka
+	@mkdir -p $(@D) && $(LINK) -o $@ $^ $(LIBS) -lcmocka $(WRAPPED:%=-Wl,--wrap=%)
+
+$(BUILD)/unit/test_allocations: WRAPPED := malloc calloc realloc aligned_alloc posix_memalign mmap
 
 test: deps ## Install what is missing, then run the unit and integration tests
 	@$(MAKE) all $(UNIT_TESTS) $(VENVS)/tests/ready

@@ -15,13 +15,14 @@ void error_set(struct error *error, enum error_code code, const char *format, ..
 
 void error_prefix(struct error *error, const char *format, ...)
 {
-    /* However long a name in the context is, the cause must still fit behind it. */
     char context[sizeof error->message / 3];
     va_list args;
     va_start(args, format);
     vsnprintf(context, sizeof context, format, args);
     va_end(args);
 
+    /* The cause matters more than its context, so it is never pushed out. */
     struct error cause = *error;
-    error_set(error, cause.code, "%s: %s", context, cause.message);
+    if (strlen(context) + strlen(": ") + strlen(cause.message) < sizeof cause.message)
+        error_set(error, cause.code, "%s: %s", context, cause.message);
 }

@@ -121,9 +121,9 @@ static bool follow_rows(const struct node *node, int output, struct rows *rows)
         result.outer = outer;
         any_rows = true;
     }
-    /* Rows that were made from their number alone are all alike, which says where they lie only if
-     * nothing else shares their axis. */
-    if (!any_rows && value->tensor.shape.dims[result.axis] != dim_symbol(ROWS_SYMBOL))
+    /* Rows that are made from their number alone must all be copies of one, as from an Expand. */
+    bool copies = node->op->moved_inputs && !(node->op->flags & OP_VIEW);
+    if (!any_rows && (!copies || value->tensor.shape.dims[result.axis] != dim_symbol(ROWS_SYMBOL)))
         return false;
     result.outer = any_rows ? result.outer : 1;
     rows[value->id] = result;

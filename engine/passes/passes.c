@@ -15,6 +15,7 @@ static const struct pass {
     {"share_duplicates", PHASE_SIMPLIFY, share_duplicates},
     {"widen_halves", PHASE_OPTIMIZE, widen_halves},
     {"fuse_patterns", PHASE_OPTIMIZE, fuse_patterns},
+    {"fold_pads", PHASE_OPTIMIZE, fold_pads},
     {"channels_last", PHASE_OPTIMIZE, channels_last},
     {"simplify_transposes", PHASE_OPTIMIZE, simplify_transposes},
     {"share_duplicates", PHASE_OPTIMIZE, share_duplicates},

@@ -1,0 +1,153 @@
+"""If, Loop, Scan, sequences and shapes that depend on data, beside ONNX Runtime."""
+
+import graphs
+import numpy as np
+import pytest
+from differential import assert_close
+
+RANDOM = np.random.default_rng(0)
+CONSTANTS = {
+    "zero": np.int64(0),
+    "one": np.int64(1),
+    "two": np.int64(2),
+    "first": np.int64([0]),
+    "second": np.int64([1]),
+    "sizes": np.int64([1, 2]),
+    "yes": np.bool_(True),
+    "half": np.float32(0.5),
+    "w": RANDOM.normal(size=(3, 3)).astype("f"),
+}
+
+# Each takes x of [N,3] and the count n, and gives y.
+BODIES = {
+    "if_on_data": """c = Greater(n, one)  y = If(c) <
+        then_branch = t () => (float[] a) { a = MatMul(x, w) },
+        else_branch = e () => (float[] b) { b = Concat<axis=1>(x, x) }>""",
+    "if_with_other_ranks": """c = Greater(n, one)  r = If(c) <
+        then_branch = t () => (float[] a) { a = Unsqueeze(x, first) },
+        else_branch = e () => (float[] b) { b = Neg(x) }>
+        s = Softmax(r)  y = MatMul(s, w)""",
+    "if_on_shape": """s = Shape(x)  d = Gather(s, zero)  c = Equal(d, one)  y = If(c) <
+        then_branch = t () => (float[] a) { a = Squeeze(x, first) },
+        else_branch = e () => (float[] b) { b = Identity(x) }>""",
+    "loop_that_grows": """y = Loop(n, yes, x) <
+        body = b (int64 i, bool c, float[] v) => (bool d, float[] u) {
+            d = Identity(c)  u = Concat<axis=1>(v, x) }>""",
+    "loop_that_changes_rank": """y = Loop(n, yes, x) <
+        body = b (int64 i, bool c, float[] v) => (bool d, float[] u) {
+            d = Identity(c)  u = Unsqueeze(v, first) }>""",
+    "loop_that_swaps": """m = Neg(x)  p, q = Loop(n, yes, x, m) <
+        body = b (int64 i, bool c, float[] v, float[] u) => (bool d, float[] u2, float[] v2) {
+            d = Identity(c)  u2 = Identity(u)  v2 = Identity(v) }>  y = Sub(p, q)""",
+    "loop_with_carried_weights": """y, kept = Loop(n, yes, x, w) <
+        body = b (int64 i, bool c, float[] v, float[] k) => (bool d, float[] u, float[] k2) {
+            d = Identity(c)  u = MatMul(v, k)  k2 = Identity(k) }>""",
+    "while_loop": """more = Add(n, one)  last, y = Loop(, yes, x) <
+        body = b (int64 i, bool c, float[] v) => (bool d, float[] u, float[] each) {
+            d = Less(i, more)  u = Mul(v, half)  each = Relu(u) }>""",
+    "nested": """y = Loop(n, yes, x) <
+        body = b (int64 i, bool c, float[] v) => (bool d, float[] u) {
+            d = Identity(c)  odd = Mod(i, two)  is = Equal(odd, one)
+            u = If(is) <then_branch = t () => (float[] a) { a = Add(v, x) },
+                else_branch = e () => (float[] z) { z = Loop(i, yes, v) <
+                    body = inner (int64 j, bool g, float[] p) => (bool h, float[] q) {
+                        h = Identity(g)  q = MatMul(p, w) }> }> }>""",
+    "scan_backwards": """start = ReduceSum<keepdims=0>(x, second)  total, y = Scan(start, x, x) <
+        num_scan_inputs = 2, scan_input_axes = [1, -1], scan_input_directions = [1, 0],
+        scan_output_axes = [1], scan_output_directions = [1],
+        body = b (float[] s, float[] p, float[] q) => (float[] t, float[] each) {
+            t = Add(s, p)  each = Mul(t, q) }>""",
+    "list_in_a_loop": """empty = SequenceEmpty()  begun = SequenceInsert(empty, x)
+        all = Loop(n, yes, begun) <
+            body = b (int64 i, bool c, seq(float[]) s) => (bool d, seq(float[]) t) {
+                d = Identity(c)  p = SequenceAt(s, i)  q = MatMul(p, w)
+                t = SequenceInsert(s, q) }>
+        y = ConcatFromSequence<axis=1, new_axis=1>(all)""",
+    "two_lists_from_one": """a = Neg(x)  b = Abs(x)  s0 = SequenceConstruct(x)
+        s = SequenceInsert(s0, x)  s1 = SequenceInsert(s, a)  s2 = SequenceInsert(s, b)
+        s3 = SequenceInsert(s2, a, zero)  s4 = SequenceErase(s3, one)
+        p = ConcatFromSequence<axis=0>(s1)  q = ConcatFromSequence<axis=0>(s4)  y = Sub(p, q)""",
+    "split_to_list": """s = SplitToSequence<axis=1>(x, sizes)  a = SequenceAt(s, one)
+        t = SplitToSequence<axis=-1, keepdims=0>(x)  b = ConcatFromSequence<axis=1, new_axis=1>(t)
+        u = SplitToSequence(x, two)  c = ConcatFromSequence<axis=0>(u)
+        k = SequenceLength(u)  f = Cast<to=1>(k)  j = Concat<axis=1>(a, b, c)  y = Mul(j, f)""",
+    "shape_from_data": """m = Greater(x, half)  at = NonZero(m)  t = Transpose(at)
+        v = GatherND(x, t)  k = Unsqueeze(n, first)  r = Tile(v, k)  s = Shape(r)
+        ones = ConstantOfShape<value = float[1] {1}>(s)  y = Add(r, ones)""",
+}
+
+
+def model(body, x="float[N,3]"):
+    return graphs.model(f"({x} x, int64 n) => (float[] y) {{ {body} }}", **CONSTANTS)
+
+
+FOREVER = """y = Loop(, yes, x) <body = b (int64 i, bool c, float[] v) => (bool d, float[] u) {
+    d = Greater(n, one)  u = Neg(v) }>"""
+OTHERS = {
+    "forever_from_two": model(FOREVER),
+    "as_long_as_asked": model(
+        "k = Unsqueeze(n, first)  o = ConstantOfShape(k)  s = ReduceSum(o)  y = Add(x, s)"
+    ),
+    "item_as_asked": model("s = SequenceConstruct(x, x)  y = SequenceAt(s, n)"),
+    "branch_never_valid": model(
+        """s = Shape(x)  d = Gather(s, one)  c = Equal(d, one)  y = If(c) <
+        then_branch = t () => (float[] a) { a = Squeeze(x, second) },
+        else_branch = e () => (float[] b) { b = Identity(x) }>"""
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, serve_for_module):
+    folder = tmp_path_factory.mktemp("control")
+    for name, proto in {**{k: model(body) for k, body in BODIES.items()}, **OTHERS}.items():
+        graphs.save(folder, name, proto)
+    return serve_for_module(folder)
+
+
+def feeds(rows, n):
+    return {"x": np.random.default_rng(rows).normal(size=(rows, 3)).astype("f"), "n": np.array(n)}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_as_onnx_runtime(server, name):
+    reference = graphs.reference(model(BODIES[name]))
+    for rows, n in [(4, 3), (1, 0), (5, 1), (4, 3), (2, 5)]:
+        inputs = feeds(rows, n)
+        assert_close(server.infer(name, inputs)["y"], reference(inputs)["y"], 1e-4, 1e-5)
+
+
+def test_a_branch_that_the_shapes_rule_out_is_not_checked(server):
+    inputs = feeds(2, 0)
+    np.testing.assert_array_equal(server.infer("branch_never_valid", inputs)["y"], inputs["x"])
+
+
+def test_an_endless_loop_stops_at_the_deadline(server):
+    assert server.try_infer("forever_from_two", feeds(1, 2), {"timeout": 50_000}).status == 504
+    assert server.infer("forever_from_two", feeds(1, 0))["y"].shape == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("n", "status", "cause"),
+    [(2**40, 413, "limit"), (2**62, 413, "too large"), (-1, 400, "-1")],
+)
+def test_a_shape_that_cannot_be_is_refused(server, n, status, cause):
+    reply = server.try_infer("as_long_as_asked", feeds(1, n))
+    assert reply.status == status and cause in reply.error
+    assert server.infer("as_long_as_asked", feeds(1, 3))["y"].shape == (1, 3)
+
+
+def test_a_position_out_of_range_is_a_400(server):
+    reply = server.try_infer("item_as_asked", feeds(1, 2))
+    assert reply.status == 400 and "position 2 is out of range for 2 items" in reply.error
+
+
+def test_a_loop_that_hoards_stops_at_the_memory_limit(tmp_path, serve):
+    body = """last, y = Loop(n, yes, x) <
+        body = b (int64 i, bool c, float[] v) => (bool d, float[] u, float[] each) {
+            d = Identity(c)  u = Identity(v)  each = Neg(v) }>"""
+    graphs.save(tmp_path, "m", model(body), config={"memory_limit_bytes": 1 << 20})
+    server = serve(tmp_path)
+    assert server.try_infer("m", feeds(1000, 10**9)).status == 413
+    assert server.infer("m", feeds(1000, 0))["y"].shape[0] == 0
+    assert server.infer("m", feeds(1000, 9))["y"].shape == (9, 1000, 3)

@@ -1,0 +1,265 @@
+"""Each rewrite does what it is for, and none changes an answer."""
+
+import json
+import re
+from collections import Counter
+
+import graphs
+import numpy as np
+import pytest
+from harness import run
+
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RANDOM.normal(0, 0.3, shape).astype("f")
+
+
+CONSTANTS = {
+    "k3": normal(8, 8, 3, 3),
+    "k1": normal(8, 8, 1, 1),
+    "k16": normal(8, 16, 1, 1),
+    "k1d": normal(8, 8, 3),
+    "dense": normal(8, 8),
+    "c8": normal(8),
+    "d8": normal(8),
+    "var": np.abs(normal(8)) + 0.5,
+    "c811": normal(8, 1, 1),
+    "row": normal(6),
+    "pads": np.int64([0, 0, 1, 2, 0, 0, 0, 1]),
+    "channel_pads": np.int64([0, 4, 0, 0, 0, 4, 0, 0]),
+    "twice": np.float32([1, 1, 2, 2]),
+    "tokens": np.int64([0, 8, -1]),
+    **{f"i{n}": np.int64([n]) for n in range(5)},
+    **{f"f{n}": np.float32(n) for n in (0, 1, 2, 3, 6)},
+    "half": np.float32(0.5),
+    "root2": np.float32(2**0.5),
+    "cubic": np.float32(0.044715),
+    "root2pi": np.float32((2 / np.pi) ** 0.5),
+    "eps": np.float32(1e-5),
+}
+CONV = "Conv<pads=[1,1,1,1]>"
+LAYER_NORM = """m = ReduceMean<axes=[{0}]>(x)  d = Sub(x, m)  p = Pow(d, f2)
+    v = ReduceMean<axes=[{0}]>(p)  e = Add(v, eps)  s = Sqrt(e)  n = Div(d, s)
+    g = Mul(n, row)  y = Add(g, row)"""
+
+# A graph from x of [N,8,6,6] to y, and the steps that it should come to.
+CASES = {
+    "batch_norm": (
+        f"a = {CONV}(x, k3, c8)  b = BatchNormalization(a, c8, d8, c8, var)  y = Relu(b)",
+        "Transpose Conv+Relu Transpose",
+    ),
+    "residual": (
+        f"a = Conv(x, k1)  b = {CONV}(a, k3)  c = Add(b, a)  y = Clip(c, f0, f6)",
+        "Transpose Conv Conv+Clip Transpose",
+    ),
+    "residual_of_its_own_input": (
+        f"a = {CONV}(x, k3)  b = Add(a, x)  y = Conv(b, k1)",
+        "Transpose Conv Conv Transpose",
+    ),
+    "result_used_twice": (
+        "a = Conv(x, k1)  b = Mul(a, c811)  c = Relu(a)  y = Add(b, c)",
+        "Transpose Conv Mul Relu Add Transpose",
+    ),
+    "scale_along_another_axis": (
+        "a = Conv(x, k1)  y = Mul(a, row)",
+        "Transpose Conv Mul Transpose",
+    ),
+    "shift_after_activation": (
+        "a = Conv(x, k1)  b = Relu(a)  y = Sub(b, c811)",
+        "Transpose Conv+Relu Sub Transpose",
+    ),
+    "divisor": (
+        "a = Conv(x, k1)  b = Div(a, c811)  y = Sub(c811, b)",
+        "Transpose Conv Sub Transpose",
+    ),
+    "squeeze_excite": (
+        """a = Conv(x, k1)  s = Sigmoid(a)  b = Mul(a, s)  p = GlobalAveragePool(b)
+        q = Conv(p, k1)  g = Sigmoid(q)  y = Mul(b, g)""",
+        "Transpose Conv+Swish ReduceMean Conv+Sigmoid Mul Transpose",
+    ),
+    "written_channels_last": (
+        f"""l = Transpose<perm=[0,2,3,1]>(x)  f = Transpose<perm=[0,3,1,2]>(l)  a = {CONV}(f, k3)
+        b = Transpose<perm=[0,2,3,1]>(a)  c = Add(b, c8)  d = Relu(c)
+        e = Transpose<perm=[0,3,1,2]>(d)  g = MaxPool<kernel_shape=[2,2]>(e)
+        y = Transpose<perm=[0,2,3,1]>(g)""",
+        "Transpose Conv+Relu MaxPool",
+    ),
+    "branches": (
+        """a = Conv(x, k1)  p, q = Split<axis=1>(a)  s = Slice(a, i0, i4, i1)
+        m = Softmax<axis=1>(s)  j = Concat<axis=1>(q, p, m, s)  r = Resize(j, , twice)
+        y = Conv(r, k16)""",
+        "Transpose Conv Split Slice Softmax Concat Resize Conv Transpose",
+    ),
+    "padding": (f"a = Pad(x, pads)  y = {CONV}(a, k3)", "Transpose Conv Transpose"),
+    "padding_between": (
+        f"a = Conv(x, k1)  b = Pad(a, pads)  y = {CONV}(b, k3)",
+        "Transpose Conv Conv Transpose",
+    ),
+    "padding_of_ones": (
+        f"a = Conv(x, k1)  b = Pad(a, pads, f1)  y = {CONV}(b, k3)",
+        "Transpose Conv Pad Conv Transpose",
+    ),
+    "padding_of_channels": (
+        "a = Conv(x, k1)  b = Pad(a, channel_pads)  y = Conv(b, k16)",
+        "Transpose Conv Pad Conv Transpose",
+    ),
+    "dense": (
+        """p = ReduceMean<axes=[2,3], keepdims=0>(x)  a = Gemm<transB=1, alpha=0.5>(p, dense, c8)
+        b = Add(a, p)  y = Tanh(b)""",
+        "ReduceMean MatMul+Tanh",
+    ),
+    "tokens_stay_as_they_are": (
+        """r = Reshape(x, tokens)  t = Transpose<perm=[0,2,1]>(r)  a = MatMul(t, dense)
+        b = Add(a, t)  c = MatMul(b, dense)  y = Add(c, b)""",
+        "Transpose MatMul MatMul",
+    ),
+    "hard_swish": (
+        "a = Add(x, f3)  b = Clip(a, f0, f6)  c = Mul(x, b)  y = Div(c, f6)",
+        "HardSwish",
+    ),
+    "nearly_hard_swish": (
+        "a = Add(x, f2)  b = Clip(a, f0, f6)  c = Mul(x, b)  y = Div(c, f6)",
+        "Add Clip Mul Div",
+    ),
+    "gelu": (
+        "a = Div(x, root2)  b = Erf(a)  c = Add(b, f1)  d = Mul(x, c)  y = Mul(d, half)",
+        "Gelu",
+    ),
+    "gelu_by_tanh": (
+        """h = Mul(x, half)  a = Pow(x, f3)  b = Mul(a, cubic)  c = Add(x, b)  d = Mul(c, root2pi)
+        e = Tanh(d)  f = Add(e, f1)  y = Mul(h, f)""",
+        "Gelu",
+    ),
+    "quick_gelu": ("a = Mul(x, root2)  b = Sigmoid(a)  y = Mul(x, b)", "Swish"),
+    "layer_norm": (LAYER_NORM.format(-1), "LayerNormalization"),
+    "norm_of_another_axis": (
+        LAYER_NORM.format(2),
+        "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add",
+    ),
+    "duplicates": (
+        "a = Add(x, f1)  b = Add(x, f1)  c = Add(x, f2)  y = Sum(a, b, c)",
+        "Add Add Add Add",
+    ),
+    "constants": ("a = Transpose(k3)  b = ReduceSum<keepdims=0>(a)  y = Mul(x, b)", "Mul"),
+}
+
+
+def model(body):
+    used = {name: value for name, value in CONSTANTS.items() if re.search(rf"\b{name}\b", body)}
+    return graphs.model(f"(float[N,8,6,6] x) => (float[] y) {{ {body} }}", **used)
+
+
+def steps(folder):
+    lines = re.findall(r" = ([\w+]+)\(.* on (\S+)$", run("inspect", folder).stdout, re.M)
+    return Counter(op for op, kernel in lines if kernel not in ("view", "planner"))
+
+
+def check_answers(server, name, proto, rows=(1, 3)):
+    reference = graphs.reference(proto)
+    for count in rows:
+        x = {"x": np.random.default_rng(count).normal(size=(count, 8, 6, 6)).astype("f")}
+        actual, expected = server.infer(name, x)["y"], reference(x)["y"]
+        assert actual.shape == expected.shape, name
+        assert np.linalg.norm(actual - expected) <= 1e-5 * np.linalg.norm(expected), name
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("passes")
+    for name, (body, _) in CASES.items():
+        graphs.save(folder, name, model(body))
+        graphs.save(folder, f"{name}_plain", model(body), config={"disabled_passes": "all"})
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(folder, serve_for_module):
+    return serve_for_module(folder)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rewrite(folder, server, name):
+    body, expected = CASES[name]
+    assert steps(folder / name) == Counter(expected.split())
+    check_answers(server, name, model(body))
+    check_answers(server, f"{name}_plain", model(body))
+
+
+def test_an_unknown_pass_is_an_error(folder):
+    result = run("inspect", folder / "gelu", "--set", "disabled_passes=fuse_all", status=1)
+    assert "no pass named 'fuse_all'" in result.stderr
+
+
+def test_halves_are_computed_in_full_precision(tmp_path, serve):
+    proto = graphs.model(
+        "(float16[N,8,6,6] x) => (float16[] y) { a = Conv(x, k) b = Relu(a) y = Conv(b, k) }",
+        k=CONSTANTS["k3"].astype("f2"),
+    )
+    assert steps(graphs.save(tmp_path, "m", proto))["Cast"] == 2
+    x = {"x": normal(2, 8, 6, 6).astype("f2")}
+    actual = serve(tmp_path).infer("m", x)["y"]
+    assert actual.dtype == np.float16
+    np.testing.assert_allclose(actual, graphs.reference(proto)(x)["y"], 1e-3, 1e-3)
+
+
+# Steps that keep the shape [N,8,6,6]. The last few let rows see each other.
+STEPS = [
+    CONV + "({a}, k3)",
+    "Conv({a}, k1, c8)",
+    "BatchNormalization({a}, var, d8, c8, var)",
+    "AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>({a})",
+    "MaxPool<kernel_shape=[2,2], pads=[0,1,1,0]>({a})",
+    "Relu({a})",
+    "Tanh({a})",
+    "Add({a}, {b})",
+    "Sub({a}, {b})",
+    "Max({a}, {b})",
+    "Mul({a}, c811)",
+    "Add(row, {a})",
+    "Softmax<axis=1>({a})",
+    "Transpose<perm=[0,1,3,2]>({a})",
+    "Identity({a})",
+    "{t} = Sigmoid({a}) ; Mul({b}, {t})",
+    "{t} = Sigmoid({a}) ; Mul({a}, {t})",
+    "{t} = Concat<axis=1>({a}, {b}) ; Conv({t}, k16)",
+    "{t} = ReduceMax<axes=[1]>({a}) ; Add({b}, {t})",
+    "{t} = ReduceMean<axes=[2], keepdims=0>({a}) {t}u = Unsqueeze({t}, i3) ; Add({b}, {t}u)",
+    "{t} = Reshape({a}, tokens) {t}c = Conv<pads=[1,1]>({t}, k1d) {t}s = Shape({b}) ;"
+    " Reshape({t}c, {t}s)",
+    "{t} = Transpose<perm=[0,2,3,1]>({a}) {t}m = MatMul({t}, dense) ;"
+    " Transpose<perm=[0,3,1,2]>({t}m)",
+    "{t} = Transpose<perm=[1,0,2,3]>({a}) {t}r = Neg({t}) ; Transpose<perm=[1,0,2,3]>({t}r)",
+]
+MIXING_STEPS = [
+    "Softmax<axis=0>({a})",
+    "{t} = ReduceMean({a}) ; Sub({b}, {t})",
+    "{t} = Shape<end=1>({a}) {t}f = Cast<to=1>({t}) ; Div({b}, {t}f)",
+    "{t} = Transpose<perm=[1,0,2,3]>({a}) {t}s = Shape({a}) ; Reshape({t}, {t}s)",
+]
+
+
+def random_body(seed):
+    """Also returns whether it mixes rows. Every value reaches y."""
+    random, values, lines = np.random.default_rng(seed), ["x"], []
+    mixes_at = random.integers(40)
+    for i in range(12):
+        step = random.choice(MIXING_STEPS if i == mixes_at else STEPS)
+        a, b = random.choice(values[-2:]), random.choice(values)
+        *before, last = step.format(a=a, b=b, t=f"t{i}").split(";")
+        lines += [*before, f"v{i} = {last}"]
+        values.append(f"v{i}")
+    ends = [v for v in values[1:] if len(re.findall(rf"\b{v}\b", " ".join(lines))) == 1]
+    return " ".join([*lines, f"y = Sum({', '.join(ends)})"]), mixes_at < 12
+
+
+def test_random_graphs_keep_their_answers_and_are_judged_rightly(tmp_path, serve):
+    cases = {f"m{seed}": random_body(seed) for seed in range(120)}
+    for name, (body, _) in cases.items():
+        graphs.save(tmp_path, name, model(body))
+    server = serve(tmp_path)
+    for name, (body, mixes) in cases.items():
+        check_answers(server, name, model(body))
+        config = json.loads(server.get(f"/v2/models/{name}/config").body)
+        assert ("dynamic_batching" in config) != mixes, body

@@ -1,0 +1,131 @@
+/* Symbolic dimensions, the verifier and the memory planner. */
+#include "tests/unit/support/fixture.h"
+
+#include "engine/graph/verify.h"
+#include "engine/runtime/memory_plan.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#define assert_dim(dim, text) \
+    assert_string_equal(dim_format(dim, (char[DIM_STRING_BYTES]){0}), text)
+
+static void dims_claim_only_what_is_certain(void **state)
+{
+    (void)state;
+    int64_t n = dim_symbol(1), s = dim_symbol(2);
+    assert_dim(dim_mul(dim_mul(s, 12), n), "12*s1*s2");
+    assert_dim(dim_div(dim_mul(n, 12), 4), "3*s1");
+    assert_dim(dim_sub(dim_add(n, n), n), "s1");
+    assert_dim(dim_mul(DIM_UNKNOWN, 0), "0");
+    assert_dim(dim_quotient((int64_t[]){n, 12, s, s, s}, 5, (int64_t[]){s, s, 4, n}, 4), "3*s2");
+
+    const int64_t unknown[] = {dim_add(n, 1),
+                               dim_add(n, s),
+                               dim_div(n, 2),
+                               dim_div(n, s),
+                               dim_div(7, 2),
+                               dim_div(7, 0),
+                               dim_mul(n, -1),
+                               dim_mul(n, INT64_C(1) << 31),
+                               dim_mul(INT64_MAX, 2),
+                               dim_add(INT64_MAX, 1),
+                               dim_symbol(DIM_MAX_SYMBOL + 1)};
+    for (int i = 0; i < COUNT_OF(unknown); i++)
+        assert_dim(unknown[i], "?");
+
+    struct shape shape;
+    assert_true(shape_broadcast(SHAPE(n, 1, n, n), SHAPE(s, s, 5), &shape));
+    assert_true(shape_equal(&shape, SHAPE(n, s, DIM_UNKNOWN, 5)));
+    assert_false(shape_broadcast(SHAPE(n, 2), SHAPE(3), &shape));
+}
+
+static void shapes_are_followed_through_an_exporters_reshape(void **state)
+{
+    (void)state;
+    struct fixture fixture;
+    fixture_start(&fixture, 1);
+    struct builder *builder = &fixture.builder;
+    struct value *x = fixture_input(&fixture, SHAPE(1, 1, 384));
+    x->tensor.shape =
+        *SHAPE(graph_new_symbol(builder->graph), graph_new_symbol(builder->graph), 384);
+
+    struct value *leading =
+        emit(builder, "Gather", emit(builder, "Shape", x), emit_ints(builder, INTS(0, 1)));
+    struct value *shape = emit_with(builder, "Concat", ATTRS(ATTR_INT("axis", 0)), leading,
+                                    emit_ints(builder, INTS(12, -1)));
+    struct value *heads = emit(builder, "Reshape", x, shape);
+    assert_true(shape_same(&heads->tensor.shape, SHAPE(dim_symbol(1), dim_symbol(2), 12, 32)));
+    fixture_end(&fixture);
+}
+
+static void assert_fault(struct fixture *fixture, const char *fault)
+{
+    assert_false(graph_verify(fixture->builder.graph, &fixture->error));
+    assert_non_null(strstr(fixture->error.message, fault));
+}
+
+static void the_verifier_catches_a_careless_pass(void **state)
+{
+    (void)state;
+    struct fixture fixture;
+    fixture_start(&fixture, 1);
+    struct graph *graph = fixture.builder.graph;
+    struct value *a = emit(&fixture.builder, "Relu", fixture_input(&fixture, SHAPE(2, 3)));
+    struct value *b = emit(&fixture.builder, "Neg", a);
+    graph_add_output(graph, b);
+    assert_true(graph_verify(graph, &fixture.error));
+
+    graph_move_node(graph, b->producer, a->producer);
+    assert_fault(&fixture, "used before it is made");
+    graph_move_node(graph, a->producer, b->producer);
+
+    b->tensor.shape.dims[1] = 4;
+    assert_fault(&fixture, "is FP32 [2,3], but is recorded as FP32 [2,4]");
+    b->tensor.shape.dims[1] = 3;
+
+    b->producer->inputs[0] = graph->inputs[0];
+    assert_fault(&fixture, "has 2 uses, but lists 1");
+    fixture_end(&fixture);
+}
+
+static void buffers_that_live_together_never_overlap(void **state)
+{
+    (void)state;
+    enum { COUNT = 60 };
+    struct fixture fixture;
+    fixture_start(&fixture, 7);
+    for (int round = 0; round < 200; round++) {
+        struct lifetime all[COUNT], *order[COUNT];
+        size_t sum = 0;
+        for (int i = 0; i < COUNT; i++) {
+            all[i] = (struct lifetime){fixture_random(&fixture, 1, 5000), i / 2,
+                                       i / 2 + (int)fixture_random(&fixture, 0, 4)};
+            order[i] = &all[i];
+            sum += all[i].size_bytes;
+        }
+        size_t total = memory_plan(order, COUNT);
+        assert_true(total < sum / 2);
+        for (const struct lifetime *a = all; a < all + COUNT; a++) {
+            assert_true(a->offset % 64 == 0 && a->offset + a->size_bytes <= total);
+            for (const struct lifetime *b = all; b < a; b++)
+                assert_true(b->last_step < a->first_step ||
+                            b->offset + b->size_bytes <= a->offset ||
+                            a->offset + a->size_bytes <= b->offset);
+        }
+    }
+    fixture_end(&fixture);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(dims_claim_only_what_is_certain),
+        cmocka_unit_test(shapes_are_followed_through_an_exporters_reshape),
+        cmocka_unit_test(the_verifier_catches_a_careless_pass),
+        cmocka_unit_test(buffers_that_live_together_never_overlap),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
