@@ -17,7 +17,7 @@ struct fourier {
 
 static double complex turn(double fraction)
 {
-    return CMPLX(cos(2 * M_PI * fraction), -sin(2 * M_PI * fraction));
+    return __builtin_complex(cos(2 * M_PI * fraction), -sin(2 * M_PI * fraction));
 }
 
 static void transform_radix_2(const struct fourier *fourier, double complex *x)
@@ -109,9 +109,10 @@ static void read_series(const struct series *series, int64_t first, const struct
     for (int64_t k = 0; k < fourier->length; k++) {
         int64_t at = (first + k * series->stride) * series->parts;
         fourier->values[k] =
-            k >= series->count ? 0
-                               : CMPLX(tensor_get(series->tensor, at),
-                                       series->parts == 2 ? tensor_get(series->tensor, at + 1) : 0);
+            k >= series->count
+                ? 0
+                : __builtin_complex(tensor_get(series->tensor, at),
+                                    series->parts == 2 ? tensor_get(series->tensor, at + 1) : 0);
     }
 }
 
