@@ -16,11 +16,8 @@ static bool take_tensor(struct call *call, struct input *input, const struct sha
         if ((uint8_t)rest->data[i] > 1)
             return input_fail(call, input, "element %zu is %d, but a BOOL is 0 or 1", i,
                               (uint8_t)rest->data[i]);
-    if ((uintptr_t)tensor.data % dtype_size(tensor.dtype)) {
-        if (!call_hold(call, size_bytes))
-            return false;
+    if ((uintptr_t)tensor.data % dtype_size(tensor.dtype))
         tensor.data = arena_copy(&call->arena, rest->data, size_bytes);
-    }
     *rest = span_after(*rest, size_bytes);
     *input->tensor = tensor;
     return tensor.data || error_no_memory(&call->error);

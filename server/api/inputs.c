@@ -63,7 +63,8 @@ bool inputs_finish(struct call *call)
                 (struct tensor){reader->dtype, reader->shape,
                                 reader->elements ? (void *)reader->elements : &nothing};
     }
-    return true;
+    /* By now the arena has the decoded base64, and any tensor that had to be aligned. */
+    return call_hold(call, call->arena.size_bytes);
 }
 
 bool inputs_check(struct call *call)

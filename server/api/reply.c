@@ -96,7 +96,8 @@ void reply_fail(struct call *call)
     int status = call->error_status ? call->error_status : STATUSES[call->error.code];
     if (status == 413)
         series_record_refusal(call_series(call), REFUSAL_TOO_LARGE);
-    if (status == 401 || status == 408 || status == 413 || (status >= 500 && !call_is_public(call)))
+    bool is_refusal = status == 401 || status == 408 || status == 413 || status >= 500;
+    if (is_refusal && !call_is_public(call) && !call->client_left)
         log_failure(call, status);
 
     if (status != 405)

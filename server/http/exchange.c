@@ -16,7 +16,7 @@ enum {
      */
     MAX_DISCARD_BYTES = 256 << 20,
 
-    SURPLUS_TIMEOUT_S = 2,
+    SHORT_TIMEOUT_S = 2,
     MAX_ID_BYTES = 128,
 };
 
@@ -26,8 +26,8 @@ struct exchange {
     int fd;
     struct call *call;
     const char *method, *path;
-    int64_t started_ns, received_bytes;
-    bool is_started, is_answered;
+    int64_t started_ns, announced_bytes, received_bytes;
+    bool is_started, is_answered, has_hung_up;
     char id[MAX_ID_BYTES + 1]; /* empty if there is none */
 
     /* The call's end and the suspension race. Whichever comes second resumes the connection. */
@@ -52,7 +52,7 @@ void connection_notify(void *context, struct MHD_Connection *connection, void **
         atomic_fetch_sub(&server->connection_count, 1);
         *state = server;
         MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                                  (unsigned)SURPLUS_TIMEOUT_S);
+                                  (unsigned)SHORT_TIMEOUT_S);
     }
 }
 
@@ -60,6 +60,14 @@ static bool is_surplus(const struct exchange *exchange)
 {
     return MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
                ->socket_context != NULL;
+}
+
+/* A client that has only closed its own half, and still waits for the reply, looks the same. */
+static bool has_left(void *context)
+{
+    const struct exchange *exchange = context;
+    struct pollfd socket = {exchange->fd, POLLRDHUP};
+    return poll(&socket, 1, 0) > 0;
 }
 
 /* ---- The reply ------------------------------------------------------------------------------- */
@@ -144,6 +152,9 @@ static enum MHD_Result begin(struct exchange *exchange)
         .json_length = header(exchange, JSON_LENGTH_HEADER),
         .announced_bytes = length ? max_i64(header_count(span_of(length)), 0) : 0,
     };
+    exchange->announced_bytes = request.announced_bytes;
+    exchange->fd = MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+                       ->connect_fd;
     exchange->call = call_create(&exchange->server->api, &request);
     if (!exchange->call)
         return MHD_NO;
@@ -155,6 +166,16 @@ static enum MHD_Result begin(struct exchange *exchange)
 }
 
 /* ---- The body -------------------------------------------------------------------------------- */
+
+/* The library misses a close that comes with the last bytes, and would hold the body until idle. */
+static void watch_for_hang_up(struct exchange *exchange)
+{
+    if (exchange->received_bytes == exchange->announced_bytes || !has_left(exchange))
+        return;
+    exchange->has_hung_up = true;
+    MHD_set_connection_option(exchange->connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                              (unsigned)SHORT_TIMEOUT_S);
+}
 
 /* The library cannot send a reply in the middle of a body: the only quick way out is to close. */
 static enum MHD_Result receive(struct exchange *exchange, const char *bytes, size_t *size_bytes)
@@ -170,18 +191,11 @@ static enum MHD_Result receive(struct exchange *exchange, const char *bytes, siz
     call_append(exchange->call, bytes, *size_bytes);
     exchange->received_bytes += *size_bytes;
     *size_bytes = 0;
+    watch_for_hang_up(exchange);
     return exchange->received_bytes > max_received_bytes(exchange) ? MHD_NO : MHD_YES;
 }
 
 /* ---- Running --------------------------------------------------------------------------------- */
-
-/* The library does not watch a suspended connection. */
-static bool has_left(void *context)
-{
-    const struct exchange *exchange = context;
-    struct pollfd socket = {exchange->fd, POLLRDHUP};
-    return poll(&socket, 1, 0) > 0;
-}
 
 static void wake(void *context)
 {
@@ -201,8 +215,6 @@ static enum MHD_Result start(struct exchange *exchange)
     atomic_fetch_add(&exchange->server->running_count, 1);
     if (exchange->server->is_closed)
         return MHD_NO;
-    exchange->fd = MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
-                       ->connect_fd;
     call_start(exchange->call, &(struct call_hooks){wake, has_left, exchange});
     if (atomic_load(&exchange->arrivals) == 1)
         return answer(exchange);
@@ -268,7 +280,7 @@ void exchange_end(void *context, struct MHD_Connection *connection, void **state
     struct exchange *exchange = *state;
     if (!exchange)
         return;
-    if (exchange->call && cause == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED)
+    if (exchange->call && cause == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED && !exchange->has_hung_up)
         call_refuse(exchange->call, REFUSAL_SLOW_CLIENT,
                     "the body stopped for %" PRId64 " s (--idle-timeout-s)",
                     server->settings->idle_timeout_s);

@@ -134,6 +134,14 @@ def test_bytes_in_flight(serve, models):
     wait_for(lambda: server.post(PREDICT, large).status == 200)
 
 
+def test_an_upload_that_is_cut_off_gives_its_room_back(serve, models):
+    server = serve(models, "--idle-timeout-s", 3600)
+    for _ in range(20):
+        with send_head(server, PREDICT, 1000) as client:
+            client.sendall(b"{")
+    wait_for(lambda: server.metric("inferd_requests_total", code=499) == 20)
+
+
 def test_connections(serve, models):
     server = serve(models, "--max-connections", 3)
     connections = [server.connect() for _ in range(3)]

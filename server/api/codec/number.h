@@ -21,6 +21,13 @@ enum number_status {
 enum number_status number_read(const char **cursor, const char *end, enum dtype dtype,
                                void *element);
 
+/*
+ * A faster way through the usual list: reads FP32 numbers for as long as they are plain and have
+ * only a comma and perhaps a space between them. Returns how many, and moves past the last.
+ */
+int64_t number_read_floats(const char **cursor, const char *end, float *elements,
+                           int64_t max_count);
+
 enum { NUMBER_MAX_BYTES = 32 };
 
 /*

@@ -57,7 +57,7 @@ ALWAYS_INLINE const char *take_fraction(const char *at, const char *end, double 
     return at;
 }
 
-static const char *take_exponent(const char *at, const char *end, int64_t *exponent)
+ALWAYS_INLINE const char *take_exponent(const char *at, const char *end, int64_t *exponent)
 {
     bool negative = at < end && *at == '-';
     at += negative || (at < end && *at == '+');
@@ -212,8 +212,8 @@ static enum number_status store_integer(const struct decimal *decimal, enum dtyp
     return NUMBER_OK;
 }
 
-static enum number_status read_other(const char **cursor, const char *end, enum dtype dtype,
-                                     void *element)
+enum number_status number_read(const char **cursor, const char *end, enum dtype dtype,
+                               void *element)
 {
     if (dtype == DTYPE_BOOL) {
         bool value = take_word(cursor, end, "true");
@@ -231,14 +231,20 @@ static enum number_status read_other(const char **cursor, const char *end, enum 
                               : store_narrow(&decimal, dtype, element);
 }
 
-enum number_status number_read(const char **cursor, const char *end, enum dtype dtype,
-                               void *element)
+int64_t number_read_floats(const char **cursor, const char *end, float *elements, int64_t max_count)
 {
-    /* The usual case has a copy of the code to itself, in which the decimal stays in registers. */
-    struct decimal decimal;
-    const char *after = dtype == DTYPE_F32 ? take_decimal(*cursor, end, &decimal) : NULL;
-    if (!after)
-        return read_other(cursor, end, dtype, element);
-    *cursor = after;
-    return store_narrow(&decimal, DTYPE_F32, element);
+    const char *at = *cursor;
+    int64_t count = 0;
+    for (struct decimal decimal; count < max_count; count++) {
+        const char *after = take_decimal(at, end, &decimal);
+        if (!after || store_narrow(&decimal, DTYPE_F32, &elements[count]) != NUMBER_OK)
+            break;
+        *cursor = after;
+        if (end - after < 2 || *after != ',')
+            return count + 1;
+        at = after + 1;
+        if (*at == ' ')
+            at++;
+    }
+    return count;
 }

@@ -66,7 +66,7 @@ bool scan_mismatch(struct scanner *scanner, const char *what, const char *kind)
                       SPAN_QUOTE(found));
 }
 
-static bool take(struct scanner *scanner, char c)
+static inline bool take(struct scanner *scanner, char c)
 {
     bool found = scan_ok(scanner) && scan_peek(scanner) == c;
     scanner->at += found;
@@ -79,7 +79,7 @@ bool scan_finish(struct scanner *scanner)
     return scanner->at == scanner->end ? scan_ok(scanner) : fail_syntax(scanner, "nothing more");
 }
 
-static bool descend(struct scanner *scanner)
+static inline bool descend(struct scanner *scanner)
 {
     scanner->just_opened = true;
     return ++scanner->depth <= scanner->max_depth ||
@@ -98,7 +98,7 @@ bool scan_array(struct scanner *scanner, const char *what)
     return take(scanner, '[') ? descend(scanner) : scan_mismatch(scanner, what, "a list");
 }
 
-static bool next_in(struct scanner *scanner, char closer, const char *expected)
+static inline bool next_in(struct scanner *scanner, char closer, const char *expected)
 {
     bool first = scanner->just_opened;
     scanner->just_opened = false;

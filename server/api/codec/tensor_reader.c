@@ -104,8 +104,10 @@ static bool read_file(struct tensor_reader *reader, struct scanner *scanner, int
         return error_fail(scanner->error, ERROR_INVALID,
                           "'b64' must be the only key of its object, but '%.*s' follows",
                           SPAN_QUOTE(key));
-    return scan_ok(scanner) && base64_decode(text, scanner->arena, &file, scanner->error) &&
-           add_span(reader, file, scanner->error);
+    if (!scan_ok(scanner) || !base64_decode(text, scanner->arena, &file, scanner->error))
+        return false;
+    return file.size ? add_span(reader, file, scanner->error)
+                     : error_fail(scanner->error, ERROR_INVALID, "the image is empty");
 }
 
 static const char *kind_of(enum dtype dtype, enum number_status status)
@@ -131,30 +133,33 @@ static const char *kind_of(enum dtype dtype, enum number_status status)
     return dtype_in(dtype, DTYPES_INTEGER) ? "a whole number" : "a number";
 }
 
-/* Reads the number at the scanner, and those that follow it in its list if `is_run`. */
-static bool read_numbers(struct tensor_reader *reader, struct scanner *scanner, int depth,
-                         bool is_run)
+static bool read_number(struct tensor_reader *reader, struct scanner *scanner, int depth)
 {
-    size_t size = dtype_size(reader->dtype);
-    for (;; reader->position[depth - 1]++) {
-        void *element = add_element(reader, size, scanner->error);
-        if (!element)
-            return false;
-        const char *first = scanner->at;
-        enum number_status status = number_read(&scanner->at, scanner->end, reader->dtype, element);
-        if (status != NUMBER_OK) {
-            scanner->at = first;
-            return fail_element(reader, scanner, depth, kind_of(reader->dtype, status));
-        }
-        if (!is_run || scan_peek(scanner) != ',')
-            return true;
-        scanner->at++;
-        scan_peek(scanner);
-    }
+    void *element = add_element(reader, dtype_size(reader->dtype), scanner->error);
+    if (!element)
+        return false;
+    const char *first = scanner->at;
+    enum number_status status = number_read(&scanner->at, scanner->end, reader->dtype, element);
+    if (status == NUMBER_OK)
+        return true;
+    scanner->at = first;
+    return fail_element(reader, scanner, depth, kind_of(reader->dtype, status));
 }
 
-static bool read_value(struct tensor_reader *reader, struct scanner *scanner, int depth,
-                       bool in_list);
+/* Reads at once as many items of an innermost list as is easy, which may be none. */
+static int64_t read_floats(struct tensor_reader *reader, struct scanner *scanner, int depth)
+{
+    int64_t room = (reader->capacity - reader->size_bytes) / sizeof(float);
+    if (reader->dtype != DTYPE_F32 || depth != reader->shape.rank || reader->holds_files || !room)
+        return 0;
+    scan_peek(scanner);
+    float *elements = (float *)(reader->elements + reader->size_bytes);
+    int64_t count = number_read_floats(&scanner->at, scanner->end, elements, room);
+    reader->size_bytes += count * sizeof(float);
+    return count;
+}
+
+static bool read_value(struct tensor_reader *reader, struct scanner *scanner, int depth);
 
 static bool read_list(struct tensor_reader *reader, struct scanner *scanner, int depth)
 {
@@ -165,8 +170,10 @@ static bool read_list(struct tensor_reader *reader, struct scanner *scanner, int
                                                 MAX_RANK);
     int64_t *count = &reader->position[depth], *length = &reader->shape.dims[depth];
     *count = 0;
-    for (scan_array(scanner, "a tensor"); scan_item(scanner); ++*count)
-        read_value(reader, scanner, depth + 1, true);
+    for (scan_array(scanner, "a tensor"); scan_item(scanner);) {
+        int64_t read = read_floats(reader, scanner, depth + 1);
+        *count += read ? read : read_value(reader, scanner, depth + 1);
+    }
     if (!scan_ok(scanner))
         return false;
     if (reader->shape.rank == RANK_UNKNOWN)
@@ -180,8 +187,7 @@ static bool read_list(struct tensor_reader *reader, struct scanner *scanner, int
     return true;
 }
 
-static bool read_value(struct tensor_reader *reader, struct scanner *scanner, int depth,
-                       bool in_list)
+static bool read_value(struct tensor_reader *reader, struct scanner *scanner, int depth)
 {
     bool is_list = scan_peek(scanner) == '[';
     if (reader->shape.rank == RANK_UNKNOWN && !is_list) {
@@ -190,19 +196,19 @@ static bool read_value(struct tensor_reader *reader, struct scanner *scanner, in
     }
     if (depth == reader->shape.rank)
         return reader->holds_files ? read_file(reader, scanner, depth)
-                                   : read_numbers(reader, scanner, depth, in_list);
+                                   : read_number(reader, scanner, depth);
     return is_list ? read_list(reader, scanner, depth)
                    : fail_element(reader, scanner, depth, "a list, like those before it");
 }
 
 bool tensor_read(struct tensor_reader *reader, struct scanner *scanner)
 {
-    return scan_ok(scanner) && read_value(reader, scanner, 0, false);
+    return scan_ok(scanner) && read_value(reader, scanner, 0);
 }
 
 bool tensor_read_row(struct tensor_reader *reader, struct scanner *scanner)
 {
-    if (!scan_ok(scanner) || !read_value(reader, scanner, 1, false))
+    if (!scan_ok(scanner) || !read_value(reader, scanner, 1))
         return false;
     reader->shape.dims[0] = ++reader->position[0];
     return true;
