@@ -32,6 +32,13 @@ BY_OFFSETS = (
     d = Reshape(c, {[-1]}) size = Shape(b) y = Reshape(d, size)"""
 )
 
+# How it exports as_strided, which here picks x[:, 1:3, 2].
+STRIDED = (
+    COUNTING
+    + """f = Reshape(x, {[-1]}) a = Mul(r, {24}) b = Unsqueeze(a, {[1]}) c = Add(b, {[[6, 12]]})
+    d = Add(c, {[[2]]}) y = Gather(f, d)"""
+)
+
 APART = [
     "y = Add(x, {[1.0, 2, 3, 4, 5, 6]})",
     "c = Cast<to=9>(i) y = Where(c, x, {0.0})",
@@ -67,6 +74,7 @@ APART = [
     "c = Cast<to=9>({[1, 0, 1]}) y = Compress<axis=1>(x, c)",
     BY_TUPLES,
     BY_OFFSETS,
+    STRIDED,
 ]
 
 # With the operator that must be blamed.
@@ -100,6 +108,7 @@ MIXED = [
     ("y = Unique<axis=1>(x)", "Unique"),
     ("t = Transpose<perm=[1, 0, 2]>(x) y = Reshape(t, {[-1, 4, 6]})", "Reshape"),
     (COUNTING + "u = Unsqueeze(r, {[1, 2]}) y = Add(i, u)", "Range"),
+    (STRIDED.replace("[[2]]", "[[12]]"), "Range"),
     (BY_TUPLES.replace("(c, d)", "(d, c)"), "Range"),
     (BY_OFFSETS.replace("Mul(rows, w)", "Mul(rows, {[2]})"), "Range"),
 ]
@@ -154,3 +163,10 @@ def test_a_mask_that_is_indexed_by_row_reads_the_same(body, width, tmp_path, ser
         np.testing.assert_array_equal(
             server.infer("mask", inputs)["y"], inputs["x"].sum(2)[:, None], strict=True
         )
+
+
+def test_as_strided_reads_the_same(tmp_path, serve):
+    server = serve(graphs.save(tmp_path, "strided", build(STRIDED)))
+    x = np.arange(72, dtype="f").reshape(3, 4, 6)
+    y = server.infer("strided", {"x": x, "i": x.astype(int)})["y"]
+    np.testing.assert_array_equal(y, x[:, 1:3, 2], strict=True)
