@@ -20,7 +20,23 @@
 /* An optimized graph with packed weights. Any number of threads may run one at once. */
 struct model;
 
+/* Nodes whose names match the glob run on this device, by the caller's numbering. */
+struct placement {
+    const char *glob;
+    int device;
+};
+
+enum { ANY_DEVICE = -1 };
+
 struct model_options {
+    /* The first that matches a node counts. One that matches none fails the load. */
+    const struct placement *placements;
+    int placement_count;
+
+    /* Above 1, up to this many steps that do not depend on each other run at once, a thread each.
+     */
+    int inter_op_threads;
+
     /* Comma-separated names of passes to leave out, or "all". May be NULL. */
     const char *disabled_passes;
 
@@ -73,6 +89,7 @@ struct node_info {
     const char *name, *op;
     const char
         *kernel; /* a tuned one, or "reference", "view" (no work) or "planner" (once a shape) */
+    int device;  /* from a placement, or ANY_DEVICE */
 };
 
 int model_node_count(const struct model *model);
@@ -110,9 +127,18 @@ struct run_options {
     struct team team;    /* the threads that may share each step */
     int64_t deadline_ns; /* on clock_now_ns(); 0 is none. Checked between steps and iterations */
 
-    /* If set, called on the running thread after each step. */
+    /* If set, called after each step by the thread that ran it. Steps then run one at a time. */
     void (*on_step)(void *context, const struct step_profile *step);
     void *context;
+
+    /*
+     * Has a worker of a device call `job` with a team of its own, and returns when it has. A job
+     * never calls this itself, and needs no executor. If it is NULL, placed nodes run like the
+     * rest.
+     */
+    void (*run_on)(void *devices, int device, void (*job)(void *argument, const struct team *team),
+                   void *argument);
+    void *devices;
 };
 
 /*

@@ -100,7 +100,7 @@ static bool build(void *context)
     describe_outputs(model);
 
     if (!passes_run(graph, PHASE_OPTIMIZE, disabled, error) ||
-        !program_build(graph, cpu_backend(NULL), &model->program, error))
+        !program_build(graph, cpu_backend(NULL), load->options, &model->program, error))
         return false;
     model->info.weight_bytes = program_weight_bytes(model->program);
     if (!load->options->skip_trial)

@@ -30,9 +30,8 @@ static int64_t count_results(const struct node *node)
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && !value_is_constant(node->inputs[i]))
             return -1;
-    for (int i = 0; i < node->attr_count; i++)
-        if (node->attrs[i].kind == ATTR_KIND_GRAPH)
-            return -1;
+    if (node_has_subgraph(node))
+        return -1;
     int64_t count = 0;
     for (int i = 0; i < node->output_count; i++) {
         const struct tensor *out = node->outputs[i] ? &node->outputs[i]->tensor : NULL;

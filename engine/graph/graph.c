@@ -252,6 +252,14 @@ struct value *node_add_output(struct graph *graph, struct node *node, int index)
     return value;
 }
 
+bool node_has_subgraph(const struct node *node)
+{
+    for (int i = 0; i < node->attr_count; i++)
+        if (node->attrs[i].kind == ATTR_KIND_GRAPH)
+            return true;
+    return false;
+}
+
 bool node_is(const struct node *node, const char *op)
 {
     return node && node->op && strcmp(node->op->name, op) == 0;

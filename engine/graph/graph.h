@@ -173,6 +173,7 @@ void node_set_input(struct graph *graph, struct node *node, int index, struct va
 void node_drop_input(struct graph *graph, struct node *node, int index);
 struct value *node_add_output(struct graph *graph, struct node *node, int index);
 
+bool node_has_subgraph(const struct node *node);
 bool node_is(const struct node *node, const char *op); /* false for NULL and for the sink */
 
 /* ---- Attributes ------------------------------------------------------------------------------ */

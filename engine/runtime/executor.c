@@ -4,7 +4,7 @@
 #include "engine/graph/datum.h"
 #include "engine/graph/infer.h"
 #include "engine/graph/signature.h"
-#include "engine/runtime/plan.h"
+#include "engine/runtime/steps.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,35 +12,7 @@
 /* A larger arena is given back after its run, so that one huge request is not paid for ever. */
 #define MAX_KEPT_ARENA_BYTES ((size_t)1 << 30)
 
-struct executor {
-    struct workspace workspace;
-
-    /* One stage uses it at a time: whatever outlives a stage is a datum. */
-    char *arena;
-    size_t arena_bytes;
-    const struct backend *arena_backend;
-
-    struct tensor *outputs; /* of the last run, in a blob of the workspace */
-    int output_count;
-};
-
-/* One run of one program. */
-struct run {
-    struct executor *executor;
-    const struct program *program;
-    const struct run_options *options;
-    struct error *error;
-    struct tensor *slots; /* the first ones, the inputs, are borrowed */
-};
-
 static bool run_program(struct run *run, const struct tensor *inputs, struct tensor *outputs);
-
-static void *push(const struct run *run, size_t count, size_t item_bytes)
-{
-    return workspace_push(&run->executor->workspace, count * item_bytes, run->error);
-}
-
-/* ---- Calls ----------------------------------------------------------------------------------- */
 
 static bool run_subgraph(const struct call *call, const struct graph *graph,
                          const struct tensor *in, struct tensor *out)
@@ -53,67 +25,6 @@ static bool run_subgraph(const struct call *call, const struct graph *graph,
     struct run run = *(const struct run *)call->runner;
     run.program = program_child(run.program, graph);
     return run_program(&run, in, out);
-}
-
-static struct call make_call(struct run *run, const struct unit *unit, struct tensor **operands)
-{
-    return (struct call){
-        .node = unit->node,
-        .in = (const struct tensor *const *)operands,
-        .out = operands + unit->node->input_count,
-        .error = run->error,
-        .workspace = &run->executor->workspace,
-        .team = &run->options->team,
-        .deadline_ns = run->options->deadline_ns,
-        .state = unit->state,
-        .run_graph = run_subgraph,
-        .runner = run,
-    };
-}
-
-/* `profile` has the clocks as they were when the step began. */
-static void report_step(const struct run *run, const struct call *call, struct step_profile profile)
-{
-    profile.wall_ns = clock_now_ns() - profile.start_ns;
-    profile.cpu_ns = team_cpu_ns(call->team) - profile.cpu_ns;
-    const struct node *node = call->node;
-    for (int i = 0; i < node->input_count; i++)
-        profile.bytes += call->in[i] ? (double)tensor_bytes(call->in[i]) : 0;
-    for (int i = 0; i < node->output_count; i++) {
-        profile.bytes += call->out[i] ? (double)tensor_bytes(call->out[i]) : 0;
-        profile.flops += call->out[i] ? (double)tensor_count(call->out[i]) : 0;
-    }
-    if (node->op->flops)
-        profile.flops = node->op->flops(call);
-    run->options->on_step(run->options->context, &profile);
-}
-
-static bool has_subgraph(const struct node *node)
-{
-    for (int i = 0; i < node->attr_count; i++)
-        if (node->attrs[i].kind == ATTR_KIND_GRAPH)
-            return true;
-    return false;
-}
-
-static bool perform(const struct run *run, const struct unit *unit, const struct kernel *kernel,
-                    const struct call *call)
-{
-    if (!call_in_time(call))
-        return false;
-    /* The steps of a subgraph report themselves. */
-    bool profiled = run->options->on_step && !has_subgraph(unit->node);
-    struct step_profile profile = {0};
-    if (profiled) {
-        profile = (struct step_profile){unit_info(unit, kernel), .cpu_ns = team_cpu_ns(call->team)};
-        profile.start_ns = clock_now_ns();
-    }
-    size_t depth = call->workspace->stack_depth_bytes;
-    bool ok = kernel ? kernel->run(call) : unit->node->op->run(call);
-    workspace_pop(call->workspace, depth);
-    if (ok && profiled)
-        report_step(run, call, profile);
-    return ok || call_blame(call);
 }
 
 /* ---- Planned stages -------------------------------------------------------------------------- */
@@ -143,15 +54,20 @@ static struct plan *find_plan(const struct run *run, const struct stage *stage,
                               const struct tensor *inputs)
 {
     size_t size_bytes = write_key(stage, inputs, NULL);
-    char *bytes = push(run, size_bytes, 1);
+    char *bytes = run_push(run, size_bytes, 1);
     if (!bytes)
         return NULL;
     write_key(stage, inputs, bytes);
     struct plan_key key = {bytes, size_bytes, hash_bytes(bytes, size_bytes)};
     struct plan *plan = plan_cache_find(stage->plans, &key);
     if (!plan) {
-        plan = plan_create(stage, inputs, &key, &run->executor->workspace,
-                           run->options->deadline_ns, run->error);
+        struct plan_request request = {stage,
+                                       inputs,
+                                       key,
+                                       run->program->inter_op_threads > 1,
+                                       &run->executor->workspace,
+                                       run->options->deadline_ns};
+        plan = plan_create(&request, run->error);
         if (plan)
             plan_cache_add(stage->plans, plan);
     }
@@ -183,38 +99,6 @@ static bool reserve_arena(const struct run *run, size_t size_bytes)
     return executor->arena || error_no_memory(run->error);
 }
 
-static void *address_of(const struct run *run, const struct stage *stage,
-                        const struct operand *operand)
-{
-    switch (operand->place) {
-    case PLACE_ARENA: return run->executor->arena + operand->where;
-    case PLACE_INPUT: return run->slots[stage->inputs[operand->where].slot].data;
-    case PLACE_OUTPUT: return run->slots[stage->outputs[operand->where].slot].data;
-    default: return operand->tensor.data;
-    }
-}
-
-static bool run_steps(struct run *run, const struct stage *stage, const struct plan *plan)
-{
-    struct tensor *tensors = push(run, plan->max_operands, sizeof *tensors);
-    struct tensor **operands = push(run, plan->max_operands, sizeof *operands);
-    if (!tensors || !operands)
-        return false;
-    for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        const struct node *node = step->unit->node;
-        for (int i = 0; i < node->input_count + node->output_count; i++) {
-            tensors[i] = step->operands[i].tensor;
-            tensors[i].data = address_of(run, stage, &step->operands[i]);
-            operands[i] = step->operands[i].place == PLACE_NONE ? NULL : &tensors[i];
-        }
-        struct call call = make_call(run, step->unit, operands);
-        call.params = step->params;
-        if (!perform(run, step->unit, step->kernel, &call))
-            return false;
-    }
-    return true;
-}
-
 static bool run_plan(struct run *run, const struct stage *stage, const struct plan *plan)
 {
     struct workspace *workspace = &run->executor->workspace;
@@ -228,12 +112,12 @@ static bool run_plan(struct run *run, const struct stage *stage, const struct pl
     if (!reserve_arena(run, plan->arena_bytes))
         return false;
     workspace->used_bytes += plan->arena_bytes;
-    bool ok = run_steps(run, stage, plan);
+    bool ok = steps_run(run, stage, plan);
     workspace->used_bytes -= plan->arena_bytes;
 
     for (int i = 0; ok && i < stage->output_count; i++) {
         const struct tensor *output = &run->slots[stage->outputs[i].slot];
-        const void *result = address_of(run, stage, &plan->results[i]);
+        const void *result = operand_address(run, stage, &plan->results[i]);
         if (result != output->data)
             put(output->data, 0, result, tensor_bytes(output));
     }
@@ -242,7 +126,7 @@ static bool run_plan(struct run *run, const struct stage *stage, const struct pl
 
 static bool run_planned_stage(struct run *run, const struct stage *stage)
 {
-    struct tensor *inputs = push(run, stage->input_count, sizeof *inputs);
+    struct tensor *inputs = run_push(run, stage->input_count, sizeof *inputs);
     if (!inputs)
         return false;
     for (int i = 0; i < stage->input_count; i++) {
@@ -279,8 +163,9 @@ static bool run_dynamic_stage(struct run *run, const struct stage *stage)
 {
     const struct unit *unit = stage->units;
     const struct node *node = unit->node;
-    struct tensor **by_local = push(run, stage->local_count, sizeof *by_local);
-    struct tensor **operands = push(run, node->input_count + node->output_count, sizeof *operands);
+    struct tensor **by_local = run_push(run, stage->local_count, sizeof *by_local);
+    struct tensor **operands =
+        run_push(run, node->input_count + node->output_count, sizeof *operands);
     struct tensor **outputs = operands + node->input_count, unused;
     if (!by_local || !operands)
         return false;
@@ -295,12 +180,14 @@ static bool run_dynamic_stage(struct run *run, const struct stage *stage)
     for (int i = 0; i < node->output_count; i++)
         outputs[i] = node->outputs[i] ? by_local[unit->locals[node->input_count + i]] : &unused;
 
-    struct call call = make_call(run, unit, operands);
+    struct call call = step_call(run, unit, operands);
+    call.run_graph = run_subgraph;
+    call.runner = run;
     if (!check_dynamic(&call))
         return call_blame(&call);
     for (int i = 0; i < node->output_count; i++)
         outputs[i] = node->outputs[i] ? outputs[i] : NULL;
-    return perform(run, unit, NULL, &call);
+    return step_run_dynamic(run, unit, &call);
 }
 
 /* ---- Programs -------------------------------------------------------------------------------- */
@@ -335,7 +222,7 @@ static bool run_program(struct run *run, const struct tensor *inputs, struct ten
     const struct graph *graph = program->graph;
     struct workspace *workspace = &run->executor->workspace;
     size_t depth = workspace->stack_depth_bytes;
-    run->slots = push(run, program->slot_count, sizeof *run->slots);
+    run->slots = run_push(run, program->slot_count, sizeof *run->slots);
     if (!run->slots)
         return false;
     for (int i = 0; i < program->slot_count; i++)
@@ -365,7 +252,7 @@ static bool run_on_copies(struct run *run, const struct tensor *inputs, struct t
 {
     struct workspace *workspace = &run->executor->workspace;
     int count = run->program->graph->input_count, copied = 0;
-    struct tensor *copies = push(run, count, sizeof *copies);
+    struct tensor *copies = run_push(run, count, sizeof *copies);
     if (!copies)
         return false;
     while (copied < count && copy_to_datum(run, &inputs[copied], &copies[copied]))
@@ -435,5 +322,8 @@ void executor_free(struct executor *executor)
     drop_outputs(executor);
     workspace_free(&executor->workspace);
     release_arena(executor);
+    for (int i = 0; i < executor->lane_count; i++)
+        workspace_free(&executor->lanes[i].workspace);
+    free(executor->lanes);
     free(executor);
 }

@@ -21,7 +21,7 @@ size_t memory_plan(struct lifetime *const *lifetimes, int count)
         struct lifetime *new = lifetimes[i], **link = &alive;
         new->offset = 0;
         while (*link) {
-            if ((*link)->last_step < new->first_step) {
+            if ((*link)->last_wave < new->first_wave) {
                 *link = (*link)->next;
             } else if (end_of(new) > (*link)->offset) {
                 new->offset = end_of(*link);

@@ -6,12 +6,12 @@
 
 struct lifetime {
     size_t size_bytes;
-    int first_step, last_step; /* both included */
+    int first_wave, last_wave; /* both included */
     size_t offset;             /* the result, on a cache line */
     struct lifetime *next;     /* private */
 };
 
-/* `lifetimes` is in the order of their first steps. Returns the total size, or SIZE_MAX. */
+/* `lifetimes` is in the order of their first waves. Returns the total size, or SIZE_MAX. */
 size_t memory_plan(struct lifetime *const *lifetimes, int count);
 
 #endif

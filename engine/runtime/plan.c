@@ -4,6 +4,7 @@
 #include "engine/runtime/memory_plan.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 /* A result this small is worked out here if it can be, even when no shape depends on it. */
 enum { SMALL_ELEMENTS = 256 };
@@ -13,8 +14,9 @@ struct buffer {
     enum place place;
     size_t where;
     struct lifetime lifetime;
-    struct buffer *overwritten; /* whose memory it takes over */
-    void *kept;                 /* the plan's copy of data that the planner worked out */
+    const struct unit *last_reader; /* the only one in its last wave; NULL if there are several */
+    struct buffer *overwritten;     /* whose memory it takes over */
+    void *kept;                     /* the plan's copy of data that the planner worked out */
 };
 
 /* What the planner knows of a value. The tensor has data if that is known too. */
@@ -24,11 +26,7 @@ struct local {
 };
 
 struct planner {
-    const struct stage *stage;
-    const struct tensor *inputs;
-    const struct plan_key *key;
-    struct workspace *workspace;
-    int64_t deadline_ns;
+    const struct plan_request *request;
     struct error *error;
 
     struct arena memory, scratch; /* the plan's, and the planner's own */
@@ -85,8 +83,13 @@ static bool infer_unit(struct planner *planner, const struct unit *unit, struct 
         out[i] = local ? &local->tensor : arena_new(&planner->scratch, struct tensor, 1);
     }
     static const struct team alone;
-    *call = (struct call){
-        node, in, out, planner->error, planner->workspace, &alone, planner->deadline_ns};
+    *call = (struct call){node,
+                          in,
+                          out,
+                          planner->error,
+                          planner->request->workspace,
+                          &alone,
+                          planner->request->deadline_ns};
     if (!infer_call(call))
         return false;
 
@@ -136,12 +139,35 @@ static bool evaluate(struct planner *planner, const struct unit *unit, const str
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
 
+static int earliest_wave(const struct planner *planner, const struct unit *unit)
+{
+    int wave = 0;
+    for (int i = 0; i < unit->node->input_count; i++) {
+        const struct local *local = local_of(planner, unit, i);
+        if (local && local->buffer->place == PLACE_ARENA)
+            wave = (int)max_i64(wave, local->buffer->lifetime.first_wave + 1);
+    }
+    return wave;
+}
+
+static void note_read(struct buffer *buffer, const struct step *step)
+{
+    if (step->wave > buffer->lifetime.last_wave) {
+        buffer->lifetime.last_wave = step->wave;
+        buffer->last_reader = step->unit;
+    } else if (step->wave == buffer->lifetime.last_wave && buffer->last_reader != step->unit) {
+        buffer->last_reader = NULL;
+    }
+}
+
 static void add_step(struct planner *planner, const struct unit *unit, struct call *call)
 {
     const struct node *node = unit->node;
     int index = planner->plan->step_count++;
     struct step *step = &planner->plan->steps[index];
-    *step = (struct step){unit, unit->kernel};
+    *step =
+        (struct step){unit, unit->kernel,
+                      .wave = planner->request->in_waves ? earliest_wave(planner, unit) : index};
     if (unit->kernel && unit->kernel->plan) {
         struct kernel_plan kernel_plan = {&planner->memory};
         call->state = unit->state;
@@ -151,12 +177,13 @@ static void add_step(struct planner *planner, const struct unit *unit, struct ca
     }
     for (int i = 0; i < node->input_count; i++)
         if (local_of(planner, unit, i))
-            local_of(planner, unit, i)->buffer->lifetime.last_step = index;
+            note_read(local_of(planner, unit, i)->buffer, step);
     for (int i = 0; i < node->output_count; i++) {
         struct local *local = output_of(planner, unit, i);
         if (local) {
             local->buffer = new_buffer(planner, PLACE_ARENA, 0);
-            local->buffer->lifetime = (struct lifetime){tensor_bytes(&local->tensor), index, index};
+            local->buffer->lifetime =
+                (struct lifetime){tensor_bytes(&local->tensor), step->wave, step->wave};
         }
     }
 }
@@ -186,8 +213,7 @@ static bool may_overwrite(const struct planner *planner, const struct step *step
 {
     const struct unit *unit = step->unit;
     const struct local *old = local_of(planner, unit, input), *new = output_of(planner, unit, 0);
-    if (!old || old->buffer->place != PLACE_ARENA ||
-        old->buffer->lifetime.last_step != step - planner->plan->steps)
+    if (!old || old->buffer->place != PLACE_ARENA || old->buffer->last_reader != unit)
         return false;
     /* Every operand in that memory, this one included, must be one that the kernel allows. */
     for (int i = 0; i < unit->node->input_count; i++) {
@@ -212,9 +238,15 @@ static struct buffer *find_overwritten(const struct planner *planner, const stru
     return NULL;
 }
 
+static int compare_steps(const void *left, const void *right)
+{
+    const struct step *a = left, *b = right;
+    return a->wave != b->wave ? a->wave - b->wave : (int)(a->unit - b->unit);
+}
+
 static void assign_memory(struct planner *planner)
 {
-    const struct stage *stage = planner->stage;
+    const struct stage *stage = planner->request->stage;
     struct plan *plan = planner->plan;
     for (int i = 0; i < stage->output_count; i++) {
         struct buffer *buffer = planner->locals[stage->outputs[i].local].buffer;
@@ -229,7 +261,7 @@ static void assign_memory(struct planner *planner)
             struct buffer *buffer = local->buffer;
             buffer->overwritten = i == 0 ? find_overwritten(planner, step) : NULL;
             if (buffer->overwritten)
-                buffer->overwritten->lifetime.last_step = buffer->lifetime.last_step;
+                buffer->overwritten->lifetime.last_wave = buffer->lifetime.last_wave;
             else
                 planner->lifetimes[planner->lifetime_count++] = &buffer->lifetime;
         }
@@ -268,10 +300,10 @@ static void locate_operands(struct planner *planner, struct step *step)
 static bool build(void *context)
 {
     struct planner *planner = context;
-    const struct stage *stage = planner->stage;
+    const struct stage *stage = planner->request->stage;
     planner->scratch.on_failure = planner->memory.on_failure;
     struct plan *plan = planner->plan = arena_new(&planner->memory, struct plan, 1);
-    plan->key = *planner->key;
+    plan->key = planner->request->key;
     plan->key.bytes = arena_copy(&planner->memory, plan->key.bytes, plan->key.size_bytes);
     plan->steps = arena_new(&planner->memory, struct step, stage->unit_count);
     planner->locals = arena_new(&planner->scratch, struct local, stage->local_count);
@@ -279,7 +311,7 @@ static bool build(void *context)
 
     for (int i = 0; i < stage->input_count; i++) {
         struct local *local = &planner->locals[stage->inputs[i].local];
-        *local = (struct local){planner->inputs[i], new_buffer(planner, PLACE_INPUT, i)};
+        *local = (struct local){planner->request->inputs[i], new_buffer(planner, PLACE_INPUT, i)};
         if (!stage->inputs[i].decides_shape)
             local->tensor.data = NULL;
         else if (!local->tensor.data)
@@ -289,6 +321,8 @@ static bool build(void *context)
         if (!plan_unit(planner, &stage->units[i]))
             return false;
 
+    if (planner->request->in_waves)
+        qsort(plan->steps, plan->step_count, sizeof *plan->steps, compare_steps);
     assign_memory(planner);
     for (int i = 0; i < plan->step_count; i++)
         locate_operands(planner, &plan->steps[i]);
@@ -298,11 +332,9 @@ static bool build(void *context)
     return true;
 }
 
-struct plan *plan_create(const struct stage *stage, const struct tensor *inputs,
-                         const struct plan_key *key, struct workspace *workspace,
-                         int64_t deadline_ns, struct error *error)
+struct plan *plan_create(const struct plan_request *request, struct error *error)
 {
-    struct planner planner = {stage, inputs, key, workspace, deadline_ns, error};
+    struct planner planner = {request, error};
     bool ok = arena_guard(&planner.memory, build, &planner, error);
     arena_free(&planner.scratch);
     if (!ok) {

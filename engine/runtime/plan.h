@@ -27,6 +27,7 @@ struct step {
     const struct unit *unit;
     const struct kernel *kernel; /* NULL for the reference */
     const void *params;
+    int wave; /* steps of one wave neither depend on each other nor share memory that they write */
     struct operand *operands; /* the node's inputs, then its outputs */
 };
 
@@ -35,7 +36,7 @@ struct plan {
     struct arena memory; /* holds the plan itself too */
     struct plan_key key;
 
-    struct step *steps;
+    struct step *steps; /* by wave */
     int step_count, max_operands;
     size_t arena_bytes;
 
@@ -44,13 +45,17 @@ struct plan {
     struct operand *results;
 };
 
-/*
- * Plans a stage for these inputs, of which it reads data only where they decide shapes. Returns one
- * reference, or NULL with the error set.
- */
-struct plan *plan_create(const struct stage *stage, const struct tensor *inputs,
-                         const struct plan_key *key, struct workspace *workspace,
-                         int64_t deadline_ns, struct error *error);
+struct plan_request {
+    const struct stage *stage;
+    const struct tensor *inputs; /* whose data is read only where they decide shapes */
+    struct plan_key key;
+    bool in_waves; /* otherwise each step is a wave of its own, which takes less memory */
+    struct workspace *workspace;
+    int64_t deadline_ns;
+};
+
+/* Returns one reference, or NULL with the error set. */
+struct plan *plan_create(const struct plan_request *request, struct error *error);
 void plan_release(struct plan *plan);
 
 /* node_blame, with the shapes of the inputs. */

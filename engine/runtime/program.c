@@ -5,6 +5,8 @@
 #include "engine/runtime/stages.h"
 #include "engine/runtime/weights.h"
 
+#include <fnmatch.h>
+
 /* `packed_uses` counts, for each constant, the uses that no longer need its data. */
 static bool prepare_unit(const struct program *program, struct unit *unit, int *packed_uses,
                          struct error *error)
@@ -36,7 +38,7 @@ static bool build(struct graph *graph, struct program *program, struct error *er
         program->unit_count++;
     struct unit *unit = program->units = arena_new(graph->arena, struct unit, program->unit_count);
     graph_each_node(node, graph)
-        (unit++)->node = node;
+        *unit++ = (struct unit){node, .device = ANY_DEVICE};
     stages_cut(program);
 
     int *packed_uses = arena_new(graph->arena, int, graph->value_count);
@@ -47,6 +49,7 @@ static bool build(struct graph *graph, struct program *program, struct error *er
     for (struct graph *subgraph = graph->first_child; subgraph; subgraph = subgraph->next_sibling) {
         struct program *child = arena_new(graph->arena, struct program, 1);
         child->backend = program->backend;
+        child->inter_op_threads = program->inter_op_threads;
         child->weights = program->weights;
         child->next_sibling = program->first_child;
         program->first_child = child;
@@ -56,14 +59,40 @@ static bool build(struct graph *graph, struct program *program, struct error *er
     return true;
 }
 
-bool program_build(struct graph *graph, const struct backend *backend, struct program **program,
+/* Returns how many nodes match. */
+static int place(struct program *program, const struct placement *placement)
+{
+    int count = 0;
+    for (struct unit *unit = program->units; unit < program->units + program->unit_count; unit++) {
+        if (fnmatch(placement->glob, unit->node->name, 0) != 0)
+            continue;
+        count++;
+        if (unit->device == ANY_DEVICE && !node_has_subgraph(unit->node))
+            unit->device = placement->device;
+    }
+    for (struct program *child = program->first_child; child; child = child->next_sibling)
+        count += place(child, placement);
+    return count;
+}
+
+bool program_build(struct graph *graph, const struct backend *backend,
+                   const struct model_options *options, struct program **program,
                    struct error *error)
 {
     struct weights *weights = arena_new(graph->arena, struct weights, 1);
     *program = arena_new(graph->arena, struct program, 1);
     (*program)->backend = backend;
     (*program)->weights = weights;
-    return build(graph, *program, error);
+    (*program)->inter_op_threads = options->inter_op_threads;
+    if (!build(graph, *program, error))
+        return false;
+    for (int i = 0; i < options->placement_count; i++)
+        if (place(*program, &options->placements[i]) == 0)
+            return error_fail(error, ERROR_INVALID,
+                              "the placement '%s' matches no node of the optimized graph; 'inferd "
+                              "inspect' lists them",
+                              options->placements[i].glob);
+    return true;
 }
 
 static void release_plans(const struct program *program)
@@ -129,7 +158,8 @@ struct node_info unit_info(const struct unit *unit, const struct kernel *kernel)
     const char *plain = unit->decides_shape   ? "planner"
                         : op->flags & OP_VIEW ? "view"
                                               : "reference";
-    return (struct node_info){unit->node->name, op->name, kernel ? kernel->name : plain};
+    return (struct node_info){unit->node->name, op->name, kernel ? kernel->name : plain,
+                              unit->device};
 }
 
 static void print(const struct program *program, int indent, struct text *text)

@@ -17,6 +17,7 @@ struct unit {
     const struct node *node;
     const struct kernel *kernel; /* NULL for the reference */
     const void *state;
+    int device;
     bool decides_shape; /* its result is needed to plan, so the planner runs it */
 
     /* For its inputs and then its outputs: the stage's number for the value. A constant, or an
@@ -44,6 +45,7 @@ struct stage {
 struct program {
     const struct graph *graph;
     const struct backend *backend;
+    int inter_op_threads;
     struct unit *units;
     struct stage *stages;
     int unit_count, stage_count;
@@ -61,7 +63,8 @@ struct program {
  * Builds a program in the graph's arena, which must be guarded, and frees the constants that have
  * been packed. `*program` is set first, so that it can be released whatever happens.
  */
-bool program_build(struct graph *graph, const struct backend *backend, struct program **program,
+bool program_build(struct graph *graph, const struct backend *backend,
+                   const struct model_options *options, struct program **program,
                    struct error *error);
 void program_release(struct program *program); /* accepts NULL */
 

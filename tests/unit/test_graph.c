@@ -111,7 +111,7 @@ static void buffers_that_live_together_never_overlap(void **state)
         for (const struct lifetime *a = all; a < all + COUNT; a++) {
             assert_true(a->offset % 64 == 0 && a->offset + a->size_bytes <= total);
             for (const struct lifetime *b = all; b < a; b++)
-                assert_true(b->last_step < a->first_step ||
+                assert_true(b->last_wave < a->first_wave ||
                             b->offset + b->size_bytes <= a->offset ||
                             a->offset + a->size_bytes <= b->offset);
         }

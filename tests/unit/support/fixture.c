@@ -92,7 +92,8 @@ int fixture_run(struct fixture *fixture, const struct backend *backend, const st
         options.team = *team;
     struct program *program;
     struct executor *executor = executor_create();
-    if (!program_build(graph, backend ? backend : &reference, &program, &fixture->error) ||
+    if (!program_build(graph, backend ? backend : &reference, &(struct model_options){0}, &program,
+                       &fixture->error) ||
         !executor_run_program(executor, program, fixture->inputs, outputs, &options,
                               &fixture->error))
         fail_msg("%s", fixture->error.message);

@@ -1,0 +1,226 @@
+#include "engine/runtime/steps.h"
+
+#include <stdlib.h>
+
+/* ---- One step -------------------------------------------------------------------------------- */
+
+struct call step_call(const struct run *run, const struct unit *unit, struct tensor **operands)
+{
+    return (struct call){
+        .node = unit->node,
+        .in = (const struct tensor *const *)operands,
+        .out = operands + unit->node->input_count,
+        .error = run->error,
+        .workspace = &run->executor->workspace,
+        .team = &run->options->team,
+        .deadline_ns = run->options->deadline_ns,
+        .state = unit->state,
+    };
+}
+
+/* `profile` has the clocks as they were when the step began. */
+static void report(const struct run *run, const struct call *call, struct step_profile profile)
+{
+    profile.wall_ns = clock_now_ns() - profile.start_ns;
+    profile.cpu_ns = team_cpu_ns(call->team) - profile.cpu_ns;
+    const struct node *node = call->node;
+    for (int i = 0; i < node->input_count; i++)
+        profile.bytes += call->in[i] ? (double)tensor_bytes(call->in[i]) : 0;
+    for (int i = 0; i < node->output_count; i++) {
+        profile.bytes += call->out[i] ? (double)tensor_bytes(call->out[i]) : 0;
+        profile.flops += call->out[i] ? (double)tensor_count(call->out[i]) : 0;
+    }
+    if (node->op->flops)
+        profile.flops = node->op->flops(call);
+    run->options->on_step(run->options->context, &profile);
+}
+
+static bool perform(const struct run *run, const struct unit *unit, const struct kernel *kernel,
+                    const struct call *call)
+{
+    if (!call_in_time(call))
+        return false;
+    /* The steps of a subgraph report themselves. */
+    bool profiled = run->options->on_step && !node_has_subgraph(unit->node);
+    struct step_profile profile = {0};
+    if (profiled) {
+        profile = (struct step_profile){unit_info(unit, kernel), .cpu_ns = team_cpu_ns(call->team)};
+        profile.start_ns = clock_now_ns();
+    }
+    size_t depth = call->workspace->stack_depth_bytes;
+    bool ok = kernel ? kernel->run(call) : unit->node->op->run(call);
+    workspace_pop(call->workspace, depth);
+    if (ok && profiled)
+        report(run, call, profile);
+    return ok || call_blame(call);
+}
+
+static int device_of(const struct run *run, const struct unit *unit)
+{
+    return run->options->run_on ? unit->device : ANY_DEVICE;
+}
+
+static void run_job(const struct run *run, int device,
+                    void (*job)(void *argument, const struct team *team), void *argument)
+{
+    if (device == ANY_DEVICE)
+        job(argument, &run->options->team);
+    else
+        run->options->run_on(run->options->devices, device, job, argument);
+}
+
+struct dynamic_job {
+    const struct run *run;
+    const struct unit *unit;
+    struct call *call;
+    bool ok;
+};
+
+static void run_dynamic(void *argument, const struct team *team)
+{
+    struct dynamic_job *job = argument;
+    job->call->team = team;
+    job->ok = perform(job->run, job->unit, NULL, job->call);
+}
+
+bool step_run_dynamic(const struct run *run, const struct unit *unit, struct call *call)
+{
+    struct dynamic_job job = {run, unit, call};
+    run_job(run, device_of(run, unit), run_dynamic, &job);
+    return job.ok;
+}
+
+/* ---- The steps of a plan --------------------------------------------------------------------- */
+
+/* Some consecutive steps. */
+struct stretch {
+    const struct run *run;
+    const struct stage *stage;
+    const struct step *steps;
+    int count;
+
+    /* Room for the operands of one step, in each lane. */
+    int max_operands;
+    struct tensor *tensors, **operands;
+    bool ok;
+};
+
+void *operand_address(const struct run *run, const struct stage *stage,
+                      const struct operand *operand)
+{
+    switch (operand->place) {
+    case PLACE_ARENA: return run->executor->arena + operand->where;
+    case PLACE_INPUT: return run->slots[stage->inputs[operand->where].slot].data;
+    case PLACE_OUTPUT: return run->slots[stage->outputs[operand->where].slot].data;
+    default: return operand->tensor.data;
+    }
+}
+
+static struct call bind_step(const struct stretch *stretch, const struct step *step, int lane)
+{
+    struct tensor *tensors = stretch->tensors + lane * stretch->max_operands;
+    struct tensor **operands = stretch->operands + lane * stretch->max_operands;
+    const struct node *node = step->unit->node;
+    for (int i = 0; i < node->input_count + node->output_count; i++) {
+        tensors[i] = step->operands[i].tensor;
+        tensors[i].data = operand_address(stretch->run, stretch->stage, &step->operands[i]);
+        operands[i] = step->operands[i].place == PLACE_NONE ? NULL : &tensors[i];
+    }
+    struct call call = step_call(stretch->run, step->unit, operands);
+    call.params = step->params;
+    return call;
+}
+
+static void run_in_turn(void *argument, const struct team *team)
+{
+    struct stretch *stretch = argument;
+    for (int i = 0; stretch->ok && i < stretch->count; i++) {
+        const struct step *step = &stretch->steps[i];
+        struct call call = bind_step(stretch, step, 0);
+        call.team = team;
+        stretch->ok = perform(stretch->run, step->unit, step->kernel, &call);
+    }
+}
+
+static void run_in_lane(void *context, int64_t index, int lane_index)
+{
+    const struct stretch *stretch = context;
+    const struct step *step = &stretch->steps[index];
+    struct lane *lane = &stretch->run->executor->lanes[lane_index];
+    struct call call = bind_step(stretch, step, lane_index);
+    call.workspace = &lane->workspace;
+    call.error = &lane->error;
+    call.team = &(struct team){0};
+    if (lane->error.code == ERROR_NONE && perform(stretch->run, step->unit, step->kernel, &call))
+        lane->error.code = ERROR_NONE;
+}
+
+static bool prepare_lanes(const struct run *run, int count)
+{
+    struct executor *executor = run->executor;
+    if (count > executor->lane_count) {
+        struct lane *lanes = realloc(executor->lanes, count * sizeof *lanes);
+        if (!lanes)
+            return error_no_memory(run->error);
+        for (executor->lanes = lanes; executor->lane_count < count; executor->lane_count++)
+            lanes[executor->lane_count] = (struct lane){0};
+    }
+    for (int i = 0; i < count; i++) {
+        executor->lanes[i].workspace.limit_bytes = executor->workspace.limit_bytes / count;
+        executor->lanes[i].error.code = ERROR_NONE;
+    }
+    return true;
+}
+
+static bool run_at_once(struct stretch *stretch, int lanes)
+{
+    const struct run *run = stretch->run;
+    if (!prepare_lanes(run, lanes))
+        return false;
+    struct team team = run->options->team;
+    team.threads = lanes;
+    team_for(&team, stretch->count, run_in_lane, stretch);
+    for (int i = 0; i < lanes; i++) {
+        if (run->executor->lanes[i].error.code != ERROR_NONE) {
+            *run->error = run->executor->lanes[i].error;
+            return false;
+        }
+    }
+    return true;
+}
+
+/* How many steps, from the first on, are on its device and, if that is asked, in its wave. */
+static int count_alike(const struct run *run, const struct step *first, const struct step *end,
+                       bool by_wave)
+{
+    const struct step *step = first;
+    while (step < end && device_of(run, step->unit) == device_of(run, first->unit) &&
+           (!by_wave || step->wave == first->wave))
+        step++;
+    return (int)(step - first);
+}
+
+bool steps_run(const struct run *run, const struct stage *stage, const struct plan *plan)
+{
+    const struct run_options *options = run->options;
+    int lanes = options->team.pool && !options->on_step
+                    ? (int)clamp_i64(run->program->inter_op_threads, 1,
+                                     pool_worker_count(options->team.pool))
+                    : 1;
+    struct stretch stretch = {run, stage, plan->steps, .max_operands = plan->max_operands};
+    stretch.tensors = run_push(run, lanes * plan->max_operands, sizeof *stretch.tensors);
+    stretch.operands = run_push(run, lanes * plan->max_operands, sizeof *stretch.operands);
+    stretch.ok = stretch.tensors && stretch.operands;
+
+    const struct step *end = plan->steps + plan->step_count;
+    for (; stretch.ok && stretch.steps < end; stretch.steps += stretch.count) {
+        int device = device_of(run, stretch.steps->unit);
+        bool by_wave = lanes > 1 && device == ANY_DEVICE;
+        stretch.count = count_alike(run, stretch.steps, end, by_wave);
+        if (by_wave && stretch.count > 1)
+            stretch.ok = run_at_once(&stretch, lanes);
+        else
+            run_job(run, device, run_in_turn, &stretch);
+    }
+    return stretch.ok;
+}
