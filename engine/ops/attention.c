@@ -13,8 +13,7 @@ static struct value *split_heads(struct builder *builder, const struct node *nod
                                  const char *attribute)
 {
     int64_t heads = attr_int(node, attribute);
-    if (!builder->failed && !expect_range(builder->error, attribute, heads, 1, INT32_MAX))
-        builder->failed = true;
+    builder_expect_range(builder, attribute, heads, 1, INT32_MAX);
     struct value *count = emit_int(builder, heads);
     return emit_reshape(builder, x,
                         VALUES(emit_dims(builder, x, 0, 2), count,

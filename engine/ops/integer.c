@@ -1,4 +1,6 @@
 /* Products of 8-bit integers: MatMulInteger, ConvInteger, and the QLinear operators around them. */
+#include "engine/ops/integer.h"
+
 #include "engine/ops/conv.h"
 #include "engine/ops/expect.h"
 #include "engine/ops/lowering.h"
@@ -240,17 +242,14 @@ static bool run_conv_integer(const struct call *call)
 
 enum { X, X_SCALE, X_ZERO, W, W_SCALE, W_ZERO, Y_SCALE, Y_ZERO, BIAS };
 
-/* The three scales become one factor first, as in ONNX Runtime, which decides the last bit. */
-static struct value *requantize(struct builder *builder, const struct node *node,
-                                struct value *sums, struct value *x_scale, struct value *w_scale)
+/* The scales become one factor first, as in ONNX Runtime, which decides the last bit. */
+struct value *emit_requantized(struct builder *builder, struct value *sums, struct value *scale,
+                               struct value *y_scale, struct value *y_zero_point)
 {
-    struct value *factor =
-        emit(builder, "Div",
-             emit(builder, "Mul", emit_widened(builder, x_scale), emit_widened(builder, w_scale)),
-             emit_widened(builder, node->inputs[Y_SCALE]));
+    struct value *factor = emit(builder, "Div", scale, emit_widened(builder, y_scale));
     return emit(builder, "QuantizeLinear",
                 emit(builder, "Mul", emit_cast(builder, sums, DTYPE_F32), factor),
-                emit_scalar(builder, DTYPE_F32, 1), node->inputs[Y_ZERO]);
+                emit_scalar(builder, DTYPE_F32, 1), y_zero_point);
 }
 
 static bool is_list(const struct value *value)
@@ -265,7 +264,9 @@ static bool import_qlinear_matmul(struct builder *builder, struct node *node,
     if (is_list(row_scale))
         row_scale = emit_unsqueeze(builder, row_scale, INTS(1));
     struct value *sums = emit(builder, "MatMulInteger", in[X], in[W], in[X_ZERO], in[W_ZERO]);
-    results[0] = requantize(builder, node, sums, row_scale, in[W_SCALE]);
+    struct value *scale =
+        emit(builder, "Mul", emit_widened(builder, row_scale), emit_widened(builder, in[W_SCALE]));
+    results[0] = emit_requantized(builder, sums, scale, in[Y_SCALE], in[Y_ZERO]);
     return true;
 }
 
@@ -280,21 +281,21 @@ static bool import_qlinear_conv(struct builder *builder, struct node *node, stru
         sums = emit(builder, "Add", sums, emit_per_channel(builder, in[BIAS], in[W]));
     if (is_list(filter_scale))
         filter_scale = emit_per_channel(builder, filter_scale, in[W]);
-    results[0] = requantize(builder, node, sums, in[X_SCALE], filter_scale);
+    struct value *scale = emit(builder, "Mul", in[X_SCALE], filter_scale);
+    results[0] = emit_requantized(builder, sums, scale, in[Y_SCALE], in[Y_ZERO]);
     return true;
 }
 
-#define BYTES (DTYPES(I8) | DTYPES(U8))
-
 const struct op integer_ops[] = {
-    {"MatMulInteger", "T U T? U? -> w", .types = {BYTES, BYTES}, .infer = infer_matmul_integer,
-     .run = run_matmul_integer, .batch_axis = batch_axis_matmul_integer, .flops = product_flops},
-    {"ConvInteger", "T U T? U? -> w", .types = {BYTES, BYTES}, .attributes = CONV_ATTRIBUTES,
-     .infer = infer_conv_integer, .run = run_conv_integer, .batch_axis = batch_in_first_input,
-     .flops = conv_flops},
-    {"QLinearMatMul", "T a T U a U a V -> V", .types = {BYTES, BYTES, BYTES},
+    {"MatMulInteger", "T U T? U? -> w", .types = {DTYPES_BYTE, DTYPES_BYTE},
+     .infer = infer_matmul_integer, .run = run_matmul_integer,
+     .batch_axis = batch_axis_matmul_integer, .flops = product_flops},
+    {"ConvInteger", "T U T? U? -> w", .types = {DTYPES_BYTE, DTYPES_BYTE},
+     .attributes = CONV_ATTRIBUTES, .infer = infer_conv_integer, .run = run_conv_integer,
+     .batch_axis = batch_in_first_input, .flops = conv_flops},
+    {"QLinearMatMul", "T a T U a U a V -> V", .types = {DTYPES_BYTE, DTYPES_BYTE, DTYPES_BYTE},
      .import = import_qlinear_matmul},
-    {"QLinearConv", "T f T U f U f V w? -> V", .types = {BYTES, BYTES, BYTES},
+    {"QLinearConv", "T f T U f U f V w? -> V", .types = {DTYPES_BYTE, DTYPES_BYTE, DTYPES_BYTE},
      .attributes = CONV_ATTRIBUTES, .import = import_qlinear_conv},
     {0},
 };

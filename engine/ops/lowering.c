@@ -1,5 +1,7 @@
 #include "engine/ops/lowering.h"
 
+#include "engine/ops/expect.h"
+
 bool builder_needs_rank(struct builder *builder, const struct value *value, const char *name)
 {
     return value_rank(value) != RANK_UNKNOWN ||
@@ -15,6 +17,12 @@ bool builder_expect_rank(struct builder *builder, const struct value *value, con
     return !value || value_rank(value) == RANK_UNKNOWN || value_rank(value) == rank ||
            builder_fail(builder, "%s has shape %s, but must have rank %d", name,
                         shape_string(&value->tensor.shape), rank);
+}
+
+void builder_expect_range(struct builder *builder, const char *name, int64_t number, int64_t least,
+                          int64_t most)
+{
+    builder->failed = builder->failed || !expect_range(builder->error, name, number, least, most);
 }
 
 const struct attr *attrs_of(struct builder *builder, const struct node *node)
@@ -98,6 +106,19 @@ struct value *emit_slice(struct builder *builder, struct value *value, int axis,
                          struct value *start, struct value *end)
 {
     return emit(builder, "Slice", value, start, end, emit_int(builder, axis));
+}
+
+struct value *emit_over_trailing_axes(struct builder *builder, const char *op, struct value *value,
+                                      int64_t axis)
+{
+    int rank = value_rank(value), most = rank == RANK_UNKNOWN ? MAX_RANK : rank;
+    builder_expect_range(builder, "axis", axis, -most, most - 1);
+    if (builder->failed || axis == -1 || (rank != RANK_UNKNOWN && axis == rank - 1))
+        return emit(builder, op, value);
+    struct value *rows = emit_reshape(builder, value,
+                                      VALUES(emit_dims(builder, value, 0, (int)axis),
+                                             emit_span(builder, value, (int)axis, MAX_RANK)));
+    return emit_reshape(builder, emit(builder, op, rows), VALUES(emit(builder, "Shape", value)));
 }
 
 struct value *emit_per_channel(struct builder *builder, struct value *value, struct value *like)

@@ -16,6 +16,10 @@ bool builder_needs_rank(struct builder *builder, const struct value *value, cons
 bool builder_expect_rank(struct builder *builder, const struct value *value, const char *name,
                          int rank);
 
+/* For a phrase that returns a value: fails the builder if a number is out of range. */
+void builder_expect_range(struct builder *builder, const char *name, int64_t number, int64_t least,
+                          int64_t most);
+
 /* The node's attributes, as emit_node takes them. */
 const struct attr *attrs_of(struct builder *builder, const struct node *node);
 
@@ -43,6 +47,10 @@ struct value *emit_unsqueeze(struct builder *builder, struct value *value, const
                              int count);
 struct value *emit_slice(struct builder *builder, struct value *value, int axis,
                          struct value *start, struct value *end);
+
+/* Applies an operator that works along the last axis to all the axes from `axis` on, as one. */
+struct value *emit_over_trailing_axes(struct builder *builder, const char *op, struct value *value,
+                                      int64_t axis);
 
 /* Shapes values, one for each channel, so that they broadcast along axis 1 of `like`. */
 struct value *emit_per_channel(struct builder *builder, struct value *value, struct value *like);

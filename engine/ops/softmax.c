@@ -11,20 +11,8 @@ static bool import_softmax(struct builder *builder, struct node *node, struct va
 {
     if (node->opset >= 13)
         return true;
-    struct value *x = node->inputs[0];
     int64_t axis = attr_find(node, "axis")->is_default ? 1 : attr_int(node, "axis");
-    int rank = value_rank(x), most = rank == RANK_UNKNOWN ? MAX_RANK : rank;
-    if (!expect_range(builder->error, "axis", axis, -most, most - 1))
-        return false;
-    if (axis == -1 || (rank != RANK_UNKNOWN && axis == rank - 1)) {
-        attr_set(builder->graph, node, ATTR_INT("axis", -1));
-        return true;
-    }
-    struct value *rows = emit_reshape(
-        builder, x,
-        VALUES(emit_dims(builder, x, 0, (int)axis), emit_span(builder, x, (int)axis, MAX_RANK)));
-    results[0] = emit_reshape(builder, emit(builder, node->op->name, rows),
-                              VALUES(emit(builder, "Shape", x)));
+    results[0] = emit_over_trailing_axes(builder, node->op->name, node->inputs[0], axis);
     return true;
 }
 
