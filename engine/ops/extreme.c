@@ -93,11 +93,8 @@ static bool import_hardmax(struct builder *builder, struct node *node, struct va
 {
     if (node->opset >= 13)
         return true;
-    struct value *x = node->inputs[0];
     int64_t axis = attr_find(node, "axis")->is_default ? 1 : attr_int(node, "axis");
-    struct value *rows = emit_with(builder, "Flatten", ATTRS(ATTR_INT("axis", axis)), x);
-    results[0] =
-        emit_reshape(builder, emit(builder, "Hardmax", rows), VALUES(emit(builder, "Shape", x)));
+    results[0] = emit_over_trailing_axes(builder, node->op->name, node->inputs[0], axis);
     return true;
 }
 

@@ -131,7 +131,7 @@ static int64_t channels_of(const struct value *x)
 /* X, with the promise that it has a channel for each element of `list`, checked when planning. */
 static struct value *with_channels(struct builder *builder, struct value *x, struct value *list)
 {
-    if (value_rank(x) == 1 || dim_is_constant(channels_of(x)))
+    if (value_rank(x) == 1 || dim_same(channels_of(x), list->tensor.shape.dims[0]))
         return x;
     return emit_reshape(builder, x,
                         VALUES(emit_dim(builder, x, 0), emit_dim(builder, list, 0),

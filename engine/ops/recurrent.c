@@ -150,6 +150,12 @@ bool recurrence_of(const struct call *call, struct recurrence *recurrence)
         .linear_before_reset = attr_int(node, "linear_before_reset"),
         .input_forget = attr_int(node, "input_forget"),
     };
+
+    /* An initial state of fixed size fixes the batch. */
+    for (int i = RECURRENT_INITIAL_H; i <= RECURRENT_INITIAL_C && i < node->input_count; i++)
+        if (call->in[i] && call->in[i]->shape.rank == 3 && !dim_is_constant(recurrence->batch) &&
+            dim_is_constant(input_dim(call, i, 1)))
+            recurrence->batch = input_dim(call, i, 1);
     return read_functions(call, recurrence) && expect_inputs(call, recurrence);
 }
 

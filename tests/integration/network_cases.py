@@ -202,7 +202,6 @@ def normalizations():
         x, parameters = normal(*shape), [normal(4), normal(4), normal(4), uniform(0.1, 2, 4)]
         yield case("BatchNormalization", x, *parameters, epsilon=0.01, opset=choose(7, 9, 15))
         yield case("BatchNormalization", x, *parameters, training_mode=1, outputs=3, momentum=0.7)
-        yield case("GroupNormalization", x, *parameters[:2], num_groups=2)
         yield case("LpNormalization", x * (x > 0), p=between(1, 2), axis=between(-2, 1))
         axis = between(-2, 1)
         scale, bias = normal(*shape[axis:]), maybe(normal(*shape[axis:]))
@@ -213,6 +212,7 @@ def normalizations():
     yield case("BatchNormalization", x, *planes, spatial=0, opset=7)
     yield case("InstanceNormalization", x, *channels, epsilon=0.1, opset=7)
     yield case("InstanceNormalization", *map(np.float16, [x, *channels]), tolerance=5e-3)
+    yield case("GroupNormalization", x, *channels, num_groups=2)
     yield case("GroupNormalization", x, normal(2), normal(2), num_groups=2, opset=18)
     yield case("LayerNormalization", x, normal(2, 1, 1, 2), normal(1), axis=2)
     yield case("MeanVarianceNormalization", x, opset=9)
@@ -257,7 +257,16 @@ def resizes():
             yield case("Resize", normal(2, 2, 5, 6), roi, *sizes, **how)
     x, nothing = normal(2, 2, 9, 7), F32([])
     for mode, outside in itertools.product(["linear", "cubic"], [0, 1]):
-        yield case("Resize", x, None, None, I64([2, 2, 4, 3]), mode=mode, antialias=1, exclude_outside=outside)
+        yield case(
+            "Resize",
+            x,
+            None,
+            None,
+            I64([2, 2, 4, 3]),
+            mode=mode,
+            antialias=1,
+            exclude_outside=outside,
+        )
     for policy in ["stretch", "not_larger", "not_smaller"]:
         how = {"keep_aspect_ratio_policy": policy, "axes": [3, 2], "mode": "linear"}
         yield case("Resize", x, None, None, I64([5, 11]), **how)
@@ -388,7 +397,8 @@ def attentions():
         yield case("Attention", *inputs, outputs=1 + 2 * turn, **how)
     q = normal(2, 2, 3, 4)
     yield case("Attention", q, q, q, np.zeros((3, 3), bool), opset=23)
-    yield case("Attention", q, q, q, None, None, None, I64([1, 3]), softcap=0.5, opset=24)
+    yield case("Attention", q, q, q, None, None, None, I64([1, 3]), opset=24)
+    yield case("Attention", q, q, q, softcap=0.5, opset=23)
     for interleaved, turned, packed in np.ndindex(2, 2, 2):
         x = normal(2, 3, 16) if packed else normal(2, 2, 3, 8)
         positions = maybe(between(0, 8, 2, 3))
@@ -471,7 +481,11 @@ def signals():
         onesided = int(parts == 1 + inverse and length > 1 and choose(True, False))
         transform = getattr(np.fft, "i" * inverse + "r" * onesided + "fft")
         y = transform(x.view(np.complex128)[..., 0] if parts == 2 else x[..., 0], size, axis)
-        how = {"inverse": inverse, "onesided": onesided, "expected": [y[..., None].copy().view(F64)]}
+        how = {
+            "inverse": inverse,
+            "onesided": onesided,
+            "expected": [y[..., None].copy().view(F64)],
+        }
         if choose(True, False):
             yield case("DFT", x, size, axis=axis, opset=17, **how)
         else:
@@ -482,7 +496,9 @@ def signals():
     yield case("STFT", x, I64(7), normal(12), I64(12))
     yield case("STFT", x[..., 0], np.int32(3), None, np.int32(16), onesided=0)
     for op, periodic in itertools.product(["Hann", "Hamming", "Blackman"], [0, 1]):
-        yield case(f"{op}Window", I64(9), periodic=periodic, output_datatype=choose(1, 11), tolerance=1e-5)
+        yield case(
+            f"{op}Window", I64(9), periodic=periodic, output_datatype=choose(1, 11), tolerance=1e-5
+        )
     for sizes, edges in [([8, 16, 8192], [0, 4096]), ([40, 400, 16000], [20, 7600])]:
         yield case("MelWeightMatrix", *I64(sizes), *F32(edges))
 

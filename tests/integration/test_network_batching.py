@@ -1,6 +1,7 @@
 """Which network operators are shown to keep the rows of a batch apart."""
 
 import json
+import re
 
 import graphs
 import numpy as np
@@ -75,7 +76,7 @@ APART = [
     ("float[N,T,1] x", "y = STFT(x, four, w_8)"),
 ]
 
-# In each, the node that makes y is the one that mixes rows.
+# In each, the last node is the one that mixes rows.
 MIXED = [
     (IMAGE, "y = Conv(x, x)"),
     (IMAGE, "m, y = MaxPool<kernel_shape=[2,2]>(x)"),
@@ -94,18 +95,20 @@ MIXED = [
     (IMAGE + ", float[N,4] r, int64[N] i", "y = RoiAlign(x, r, i)"),
     ("float[N,5,4] b, float[N,1,5] s", "y = NonMaxSuppression(b, s, one)"),
     (TOKENS, "y = LSTM(x, w_1_8_8, w_1_8_2)"),
+    (TOKENS, STEPS + "y = RNN(t, w_1_2_8, w_1_2_2, , , w_1_1_2)"),
     (IMAGE, "y, s, z = DynamicQuantizeLinear(x)"),
     ("float[N,T,1] x", "a = Sub(four, four) y = DFT(x, , a)"),
 ]
 
 
 def batching_of(inputs, body, folder):
-    """A graph's output has no declared type, so that all is known by inference."""
-    model = graphs.model(f"({inputs}) => (y) {{ {body} }}", opset=27)
-    names = {name for node in model.graph.node for name in node.input}
-    constants = {name: CONSTANTS[name] for name in names & CONSTANTS.keys()}
-    for name in sorted(name for name in names if name.startswith("w_")):
-        constants[name] = rng.uniform(0.1, 1, [int(n) for n in name.split("_")[1:]]).astype("f")
+    """The output has no declared type, so that all is known by inference."""
+    constants = {}
+    for name in re.findall(r"\w+", body):
+        if name in CONSTANTS:
+            constants[name] = CONSTANTS[name]
+        elif name.startswith("w_"):
+            constants[name] = rng.uniform(0.1, 1, [*map(int, name.split("_")[1:])]).astype("f")
     model = graphs.model(f"({inputs}) => (y) {{ {body} }}", opset=27, **constants)
     path = graphs.save(folder, "net", model)
     return json.loads(run("inspect", "--json", path).stdout)["batching"]
@@ -121,5 +124,4 @@ def test_rows_are_kept_apart(inputs, body, tmp_path):
 def test_the_node_that_mixes_rows_is_named(inputs, body, tmp_path):
     batching = batching_of(inputs, body, tmp_path)
     assert batching["mode"] != "merged"
-    assert "is not shown to keep rows apart" in batching["reason"]
-    assert "node 'make_y'" in batching["reason"] or "node 'make_m'" in batching["reason"]
+    assert re.search(r"node 'make_[ym]' .* not shown to keep rows apart", batching["reason"])

@@ -10,7 +10,7 @@ from differential import oracle
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
-NETWORK = """(float[N,3,12,12] x) => (float[N,8,6,6] map, float[N,6] logits, float[N,6] y) {
+NETWORK = """(float[N,3,12,12] x) => (float[N,8,5,5] map, float[N,6] logits, float[N,6] y) {
     c1 = Conv<pads=[1,1,1,1]>(x, w1, b1)
     r1 = Relu(c1)
     c2 = Conv<pads=[1,1,1,1], group=4>(r1, w2)
@@ -18,8 +18,8 @@ NETWORK = """(float[N,3,12,12] x) => (float[N,8,6,6] map, float[N,6] logits, flo
     swish = Mul(c2, gate)
     sum = Add(swish, r1)
     leaky = LeakyRelu<alpha=0.2>(sum)
-    mean = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(leaky)
-    peak = MaxPool<kernel_shape=[2,2], strides=[2,2]>(sum)
+    mean = AveragePool<kernel_shape=[3,3], strides=[2,2]>(leaky)
+    peak = MaxPool<kernel_shape=[3,3], strides=[2,2]>(sum)
     map = Concat<axis=1>(mean, peak)
     pooled = GlobalAveragePool(map)
     features = Reshape(pooled, flat)
