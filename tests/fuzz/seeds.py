@@ -9,8 +9,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import onnx
+import test_control_flow
+import test_passes
 from graphs import model, save
 from PIL import Image
+from test_onnx_suite import SUITE
 
 
 def write_models(root: Path) -> None:
@@ -84,9 +88,24 @@ def config() -> Iterator[bytes]:
     yield b"image.mean=[1,2,3]"
 
 
+def onnx_model() -> Iterator[bytes]:
+    protos = [test_control_flow.model(body) for body in test_control_flow.BODIES.values()]
+    protos += [test_passes.model(body) for body, _ in test_passes.CASES.values()]
+    for folder in sorted(SUITE.iterdir()):
+        # With all inputs but the first as constants, mutations reach shapes, axes and indices.
+        proto = onnx.load(folder / "model.onnx")
+        for index, port in enumerate(proto.graph.input):
+            if index > 0 and port.type.HasField("tensor_type"):
+                tensor = onnx.load_tensor(str(folder / f"test_data_set_0/input_{index}.pb"))
+                tensor.name = port.name
+                proto.graph.initializer.append(tensor)
+        protos.append(proto)
+    yield from (proto.SerializeToString() for proto in protos if proto.ByteSize() < 4096)
+
+
 def main(folder: Path) -> None:
     write_models(folder / "models")
-    for seeds in (tensor_json, request, config):
+    for seeds in (tensor_json, request, config, onnx_model):
         corpus = folder / "corpus" / seeds.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds()):
