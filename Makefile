@@ -90,7 +90,7 @@ $(BUILD)/obj/%.o: %.c | $(SCHEMA).c
 define vector_rule
 $(BUILD)/obj/%.$1.o: %.c
 	@echo "  CC   $$< ($1)"
-	@mkdir -p $$(@D) && $$(COMPILE) $(ISA_FLAGS_$1) -c -o $$@ $$<
+	@mkdir -p $$(@D) && $$(COMPILE) $(ISA_FLAGS_$1) $(VECTOR_FLAGS) -c -o $$@ $$<
 endef
 $(foreach isa,$(ISAS),$(eval $(call vector_rule,$(isa))))
 
@@ -154,10 +154,11 @@ FUZZ_SECONDS ?= 600
 $(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.o $(BUILD)/libserver.a $(BUILD)/libengine.a
 	@mkdir -p $(@D) && $(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS)
 
+# Unrolled and fully instrumented, each vector kernel would take minutes to compile.
 fuzz: MORE_PACKAGES := clang libclang-rt-dev
 fuzz: deps $(VENVS)/tests/ready ## Run each of FUZZERS for FUZZ_SECONDS; findings go to build/fuzz
 	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS='-O1 -g' SANITIZE=fuzzer-no-link,address,undefined \
-		$(FUZZERS:%=$(BUILD)/fuzz/fuzzers/%)
+		VECTOR_FLAGS="-O0 -fno-sanitize=fuzzer-no-link,undefined" $(FUZZERS:%=$(BUILD)/fuzz/fuzzers/%)
 	PYTHONPATH=tests/integration $(VENVS)/tests/bin/python tests/fuzz/seeds.py $(BUILD)/fuzz
 	cd $(BUILD)/fuzz && for name in $(FUZZERS); do mkdir -p corpus/$$name && \
 		fuzzers/$$name corpus/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=30 || exit 1; done
