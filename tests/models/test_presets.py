@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import transformers
 from PIL import Image
-from tests.integration import graphs, harness
 from torchvision import models, transforms
 
+from tests.integration import graphs, harness
 from tests.zoo import tf2onnx_exports
 
 KERAS = """

@@ -9,10 +9,10 @@ import pytest
 import torch
 import transformers
 from PIL import Image
-from tests.integration import harness
 
 from models import fetch_resnet50
 from tests import zoo
+from tests.integration import harness
 from tests.zoo import tf2onnx_exports
 
 

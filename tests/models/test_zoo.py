@@ -5,9 +5,9 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
-from tests.integration import harness
 
 from tests import zoo
+from tests.integration import harness
 
 # Any other model must be recognized as safe to merge.
 NOT_BATCHABLE = {

@@ -24,7 +24,7 @@ BY_BOTH_EXPORTERS = {
 BY_ONE_EXPORTER = {
     "vision": "resnet18_batchnorm",
     "pretrained": "microsoft_resnet50 minilm",
-    "compressed": "resnet18_qdq resnet18_qlinear resnet18_fp16 minilm_dynamic_int8",
+    "compressed": "resnet18_qdq resnet50_qdq resnet18_qlinear resnet18_fp16 minilm_dynamic_int8",
     "tf2onnx_exports": "keras_cnn keras_cnn_saved_model keras_cnn_frozen keras_masked_lstm "
     "keras_mobilenet_nhwc keras_mobilenet_nchw",
 }
@@ -34,6 +34,7 @@ BY_ONE_EXPORTER = {
 # model in fp32, where the file asks for a rounding after each node.
 ROUNDED = {
     "resnet18_qdq": 0.02,
+    "resnet50_qdq": 0.02,
     "resnet18_qlinear": 0.02,
     "minilm_dynamic_int8": 0.2,
     "resnet18_fp16": 0.002,

@@ -32,6 +32,10 @@ def resnet18_qdq(folder: Path) -> list[Tensors]:
     return quantize_statically(folder, "resnet18_torchscript", quantization.QuantFormat.QDQ)
 
 
+def resnet50_qdq(folder: Path) -> list[Tensors]:
+    return quantize_statically(folder, "resnet50_torchscript", quantization.QuantFormat.QDQ)
+
+
 def resnet18_qlinear(folder: Path) -> list[Tensors]:
     return quantize_statically(folder, "resnet18_torchscript", quantization.QuantFormat.QOperator)
 

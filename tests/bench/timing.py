@@ -1,0 +1,72 @@
+"""Times contenders in turns, so that a change in the machine's speed falls on all of them."""
+
+import itertools
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from tests.bench.contenders import Caller
+
+INPUT_COUNT = 4
+
+
+def settle() -> None:
+    """Waits out the peers' idle threads, which spin, and would take a core from the next turn."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.001:
+            return
+
+
+def latency(callers: list[Caller], seconds: float) -> float:
+    """The median milliseconds of a call, once a first one has refilled the caches."""
+    (call,) = callers
+    call(0)
+    marks = [time.perf_counter()]
+    while len(marks) <= 3 or marks[-1] - marks[0] < seconds:
+        call(len(marks) % INPUT_COUNT)
+        marks.append(time.perf_counter())
+    return 1000 * float(np.median(np.diff(marks)))
+
+
+def throughput(callers: list[Caller], seconds: float) -> float:
+    """The milliseconds for each answer, with all callers at work."""
+    counter = itertools.count()
+
+    def work(call: Caller) -> int:
+        done = 0
+        while done < 2 or time.perf_counter() - start < seconds:
+            call(next(counter) % INPUT_COUNT)
+            done += 1
+        return done
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(len(callers)) as pool:
+        answers = sum(pool.map(work, callers))
+    return 1000 * (time.perf_counter() - start) / answers
+
+
+def interleave(turns: dict[str, Callable[[], float]], rounds: int) -> dict[str, np.ndarray]:
+    """Each one's result in each round. The order rotates, and a first round is thrown away."""
+    names = list(turns)
+    results: dict[str, list[float]] = {name: [] for name in names}
+    for index in range(rounds + 1):
+        first = index % len(names)
+        for name in names[first:] + names[:first]:
+            settle()
+            results[name].append(turns[name]())
+    return {name: np.array(values[1:]) for name, values in results.items()}
+
+
+def summary(values: np.ndarray) -> str:
+    """The median, and half of the interquartile range as a share of it."""
+    low, median, high = np.percentile(values, [25, 50, 75])
+    return f"{median:.{2 if median < 10 else 1}f} ±{(high - low) / 2 / median:.0%}"
+
+
+def speedup(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Rounds are compared in pairs, which cancels slow drift."""
+    return float(np.median(theirs / ours))
