@@ -94,6 +94,9 @@ $(BUILD)/obj/%.$1.o: %.c
 endef
 $(foreach isa,$(ISAS),$(eval $(call vector_rule,$(isa))))
 
+# These loops run wherever there is no tuned kernel, and -O2 does not vectorize them.
+$(call objects,$(addprefix engine/ops/,unary.c walk.c wide.c)): CFLAGS += -O3
+
 $(SCHEMA).c: engine/onnx/onnx.proto
 	@pkg-config --print-errors --exists $(ENGINE_LIBRARIES) $(SERVER_LIBRARIES) || \
 		{ echo "A library is missing: run 'make deps'."; exit 1; }

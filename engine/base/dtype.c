@@ -74,14 +74,21 @@ static uint16_t narrow(double value, int fraction_bits)
     if (isnan(value))
         return sign | infinity | 1u << (fraction_bits - 1);
     int bias = (int)(infinity >> fraction_bits) / 2;
-    int exponent = ilogb(value);
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    int exponent = (int)(bits >> 52 & 0x7ff) - 1023, dropped = 52 - fraction_bits;
     if (exponent > bias)
         return sign | infinity;
-    if (exponent < 1 - bias)
+    if (exponent < 1 - bias) {
+        dropped += 1 - bias - exponent;
         exponent = 1 - bias;
+    }
+    if (dropped > 53)
+        return sign;
     /* The leading one adds itself to the exponent field, and so does a carry from rounding. */
-    unsigned significand = (unsigned)rint(ldexp(fabs(value), fraction_bits - exponent));
-    return sign | (((unsigned)(exponent + bias - 1) << fraction_bits) + significand);
+    uint64_t significand = bits << 12 >> 12 | UINT64_C(1) << 52;
+    significand += (UINT64_C(1) << (dropped - 1)) - 1 + (significand >> dropped & 1);
+    return sign | (((unsigned)(exponent + bias - 1) << fraction_bits) + (significand >> dropped));
 }
 
 uint16_t f16_from_double(double value)

@@ -68,23 +68,12 @@ static bool run_clip(const struct call *call)
                           (enum wide_op[2]){WIDE_MAX, WIDE_MIN});
 }
 
-/* Lays the two runs one after the other, and picks from them. */
 static bool run_where(const struct call *call)
 {
-    const uint8_t *condition = call->in[0]->data;
-    size_t size = dtype_size(call->out[0]->dtype);
-    char choices[2 * WIDE_RUN * sizeof(union wide)];
-    int64_t places[WIDE_RUN];
     struct walk walk;
     start_walk(call, &walk);
-    while (walk_next(&walk)) {
-        for (int i = 1; i <= 2; i++)
-            copy_strided(choices + (i - 1) * size * WIDE_RUN, element_at(call->in[i], walk.at[i]),
-                         walk.step[i], walk.length, size);
-        for (int64_t i = 0; i < walk.length; i++)
-            places[i] = i + (condition[walk.at[0] + i * walk.step[0]] ? 0 : WIDE_RUN);
-        copy_indexed(element_at(call->out[0], walk.position), choices, places, walk.length, size);
-    }
+    while (walk_next(&walk))
+        copy_chosen(call->out[0], call->in, &walk);
     return true;
 }
 

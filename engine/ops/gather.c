@@ -61,18 +61,15 @@ static void transfer(const struct call *call, const int64_t *places, int64_t cou
     static const enum wide_op reductions[] = {WIDE_ADD, WIDE_MUL, WIDE_MAX, WIDE_MIN};
     const struct tensor *y = call->out[0];
     size_t slab_bytes = slab * dtype_size(y->dtype);
-    if (!is_scatter(call->node)) {
-        copy_indexed(element_at(y, at * slab), call->in[DATA]->data, places, count, slab_bytes);
-        return;
-    }
     int reduction = attr_choice(call->node, "reduction");
-    const char *updates = element_at(call->in[UPDATES], at * slab);
-    for (int64_t i = 0; i < count; i++) {
-        if (reduction == 0)
-            memcpy((char *)y->data + places[i] * slab_bytes, updates + i * slab_bytes, slab_bytes);
-        else
+    if (!is_scatter(call->node))
+        copy_indexed(element_at(y, at * slab), call->in[DATA]->data, places, count, slab_bytes);
+    else if (reduction == 0)
+        copy_scattered(y->data, element_at(call->in[UPDATES], at * slab), places, count,
+                       slab_bytes);
+    else
+        for (int64_t i = 0; i < count; i++)
             reduce_slab(call, reductions[reduction - 1], places[i] * slab, (at + i) * slab, slab);
-    }
 }
 
 static void copy_data_if_scatter(const struct call *call)

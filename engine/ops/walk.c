@@ -72,19 +72,21 @@ bool walk_next(struct walk *walk)
     return true;
 }
 
-/* With a size that the compiler knows, each memcpy is one load and one store. */
-#define COPY_SIZED(place, size)         \
-    for (int64_t i = 0; i < count; i++) \
-    memcpy((char *)to + i * (size), (const char *)from + (place) * (size), size)
+/* Copies item i from one address to another, which may use `size`. */
+#define COPY_SIZED(to_address, from_address, bytes)     \
+    for (int64_t i = 0, size = (bytes); i < count; i++) \
+    memcpy(to_address, from_address, size)
 
-#define COPY_EACH(place)                             \
-    switch (item_bytes) {                            \
-    case 1: COPY_SIZED(place, 1); break;             \
-    case 2: COPY_SIZED(place, 2); break;             \
-    case 4: COPY_SIZED(place, 4); break;             \
-    case 8: COPY_SIZED(place, 8); break;             \
-    default: COPY_SIZED(place, (int64_t)item_bytes); \
+/* With a size that the compiler knows, each memcpy is one load and one store. */
+#define COPY_EACH(to_address, from_address)                             \
+    switch (item_bytes) {                                               \
+    case 1: COPY_SIZED(to_address, from_address, 1); break;             \
+    case 2: COPY_SIZED(to_address, from_address, 2); break;             \
+    case 4: COPY_SIZED(to_address, from_address, 4); break;             \
+    case 8: COPY_SIZED(to_address, from_address, 8); break;             \
+    default: COPY_SIZED(to_address, from_address, (int64_t)item_bytes); \
     }
+#define ITEM(base, place) ((char *)(base) + (place)*size)
 
 void copy_strided(void *to, const void *from, int64_t step, int64_t count, size_t item_bytes)
 {
@@ -92,13 +94,37 @@ void copy_strided(void *to, const void *from, int64_t step, int64_t count, size_
         memcpy(to, from, count * item_bytes);
         return;
     }
-    COPY_EACH(i * step)
+    if (step == 0 && item_bytes <= sizeof(uint64_t) && count > 0) {
+        uint64_t item; /* which, unlike `from`, no store can change */
+        memcpy(&item, from, item_bytes);
+        COPY_EACH(ITEM(to, i), &item)
+        return;
+    }
+    COPY_EACH(ITEM(to, i), ITEM(from, i * step))
 }
 
 void copy_indexed(void *to, const void *from, const int64_t *places, int64_t count,
                   size_t item_bytes)
 {
-    COPY_EACH(places[i])
+    COPY_EACH(ITEM(to, i), ITEM(from, places[i]))
+}
+
+void copy_scattered(void *to, const void *from, const int64_t *places, int64_t count,
+                    size_t item_bytes)
+{
+    COPY_EACH(ITEM(to, places[i]), ITEM(from, i))
+}
+
+void copy_chosen(const struct tensor *to, const struct tensor *const from[3],
+                 const struct walk *walk)
+{
+    size_t item_bytes = dtype_size(to->dtype);
+    const uint8_t *condition = element_at(from[0], walk->at[0]);
+    const void *a = element_at(from[1], walk->at[1]), *b = element_at(from[2], walk->at[2]);
+    void *run = element_at(to, walk->position);
+    int64_t count = walk->length, step = walk->step[0], a_step = walk->step[1],
+            b_step = walk->step[2];
+    COPY_EACH(ITEM(run, i), condition[i * step] ? ITEM(a, i * a_step) : ITEM(b, i * b_step))
 }
 
 void copy_view(const struct tensor *to, const struct tensor *from, const struct shape *shape,

@@ -51,9 +51,15 @@ static inline void *element_at(const struct tensor *tensor, int64_t index)
 /* Copies items of any size to consecutive places. `step` counts items, and may be 0 or negative. */
 void copy_strided(void *to, const void *from, int64_t step, int64_t count, size_t item_bytes);
 
-/* to[i] = from[places[i]] */
+/* to[i] = from[places[i]], and to[places[i]] = from[i] in rising order of i. */
 void copy_indexed(void *to, const void *from, const int64_t *places, int64_t count,
                   size_t item_bytes);
+void copy_scattered(void *to, const void *from, const int64_t *places, int64_t count,
+                    size_t item_bytes);
+
+/* For one run of a walk with a view of each: to = from[0] ? from[1] : from[2]. */
+void copy_chosen(const struct tensor *to, const struct tensor *const from[3],
+                 const struct walk *walk);
 
 /* Fills `to` with the elements of a view of `from`. `shape` has as many elements as `to`. */
 void copy_view(const struct tensor *to, const struct tensor *from, const struct shape *shape,

@@ -11,14 +11,17 @@ void wide_read(union wide *to, enum wide_kind kind, const struct tensor *from, i
 {
     /* The types that models compute in have loops of their own. */
     enum dtype dtype = from->dtype;
+    const void *data = from->data;
     if (kind == WIDE_FLOAT && dtype == DTYPE_F32)
-        EACH(to[i].f = ((const float *)from->data)[at + i * step]);
+        EACH(to[i].f = ((const float *)data)[at + i * step]);
     else if (kind == WIDE_FLOAT)
         EACH(to[i].f = tensor_get(from, at + i * step));
     else if (dtype == DTYPE_I64)
-        EACH(to[i].i = ((const int64_t *)from->data)[at + i * step]);
+        EACH(to[i].i = ((const int64_t *)data)[at + i * step]);
+    else if (dtype == DTYPE_I32)
+        EACH(to[i].i = ((const int32_t *)data)[at + i * step]);
     else if (dtype == DTYPE_BOOL || dtype == DTYPE_U8)
-        EACH(to[i].i = ((const uint8_t *)from->data)[at + i * step]);
+        EACH(to[i].i = ((const uint8_t *)data)[at + i * step]);
     else
         EACH(to[i].i = tensor_get_int(from, at + i * step));
 }
@@ -36,6 +39,8 @@ void wide_write(const struct tensor *to, int64_t at, const union wide *from, enu
         EACH(tensor_set(to, at + i, from[i].f));
     else if (dtype == DTYPE_I64)
         EACH(((int64_t *)data)[at + i] = from[i].i);
+    else if (dtype == DTYPE_I32)
+        EACH(((uint32_t *)data)[at + i] = (uint32_t)from[i].u);
     else if (dtype == DTYPE_BOOL)
         EACH(((uint8_t *)data)[at + i] = from[i].i != 0);
     else if (kind == WIDE_SIGNED && dtype == DTYPE_F32)

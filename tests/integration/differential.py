@@ -83,7 +83,9 @@ class Case:
         outputs = reply.outputs()
         ports = server.get(f"/v2/models/{name}", connection=connection).json()["outputs"]
         for port, expected in zip(ports, map(np.asarray, self.answer), strict=True):
-            tolerance = self.tolerance or TOLERANCES.get(expected.dtype.type)
+            tolerance = self.tolerance
+            if tolerance is None:
+                tolerance = TOLERANCES.get(expected.dtype.type)
             assert_close(outputs[port["name"]], expected, tolerance, tolerance)
             check_claim(port, expected)
 

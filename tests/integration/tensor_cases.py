@@ -154,6 +154,12 @@ def cast():
         yield case("Cast", x, to=type_number(target), forms=["fixed"])
     for target in [np.float16, np.float64, np.bool_]:
         yield case("Cast", ODD_FLOATS, to=type_number(target), opset=7)
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(F32)
+    ties = (halves + np.append(halves[1:], F32(65536))) / 2
+    x = np.concatenate([halves, -ties, np.nextafter(ties, F32(0)), np.nextafter(ties, np.inf)])
+    yield case("Cast", x, to=type_number(np.float16), tolerance=0)
+    x = rng.integers(0x7F80_0000 >> 14, size=4000, dtype=np.uint32) << 14  # many of them ties
+    yield case("Cast", x.view(F32), to=type_number(BFLOAT16), tolerance=0)
     yield case("Cast", F32([-2.7, -0.5, 2.7]), to=type_number(I64))
     yield case("Cast", np.uint64([2**64 - 1, 2**63]), to=type_number(np.float64))
     yield case("CastLike", data(2, 3), data(0, dtype=np.float16))
