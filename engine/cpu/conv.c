@@ -216,26 +216,35 @@ static const float *padded_image(const struct call *call, const struct geometry 
     return padding.to;
 }
 
-static bool run(const struct call *call)
+bool conv_as_product(const struct call *call, struct gemm *gemm)
 {
     const struct conv *conv = call->state;
     const struct geometry *geometry = call->params;
-    struct gemm gemm = {geometry->input,
-                        conv->panels,
-                        conv->weights,
-                        call->out[0]->data,
-                        geometry->window.out_channels,
-                        epilogue_of(call)};
-    gemm.a.data = geometry->is_padded ? padded_image(call, geometry) : call->in[0]->data;
-    if (!gemm.a.data)
+    *gemm = (struct gemm){geometry->input,
+                          conv->panels,
+                          conv->weights,
+                          call->out[0]->data,
+                          geometry->window.out_channels,
+                          epilogue_of(call)};
+    gemm->a.data = call->in[0]->data;
+    if (geometry->is_padded && !(gemm->a.data = padded_image(call, geometry)))
         return false;
-    if (!gemm.b) {
+    if (!gemm->b) {
         float *packed = call_scratch(call, conv->groups * conv->panels.floats, sizeof(float));
         if (!packed)
             return false;
         pack(conv, call->in[1]->data, packed);
-        gemm.b = packed;
+        gemm->b = packed;
     }
+    return true;
+}
+
+static bool run(const struct call *call)
+{
+    const struct conv *conv = call->state;
+    struct gemm gemm;
+    if (!conv_as_product(call, &gemm))
+        return false;
     gemm_run(&gemm, conv->groups, conv->in_channels, call->team);
     return true;
 }

@@ -13,4 +13,25 @@ struct window window_in_3d(const struct window *window);
 /* The shape of W, if the node is a Conv that some kernel here can run; else NULL. */
 const struct shape *conv_weight_shape(const struct node *node);
 
+/* For a call to cpu_conv: pads the input, and gives the product of the first group. */
+bool conv_as_product(const struct call *call, struct gemm *gemm);
+
+/* A call to cpu_depthwise or cpu_pool, ready to be run some rows at a time. */
+struct slider {
+    const struct window *window;
+    void (*routine)(const struct window_row *row);
+    struct window_row row; /* what all rows have in common */
+    double row_cost;
+    int64_t list_length; /* of `inputs` and `first_taps`, for each lane */
+
+    /* Input row i, counted through the batch, is row i % ring_rows here. */
+    const float *input;
+    int64_t ring_rows;
+};
+
+bool slider_of(const struct call *call, struct slider *slider);
+
+/* Writes the rows to `strip` or, if that is NULL, to their place in the call's output. */
+void slider_run(const struct slider *slider, int64_t begin, int64_t end, float *strip, int lane);
+
 #endif

@@ -151,7 +151,7 @@ void gemm_run_part(const struct gemm *gemm, struct gemm_part part)
     struct gemm_block block = {.row_offsets = row_offsets, .c_stride = gemm->c_stride};
     for (; part.row < part.row_end; part.row += blocking.rows) {
         block.rows = min_i64(blocking.rows, part.row_end - part.row);
-        locate_rows(&gemm->a, part.row, block.rows, row_offsets);
+        locate_rows(&gemm->a, gemm->a.first_row + part.row, block.rows, row_offsets);
         for (int64_t tap = 0; tap < gemm->a.taps; tap += blocking.taps) {
             block.taps = min_i64(blocking.taps, gemm->a.taps - tap);
             block.tap_offsets = gemm->a.tap_offsets + tap;

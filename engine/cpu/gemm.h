@@ -54,6 +54,7 @@ struct gemm_input {
     int64_t counts[GEMM_MAX_ROW_RANK], strides[GEMM_MAX_ROW_RANK];
     int64_t taps;
     const int64_t *tap_offsets;
+    int64_t first_row; /* the one that makes row 0 of C; for gemm_run_part only */
 };
 
 /* An ordinary matrix. */

@@ -5,11 +5,12 @@
 #include "engine/cpu/routines.h"
 #include "engine/runtime/backend.h"
 
-extern const struct kernel cpu_conv, cpu_winograd, cpu_depthwise, cpu_pool;
-extern const struct kernel cpu_matmul, cpu_batched_matmul, cpu_matmul_f64, cpu_recurrent;
+extern const struct kernel cpu_conv, cpu_winograd, cpu_depthwise, cpu_pool, cpu_strips;
+extern const struct kernel cpu_matmul, cpu_batched_matmul, cpu_matmul_f64, cpu_attention,
+    cpu_recurrent;
 extern const struct kernel cpu_unary, cpu_binary;
 extern const struct kernel cpu_reduce, cpu_softmax, cpu_layer_norm;
-extern const struct kernel cpu_transpose;
+extern const struct kernel cpu_transpose, cpu_resize;
 
 const struct routines *routines_of(const struct backend *backend);
 

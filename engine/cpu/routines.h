@@ -113,6 +113,20 @@ struct reduction_block {
 };
 
 /*
+ * Turns scale * scores + mask into the terms of a Softmax, in place, and gives for each row the
+ * factor that would finish it. Rows have room for whole vectors.
+ */
+struct score_block {
+    float *scores;
+    int64_t rows, columns, stride;
+    float scale;
+    const float *mask; /* may be NULL */
+    int64_t mask_stride;
+    bool nan_to_zero;
+    float *factors;
+};
+
+/*
  * One step of some units of one row of a recurrent layer. Both sets of sums are [gate][unit], with
  * their biases added, and CELL_UNITS from gate to gate.
  */
@@ -149,6 +163,10 @@ struct routines {
     void (*unary)(enum unary_kind kind, const float *x, float *y, int64_t count);
     void (*binary)(const struct binary_block *block);
 
+    /* The weighted sum of one or more dense rows. */
+    void (*blend)(const float *rows, const float *weights, int64_t count, int64_t columns,
+                  float *output);
+
     void (*reduce_rows)(const struct reduction_block *block);
     void (*reduce_columns)(const struct reduction_block *block);
     /* `scale` and `shift` may be NULL. */
@@ -157,6 +175,7 @@ struct routines {
     void (*softmax_row)(const float *x, float *y, int64_t count, bool is_log);
     void (*softmax_columns)(const float *x, float *y, int64_t rows, int64_t columns, int64_t stride,
                             bool is_log);
+    void (*weigh_scores)(const struct score_block *block);
 
     /* These move bits unchanged, so they serve any type of four bytes. `from` has rows x columns.
      */

@@ -5,17 +5,9 @@
 
 #include <string.h>
 
-struct job {
-    const struct window *window;
-    void (*routine)(const struct window_row *row);
-    struct window_row row; /* what all rows have in common */
-    const float *input;
-    int64_t list_length; /* of `inputs` and `first_taps`, for each lane */
-};
-
-static void list_inputs(const struct job *job, int64_t index, struct window_row *row)
+static void list_inputs(const struct slider *slider, int64_t index, struct window_row *row)
 {
-    const struct window_axis *axes = job->window->axes;
+    const struct window_axis *axes = slider->window->axes;
     int64_t y = index % axes[HEIGHT].output, plane = index / axes[HEIGHT].output;
     int64_t z = plane % axes[DEPTH].output, image = plane / axes[DEPTH].output;
     struct tap_range deep = taps_between(&axes[DEPTH], z, 0, axes[DEPTH].input);
@@ -26,7 +18,8 @@ static void list_inputs(const struct job *job, int64_t index, struct window_row 
         for (int64_t j = 0; j < high.count; j++, row->input_count++) {
             int64_t in_row =
                 in_plane * axes[HEIGHT].input + high.first_input + j * axes[HEIGHT].dilation;
-            row->inputs[row->input_count] = job->input + in_row * axes[WIDTH].input * row->channels;
+            row->inputs[row->input_count] =
+                slider->input + in_row % slider->ring_rows * axes[WIDTH].input * row->channels;
             row->first_taps[row->input_count] =
                 ((deep.first + i) * axes[HEIGHT].kernel + high.first + j) * axes[WIDTH].kernel;
         }
@@ -35,39 +28,33 @@ static void list_inputs(const struct job *job, int64_t index, struct window_row 
                         counted_taps(&axes[HEIGHT], y, row->counts_padding);
 }
 
-static void run_rows(const void *context, int64_t begin, int64_t end, int lane)
+void slider_run(const struct slider *slider, int64_t begin, int64_t end, float *strip, int lane)
 {
-    const struct job *job = context;
-    struct window_row row = job->row;
-    row.inputs += lane * job->list_length;
-    row.first_taps += lane * job->list_length;
+    struct window_row row = slider->row;
+    int64_t length = row.axis->output * row.channels;
+    row.inputs += lane * slider->list_length;
+    row.first_taps += lane * slider->list_length;
     for (int64_t index = begin; index < end; index++) {
-        int64_t offset = index * row.axis->output * row.channels;
-        list_inputs(job, index, &row);
-        row.output = job->row.output + offset;
-        row.epilogue = epilogue_at(job->row.epilogue, offset, 0);
-        job->routine(&row);
+        list_inputs(slider, index, &row);
+        row.output = strip ? strip + (index - begin) * length : slider->row.output + index * length;
+        row.epilogue = epilogue_at(slider->row.epilogue, index * length, 0);
+        slider->routine(&row);
     }
 }
 
-static bool slide(const struct call *call, void (*routine)(const struct window_row *),
-                  struct window_row row)
+static void run_rows(const void *context, int64_t begin, int64_t end, int lane)
 {
-    const struct window *window = call->params;
-    const struct window_axis *axes = window->axes;
-    int64_t most_rows = min_i64(axes[DEPTH].kernel, axes[DEPTH].input) *
-                        min_i64(axes[HEIGHT].kernel, axes[HEIGHT].input);
-    int64_t list_length = round_up(most_rows + 1, 16), lists = list_length * team_lanes(call->team);
-    row.axis = &axes[WIDTH];
-    row.channels = window->in_channels;
-    row.output = call->out[0]->data;
-    if (!(row.inputs = call_scratch(call, lists, sizeof *row.inputs)) ||
-        !(row.first_taps = call_scratch(call, lists, sizeof *row.first_taps)))
+    slider_run(context, begin, end, NULL, lane);
+}
+
+static bool run(const struct call *call)
+{
+    struct slider slider;
+    if (!slider_of(call, &slider))
         return false;
-    struct job job = {window, routine, row, call->in[0]->data, list_length};
-    parallel_arithmetic(call->team, window->batch * axes[DEPTH].output * axes[HEIGHT].output,
-                        (axes[WIDTH].output + most_rows * axes[WIDTH].input) * row.channels,
-                        run_rows, &job);
+    const struct window_axis *axes = slider.window->axes;
+    parallel_arithmetic(call->team, slider.window->batch * axes[DEPTH].output * axes[HEIGHT].output,
+                        slider.row_cost, run_rows, &slider);
     return true;
 }
 
@@ -121,23 +108,23 @@ static bool prepare_depthwise(struct preparation *preparation)
     return packed;
 }
 
-static bool run_depthwise(const struct call *call)
+static bool set_up_depthwise(const struct call *call, struct slider *slider)
 {
     const struct depthwise *conv = call->state;
-    struct window_row row = {
+    slider->routine = conv->routines->depthwise;
+    slider->row = (struct window_row){
         .weights = conv->weights, .taps = conv->taps, .epilogue = epilogue_of(call)};
-    if (!row.weights) {
-        float *packed = call_scratch(call, conv->floats, sizeof(float));
-        if (!packed)
-            return false;
+    if (conv->weights)
+        return true;
+    float *packed = call_scratch(call, conv->floats, sizeof(float));
+    if (packed)
         pack(conv, call->in[1]->data, packed);
-        row.weights = packed;
-    }
-    return slide(call, conv->routines->depthwise, row);
+    slider->row.weights = packed;
+    return packed;
 }
 
-const struct kernel cpu_depthwise = {"depthwise", accepts_depthwise, prepare_depthwise,
-                                     plan_window, run_depthwise,     INPUT(INPUT_RESIDUAL)};
+const struct kernel cpu_depthwise = {
+    "depthwise", accepts_depthwise, prepare_depthwise, plan_window, run, INPUT(INPUT_RESIDUAL)};
 
 /* ---- Pooling --------------------------------------------------------------------------------- */
 
@@ -149,12 +136,36 @@ static bool accepts_pool(const struct node *node)
            attr_find(node, "kernel_shape")->count <= WINDOW_AXES;
 }
 
-static bool run_pool(const struct call *call)
+static void set_up_pool(const struct call *call, struct slider *slider)
 {
     const struct routines *routines = call->state;
-    struct window_row row = {.counts_padding = attr_int(call->node, "count_include_pad")};
-    return slide(call, node_is(call->node, "MaxPool") ? routines->max_pool : routines->average_pool,
-                 row);
+    slider->routine = node_is(call->node, "MaxPool") ? routines->max_pool : routines->average_pool;
+    slider->row.counts_padding = attr_int(call->node, "count_include_pad");
 }
 
-const struct kernel cpu_pool = {"pool", accepts_pool, prepare_routines, plan_window, run_pool};
+const struct kernel cpu_pool = {"pool", accepts_pool, prepare_routines, plan_window, run};
+
+/* ---- Either ---------------------------------------------------------------------------------- */
+
+bool slider_of(const struct call *call, struct slider *slider)
+{
+    const struct window *window = call->params;
+    const struct window_axis *axes = window->axes;
+    *slider = (struct slider){window, .input = call->in[0]->data, .ring_rows = INT64_MAX};
+    if (!node_is(call->node, "Conv"))
+        set_up_pool(call, slider);
+    else if (!set_up_depthwise(call, slider))
+        return false;
+    struct window_row *row = &slider->row;
+    row->axis = &axes[WIDTH];
+    row->channels = window->in_channels;
+    row->output = call->out[0]->data;
+    int64_t most_rows = min_i64(axes[DEPTH].kernel, axes[DEPTH].input) *
+                        min_i64(axes[HEIGHT].kernel, axes[HEIGHT].input);
+    slider->row_cost =
+        (double)((axes[WIDTH].output + most_rows * axes[WIDTH].input) * row->channels);
+    slider->list_length = round_up(most_rows + 1, 16);
+    int64_t lists = slider->list_length * team_lanes(call->team);
+    return (row->inputs = call_scratch(call, lists, sizeof *row->inputs)) &&
+           (row->first_taps = call_scratch(call, lists, sizeof *row->first_taps));
+}

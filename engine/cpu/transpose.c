@@ -3,7 +3,7 @@
 #include "engine/cpu/kernels.h"
 #include "engine/cpu/parallel.h"
 
-/* The side of the squares that cores share out: two of them stay in L1. */
+/* The side of the blocks that cores share out: two of them stay in L1. */
 enum { SIDE = 64 };
 
 /* In the grid, view 0 is the input and view 1 the output. Axis 0 is contiguous in the output. */
@@ -60,22 +60,29 @@ static void copy_rows(const void *context, int64_t begin, int64_t end, int lane)
     }
 }
 
-static void turn_squares(const void *context, int64_t begin, int64_t end, int lane)
+/* A block is square, unless the other axis is too short for that. */
+static int64_t side_along(const struct grid *grid, int axis)
+{
+    return SIDE * div_up(SIDE, grid->dims[1 - axis]);
+}
+
+static void turn_blocks(const void *context, int64_t begin, int64_t end, int lane)
 {
     (void)lane;
     const struct call *call = context;
     const struct routines *routines = call->state;
     const struct grid *grid = call->params;
     int64_t from_stride = grid->strides[0][FROM], to_stride = grid->strides[1][TO];
-    int64_t down = div_up(grid->dims[0], SIDE), across = div_up(grid->dims[1], SIDE);
+    int64_t height = side_along(grid, 0), width = side_along(grid, 1);
+    int64_t down = div_up(grid->dims[0], height), across = div_up(grid->dims[1], width);
     for (int64_t item = begin; item < end; item++) {
-        int64_t row = item % down * SIDE, column = item / down % across * SIDE,
+        int64_t row = item % down * height, column = item / down % across * width,
                 offsets[GRID_MAX_VIEWS];
         grid_locate(grid, 2, item / down / across, offsets);
         routines->transpose(
             input_floats(call, 0) + offsets[FROM] + row * from_stride + column, from_stride,
             (float *)call->out[0]->data + offsets[TO] + column * to_stride + row, to_stride,
-            min_i64(SIDE, grid->dims[0] - row), min_i64(SIDE, grid->dims[1] - column));
+            min_i64(height, grid->dims[0] - row), min_i64(width, grid->dims[1] - column));
     }
 }
 
@@ -87,9 +94,10 @@ static bool run(const struct call *call)
         parallel_for(call->team, count, 1, copy_rows, call);
         return true;
     }
-    int64_t squares = count / (grid->dims[0] * grid->dims[1]) * div_up(grid->dims[0], SIDE) *
-                      div_up(grid->dims[1], SIDE);
-    parallel_for(call->team, squares, 2 * (double)count / (double)squares, turn_squares, call);
+    int64_t blocks = count / (grid->dims[0] * grid->dims[1]) *
+                     div_up(grid->dims[0], side_along(grid, 0)) *
+                     div_up(grid->dims[1], side_along(grid, 1));
+    parallel_for(call->team, blocks, 2 * (double)count / (double)blocks, turn_blocks, call);
     return true;
 }
 

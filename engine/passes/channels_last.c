@@ -165,22 +165,11 @@ static bool rename_axes(struct builder *builder, struct node *node, int rank)
     return count > 0;
 }
 
-/* A Transpose should not be computed for its shape alone. */
-static void pass_shape(struct builder *builder, struct node *node, int rank)
-{
-    int64_t start = attr_int(node, "start"), count = node->outputs[0]->tensor.shape.dims[0];
-    start = clamp_i64(start < 0 ? start + rank : start, 0, rank);
-    struct value *shape = emit(builder, "Shape", node->inputs[0]->producer->inputs[0]);
-    value_replace(
-        builder->graph, node->outputs[0],
-        emit(builder, "Gather", shape, emit_ints(builder, TO_FIRST(rank) + start, (int)count)));
-}
-
 static void pass_first_input(struct builder *builder, struct node *node)
 {
     int rank = value_rank(node->inputs[0]);
     if (node_is(node, "Shape")) {
-        pass_shape(builder, node, rank);
+        shape_before_transpose(builder, node);
     } else if (strncmp(node->op->name, "Reduce", strlen("Reduce")) == 0) {
         pass_reduction(builder, node, rank);
     } else if (rename_axes(builder, node, rank)) {

@@ -16,13 +16,17 @@ static const struct pass {
     {"widen_halves", PHASE_OPTIMIZE, widen_halves},
     {"fuse_patterns", PHASE_OPTIMIZE, fuse_patterns},
     {"fold_pads", PHASE_OPTIMIZE, fold_pads},
+    {"fold_scales", PHASE_OPTIMIZE, fold_scales},
+    {"split_conv_transpose", PHASE_OPTIMIZE, split_conv_transpose},
     {"channels_last", PHASE_OPTIMIZE, channels_last},
+    {"fuse_attention", PHASE_OPTIMIZE, fuse_attention},
     {"simplify_transposes", PHASE_OPTIMIZE, simplify_transposes},
     {"share_duplicates", PHASE_OPTIMIZE, share_duplicates},
     {"fold_constants", PHASE_OPTIMIZE, fold_constants},
     {"fold_scales", PHASE_OPTIMIZE, fold_scales},
     {"fold_pads", PHASE_OPTIMIZE, fold_pads},
     {"fuse_epilogues", PHASE_OPTIMIZE, fuse_epilogues},
+    {"fuse_strips", PHASE_OPTIMIZE, fuse_strips},
 };
 
 void builder_aim(struct builder *builder, struct node *node)

@@ -26,11 +26,14 @@ void index_rows(struct builder *builder);
 void share_duplicates(struct builder *builder);
 void widen_halves(struct builder *builder);
 void fuse_patterns(struct builder *builder);
+void split_conv_transpose(struct builder *builder);
 void channels_last(struct builder *builder);
 void simplify_transposes(struct builder *builder);
 void fold_scales(struct builder *builder);
 void fold_pads(struct builder *builder);
+void fuse_attention(struct builder *builder);
 void fuse_epilogues(struct builder *builder);
+void fuse_strips(struct builder *builder);
 
 /* ---- What they share ---- */
 
@@ -52,5 +55,8 @@ struct value *emit_permuted(struct builder *builder, struct value *value, const 
 
 /* Does that for a Transpose that is already there. Returns whether anything changed. */
 bool merge_transpose(struct builder *builder, struct node *node);
+
+/* Has a Shape of a Transpose look at its input, so that it is not computed for its shape alone. */
+void shape_before_transpose(struct builder *builder, struct node *node);
 
 #endif

@@ -40,6 +40,17 @@ bool merge_transpose(struct builder *builder, struct node *node)
     return true;
 }
 
+void shape_before_transpose(struct builder *builder, struct node *node)
+{
+    const struct node *transpose = node->inputs[0]->producer;
+    int rank = value_rank(node->inputs[0]);
+    int64_t start = attr_int(node, "start"), count = node->outputs[0]->tensor.shape.dims[0];
+    start = clamp_i64(start < 0 ? start + rank : start, 0, rank);
+    struct value *shape = emit(builder, "Shape", transpose->inputs[0]);
+    struct value *axes = emit_ints(builder, transpose_perm(transpose) + start, (int)count);
+    value_replace(builder->graph, node->outputs[0], emit(builder, "Gather", shape, axes));
+}
+
 static void replace_by_views(struct builder *builder, struct node *node)
 {
     const int64_t *perm = transpose_perm(node);
@@ -66,7 +77,9 @@ void simplify_transposes(struct builder *builder)
 {
     graph_each_node(node, builder->graph) {
         builder_aim(builder, node);
-        if (transpose_perm(node) && !merge_transpose(builder, node))
+        if (node_is(node, "Shape") && transpose_perm(node->inputs[0]->producer))
+            shape_before_transpose(builder, node);
+        else if (transpose_perm(node) && !merge_transpose(builder, node))
             replace_by_views(builder, node);
     }
 }

@@ -40,7 +40,7 @@ static bool perform(const struct run *run, const struct unit *unit, const struct
 {
     if (!call_in_time(call))
         return false;
-    /* The steps of a subgraph report themselves. */
+    /* The steps of a subgraph report themselves, unless a kernel runs them all as one. */
     bool profiled = run->options->on_step && !node_has_subgraph(unit->node);
     struct step_profile profile = {0};
     if (profiled) {

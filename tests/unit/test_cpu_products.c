@@ -3,6 +3,8 @@
 
 #include "engine/cpu/cpu.h"
 
+#include <math.h>
+
 #define TOLERANCE 3e-6
 
 static void check_product(struct fixture *f, struct value *a, struct value *b, const char *kernel)
@@ -82,6 +84,80 @@ static void doubles_keep_their_digits(void **state)
     sweep_check(&f, y, "openblas-matmul", 1e-13, "FP64");
 }
 
+struct heads {
+    int64_t batch, count, queries, keys, depth, width;
+};
+
+/* The three ways in which exporters turn [batch, key, head, depth] to have a column for each key.
+ */
+static struct value *emit_keys(struct fixture *f, struct heads h, int style)
+{
+    struct builder *builder = &f->builder;
+    if (style == 0)
+        return fixture_input(f, SHAPE(h.batch, 1, h.depth, h.keys));
+    struct value *k = fixture_input(f, SHAPE(h.batch, h.keys, h.count, h.depth));
+    if (style == 1)
+        return emit_transpose(builder, k, INTS(0, 2, 3, 1));
+    k = emit(builder, "Reshape", emit_transpose(builder, k, INTS(0, 2, 1, 3)),
+             emit_ints(builder, INTS(-1, h.keys, h.depth)));
+    k = emit(builder, "Reshape", emit_transpose(builder, k, INTS(0, 2, 1)),
+             emit_ints(builder, INTS(h.batch, h.count, h.depth, h.keys)));
+    return emit(builder, "Mul", emit_scalar(builder, DTYPE_F32, 0.7), k);
+}
+
+/* A full mask hides all the keys from its first query. */
+static struct value *emit_mask(struct fixture *f, struct heads h, int style)
+{
+    const struct shape *shapes[] = {SHAPE(h.batch, 1, 1, h.keys), SHAPE(h.count, h.queries, h.keys),
+                                    SHAPE(h.queries, 1)};
+    struct value *mask = fixture_constant(f, shapes[style]);
+    for (int64_t i = 0; i < tensor_count(&mask->tensor); i++)
+        if (i % 5 == 4 || (style == 1 && i < h.keys))
+            tensor_set(&mask->tensor, i, -INFINITY);
+    return mask;
+}
+
+static void attention_is_fused_and_matches(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 72; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct builder *builder = &f.builder;
+        struct heads h = {fixture_random(&f, 1, 2), fixture_random(&f, 2, 3),
+                          sweep_pick(&f, 2, 7, 50), sweep_pick(&f, 1, 5, 16, 70),
+                          sweep_pick(&f, 1, 8, 19), sweep_pick(&f, 1, 16, 33)};
+        if (seed < 2)
+            h = (struct heads){1, 2, 100, 530, 4, 4};
+        struct value *q = fixture_input(&f, SHAPE(h.batch, h.queries, h.count, h.depth));
+        struct value *v = fixture_input(&f, SHAPE(h.batch, h.keys, h.count, h.width));
+        struct value *y = emit(builder, "MatMul", emit_transpose(builder, q, INTS(0, 2, 1, 3)),
+                               emit_keys(&f, h, seed % 3));
+        y = emit(builder, "Div", y, emit_scalar(builder, DTYPE_F32, 0.5));
+        if (seed % 4 < 3)
+            y = emit(builder, "Add", emit_mask(&f, h, seed % 4), y);
+        y = emit(builder, "Softmax", y);
+        if (seed / 4 % 2)
+            y = emit(builder, "Where", emit(builder, "IsNaN", y),
+                     emit_scalar(builder, DTYPE_F32, 0), y);
+        y = emit(builder, "MatMul", y, emit_transpose(builder, v, INTS(0, 2, 1, 3)));
+        y = seed % 5 ? emit_transpose(builder, y, INTS(0, 2, 1, 3)) : y;
+        sweep_check_optimized(&f, y, "FusedAttention", TOLERANCE, "seed %d", seed);
+    }
+}
+
+static void attention_whose_weights_are_wanted_stays_apart(void **state)
+{
+    (void)state;
+    struct fixture f;
+    fixture_start(&f, 1);
+    struct value *x = fixture_input(&f, SHAPE(2, 6, 6));
+    struct value *weights = emit(&f.builder, "Softmax", emit(&f.builder, "MatMul", x, x));
+    graph_add_output(f.builder.graph, weights);
+    sweep_check_optimized(&f, emit(&f.builder, "MatMul", weights, x), "MatMul Softmax MatMul",
+                          TOLERANCE, "weights");
+}
+
 static struct value *small_weights(struct fixture *f, const struct shape *shape)
 {
     struct value *value = fixture_constant(f, shape);
@@ -151,6 +227,8 @@ int main(void)
         cmocka_unit_test(blocks_and_parts_match),
         cmocka_unit_test(batches_broadcast),
         cmocka_unit_test(doubles_keep_their_digits),
+        cmocka_unit_test(attention_is_fused_and_matches),
+        cmocka_unit_test(attention_whose_weights_are_wanted_stays_apart),
         cmocka_unit_test(recurrent_layers_match),
         cmocka_unit_test(denormal_weights_count_as_zero_in_kernels_only),
     };

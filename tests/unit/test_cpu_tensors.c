@@ -157,6 +157,31 @@ static void layer_normalization_matches(void **state)
     }
 }
 
+static void resizing_matches(void **state)
+{
+    (void)state;
+    static const char *const modes[] = {"nearest", "linear", "cubic"}, *const coordinates[] = {
+                                                                           "half_pixel",
+                                                                           "align_corners",
+                                                                           "asymmetric"};
+    for (int seed = 0; seed < 54; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        const struct shape *shape = SHAPE(2, fixture_random(&f, 4, 9), fixture_random(&f, 4, 9),
+                                          sweep_pick(&f, 1, 5, 16, 70));
+        struct value *sizes =
+            emit_ints(&f.builder, INTS(2, sweep_pick(&f, 2, 3, 10, 24), fixture_random(&f, 1, 20),
+                                       seed % 4 ? shape->dims[3] : 19));
+        const struct attr *attrs =
+            ATTRS(ATTR_STRING("mode", modes[seed % 3]),
+                  ATTR_STRING("coordinate_transformation_mode", coordinates[seed / 3 % 3]),
+                  ATTR_INT("antialias", seed % 3 && seed % 2));
+        struct value *y =
+            emit_with(&f.builder, "Resize", attrs, fixture_input(&f, shape), NULL, NULL, sizes);
+        sweep_check(&f, y, "resize", seed % 3 ? TOLERANCE : 0, "seed %d", seed);
+    }
+}
+
 static void transposes_move_every_bit(void **state)
 {
     (void)state;
@@ -197,6 +222,7 @@ int main(void)
         cmocka_unit_test(arithmetic_broadcasts),
         cmocka_unit_test(reductions_match),
         cmocka_unit_test(softmax_matches),
+        cmocka_unit_test(resizing_matches),
         cmocka_unit_test(layer_normalization_matches),
         cmocka_unit_test(transposes_move_every_bit),
     };

@@ -198,6 +198,74 @@ static void pooling_matches(void **state)
     }
 }
 
+static struct value *emit_constant_conv(struct fixture *f, struct value *x, struct layer layer)
+{
+    layer.weights_vary = false;
+    struct value *y = emit_conv(f, &layer, x);
+    node_set_input(f->builder.graph, y->producer, 2,
+                   fixture_constant(f, SHAPE(layer.groups * layer.out_channels)));
+    return y;
+}
+
+/* The images are just large enough to be fused, and wide enough to need several strips. */
+static void strips_match_the_layers_that_they_join(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 18; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        bool has_first = seed % 3 != 1, has_last = seed % 3 != 2;
+        int64_t channels = sweep_pick(&f, 65, 80),
+                stride = has_first ? sweep_pick(&f, 1, 2, 2, 3) : 1;
+        struct layer middle = square_layer(0, sweep_pick(&f, 2, 3, 3, 5), stride, 1, 1);
+        middle.groups = channels;
+        middle.dilations[0] = sweep_pick(&f, 1, 1, 2);
+        middle.pads[0] = fixture_random(&f, 0, 3);
+        struct value *y =
+            fixture_input(&f, SHAPE(1 + seed / 12, 15, 131, has_first ? 2 : channels));
+        if (has_first)
+            y = emit_constant_conv(&f, y, square_layer(0, seed % 2 ? 3 : 1, 1, 2, channels));
+        if (seed % 4)
+            y = emit_constant_conv(&f, y, middle);
+        else
+            y = emit_with(&f.builder, seed % 8 ? "MaxPool" : "AveragePool",
+                          ATTRS(WINDOW_ATTRS(&middle)), y);
+        if (has_last) {
+            y = emit_constant_conv(&f, y, square_layer(0, 1, 1, channels, 5));
+            node_set_input(f.builder.graph, y->producer, 3, sweep_optional(&f, &y->tensor.shape));
+        }
+        sweep_check_optimized(&f, y, "Strips", TOLERANCE, "seed %d", seed);
+    }
+}
+
+static void transposed_convolutions_become_convolutions(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 60; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        int rank = 1 + seed % 3;
+        int64_t groups = rank < 3 ? fixture_random(&f, 1, 3) : 1, strides[3], pads[6], extra[3];
+        struct shape x = {rank + 2, {2, 3 * groups}},
+                     w = {rank + 2, {3 * groups, sweep_pick(&f, 1, 5)}};
+        for (int i = 0; i < rank; i++) {
+            x.dims[2 + i] = fixture_random(&f, 3, 4);
+            w.dims[2 + i] = fixture_random(&f, 1, 4);
+            strides[i] = fixture_random(&f, 1, w.dims[2 + i]);
+            extra[i] = fixture_random(&f, 0, strides[i] - 1);
+            pads[i] = fixture_random(&f, 0, w.dims[2 + i] / 2);
+            pads[rank + i] = fixture_random(&f, 0, w.dims[2 + i] / 2);
+        }
+        const struct attr *attrs =
+            ATTRS(ATTR_INT("group", groups), ATTR_INTS("strides", strides, rank),
+                  ATTR_INTS("pads", pads, 2 * rank), ATTR_INTS("output_padding", extra, rank));
+        struct value *input = fixture_input(&f, &x), *weights = fixture_constant(&f, &w);
+        struct value *y = emit_with(&f.builder, "ConvTranspose", attrs, input, weights,
+                                    sweep_optional(&f, SHAPE(groups * w.dims[1])));
+        sweep_check_optimized(&f, y, "!(*ConvTranspose*)", TOLERANCE, "seed %d", seed);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -207,6 +275,8 @@ int main(void)
         cmocka_unit_test(depthwise_matches),
         cmocka_unit_test(residuals_survive_being_overwritten),
         cmocka_unit_test(pooling_matches),
+        cmocka_unit_test(strips_match_the_layers_that_they_join),
+        cmocka_unit_test(transposed_convolutions_become_convolutions),
     };
     return cmocka_run_group_tests(tests, sweep_setup, sweep_teardown);
 }

@@ -82,11 +82,6 @@ INLINE vec vec_sqrt(vec x)
     return _mm256_sqrt_ps(x);
 }
 
-INLINE vec vec_reciprocal(vec x)
-{
-    return vec_of(1) / x;
-}
-
 /* Adding 1.5 * 2^23 rounds to an integer, and leaves it, with the bias, in the lowest bits. */
 INLINE vec vec_split(vec x, vec *whole)
 {

@@ -78,12 +78,6 @@ INLINE vec vec_sqrt(vec x)
     return _mm512_sqrt_ps(x);
 }
 
-INLINE vec vec_reciprocal(vec x)
-{
-    vec guess = _mm512_rcp14_ps(x);
-    return vec_fma(guess, _mm512_fnmadd_ps(x, guess, vec_of(1)), guess);
-}
-
 INLINE vec vec_split(vec x, vec *whole)
 {
     vec fraction = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);

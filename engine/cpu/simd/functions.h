@@ -36,15 +36,9 @@ INLINE vec vec_exp(vec x)
     return vec_exp2(vec_fma(x, vec_of(LOG2_E), vec_of(-1))) * 2;
 }
 
-/* 1 / (1 + 2^x). The reciprocal of 2^127 is a denormal, so the limit is exactly 0. */
-INLINE vec vec_logistic2(vec x)
-{
-    return vec_reciprocal(1 + vec_exp2(vec_min(vec_of(127), x)));
-}
-
 INLINE vec vec_sigmoid(vec x)
 {
-    return vec_logistic2(x * -LOG2_E);
+    return 1 / (1 + vec_exp2(x * -LOG2_E));
 }
 
 /* Below 0.5 the quotient would lose its leading digits, so a polynomial takes over. */
@@ -53,7 +47,7 @@ INLINE vec vec_tanh(vec x)
     vec size = vec_abs(x);
     vec small =
         vec_polynomial(x * x, 0.0172568001f, -0.0530528724f, 0.133259863f, -0.333331496f, 1);
-    vec large = vec_fma(vec_logistic2(size * (2 * LOG2_E)), vec_of(-2), vec_of(1));
+    vec large = 1 - 2 / (1 + vec_exp2(size * (2 * LOG2_E)));
     return vec_copy_sign(vec_if_less(size, vec_of(0.5f), small * size, large), x);
 }
 
@@ -85,7 +79,7 @@ INLINE vec vec_gelu(vec x)
 INLINE vec vec_gelu_tanh(vec x)
 {
     const float scale = -2 * LOG2_E * 0.797884561f;
-    return x * vec_logistic2(x * vec_polynomial(x * x, scale * 0.044715f, scale));
+    return x / (1 + vec_exp2(x * vec_polynomial(x * x, scale * 0.044715f, scale)));
 }
 
 #endif

@@ -85,11 +85,6 @@ INLINE vec vec_sqrt(vec x)
     return (vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
 }
 
-INLINE vec vec_reciprocal(vec x)
-{
-    return 1 / x;
-}
-
 /* The sum with `shift` is rounded to an integer, whose low bits are the biased exponent. */
 INLINE vec vec_split(vec x, vec *whole)
 {

@@ -12,7 +12,6 @@
  *   vec_keep_nan(x, y)        NaN where x is, and y elsewhere
  *   vec_sum, vec_largest      over the lanes
  *   vec_sqrt
- *   vec_reciprocal            good to two units in the last place, for finite x that is not 0
  *   vec_split(x, &whole)      x less the nearest integer, which is kept in a form for...
  *   vec_ldexp(x, whole)       ...x * 2^whole
  *   vec_transpose(rows)       a square of LANES vectors, in place

@@ -1,6 +1,12 @@
 /* Each switch is there twice: outside the loop to make its kind a constant, and inside to act. */
 #include "engine/cpu/vector/vector.h"
 
+/* An activation is one long chain of dependent instructions, so a few are interleaved. */
+enum { AT_ONCE = 4 };
+#if !defined(__clang__)
+#pragma GCC optimize("schedule-insns")
+#endif
+
 INLINE vec activated(enum activation_kind kind, vec x, float alpha, float beta)
 {
     vec zero = vec_of(0), one = vec_of(1);
@@ -10,7 +16,7 @@ INLINE vec activated(enum activation_kind kind, vec x, float alpha, float beta)
     case ACTIVATION_LEAKY_RELU: return vec_if_less(x, zero, x * alpha, x);
     case ACTIVATION_SIGMOID: return vec_sigmoid(x);
     case ACTIVATION_TANH: return vec_tanh(x);
-    case ACTIVATION_SWISH: return x * vec_logistic2(x * (alpha * -LOG2_E));
+    case ACTIVATION_SWISH: return x / (1 + vec_exp2(x * (alpha * -LOG2_E)));
     case ACTIVATION_HARD_SIGMOID:
         return vec_clip(vec_fma(x, vec_of(alpha), vec_of(beta)), zero, one);
     case ACTIVATION_HARD_SWISH:
@@ -21,16 +27,32 @@ INLINE vec activated(enum activation_kind kind, vec x, float alpha, float beta)
     return x;
 }
 
+/* Takes vectors in fours, across rows. The last one is done over again to make up its four. */
 INLINE void activate(enum activation_kind kind, struct activation activation, const float *x,
                      float *y, int64_t rows, int64_t columns, int64_t stride)
 {
-    float alpha = activation.alpha, beta = activation.beta;
-    for (int64_t row = 0; row < rows; row++) {
-        int64_t i = row * stride, end = i + columns;
-        for (; i + LANES <= end; i += LANES)
-            vec_store(y + i, activated(kind, vec_load(x + i), alpha, beta));
-        if (i < end)
-            vec_store_n(y + i, activated(kind, vec_load_n(x + i, end - i), alpha, beta), end - i);
+    int64_t next = 0, row_end = columns;
+    while (rows > 0) {
+        int64_t at[AT_ONCE], lanes[AT_ONCE];
+        vec values[AT_ONCE];
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
+            at[i] = next;
+            lanes[i] = row_end - next;
+            values[i] = vec_load_n(x + next, lanes[i]);
+            if (lanes[i] > LANES) {
+                next += LANES;
+            } else if (--rows > 0) {
+                row_end += stride;
+                next = row_end - columns;
+            }
+        }
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++)
+            values[i] = activated(kind, values[i], activation.alpha, activation.beta);
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++)
+            vec_store_n(y + at[i], values[i], lanes[i]);
     }
 }
 
@@ -144,4 +166,16 @@ void ROUTINE(binary)(const struct binary_block *block)
         CASE(BINARY_PRELU)
     }
 #undef CASE
+}
+
+void ROUTINE(blend)(const float *rows, const float *weights, int64_t count, int64_t columns,
+                    float *output)
+{
+    for (int64_t i = 0; i < columns; i += LANES) {
+        vec sum = vec_load_n(rows + i, columns - i) * weights[0];
+        for (int64_t row = 1; row < count; row++)
+            sum = vec_fma(vec_load_n(rows + row * columns + i, columns - i), vec_of(weights[row]),
+                          sum);
+        vec_store_n(output + i, sum, columns - i);
+    }
 }

@@ -17,6 +17,14 @@ INLINE void transpose_tile(const float *from, int64_t from_stride, float *to, in
 void ROUTINE(transpose)(const float *from, int64_t from_stride, float *to, int64_t to_stride,
                         int64_t rows, int64_t columns)
 {
+    /* Such as the three colours of an image: nearly all of a tile would be empty. */
+    if (rows <= LANES / 4 || columns <= LANES / 4) {
+        for (int64_t row = 0; row < rows; row++)
+            for (int64_t column = 0; column < columns; column++)
+                memcpy(to + column * to_stride + row, from + row * from_stride + column,
+                       sizeof(float));
+        return;
+    }
     for (int64_t column = 0; column < columns; column += LANES) {
         for (int64_t row = 0; row < rows; row += LANES) {
             const float *source = from + row * from_stride + column;

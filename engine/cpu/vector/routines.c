@@ -17,11 +17,13 @@ const struct routines SIMD_NAME(routines) = {
     .activate = ROUTINE(activate),
     .unary = ROUTINE(unary),
     .binary = ROUTINE(binary),
+    .blend = ROUTINE(blend),
     .reduce_rows = ROUTINE(reduce_rows),
     .reduce_columns = ROUTINE(reduce_columns),
     .normalize = ROUTINE(normalize),
     .softmax_row = ROUTINE(softmax_row),
     .softmax_columns = ROUTINE(softmax_columns),
+    .weigh_scores = ROUTINE(weigh_scores),
     .copy = ROUTINE(copy),
     .transpose = ROUTINE(transpose),
 };

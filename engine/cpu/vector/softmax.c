@@ -43,3 +43,41 @@ void ROUTINE(softmax_columns)(const float *x, float *y, int64_t rows, int64_t co
             vec_store_n(y + i, vec_fma(vec_load_n(y + i, lanes), scale, offset), lanes);
     }
 }
+
+static float adjust_scores(const struct score_block *block, float *scores, const float *mask)
+{
+    vec largest = vec_of(-INFINITY), scale = vec_of(block->scale);
+    for (int64_t i = 0, count = block->columns; i < count; i += LANES) {
+        vec score = vec_fma(vec_load(scores + i), scale,
+                            mask ? vec_load_n(mask + i, count - i) : vec_of(0));
+        score = vec_first_n(score, count - i, vec_of(-INFINITY));
+        largest = vec_max(score, largest);
+        vec_store(scores + i, score);
+    }
+    return vec_largest(largest);
+}
+
+/* Each pass goes over all the rows, so that none waits for the maximum of its own row. */
+void ROUTINE(weigh_scores)(const struct score_block *block)
+{
+    float *factors = block->factors;
+    for (int64_t row = 0; row < block->rows; row++)
+        factors[row] = adjust_scores(block, block->scores + row * block->stride,
+                                     block->mask ? block->mask + row * block->mask_stride : NULL);
+    for (int64_t row = 0, count = block->columns; row < block->rows; row++) {
+        float *scores = block->scores + row * block->stride;
+        vec sums = vec_of(0), shift = vec_of(factors[row]);
+        for (int64_t i = 0; i < count; i += LANES) {
+            vec power = vec_exp2((vec_load(scores + i) - shift) * LOG2_E);
+            sums += power;
+            vec_store(scores + i, power);
+        }
+        factors[row] = 1 / vec_sum(sums);
+    }
+    for (int64_t row = 0; block->nan_to_zero && row < block->rows; row++) {
+        if (isnan(factors[row])) {
+            memset(block->scores + row * block->stride, 0, block->columns * sizeof(float));
+            factors[row] = 1;
+        }
+    }
+}

@@ -29,11 +29,13 @@ DECLARE_ROUTINE(cell);
 DECLARE_ROUTINE(activate);
 DECLARE_ROUTINE(unary);
 DECLARE_ROUTINE(binary);
+DECLARE_ROUTINE(blend);
 DECLARE_ROUTINE(reduce_rows);
 DECLARE_ROUTINE(reduce_columns);
 DECLARE_ROUTINE(normalize);
 DECLARE_ROUTINE(softmax_row);
 DECLARE_ROUTINE(softmax_columns);
+DECLARE_ROUTINE(weigh_scores);
 DECLARE_ROUTINE(copy);
 DECLARE_ROUTINE(transpose);
 

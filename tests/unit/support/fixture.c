@@ -72,6 +72,24 @@ static void count_tuned(void *context, const struct step_profile *step)
     *(int *)context += strcmp(step->node.kernel, "reference") != 0;
 }
 
+struct kept {
+    struct value *value;
+    void *data;
+    struct kept *next;
+};
+
+static struct kept *keep_constants(struct arena *arena, const struct graph *graph,
+                                   struct kept *list)
+{
+    for (int i = 0; i < graph->value_count; i++) {
+        struct kept kept = {graph->values[i], blob_retain(graph->values[i]->tensor.data), list};
+        list = arena_copy(arena, &kept, sizeof kept);
+    }
+    for (const struct graph *child = graph->first_child; child; child = child->next_sibling)
+        list = keep_constants(arena, child, list);
+    return list;
+}
+
 int fixture_run(struct fixture *fixture, const struct backend *backend, const struct team *team,
                 struct tensor *outputs)
 {
@@ -81,10 +99,7 @@ int fixture_run(struct fixture *fixture, const struct backend *backend, const st
         fail_msg("%s", fixture->error.message);
 
     /* A program frees the constants that it has packed, and the graph may be run again. */
-    int value_count = graph->value_count;
-    void **constants = arena_new(&fixture->arena, void *, value_count);
-    for (int i = 0; i < value_count; i++)
-        constants[i] = blob_retain(graph->values[i]->tensor.data);
+    struct kept *constants = keep_constants(&fixture->arena, graph, NULL);
 
     int tuned = 0;
     struct run_options options = {.on_step = count_tuned, .context = &tuned};
@@ -102,9 +117,9 @@ int fixture_run(struct fixture *fixture, const struct backend *backend, const st
     executor_free(executor);
     program_release(program);
 
-    for (int i = 0; i < value_count; i++) {
-        value_release(graph->values[i]);
-        graph->values[i]->tensor.data = constants[i];
+    for (; constants; constants = constants->next) {
+        value_release(constants->value);
+        constants->value->tensor.data = constants->data;
     }
     return tuned;
 }

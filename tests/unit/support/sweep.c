@@ -1,7 +1,9 @@
 #include "tests/unit/support/sweep.h"
 
 #include "engine/cpu/cpu.h"
+#include "engine/passes/passes.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -45,39 +47,82 @@ static double error_of(const struct tensor *actual, const struct tensor *expecte
     return difference == 0 ? 0 : sqrt(difference / norm);
 }
 
+struct check {
+    struct fixture *fixture;
+    double tolerance;
+    char description[400];
+    struct tensor expected[FIXTURE_MAX_PORTS];
+};
+
+static void start(struct check *check, struct value *result, const char *format, va_list arguments)
+{
+    struct fixture *fixture = check->fixture;
+    vsnprintf(check->description, sizeof check->description, format, arguments);
+    if (fixture->builder.failed)
+        fail_msg("%s: %s", check->description, fixture->error.message);
+    graph_add_output(fixture->builder.graph, result);
+    fixture_run(fixture, NULL, NULL, check->expected);
+}
+
+/* Returns how many steps ran on tuned kernels. */
+static int compare(const struct check *check, const struct backend *backend, int threads)
+{
+    struct tensor actual[FIXTURE_MAX_PORTS];
+    int tuned = fixture_run(check->fixture, backend, sweep_team(threads), actual);
+    for (int i = 0; i < check->fixture->builder.graph->sink.input_count; i++) {
+        double error = error_of(&actual[i], &check->expected[i]);
+        if (!(error <= check->tolerance))
+            fail_msg("%s: output %d is off by %g on %s with %d threads", check->description, i,
+                     error, backend ? backend->name : "the reference", threads);
+    }
+    return tuned;
+}
+
+static void finish(const struct check *check, int least_tuned)
+{
+    static const char *const sets[] = {"generic", "avx2", "avx512"};
+    for (int set = 0; set < COUNT_OF(sets) && cpu_backend(sets[set]); set++)
+        for (int threads = 1; threads <= 2; threads++)
+            if (compare(check, cpu_backend(sets[set]), threads) < least_tuned)
+                fail_msg("%s: the kernel declined", check->description);
+    fixture_end(check->fixture);
+}
+
 void sweep_check(struct fixture *fixture, struct value *result, const char *kernel,
                  double tolerance, const char *format, ...)
 {
-    char description[400];
+    struct check check = {fixture, tolerance};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(description, sizeof description, format, arguments);
+    start(&check, result, format, arguments);
     va_end(arguments);
-    if (fixture->builder.failed)
-        fail_msg("%s: %s", description, fixture->error.message);
+    const struct backend *backend = cpu_backend(NULL);
+    const struct kernel *chosen = backend->select(backend, result->producer);
+    if (!chosen || strcmp(chosen->name, kernel) != 0)
+        fail_msg("%s: the kernel is %s", check.description,
+                 chosen ? chosen->name : "the reference");
+    finish(&check, 1);
+}
 
+void sweep_check_optimized(struct fixture *fixture, struct value *result, const char *ops,
+                           double tolerance, const char *format, ...)
+{
+    struct check check = {fixture, tolerance};
+    va_list arguments;
+    va_start(arguments, format);
+    start(&check, result, format, arguments);
+    va_end(arguments);
     struct graph *graph = fixture->builder.graph;
-    graph_add_output(graph, result);
-    struct tensor expected[FIXTURE_MAX_PORTS], actual[FIXTURE_MAX_PORTS];
-    fixture_run(fixture, NULL, NULL, expected);
-    static const char *const sets[] = {"generic", "avx2", "avx512"};
-    for (int set = 0; set < COUNT_OF(sets) && cpu_backend(sets[set]); set++) {
-        const struct backend *backend = cpu_backend(sets[set]);
-        const struct kernel *chosen = backend->select(backend, result->producer);
-        if (!chosen || strcmp(chosen->name, kernel) != 0)
-            fail_msg("%s: the kernel is %s", description, chosen ? chosen->name : "the reference");
-        for (int threads = 1; threads <= 2; threads++) {
-            if (fixture_run(fixture, backend, sweep_team(threads), actual) == 0)
-                fail_msg("%s: the kernel declined", description);
-            for (int i = 0; i < graph->sink.input_count; i++) {
-                double error = error_of(&actual[i], &expected[i]);
-                if (!(error <= tolerance))
-                    fail_msg("%s: output %d is off by %g on %s with %d threads", description, i,
-                             error, sets[set], threads);
-            }
-        }
-    }
-    fixture_end(fixture);
+    if (!passes_run(graph, PHASE_OPTIMIZE, NULL, &fixture->error))
+        fail_msg("%s: %s", check.description, fixture->error.message);
+    const char *left = "";
+    graph_each_node(node, graph)
+        if (!(node->op->flags & OP_VIEW))
+            left = arena_printf(&fixture->arena, "%s%s%s", left, *left ? " " : "", node->op->name);
+    if (fnmatch(ops, left, FNM_EXTMATCH) != 0)
+        fail_msg("%s: the graph is now %s", check.description, left);
+    compare(&check, NULL, 1);
+    finish(&check, 0);
 }
 
 int64_t sweep_pick_from(struct fixture *fixture, const int64_t *choices, int count)

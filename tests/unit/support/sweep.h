@@ -22,6 +22,13 @@ int sweep_teardown(void **state);
 void sweep_check(struct fixture *fixture, struct value *result, const char *kernel,
                  double tolerance, const char *format, ...) PRINTF_LIKE(5);
 
+/*
+ * The same for the graph that the passes make of it, which also runs on the reference code. Its
+ * operators, views aside, must match a pattern such as "Conv Transpose*".
+ */
+void sweep_check_optimized(struct fixture *fixture, struct value *result, const char *ops,
+                           double tolerance, const char *format, ...) PRINTF_LIKE(5);
+
 /* Valid until the next call. */
 const struct team *sweep_team(int threads);
 

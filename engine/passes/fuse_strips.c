@@ -1,0 +1,129 @@
+/*
+ * Depthwise convolutions and poolings do so little with each element that they wait for memory.
+ * This joins one with the layers on either side, so that what passes between them can stay in
+ * cache.
+ */
+#include "engine/ops/lowering.h"
+#include "engine/ops/strips.h"
+#include "engine/passes/passes.h"
+
+enum { WEIGHTS = 1, BIAS = 2, RESIDUAL = 3 };
+
+/* In floats. A smaller image stays in cache anyway, and more weights would not stay there. */
+enum { LEAST_IMAGE = 100000, MOST_WEIGHTS = 65536 };
+
+/* From here on a window over the channels has enough arithmetic to hide its memory behind. */
+enum { MANY_CHANNELS = 16 };
+
+static bool is_image_layer(const struct node *node)
+{
+    return attr_int(node, "channels_last") && value_rank(node->outputs[0]) == 4 &&
+           node->outputs[0]->tensor.dtype == DTYPE_F32 && !value_is_constant(node->inputs[0]);
+}
+
+/* The shape of the weights of a Conv that could be a layer; else NULL. */
+static const int64_t *weights_of(const struct node *node)
+{
+    if (!node_is(node, "Conv") || !is_image_layer(node) ||
+        !value_is_constant(node->inputs[WEIGHTS]) ||
+        (node->inputs[BIAS] && !value_is_constant(node->inputs[BIAS])))
+        return NULL;
+    const struct tensor *w = &node->inputs[WEIGHTS]->tensor;
+    return tensor_count(w) <= MOST_WEIGHTS ? w->shape.dims : NULL;
+}
+
+static bool is_middle(const struct node *node)
+{
+    if (node_is(node, "MaxPool") || node_is(node, "AveragePool"))
+        return is_image_layer(node) && (node->output_count == 1 || !node->outputs[1]);
+    const int64_t *w = weights_of(node);
+    return w && w[0] > 1 && w[1] == 1 && w[0] == attr_int(node, "group") && !node->inputs[RESIDUAL];
+}
+
+static bool can_go_before(const struct node *node)
+{
+    const int64_t *w = weights_of(node);
+    return w && attr_int(node, "group") == 1 && !node->inputs[RESIDUAL] &&
+           (w[2] * w[3] == 1 || w[1] < MANY_CHANNELS);
+}
+
+static bool is_all(const struct node *node, const char *name, int64_t number)
+{
+    const struct attr *attr = attr_find(node, name);
+    for (int i = 0; attr && i < attr->count; i++)
+        if (attr->ints[i] != number)
+            return false;
+    return true;
+}
+
+static bool can_go_after(const struct node *node)
+{
+    const int64_t *w = weights_of(node);
+    return w && attr_int(node, "group") == 1 && w[2] * w[3] == 1 && is_all(node, "strides", 1) &&
+           is_all(node, "pads", 0);
+}
+
+static bool is_worth_keeping_in_cache(const struct value *value)
+{
+    int64_t floats = dim_product(&value->tensor.shape, 1, 4);
+    return value->user_count == 1 && (!dim_is_constant(floats) || floats >= LEAST_IMAGE);
+}
+
+static struct value *add_input_like(struct graph *body, const struct value *value)
+{
+    struct value *input = graph_add_input(body, NULL);
+    input->tensor = (struct tensor){value->tensor.dtype, value->tensor.shape};
+    return input;
+}
+
+static void fuse(struct builder *builder, struct node **layers, int count)
+{
+    struct node *last = layers[count - 1];
+    struct value *x = layers[0]->inputs[0],
+                 *residual = node_is(last, "Conv") ? last->inputs[RESIDUAL] : NULL;
+    struct builder inner = {graph_create_child(builder->graph), .error = builder->error};
+    inner.graph->symbol_count = builder->graph->symbol_count;
+    struct value *y = add_input_like(inner.graph, x);
+    for (int i = 0; i < count && !inner.failed; i++) {
+        struct value *inputs[RESIDUAL + 1] = {y};
+        for (int j = 1; j < layers[i]->input_count; j++) {
+            const struct value *value = layers[i]->inputs[j];
+            if (value)
+                inputs[j] = j == RESIDUAL ? add_input_like(inner.graph, value)
+                                          : graph_share_constant(inner.graph, &value->tensor);
+        }
+        inner.name = layers[i]->name;
+        y = emit_node(&inner, layers[i]->op->name, attrs_of(&inner, layers[i]), inputs,
+                      layers[i]->input_count, 1)[0];
+        if (y->producer)
+            y->producer->activation = layers[i]->activation;
+    }
+    graph_add_output(inner.graph, y);
+    builder->failed |= inner.failed;
+    builder_aim(builder, last);
+    const struct attr *attrs = ATTRS({"body", ATTR_KIND_GRAPH, .graph = inner.graph});
+    value_replace(builder->graph, last->outputs[0],
+                  emit_with(builder, "Strips", attrs, x, residual));
+}
+
+void fuse_strips(struct builder *builder)
+{
+    /* Subgraphs are left alone, the bodies that this pass makes among them. */
+    if (builder->graph->parent)
+        return;
+    graph_each_node(node, builder->graph) {
+        if (!is_middle(node))
+            continue;
+        struct node *layers[STRIPS_MAX_LAYERS], *before = node->inputs[0]->producer,
+                                                *after = value_sole_user(node->outputs[0]);
+        int count = 0;
+        if (can_go_before(before) && is_worth_keeping_in_cache(node->inputs[0]))
+            layers[count++] = before;
+        layers[count++] = node;
+        if (can_go_after(after) && after->inputs[0] == node->outputs[0] &&
+            (count > 1 || is_worth_keeping_in_cache(node->outputs[0])))
+            layers[count++] = after;
+        if (count > 1)
+            fuse(builder, layers, count);
+    }
+}
