@@ -41,7 +41,7 @@ static bool perform(const struct run *run, const struct unit *unit, const struct
     if (!call_in_time(call))
         return false;
     /* The steps of a subgraph report themselves, unless a kernel runs them all as one. */
-    bool profiled = run->options->on_step && !node_has_subgraph(unit->node);
+    bool profiled = run->options->on_step && (kernel || !node_has_subgraph(unit->node));
     struct step_profile profile = {0};
     if (profiled) {
         profile = (struct step_profile){unit_info(unit, kernel), .cpu_ns = team_cpu_ns(call->team)};
