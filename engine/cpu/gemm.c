@@ -9,6 +9,9 @@
 /* With fewer rows than this, a part spends more time fetching B than multiplying by it. */
 enum { LEAST_PART_ROWS = 24 };
 
+/* Fewer rows read B as fast as it comes, and prefetching only gets in their way. */
+enum { LEAST_PREFETCHING_ROWS = 3 };
+
 struct panels panels_of(const struct routines *routines, int64_t depth, int64_t columns)
 {
     /* Panels are of equal width, so that 144 columns are three of 48 and none is left with 16. */
@@ -139,7 +142,9 @@ static void run_panels(const struct gemm *gemm, struct gemm_part part, int64_t k
             block->epilogue = (struct epilogue){NULL, block->c, gemm->epilogue.activation};
         if (k_end < panels->depth)
             block->epilogue.activation.kind = ACTIVATION_NONE;
-        look_ahead(gemm, part, panel, k, k_end, block);
+        block->next_bytes = 0;
+        if (block->rows >= LEAST_PREFETCHING_ROWS)
+            look_ahead(gemm, part, panel, k, k_end, block);
         panels->routines->gemm(block);
     }
 }

@@ -10,7 +10,9 @@ extern const struct kernel cpu_matmul, cpu_batched_matmul, cpu_matmul_f64, cpu_a
     cpu_recurrent;
 extern const struct kernel cpu_unary, cpu_binary;
 extern const struct kernel cpu_reduce, cpu_softmax, cpu_layer_norm;
-extern const struct kernel cpu_transpose, cpu_resize;
+extern const struct kernel cpu_transpose, cpu_concat, cpu_resize;
+
+#define DTYPES_OF_FOUR_BYTES (DTYPES(F32) | DTYPES(I32) | DTYPES(U32))
 
 const struct routines *routines_of(const struct backend *backend);
 

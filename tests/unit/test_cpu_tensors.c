@@ -202,6 +202,32 @@ static void transposes_move_every_bit(void **state)
     }
 }
 
+static void parts_join_and_split(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 100; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct shape shape = shape_for(&f, seed);
+        int64_t axis = fixture_random(&f, 0, shape.rank - 1),
+                sizes[] = {shape.dims[axis], fixture_random(&f, 0, 1), 1};
+        struct value *parts[3];
+        for (int i = 0; i < 3; i++) {
+            shape.dims[axis] = sizes[i];
+            parts[i] = fixture_input(&f, &shape);
+        }
+        const struct attr *attrs = ATTRS(ATTR_INT("axis", axis - seed % 2 * shape.rank));
+        struct value *whole = emit_node(&f.builder, "Concat", attrs, parts, 3, 1)[0];
+        struct value *cuts = emit_ints(&f.builder, INTS(sizes[1], sizes[2], sizes[0]));
+        struct value **pieces = emit_node(&f.builder, "Split", attrs, VALUES(whole, cuts), 3);
+        graph_add_output(f.builder.graph, whole);
+        graph_add_output(f.builder.graph, pieces[0]);
+        graph_add_output(f.builder.graph, pieces[1]);
+        sweep_check(&f, pieces[2], "concat", 0, "seed %d, %s", seed,
+                    shape_string(&whole->tensor.shape));
+    }
+}
+
 static void the_environment_can_only_lower_the_instruction_set(void **state)
 {
     (void)state;
@@ -225,6 +251,7 @@ int main(void)
         cmocka_unit_test(resizing_matches),
         cmocka_unit_test(layer_normalization_matches),
         cmocka_unit_test(transposes_move_every_bit),
+        cmocka_unit_test(parts_join_and_split),
     };
     return cmocka_run_group_tests(tests, sweep_setup, sweep_teardown);
 }
