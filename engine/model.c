@@ -27,10 +27,15 @@ struct load {
     struct error *error;
 };
 
+static bool keeps_values(const struct node *node)
+{
+    return node->op->flags & OP_VIEW || node_is(node, "Cast") || node_is(node, "Transpose") ||
+           node_is(node, "QuantizeLinear") || node_is(node, "DequantizeLinear");
+}
+
 static bool is_softmax(const struct value *value)
 {
-    while (value->producer &&
-           (value->producer->op->flags & OP_VIEW || node_is(value->producer, "Cast")))
+    while (value->producer && keeps_values(value->producer))
         value = value->producer->inputs[0];
     return node_is(value->producer, "Softmax");
 }

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { CACHE_LINE_BYTES = 64 };
+enum { CACHE_LINE_BYTES = 64, BLOB_OVERHEAD_BYTES = 192 };
 
 /* Spares past this are returned to the system, so that one huge run is not paid for ever. */
 #define MAX_SPARE_BYTES ((size_t)1 << 30)
@@ -56,7 +56,7 @@ void *workspace_take(struct workspace *workspace, size_t size_bytes, struct erro
     int spare = find_spare(workspace, size_bytes);
     void *blob = spare >= 0 ? remove_spare(workspace, spare) : blob_alloc(size_bytes);
     if (blob)
-        workspace->used_bytes += blob_size(blob);
+        workspace->used_bytes += blob_size(blob) + BLOB_OVERHEAD_BYTES;
     else
         error_no_memory(error);
     return blob;
@@ -70,7 +70,7 @@ void workspace_drop(struct workspace *workspace, void *blob)
     }
     if (workspace->spare_count == WORKSPACE_SPARES)
         blob_release(remove_spare(workspace, 0));
-    workspace->used_bytes -= blob_size(blob);
+    workspace->used_bytes -= blob_size(blob) + BLOB_OVERHEAD_BYTES;
     workspace->spare_bytes += blob_size(blob);
     workspace->spares[workspace->spare_count++] = blob;
     while (workspace->spare_bytes > MAX_SPARE_BYTES)

@@ -34,6 +34,7 @@ static int64_t count_unknown(const struct value *value)
 /* The number of rows may be computed with, as long as it is never lost sight of. */
 static bool follow_count(const struct node *node, struct rows *rows)
 {
+    /* An unknown element is harmless only if it is one that was unknown before. */
     bool moves = node->op->flags & OP_VIEW || node->op->moved_inputs;
     int64_t unknown_before = 0;
     for (int i = 0; i < node->output_count; i++)
@@ -43,14 +44,14 @@ static bool follow_count(const struct node *node, struct rows *rows)
         const struct value *input = node->inputs[i];
         if (input && (node->op->flags & OP_VIEW ? i == 0 : node->op->moved_inputs & INPUT(i)))
             unknown_before += count_unknown(input);
-        else if (input && rows[input->id].kind != ROWS_NONE)
+        else if (input && !value_is_constant(input))
             return false;
     }
     for (int i = 0; i < node->output_count; i++) {
         const struct value *output = node->outputs[i];
         if (!output)
             continue;
-        if (count_unknown(output) > 0 && unknown_before == 0 && !(node->op->flags & OP_READS_SHAPE))
+        if (count_unknown(output) > 0 && unknown_before == 0 && !node_is(node, "Shape"))
             return false;
         if (has_rows_symbol(output->content, tensor_count(&output->tensor)))
             rows[output->id].kind = ROWS_COUNT;

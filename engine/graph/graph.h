@@ -73,6 +73,8 @@ struct node {
     int attr_count;
     struct activation activation; /* fused into a Conv or MatMul */
 
+    bool is_misshapen; /* see infer_node; neither folded nor given a kernel */
+
     struct node *previous, *next;
 };
 

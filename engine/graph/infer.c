@@ -83,8 +83,8 @@ bool infer_node(struct graph *graph, struct node *node, struct error *error)
     }
     if (ok)
         follow_content(graph, &call);
-    /* A subgraph may be wrong for inputs that never reach it. If they do, its planner says so. */
-    return ok || (graph->parent && error->code == ERROR_INVALID);
+    node->is_misshapen = !ok;
+    return ok || (graph->parent && error->code == ERROR_INVALID && signature_infer_types(&call));
 }
 
 void infer_inputs(struct graph *graph)

@@ -12,7 +12,8 @@ struct call infer_prepare(struct graph *graph, const struct node *node, struct e
 
 /*
  * Infers a node's output values. A dimension that is not known gets a new symbol, so that what
- * follows can still see that two are equal.
+ * follows can still see that two are equal. In a subgraph, shapes that do not fit only mark the
+ * node as misshapen: no input may ever reach it, and if one does, the planner says what is wrong.
  */
 bool infer_node(struct graph *graph, struct node *node, struct error *error);
 

@@ -1,4 +1,5 @@
-/* If, Loop and Scan. Their subgraphs are closed over what they use, and Scan becomes a Loop. */
+/* If, Loop and Scan. Their subgraphs are closed over what they use, and Scan and SequenceMap become
+ * Loops. */
 #include "engine/onnx/importer.h"
 
 #include <string.h>
@@ -109,7 +110,7 @@ struct loop {
      * next carried values and the iteration's other outputs. */
     struct value **(*import_body)(const struct loop *loop, struct scope *scope, struct value **in);
 
-    /* For a Scan: what it slices, as values of this frame. */
+    /* For a Scan or SequenceMap: what it slices, as values of this frame. */
     const struct frame *frame;
     struct value **sliced;
     int sliced_count;
@@ -137,6 +138,18 @@ static bool learn(struct carried *carried, int count, struct value **before, str
         if (before[i] == after[i] && !carried[i].is_unchanged)
             is_more_fixed = carried[i].is_unchanged = true;
     return is_more_general || is_more_fixed;
+}
+
+/* An initial value may be a placeholder, unlike all later ones. Returns whether any was known. */
+static bool forget_ranks(struct carried *carried, int count)
+{
+    bool any = false;
+    for (int i = 0; i < count; i++) {
+        any |= carried[i].type.tensor.shape.rank != RANK_UNKNOWN;
+        carried[i].type.tensor.shape.rank = RANK_UNKNOWN;
+        carried[i].is_unchanged = false;
+    }
+    return any;
 }
 
 static struct value **import_attempt(const struct loop *loop, struct scope *outer,
@@ -178,11 +191,14 @@ static struct value **emit_loop(const struct loop *loop, struct scope *scope)
     for (bool again = true; again;) {
         frame = child_frame(scope->frame);
         struct value **out = import_attempt(loop, scope, &frame, carried);
-        if (!out)
+        if (out) {
+            add_outputs(&frame, out, 1 + loop->output_count);
+            again = !scope->importer->problems &&
+                    learn(carried, loop->carried_count, frame.builder.graph->inputs + 2, out + 1);
+        } else if (scope->importer->error->code != ERROR_INVALID ||
+                   !forget_ranks(carried, loop->carried_count)) {
             return NULL;
-        add_outputs(&frame, out, 1 + loop->output_count);
-        again = !scope->importer->problems &&
-                learn(carried, loop->carried_count, frame.builder.graph->inputs + 2, out + 1);
+        }
         if (again)
             graph_release(frame.builder.graph);
     }
@@ -318,10 +334,17 @@ static struct value **emit_scan(const struct loop *like, struct scope *scope, st
     const struct source *source = like->source;
     struct builder *builder = &scope->frame->builder;
     int state_count = (int)like->body->n_input - sliced_count;
+    /* The longest, so that inputs of unequal lengths fail rather than being cut short. */
+    struct value *trips = NULL;
+    for (int i = 0; i < sliced_count; i++) {
+        struct value *length =
+            emit_length(builder, inputs[state_count + i], listed(source, "scan_input_axes", i));
+        trips = trips ? emit(builder, "Max", trips, length) : length;
+    }
     struct loop loop = {
         source,
         like->body,
-        emit_length(builder, inputs[state_count], listed(source, "scan_input_axes", 0)),
+        trips,
         .initial = inputs,
         .carried_count = state_count,
         .output_count = source->output_count,
@@ -377,4 +400,46 @@ struct value **import_scan(const struct source *source)
     loop.import_body = import_batch_body;
     loop.frame = scope->frame;
     return emit_loop(&loop, scope);
+}
+
+/* ---- SequenceMap ----------------------------------------------------------------------------- */
+
+static struct value **import_map_body(const struct loop *loop, struct scope *scope,
+                                      struct value **in)
+{
+    struct builder *builder = &scope->frame->builder;
+    struct value **inputs = new_values(loop->source, loop->sliced_count);
+    for (int i = 0; i < loop->sliced_count; i++) {
+        inputs[i] = frame_capture(scope->frame, loop->frame, loop->sliced[i]);
+        if (inputs[i]->tensor.dtype == DTYPE_SEQUENCE)
+            inputs[i] = emit(builder, "SequenceAt", inputs[i], in[0]);
+    }
+    struct value **out = builder->failed ? NULL : import_body(scope, loop->body, inputs);
+    for (int i = 0; out && i < loop->output_count; i++)
+        out[i] = emit(builder, "SequenceInsert", in[2 + i], out[i]);
+    return go_on(loop, in[1], out);
+}
+
+struct value **import_sequence_map(const struct source *source)
+{
+    struct builder *builder = &source->scope->frame->builder;
+    if (source->input_count == 0 || !all_present(source->inputs, source->input_count))
+        return fail(source, ERROR_INVALID, "an input is missing");
+    struct loop loop = {
+        source,
+        subgraph(source, "body", source->input_count, source->output_count),
+        .initial = new_values(source, source->output_count),
+        .carried_count = source->output_count,
+        .output_count = source->output_count,
+        .import_body = import_map_body,
+        .frame = source->scope->frame,
+        .sliced = source->inputs,
+        .sliced_count = source->input_count,
+    };
+    if (!loop.body)
+        return NULL;
+    loop.trips = emit(builder, "SequenceLength", source->inputs[0]);
+    for (int i = 0; i < loop.carried_count; i++)
+        loop.initial[i] = emit_node(builder, "SequenceEmpty", NULL, NULL, 0, 1)[0];
+    return builder->failed ? NULL : emit_loop(&loop, source->scope);
 }

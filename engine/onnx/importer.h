@@ -108,6 +108,7 @@ void index_functions(struct importer *importer);
 struct value **import_if(const struct source *source);
 struct value **import_loop(const struct source *source);
 struct value **import_scan(const struct source *source);
+struct value **import_sequence_map(const struct source *source);
 
 /* ---- problems.c ---- */
 

@@ -202,7 +202,8 @@ static struct value **translate(const struct source *source)
     } special[] = {{"Constant", import_constant},
                    {"If", import_if},
                    {"Loop", import_loop},
-                   {"Scan", import_scan}};
+                   {"Scan", import_scan},
+                   {"SequenceMap", import_sequence_map}};
 
     struct importer *importer = source->scope->importer;
     const Onnx__Node *proto = source->proto;

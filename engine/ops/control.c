@@ -1,6 +1,6 @@
 /*
  * If and Loop, as the importer leaves them: what a subgraph uses of its parent follows the node's
- * own inputs. Scan has become a Loop.
+ * own inputs. Scan and SequenceMap have become Loops.
  */
 #include "engine/graph/datum.h"
 #include "engine/graph/op.h"
@@ -163,12 +163,24 @@ static bool iterate(const struct call *call, int64_t iteration, struct tensor *i
     return ok;
 }
 
+/* The size that a dimension of the body would have had, if one of its inputs says; else 0. */
+static int64_t size_in_body(const struct call *call, int64_t dim)
+{
+    const struct graph *body = subgraph(call, "body");
+    for (int i = FIRST_CARRIED; !dim_is_constant(dim) && i < body->input_count; i++)
+        for (int axis = 0; axis < value_rank(body->inputs[i]); axis++)
+            if (dim_same(body->inputs[i]->tensor.shape.dims[axis], dim) &&
+                axis < call->in[i]->shape.rank)
+                return call->in[i]->shape.dims[axis];
+    return max_i64(dim, 0);
+}
+
 static bool make_empty_stack(const struct call *call, int output)
 {
-    const struct tensor *type = &call->node->outputs[output]->tensor;
-    struct shape shape = {(int)max_i64(type->shape.rank, 1)};
+    const struct tensor *type = &subgraph(call, "body")->sink.inputs[1 + output]->tensor;
+    struct shape shape = {1 + (int)clamp_i64(type->shape.rank, 0, MAX_RANK - 1)};
     for (int i = 1; i < shape.rank; i++)
-        shape.dims[i] = max_i64(type->shape.dims[i], 0);
+        shape.dims[i] = size_in_body(call, type->shape.dims[i - 1]);
     call->out[output]->dtype = type->dtype;
     return call_allocate(call, output, &shape);
 }
@@ -204,5 +216,6 @@ const struct op control_ops[] = {
     {"Loop", "i? b? x?* -> x*", .attributes = "body:g! carried:i!",
      .flags = OP_DYNAMIC | OP_ANY_RANK, .infer = infer_loop, .run = run_loop},
     {"Scan", "a* -> a*"},
+    {"SequenceMap", "x* -> q*"},
     {0},
 };

@@ -217,7 +217,9 @@ static bool run_split(const struct call *call)
         if (part.shape.dims[axis] < 0 || part.shape.dims[axis] > left)
             return call_fail(call, "the parts do not add up to the axis");
         left -= part.shape.dims[axis];
-        part.data = workspace_take(call->workspace, tensor_bytes(&part), call->error);
+        part.data = call_in_time(call)
+                        ? workspace_take(call->workspace, tensor_bytes(&part), call->error)
+                        : NULL;
         if (!part.data)
             return false;
         copy_part(whole, &part, shape_span(&whole->shape, 0, axis), &offset_bytes, false);

@@ -94,6 +94,9 @@ static bool fold(struct graph *graph, struct node *node, int side)
         return false;
     char op = node->op->name[0];
     bool scales = op == 'M' || op == 'D';
+    const struct value *weights = layer.node->inputs[WEIGHTS];
+    if (scales && weights && weights->user_count > 1)
+        return false; /* each layer would get a copy */
     if (scales)
         update(graph, &layer, WEIGHTS, 1, op, &operand->tensor);
     if (!scales || layer.node->inputs[BIAS])

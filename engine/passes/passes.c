@@ -10,6 +10,7 @@ static const struct pass {
     enum pass_phase phase;
     void (*run)(struct builder *builder);
 } passes[] = {
+    {"share_duplicates", PHASE_SIMPLIFY, share_duplicates}, /* or a shared weight is folded twice */
     {"fold_constants", PHASE_SIMPLIFY, fold_constants},
     {"index_rows", PHASE_SIMPLIFY, index_rows},
     {"share_duplicates", PHASE_SIMPLIFY, share_duplicates},

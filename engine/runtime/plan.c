@@ -16,7 +16,7 @@ struct buffer {
     struct lifetime lifetime;
     const struct unit *last_reader; /* the only one in its last wave; NULL if there are several */
     struct buffer *overwritten;     /* whose memory it takes over */
-    void *kept;                     /* the plan's copy of data that the planner worked out */
+    void *kept; /* fixed data that lasts: a constant's, or the plan's own copy */
 };
 
 /* What the planner knows of a value. The tensor has data if that is known too. */
@@ -198,6 +198,8 @@ static bool plan_unit(struct planner *planner, const struct unit *unit)
         struct local *view = output_of(planner, unit, 0);
         view->tensor.data = call.in[0]->data;
         view->buffer = source ? source->buffer : new_buffer(planner, PLACE_FIXED, 0);
+        if (!source)
+            view->buffer->kept = view->tensor.data;
         return true;
     }
     int64_t count = count_outputs(&call);

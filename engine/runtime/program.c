@@ -12,7 +12,7 @@ static bool prepare_unit(const struct program *program, struct unit *unit, int *
                          struct error *error)
 {
     const struct node *node = unit->node;
-    if (!unit->decides_shape && !(node->op->flags & (OP_VIEW | OP_DYNAMIC)))
+    if (!unit->decides_shape && !node->is_misshapen && !(node->op->flags & (OP_VIEW | OP_DYNAMIC)))
         unit->kernel = program->backend->select(program->backend, node);
     if (!unit->kernel || !unit->kernel->prepare)
         return true;

@@ -31,18 +31,26 @@ static bool is_dynamic(const struct unit *unit)
     return unit->node->op->flags & OP_DYNAMIC;
 }
 
-static bool must_cut_before(const struct cutter *cutter, const struct unit *unit)
+/* Whether a shape of the unit depends on data that is made in stage `since` or later. */
+static bool is_shaped_by_data(const struct cutter *cutter, const struct unit *unit, int since)
 {
-    int stage = cutter->program->stage_count - 1;
-    if (stage < 0 || is_dynamic(unit) || is_dynamic(unit - 1))
-        return true;
     for (int i = 0; i < unit->node->input_count; i++) {
         const struct usage *usage = usage_of(cutter, unit->node->inputs[i]);
         if (usage && unit->node->op->shape_inputs & INPUT(i) && usage->depends_on_data &&
-            usage->made_in == stage)
+            usage->made_in >= since)
             return true;
     }
     return false;
+}
+
+static bool must_cut_before(const struct cutter *cutter, const struct unit *unit)
+{
+    int stage = cutter->program->stage_count - 1;
+    if (stage < 0 || is_dynamic(unit) || is_dynamic(unit - 1) ||
+        is_shaped_by_data(cutter, unit, stage))
+        return true;
+    /* A body that slices by its counter needs a plan per iteration, but only for the slice. */
+    return cutter->program->graph->parent && is_shaped_by_data(cutter, unit - 1, NO_INDEX);
 }
 
 static void place_unit(const struct cutter *cutter, struct unit *unit)

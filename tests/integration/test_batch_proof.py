@@ -50,6 +50,16 @@ CASES = {
         f"{ROWS}  m = Add(n, one)  f = Cast<to=1>(m)  y = Div(x, f)",
         "make_m",
     ),
+    "rows_chosen_by_length": (
+        f"""{ROWS}  k = Gather(s, second)  c = Equal(k, two)  u = Add(k, two)  w = Where(c, n, u)
+        f = Cast<to=1>(w)  y = Mul(x, f)""",
+        "make_w",
+    ),
+    "size_of_too_many_symbols": (
+        """t = Transpose<perm=[0,2,1]>(x)  a = MatMul(x, t)  b = Unsqueeze(a, rest)
+        c = Unsqueeze(a, second)  d = Add(b, c)  n = Size(d)  f = Cast<to=1>(n)  y = Div(x, f)""",
+        "make_n",
+    ),
     "row_number": (
         "s = Shape(x)  n = Gather(s, zero)  r = Range(zero, n, one)  y = Cast<to=1>(r)",
         "make_r",

@@ -71,6 +71,18 @@ BODIES = {
         t = SplitToSequence<axis=-1, keepdims=0>(x)  b = ConcatFromSequence<axis=1, new_axis=1>(t)
         u = SplitToSequence(x, two)  c = ConcatFromSequence<axis=0>(u)
         k = SequenceLength(u)  f = Cast<to=1>(k)  j = Concat<axis=1>(a, b, c)  y = Mul(j, f)""",
+    "map_over_a_list": """s = SplitToSequence<axis=0>(x)  m = SequenceMap(s, w) <
+        body = b (float[] p, float[] k) => (float[] q) { q = MatMul(p, k) }>
+        y = ConcatFromSequence<axis=1>(m)""",
+    "loop_from_a_placeholder": """y = Loop(n, yes, half) <
+        body = b (int64 i, bool c, float[] v) => (bool d, float[] u) {
+            d = Identity(c)  begins = Equal(i, zero)
+            u = If(begins) <then_branch = t () => (float[] a) { a = Identity(x) },
+                else_branch = e () => (float[] g) { g = Gemm(v, w) }> }>""",
+    "loop_that_slices": """last, y = Loop(two, yes, x) <
+        body = b (int64 i, bool c, float[] v) => (bool d, float[] u, float[] each) {
+            d = Identity(c)  from = Unsqueeze(i, first)  to = Add(from, one)
+            part = Slice(v, from, to, second)  each = Neg(part)  u = Add(v, each) }>""",
     "shape_from_data": """m = Greater(x, half)  at = NonZero(m)  t = Transpose(at)
         v = GatherND(x, t)  k = Unsqueeze(n, first)  r = Tile(v, k)  s = Shape(r)
         ones = ConstantOfShape<value = float[1] {1}>(s)  y = Add(r, ones)""",
@@ -151,3 +163,13 @@ def test_a_loop_that_hoards_stops_at_the_memory_limit(tmp_path, serve):
     assert server.try_infer("m", feeds(1000, 10**9)).status == 413
     assert server.infer("m", feeds(1000, 0))["y"].shape[0] == 0
     assert server.infer("m", feeds(1000, 9))["y"].shape == (9, 1000, 3)
+
+
+def test_a_scan_needs_equal_lengths_and_keeps_the_shape_of_none(tmp_path, serve):
+    proto = graphs.model("""(float[N,A] x, float[N,B] z) => (float[] y) { y = Scan(x, z) <
+        num_scan_inputs = 2, scan_input_axes = [1, 1], scan_output_axes = [1],
+        body = b (float[] p, float[] q) => (float[] r) { r = Neg(p) }> }""")
+    server = serve(graphs.save(tmp_path, "m", proto))
+    ones = np.ones((2, 3), "f")
+    assert server.try_infer("m", {"x": ones[:, :2], "z": ones}).status == 400
+    assert server.infer("m", {"x": ones[:, :0], "z": ones[:, :0]})["y"].shape == (2, 0)

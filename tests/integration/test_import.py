@@ -87,6 +87,14 @@ def test_an_invalid_graph_names_what_is_wrong(tmp_path, body, cause):
     assert cause in failure(write(tmp_path / "m", proto))
 
 
+@pytest.mark.parametrize(("body", "cause"), [("Add(x)", "is missing"), ("Mul(x, c)", "BOOL")])
+def test_an_invalid_node_in_a_branch_fails_the_load(tmp_path, body, cause):
+    proto = graphs.model(f"""(float[N] x, bool c) => (float[N] y) {{ y = If(c) <
+        then_branch = t () => (float[] a) {{ a = {body} }},
+        else_branch = e () => (float[] b) {{ b = Neg(x) }}> }}""")
+    assert cause in failure(write(tmp_path / "m", proto))
+
+
 def test_a_tensor_with_too_little_data_is_named(tmp_path):
     proto = scaled()
     proto.graph.initializer[0].raw_data = bytes(8)
@@ -241,3 +249,14 @@ def test_bad_external_data_names_the_tensor_and_the_file(tmp_path, location, ent
     location = location.format(root=tmp_path)
     message = failure(write(tmp_path / "m", external(location, **entries)))
     assert "tensor 'w'" in message and location in message and cause in message
+
+
+def test_a_quantized_softmax_is_not_applied_twice(tmp_path, serve):
+    proto = graphs.model(
+        """(float[N,3] x) => (float[N,3] y) {
+        p = Softmax(x)  q = QuantizeLinear(p, step)  y = DequantizeLinear(q, step) }""",
+        step=np.float32(1 / 255),
+    )
+    server = serve(graphs.save(tmp_path, "m", proto))
+    reply = server.post("/v1/models/m:classify", {"instances": [[9, 0, 0]]})
+    assert reply.json()["results"][0][0] == ["0", pytest.approx(1)]

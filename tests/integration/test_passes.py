@@ -187,6 +187,16 @@ def test_rewrite(folder, server, name):
     check_answers(server, f"{name}_plain", model(body))
 
 
+def test_a_shared_weight_is_kept_once(tmp_path):
+    layers = [f"g{i} = Gemm<transB=1>(h{i}, w)  h{i + 1} = Mul(g{i}, k)" for i in range(20)]
+    proto = graphs.model(
+        f"(float[N,512] h0) => (float[] h20) {{ {' '.join(layers)} }}",
+        w=normal(512, 512),
+        k=normal(512),
+    )
+    assert " 1.1 MB of weights" in run("inspect", graphs.save(tmp_path, "m", proto)).stdout
+
+
 def test_an_unknown_pass_is_an_error(folder):
     result = run("inspect", folder / "gelu", "--set", "disabled_passes=fuse_all", status=1)
     assert "no pass named 'fuse_all'" in result.stderr
