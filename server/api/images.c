@@ -1,5 +1,6 @@
 #include "server/api/images.h"
 
+#include "server/api/codec/base64.h"
 #include "server/api/codec/multipart.h"
 #include "server/api/inputs.h"
 
@@ -15,10 +16,10 @@ static bool is_image(struct span bytes)
 bool body_holds_images(const struct call *call)
 {
     const char *type = call->request.content_type;
-    struct span body = call_body(call), json = span_trim(span_without_bom(body));
-    if (!body.size || span_starts(json, "{"))
+    struct span body = call_body(call), text = span_trim(span_without_bom(body));
+    if (!body.size || span_starts(text, "{"))
         return false;
-    return is_multipart(type) || is_image(body) ||
+    return is_multipart(type) || is_image(body) || base64_starts_image(text) ||
            (type && strncasecmp(type, "image/", strlen("image/")) == 0);
 }
 
@@ -49,9 +50,12 @@ static bool read_form(struct call *call)
 
 bool images_read_body(struct call *call)
 {
-    if (is_multipart(call->request.content_type) && !is_image(call_body(call)))
+    struct span file = call_body(call), text = span_trim(span_without_bom(file));
+    if (is_multipart(call->request.content_type) && !is_image(file))
         return read_form(call);
-    return add_file(call, input_sole(call, "an image sent as the body"), call_body(call));
+    if (base64_starts_image(text) && !base64_decode(text, &call->arena, &file, &call->error))
+        return false;
+    return add_file(call, input_sole(call, "an image sent as the body"), file);
 }
 
 /* ---- Decoding them --------------------------------------------------------------------------- */
@@ -81,11 +85,24 @@ bool images_are_pending(const struct call *call)
     return false;
 }
 
+/* Given a file with -d rather than --data-binary, curl takes it for text and drops its line breaks.
+ */
+static bool was_sent_as_text(const struct call *call)
+{
+    const char *type = call->request.content_type;
+    struct span body = call_body(call);
+    return type && strcmp(type, "application/x-www-form-urlencoded") == 0 && is_image(body) &&
+           !memchr(body.data, '\n', body.size);
+}
+
 static bool blame_image(const struct decoding *decoding, int64_t index)
 {
     struct call *call = decoding->call;
     if (call->error.code == ERROR_UNSUPPORTED)
         call->error_status = 415;
+    struct error cause = call->error;
+    if (cause.code == ERROR_INVALID && was_sent_as_text(call))
+        call_fail(call, "%s; with curl, use --data-binary and not -d", cause.message);
     if (decoding->count > 1)
         error_prefix(&call->error, "image %" PRId64 " of %" PRId64, index + 1, decoding->count);
     return false;

@@ -20,6 +20,7 @@ def encode(pixels, kind="PNG"):
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 9, 12, 3), np.uint8)
 FIRST, SECOND = map(encode, PIXELS)
+AS_CURL_SENDS = {"Content-Type": "application/x-www-form-urlencoded"}
 RED = encode(np.full((4, 4, 3), [255, 0, 0], np.uint8))
 
 
@@ -96,6 +97,11 @@ def test_base64_in_every_spelling(server):
         )
 
 
+def test_base64_as_the_body(server):
+    for body in (base64.encodebytes(FIRST), f"\ufeffdata:image/png;base64,{b64(FIRST)}\r\n"):
+        assert np.array_equal(predictions(server, body), PIXELS[:1])
+
+
 def test_multipart_files_are_rows(server):
     request = form(
         ('name="image"; filename="1.png"', FIRST),
@@ -148,6 +154,7 @@ def test_preprocess_maps_back_and_can_be_posted_again(server):
     ("name", "request_", "status", "words"),
     [
         ("echo", [FIRST[:-60]], 400, "PNG"),
+        ("echo", [FIRST.replace(b"\n", b""), AS_CURL_SENDS], 400, "--data-binary"),
         ("echo", [encode(PIXELS[0], "GIF")], 415, "GIF"),
         ("echo", [{"instances": [{"b64": b64(encode(PIXELS[0], "TIFF"))}]}], 415, "TIFF"),
         (

@@ -14,6 +14,12 @@ enum { NOT_A_DIGIT = 0xff };
 #define VALUES_64(c) VALUES_16(c), VALUES_16((c) + 16), VALUES_16((c) + 32), VALUES_16((c) + 48)
 static const int16_t values[256] = {VALUES_64(0), VALUES_64(64), VALUES_64(128), VALUES_64(192)};
 
+bool base64_starts_image(struct span text)
+{
+    return span_starts(text, "iVBOR") || span_starts(text, "/9j/") || span_starts(text, "_9j_") ||
+           span_starts(text, "UklGR") || span_starts(text, "data:");
+}
+
 static struct span without_data_prefix(struct span text)
 {
     const char *comma = span_starts(text, "data:") ? memchr(text.data, ',', text.size) : NULL;

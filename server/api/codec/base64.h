@@ -10,4 +10,7 @@
  */
 bool base64_decode(struct span text, struct arena *arena, struct span *bytes, struct error *error);
 
+/* Whether the text begins as a PNG, a JPEG or a WebP does in base64, or as a data URL. */
+bool base64_starts_image(struct span text);
+
 #endif

@@ -81,9 +81,7 @@ static bool fail_element(const struct tensor_reader *reader, struct scanner *sca
     if (depth > 0)
         stpcpy(stpcpy(what, "element "), position_string(reader, depth));
     struct span rest = {scanner->at, scanner->end - scanner->at};
-    /* These are how a PNG, a JPEG and a WebP begin in base64. */
-    if (span_starts(rest, "\"iVBOR") || span_starts(rest, "\"/9j/") ||
-        span_starts(rest, "\"UklGR") || span_starts(rest, "\"data:"))
+    if (span_starts(rest, "\"") && base64_starts_image(span_after(rest, 1)))
         kind = "wrapped as {\"b64\": ...} if it is an image";
     return scan_mismatch(scanner, what, kind);
 }
