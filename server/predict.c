@@ -2,6 +2,7 @@
 #include "server/predict.h"
 
 #include "server/api/codec/scanner.h"
+#include "server/api/ranking.h"
 #include "server/command.h"
 #include "server/image/image.h"
 
@@ -54,8 +55,11 @@ static bool is_v2_body(struct span body, int max_depth)
 static enum verb choose_verb(const struct api *api, const struct servable *servable,
                              struct span body)
 {
+    bool has_classes =
+        servable->labels.count &&
+        has_one_class_axis(&servable->info->outputs[servable->classify.output].shape);
     if (image_format_name(body.data, body.size))
-        return servable->labels.count ? VERB_CLASSIFY : VERB_PREDICT;
+        return has_classes ? VERB_CLASSIFY : VERB_PREDICT;
     return is_v2_body(body, (int)api->service->settings->max_json_depth) ? VERB_INFER
                                                                          : VERB_PREDICT;
 }

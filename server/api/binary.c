@@ -59,6 +59,9 @@ static bool take_files(struct call *call, struct input *input, int64_t count, in
                                   i + 1, count);
             *rest = span_after(*rest, file.size);
         }
+        if (!file.size)
+            return input_fail(call, input, "file %" PRId64 " of %" PRId64 " is empty", i + 1,
+                              count);
         if (!tensor_add_file(&input->reader, file, &call->error))
             return input_blame(call, input);
     }

@@ -87,21 +87,43 @@ static bool check_body_size(struct call *call, int64_t size_bytes)
                                                               : "this route takes no tensors");
 }
 
+static bool fail_in_flight(struct call *call, bool is_too_large_alone)
+{
+    int64_t limit = call->settings->max_inflight_bytes;
+    if (is_too_large_alone)
+        return error_fail(&call->error, ERROR_LIMIT,
+                          "the request needs more than %" PRId64 " bytes (--max-inflight-bytes)",
+                          limit);
+    call_refuse(call, REFUSAL_BYTES_IN_FLIGHT,
+                "requests would hold more than %" PRId64 " bytes (--max-inflight-bytes); try again",
+                limit);
+    return false;
+}
+
 /* Whether `size_bytes` more may be held, beside `inflight_bytes` that are. */
 static bool check_room(struct call *call, int64_t inflight_bytes, int64_t size_bytes)
 {
     int64_t limit = call->settings->max_inflight_bytes;
-    if (size_bytes > limit - call->held_bytes)
-        return error_fail(&call->error, ERROR_LIMIT,
-                          "the request needs more than %" PRId64 " bytes (--max-inflight-bytes)",
-                          limit);
-    if (size_bytes == 0 || size_bytes <= limit - inflight_bytes)
-        return true;
-    call_refuse(call, REFUSAL_BYTES_IN_FLIGHT,
-                "requests already hold %" PRId64 " of %" PRId64
-                " bytes (--max-inflight-bytes); try again",
-                inflight_bytes, limit);
-    return false;
+    return size_bytes == 0 || size_bytes <= limit - inflight_bytes ||
+           fail_in_flight(call, size_bytes > limit - call->held_bytes);
+}
+
+int64_t call_room(const struct call *call)
+{
+    return max_i64(call->settings->max_inflight_bytes - call->api->inflight_bytes, 0);
+}
+
+/* The whole need is not known. If others hold little, a second try would hardly go better. */
+bool call_fail_no_room(struct call *call)
+{
+    int64_t others_bytes = call->api->inflight_bytes - call->held_bytes;
+    return fail_in_flight(call, others_bytes < call->settings->max_inflight_bytes / 8);
+}
+
+void call_release(struct call *call, size_t size_bytes)
+{
+    atomic_fetch_sub(&call->api->inflight_bytes, size_bytes);
+    call->held_bytes -= size_bytes;
 }
 
 bool call_hold(struct call *call, size_t size_bytes)
@@ -214,8 +236,7 @@ void call_append(struct call *call, const void *bytes, size_t size_bytes)
         return;
     reply_fail(call);
     text_free(&call->body);
-    atomic_fetch_sub(&call->api->inflight_bytes, call->held_bytes);
-    call->held_bytes = 0;
+    call_release(call, call->held_bytes);
 }
 
 struct span call_body(const struct call *call)
@@ -232,18 +253,27 @@ bool call_unpack_body(struct call *call)
         return true;
     struct text body = {0};
     start_body(call, &body, 0);
-    bool ok = compression_inflate(packed, max_body_bytes(call), &body, &call->error);
+    int64_t limit = min_i64(max_body_bytes(call), call_room(call));
+    bool ok = compression_inflate(packed, limit, &body, &call->error);
+    if (!ok && call->error.code == ERROR_LIMIT && limit < max_body_bytes(call))
+        call_fail_no_room(call);
     text_free(&call->body);
     call->body = body;
     return ok && call_hold(call, max_i64((int64_t)body.length - (int64_t)packed.size, 0));
 }
 
-struct scanner call_scan(struct call *call)
+struct span call_json(const struct call *call)
 {
     struct span json = call_body(call);
     if (call->json_bytes >= 0)
         json.size = min_i64(json.size, call->json_bytes);
-    return scan_start(json, (int)call->settings->max_json_depth, &call->arena, &call->error);
+    return json;
+}
+
+struct scanner call_scan(struct call *call)
+{
+    return scan_start(call_json(call), (int)call->settings->max_json_depth, &call->arena,
+                      &call->error);
 }
 
 /* ---- Running --------------------------------------------------------------------------------- */
@@ -316,7 +346,7 @@ void call_free(struct call *call)
         record(call);
     for (int i = 0; call->inputs && i < call->servable->info->input_count; i++)
         tensor_reader_free(&call->inputs[i].reader);
-    atomic_fetch_sub(&call->api->inflight_bytes, call->held_bytes);
+    call_release(call, call->held_bytes);
     servable_release(call->servable);
     text_free(&call->body);
     profile_free(call->profile);

@@ -15,6 +15,7 @@ struct input {
     struct tensor *tensor; /* its dtype is DTYPE_NONE until it is given */
     struct tensor_reader reader;
     struct image_plan *images; /* once the reader's files are decoded, one for each */
+    bool is_one_image;         /* it has no batch axis */
 };
 
 /* One output that a request asks for. */
@@ -67,8 +68,13 @@ void call_finish(struct call *call, bool ok);
 /* Adds the time since the last lap to a stage, or to none if that is STAGE_COUNT. */
 void call_lap(struct call *call, enum stage stage);
 
-/* Counts memory that the call has taken against --max-inflight-bytes. */
+/* Counts memory against --max-inflight-bytes, and stops counting it. */
 bool call_hold(struct call *call, size_t size_bytes);
+void call_release(struct call *call, size_t size_bytes);
+
+/* What could be held now, as a bound on work of unknown size; and the failure of such work. */
+int64_t call_room(const struct call *call);
+bool call_fail_no_room(struct call *call);
 
 /* Where the call is counted. */
 struct series *call_series(const struct call *call);
@@ -76,8 +82,9 @@ struct series *call_series(const struct call *call);
 /* Inflates the body, if it needs that. */
 bool call_unpack_body(struct call *call);
 
-/* The unpacked body, and a scanner over the JSON that starts it. */
+/* The unpacked body, the JSON that starts it, and a scanner over that. */
 struct span call_body(const struct call *call);
+struct span call_json(const struct call *call);
 struct scanner call_scan(struct call *call);
 
 /* Zeroed memory from the arena. Where there is none, the error is set. */

@@ -176,19 +176,34 @@ static void convert_one(void *context, int64_t index, int lane)
     }
 }
 
+/* Decodes as many files at once as there is room in flight for. */
+static bool convert_all(struct decoding *decoding, struct team team)
+{
+    enum { DECODED_PIXEL_BYTES = 4 };
+    int64_t largest = 1;
+    for (int64_t i = 0; i < decoding->count; i++) {
+        struct image_size size = decoding->input->images[i].original;
+        largest = max_i64(largest, (int64_t)size.width * size.height * DECODED_PIXEL_BYTES);
+    }
+    team.threads = clamp_i64(call_room(decoding->call) / 2 / largest, 1,
+                             min_i64(decoding->count, team_lanes(&team)));
+    if (!call_hold(decoding->call, team.threads * largest))
+        return false;
+    team_for(&team, decoding->count, convert_one, decoding);
+    call_release(decoding->call, team.threads * largest);
+    if (!decoding->has_failed)
+        return true;
+    decoding->call->error = decoding->error;
+    return blame_image(decoding, decoding->failed_index);
+}
+
 static bool decode_input(struct call *call, struct input *input, const struct team *team)
 {
     struct decoding decoding = {call, input, .count = input_image_count(input)};
     if (!image_pipeline_bind(&decoding.pipeline, call->servable->image, input->port, &call->error))
         return false;
-    if (!plan_all(&decoding))
-        return input_blame(call, input);
-    team_for(team, decoding.count, convert_one, &decoding);
-    if (!decoding.has_failed)
-        return true;
-    call->error = decoding.error;
-    blame_image(&decoding, decoding.failed_index);
-    return input_blame(call, input);
+    input->is_one_image = !decoding.pipeline.has_batch_axis;
+    return (plan_all(&decoding) && convert_all(&decoding, *team)) || input_blame(call, input);
 }
 
 bool images_decode(struct call *call, const struct team *team)

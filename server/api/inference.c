@@ -106,8 +106,8 @@ static void decode_and_run(struct call *call, const struct team *team)
 /* If it is false, the call has been finished. */
 static bool parse(struct call *call)
 {
-    bool ok = call_unpack_body(call) && inputs_start(call) && call->target.route->read(call) &&
-              inputs_finish(call);
+    bool ok = call_unpack_body(call) && inputs_start(call) &&
+              (call->target.route->read(call) || inputs_explain_limit(call)) && inputs_finish(call);
     call_lap(call, STAGE_PARSE);
     if (!ok)
         call_finish(call, false);
@@ -126,13 +126,16 @@ static void decode_on_worker(struct task *task, const struct team *team)
         decode_and_run(task->context, team);
 }
 
-/* Binary tensors are used where they lie, so only the JSON before them counts. */
 static bool is_quick_to_parse(const struct call *call)
 {
-    int64_t size_bytes = call_body(call).size;
-    bool only_json = call->json_bytes > 0 && inputs_are_read_in_place(call);
-    return call->body_coding == CODING_IDENTITY && call->target.route->kind == ROUTE_INFERENCE &&
-           (only_json ? call->json_bytes : size_bytes) <= SMALL_BODY_BYTES;
+    if (call->body_coding != CODING_IDENTITY || call->target.route->kind != ROUTE_INFERENCE)
+        return false;
+    if (call_body(call).size <= SMALL_BODY_BYTES)
+        return true;
+    /* A binary tensor is used where it lies, but files are walked. An escape might spell BYTES. */
+    struct span json = call_json(call);
+    return json.size > 0 && json.size <= SMALL_BODY_BYTES && inputs_are_read_in_place(call) &&
+           !span_contains(json, "BYTES") && !span_contains(json, "\\");
 }
 
 void inference_start(struct call *call)
@@ -143,9 +146,13 @@ void inference_start(struct call *call)
     task->deadline_ns = call->lap_ns + call->settings->request_timeout_s * 1000000000;
     task->is_abandoned = call->hooks.has_left ? is_abandoned : NULL;
 
+    bool is_quick = is_quick_to_parse(call);
+    if (!is_quick && call->target.route->read == v2_read && call->body_coding == CODING_IDENTITY)
+        v2_peek_at_schedule(call);
+
     if (!task_admit(task, call->servable->queue, call_body(call).size, &call->error))
         call_finish(call, false);
-    else if (!is_quick_to_parse(call))
+    else if (!is_quick)
         task_call(task, parse_on_worker);
     else if (!parse(call))
         return;

@@ -19,10 +19,21 @@ bool inputs_start(struct call *call)
         call->inputs[i] = (struct input){
             port,
             &call->tensors[i],
-            tensor_reader_start(port->dtype, call->settings->max_tensor_bytes),
+            tensor_reader_start(port->dtype,
+                                min_i64(call->settings->max_tensor_bytes, call_room(call))),
         };
     }
     return call->inputs != NULL;
+}
+
+bool inputs_explain_limit(struct call *call)
+{
+    for (int i = 0; i < input_count(call); i++) {
+        const struct tensor_reader *reader = &call->inputs[i].reader;
+        if (reader->is_full && (int64_t)reader->max_bytes < call->settings->max_tensor_bytes)
+            return call_fail_no_room(call);
+    }
+    return false;
 }
 
 bool input_is_given(const struct input *input)

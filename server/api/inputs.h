@@ -8,6 +8,9 @@
 bool inputs_start(struct call *call);
 bool inputs_finish(struct call *call);
 
+/* After a failed read, names the bytes in flight if they were the nearer limit. It is false. */
+bool inputs_explain_limit(struct call *call);
+
 /* Checks the tensors against the model, and says the likely fix. */
 bool inputs_check(struct call *call);
 

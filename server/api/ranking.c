@@ -32,3 +32,16 @@ void rank_scores(const struct tensor *scores, int64_t first, int64_t count, int6
     }
     qsort(ranks, kept, sizeof *ranks, compare_ranks);
 }
+
+bool has_one_class_axis(const struct shape *scores)
+{
+    int count = 0;
+    for (int axis = 1; axis < scores->rank; axis++)
+        count += scores->dims[axis] != 1;
+    return count <= 1;
+}
+
+bool is_two_way_score(const struct servable *servable, int64_t width)
+{
+    return width == 1 && servable->labels.count == 2;
+}

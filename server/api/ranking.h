@@ -2,7 +2,7 @@
 #ifndef INFERD_API_RANKING_H
 #define INFERD_API_RANKING_H
 
-#include "engine/engine.h"
+#include "server/repository/servable.h"
 
 struct rank {
     double score;
@@ -15,5 +15,11 @@ struct rank {
  */
 void rank_scores(const struct tensor *scores, int64_t first, int64_t count, int64_t top,
                  struct rank *ranks);
+
+/* Whether at most one axis after the first is free, or longer than 1. */
+bool has_one_class_axis(const struct shape *scores);
+
+/* Whether a row of `width` scores is one number that decides between two labels. */
+bool is_two_way_score(const struct servable *servable, int64_t width);
 
 #endif

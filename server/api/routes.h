@@ -53,4 +53,7 @@ call_handler v2_write_statistics, v2_write_index;
 call_handler v2_read_load, v2_read_unload, v2_write_order;
 call_handler v2_read, v2_write_outputs;
 
+/* Sets the priority and the deadline ahead of the parse, if the start of the JSON has them. */
+void v2_peek_at_schedule(struct call *call);
+
 #endif

@@ -58,6 +58,8 @@ bool v1_write_predictions(struct call *call)
     }
     /* Outputs that have no rows in common, such as a detector's, all belong to a lone instance. */
     int64_t rows = common_row_count(call);
+    if (rows != 1 && call->servable->info->input_count && call->inputs[0].is_one_image)
+        rows = -1;
     if (rows < 0 && sent_row_count(call) != 1)
         return call_fail(call, "the model's outputs do not share a first axis, and so cannot be "
                                "split among 'instances'; send one at a time, or use 'inputs'");
@@ -121,19 +123,51 @@ static void write_class(struct call *call, const struct rank *rank)
     text_puts(&call->out, "]");
 }
 
+/* The lone score of a model with two labels is the probability of the second. */
+static bool rank_two_classes(struct call *call, const struct scores *scores, int64_t row,
+                             struct rank *ranks)
+{
+    double second = tensor_get(scores->tensor, row);
+    if (second < 0 || second > 1)
+        return call_fail(call,
+                         "output '%s' is %g, which is no probability; end the model in a Sigmoid, "
+                         "or use :predict",
+                         scores->port->name, second);
+    bool second_wins = second > 0.5;
+    ranks[second_wins] = (struct rank){1 - second, 0};
+    ranks[!second_wins] = (struct rank){second, 1};
+    return true;
+}
+
+static bool rank_row(struct call *call, const struct scores *scores, int64_t row, int64_t top,
+                     struct rank *ranks)
+{
+    if (is_two_way_score(call->servable, scores->width))
+        return rank_two_classes(call, scores, row, ranks);
+    rank_scores(scores->tensor, row * scores->width, scores->width, top, ranks);
+    if (top && needs_softmax(call, scores))
+        apply_softmax(scores, row, ranks, top);
+    return true;
+}
+
 bool v1_write_classes(struct call *call)
 {
     struct scores scores = find_scores(call);
-    int64_t top = min_i64(call->servable->classify.top_k, scores.width);
+    if (!has_one_class_axis(&scores.tensor->shape))
+        return call_fail(call,
+                         ":classify needs one list of scores for each row, but output '%s' has the "
+                         "shape %s; use :predict",
+                         scores.port->name, shape_string(&scores.tensor->shape));
+    int64_t class_count = is_two_way_score(call->servable, scores.width) ? 2 : scores.width;
+    int64_t top = min_i64(call->servable->classify.top_k, class_count);
     struct rank *ranks = call_new(call, struct rank, 2 * top);
     if (!ranks)
         return false;
     struct text *out = &call->out;
     text_puts(out, "{\"results\":[");
     for (int64_t row = 0; row < scores.row_count && !out->failed; row++) {
-        rank_scores(scores.tensor, row * scores.width, scores.width, top, ranks);
-        if (top && needs_softmax(call, &scores))
-            apply_softmax(&scores, row, ranks, top);
+        if (!rank_row(call, &scores, row, top, ranks))
+            return false;
         write_comma(out, row);
         text_puts(out, "[");
         for (int64_t i = 0; i < top; i++) {

@@ -212,12 +212,26 @@ static bool check_complete(const struct v1_body *body)
     return true;
 }
 
+static bool is_file_name(struct span body)
+{
+    const char *dot = body.size < 256 ? memrchr(body.data, '.', body.size) : NULL;
+    struct span extension = span_after(body, dot ? (size_t)(dot - body.data) : body.size);
+    static const char *const known[] = {".json", ".jpg", ".jpeg", ".png", ".webp"};
+    for (int i = 0; i < COUNT_OF(known); i++)
+        if (span_is_any_case(extension, known[i]))
+            return true;
+    return false;
+}
+
 bool v1_read(struct call *call)
 {
     if (body_holds_images(call))
         return images_read_body(call);
     if (!call_body(call).size)
         return call_fail(call, "the body is empty; send {\"instances\": [...]}, or an image");
+    if (is_file_name(call_body(call)))
+        return call_fail(call, "the body is only a file's name; with curl, write @%.*s",
+                         SPAN_QUOTE(call_body(call)));
     struct v1_body body = {call, call_scan(call)};
     if (scan_sees_b64(&body.scanner))
         return read_row(&body, input_sole(call, "the image"), 0) && scan_finish(&body.scanner);

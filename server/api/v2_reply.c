@@ -25,12 +25,14 @@ static bool has_batch_axis(const struct servable *servable, int index, const str
 
 /* "3.300000:1:cat" */
 static const char *describe_class(struct call *call, int index, const struct rank *rank,
-                                  int64_t element)
+                                  int64_t row, int64_t width)
 {
     const struct tensor *scores = &call->task.outputs[index];
     const struct string_list *labels = &call->servable->labels;
-    bool has_label = index == call->servable->classify.output && rank->index < labels->count;
-    const char *colon = has_label ? ":" : "", *label = has_label ? labels->items[rank->index] : "";
+    int64_t element = row * width + rank->index;
+    int64_t class = is_two_way_score(call->servable, width) ? 1 : rank->index;
+    bool has_label = index == call->servable->classify.output && class < labels->count;
+    const char *colon = has_label ? ":" : "", *label = has_label ? labels->items[class] : "";
     if (dtype_in(scores->dtype, DTYPES_FLOAT))
         return arena_printf(&call->arena, "%f:%" PRId64 "%s%s", rank->score, rank->index, colon,
                             label);
@@ -56,8 +58,7 @@ static bool classify(struct call *call, const struct wanted_output *wanted,
     for (int64_t row = 0; row < rows && top > 0; row++) {
         rank_scores(sent->tensor, row * width, width, top, ranks);
         for (int64_t i = 0; i < top; i++) {
-            const char *class =
-                describe_class(call, wanted->index, &ranks[i], row * width + ranks[i].index);
+            const char *class = describe_class(call, wanted->index, &ranks[i], row, width);
             if (!class)
                 return error_no_memory(&call->error);
             sent->classes[row * top + i] = class;

@@ -234,6 +234,19 @@ static void read_id(struct v2_body *body)
     body->call->id = id.size ? copy : NULL;
 }
 
+static void refuse_sequence(struct scanner *scanner)
+{
+    struct span name = {NULL};
+    int64_t number = 0;
+    if (scan_peek(scanner) == '"')
+        scan_string(scanner, "'sequence_id'", &name);
+    else
+        scan_count(scanner, "'sequence_id'", &number);
+    if (scan_ok(scanner) && (name.size || number))
+        error_set(scanner->error, ERROR_INVALID,
+                  "sequences are not supported; send the state as an input");
+}
+
 static void read_parameters(struct v2_body *body)
 {
     struct scanner *scanner = &body->scanner;
@@ -247,13 +260,36 @@ static void read_parameters(struct v2_body *body)
             scan_count(scanner, "'priority'", &priority);
         else if (span_is(key, "timeout"))
             scan_count(scanner, "'timeout'", &timeout_us);
+        else if (span_is(key, "sequence_id"))
+            refuse_sequence(scanner);
         else
             scan_skip(scanner);
     }
+    if (!scan_ok(scanner))
+        return;
     task->priority = priority;
     int64_t arrived_ns = body->call->created_ns + body->call->record.stage_ns[STAGE_READ];
     if (timeout_us > 0 && timeout_us < (task->deadline_ns - arrived_ns) / 1000)
         task->deadline_ns = arrived_ns + timeout_us * 1000;
+}
+
+void v2_peek_at_schedule(struct call *call)
+{
+    enum { MAX_PEEK_BYTES = 64 * 1024 };
+    struct span json = call_json(call), key;
+    json.size = min_i64(json.size, MAX_PEEK_BYTES);
+    if (!span_contains(json, "priority") && !span_contains(json, "timeout"))
+        return;
+    struct error left_to_the_parse;
+    struct v2_body body = {call, scan_start(json, (int)call->settings->max_json_depth, &call->arena,
+                                            &left_to_the_parse)};
+    for (scan_object(&body.scanner, "the body"); next_member(&body.scanner, &key);) {
+        if (span_is(key, "parameters")) {
+            read_parameters(&body);
+            return;
+        }
+        scan_skip(&body.scanner);
+    }
 }
 
 static bool read_json(struct v2_body *body)

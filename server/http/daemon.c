@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <netdb.h>
+#include <poll.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -23,9 +24,10 @@ enum {
     CONNECTION_MEMORY_BYTES = 32 * 1024, /* bounds the headers too */
     MAX_PEM_BYTES = 1 << 20,
 
-    /* At a stop: the time for a request that is on its way, and for an upload that has stalled. */
+    /* What a stop allows for a request on its way, a stalled upload, and an unread reply. */
     ARRIVAL_GRACE_MS = 50,
     STALL_GRACE_MS = 2000,
+    REPLY_GRACE_MS = 5000,
 };
 
 /* ---- Listening ------------------------------------------------------------------------------- */
@@ -212,21 +214,32 @@ int http_port(const struct http_server *server)
 
 static bool expects_more(const struct http_server *server)
 {
-    int64_t quiet_ms = (clock_now_ns() - server->last_upload_ns) / 1000000;
-    return server->running_count > 0 || (server->open_count > 0 && quiet_ms < STALL_GRACE_MS) ||
+    int64_t quiet_ms = (clock_now_ns() - server->last_activity_ns) / 1000000;
+    return server->running_count > 0 || (server->sending_count > 0 && quiet_ms < REPLY_GRACE_MS) ||
+           (server->open_count > 0 && quiet_ms < STALL_GRACE_MS) ||
            (server->connection_count > 0 && quiet_ms < ARRIVAL_GRACE_MS);
+}
+
+static const struct timespec PAUSE = {.tv_nsec = 2000000};
+
+/* Closing the listener resets the connections in its backlog, whose clients have already sent. */
+static void await_empty_backlog(const struct http_server *server)
+{
+    int64_t deadline_ns = clock_now_ns() + STALL_GRACE_MS * INT64_C(1000000);
+    struct pollfd listener = {server->listener, POLLIN};
+    while (server->daemon_count && poll(&listener, 1, 0) > 0 && clock_now_ns() < deadline_ns)
+        nanosleep(&PAUSE, NULL);
 }
 
 /* The library aborts if it is stopped while a connection is suspended. */
 static void drain(struct http_server *server)
 {
-    const struct timespec pause = {.tv_nsec = 2000000};
-    server->last_upload_ns = clock_now_ns();
+    server->last_activity_ns = clock_now_ns();
     while (expects_more(server))
-        nanosleep(&pause, NULL);
+        nanosleep(&PAUSE, NULL);
     server->is_closed = true;
     while (server->running_count > 0)
-        nanosleep(&pause, NULL);
+        nanosleep(&PAUSE, NULL);
 }
 
 void http_stop(struct http_server *server)
@@ -234,6 +247,7 @@ void http_stop(struct http_server *server)
     if (!server)
         return;
     server->is_stopping = true;
+    await_empty_backlog(server);
     int listeners[MAX_HTTP_THREADS], count = server->daemon_count;
     for (int i = 0; i < count; i++)
         listeners[i] = MHD_quiesce_daemon(server->daemons[i]);

@@ -74,7 +74,7 @@ static bool has_left(void *context)
 
 static enum MHD_Result answer(struct exchange *exchange)
 {
-    const struct http_server *server = exchange->server;
+    struct http_server *server = exchange->server;
     const struct api_reply *reply = call_reply(exchange->call);
     struct MHD_Response *response = MHD_create_response_from_buffer(
         reply->body_bytes, (void *)reply->body, MHD_RESPMEM_PERSISTENT);
@@ -92,6 +92,11 @@ static enum MHD_Result answer(struct exchange *exchange)
         MHD_add_response_header(response, "Connection", "close");
     exchange->is_answered = ok && MHD_queue_response(exchange->connection, reply->status, response);
     MHD_destroy_response(response);
+    if (exchange->is_answered && exchange->is_started) {
+        atomic_store_explicit(&server->last_activity_ns, clock_now_ns(), memory_order_relaxed);
+        atomic_fetch_add(&server->sending_count, 1);
+        atomic_fetch_sub(&server->running_count, 1);
+    }
     return exchange->is_answered ? MHD_YES : MHD_NO;
 }
 
@@ -181,7 +186,7 @@ static void watch_for_hang_up(struct exchange *exchange)
 static enum MHD_Result receive(struct exchange *exchange, const char *bytes, size_t *size_bytes)
 {
     int64_t now_ns = clock_now_ns(), timeout_s = exchange->server->settings->read_timeout_s;
-    atomic_store_explicit(&exchange->server->last_upload_ns, now_ns, memory_order_relaxed);
+    atomic_store_explicit(&exchange->server->last_activity_ns, now_ns, memory_order_relaxed);
     if (now_ns - exchange->started_ns > timeout_s * 1000000000) {
         call_refuse(exchange->call, REFUSAL_SLOW_CLIENT,
                     "the body took more than %" PRId64 " s to arrive (--read-timeout-s)",
@@ -241,7 +246,7 @@ enum MHD_Result exchange_handle(void *context, struct MHD_Connection *connection
     *exchange = (struct exchange){context, connection, .method = method, .path = path,
                                   .started_ns = clock_now_ns()};
     atomic_fetch_add(&exchange->server->open_count, 1);
-    atomic_store_explicit(&exchange->server->last_upload_ns, exchange->started_ns,
+    atomic_store_explicit(&exchange->server->last_activity_ns, exchange->started_ns,
                           memory_order_relaxed);
     return begin(exchange);
 }
@@ -287,7 +292,8 @@ void exchange_end(void *context, struct MHD_Connection *connection, void **state
     if (exchange->call && server->settings->access_log)
         log_access(exchange);
     call_free(exchange->call);
-    atomic_fetch_sub(&server->running_count, exchange->is_started);
+    atomic_fetch_sub(exchange->is_answered ? &server->sending_count : &server->running_count,
+                     exchange->is_started);
     atomic_fetch_sub(&server->open_count, 1);
     free(exchange);
     *state = NULL;

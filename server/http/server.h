@@ -22,8 +22,9 @@ struct http_server {
 
     _Atomic int64_t connection_count;
     _Atomic int64_t open_count;    /* requests, from their headers to the end of their reply */
-    _Atomic int64_t running_count; /* those whose body is whole, and workers that are waking one */
-    _Atomic int64_t last_upload_ns;
+    _Atomic int64_t running_count; /* those that await a reply, and workers that are waking one */
+    _Atomic int64_t sending_count; /* those whose reply is on its way */
+    _Atomic int64_t last_activity_ns;
     atomic_bool is_stopping; /* every reply closes its connection */
     atomic_bool is_closed;   /* no request may start, so no connection is suspended again */
 

@@ -8,19 +8,10 @@
 #include "server/common/log.h"
 #include "tests/fuzz/fuzz.h"
 
-#include <unistd.h>
-
 static struct arena arena;
 static struct settings settings;
 static struct service service;
 static struct api api = {.service = &service, .is_quiet = true};
-
-static void give_up(void *context, const struct error *error)
-{
-    (void)context;
-    fprintf(stderr, "%s\n", error->message);
-    abort();
-}
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
@@ -34,11 +25,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     settings.max_inflight_bytes = 1 << 20;
     log_configure(LOG_WARNING, LOG_TEXT);
     static const struct string_list no_overrides;
-    if (!service_start(&service, &settings, "models", &no_overrides, &error) ||
-        !repository_watch(service.repository, 0, give_up, NULL, &error))
-        give_up(NULL, &error);
-    while (!service_is_ready(&service))
-        usleep(1000);
+    REQUIRE(service_start(&service, &settings, "models", &no_overrides, &error));
+    REQUIRE(repository_load_all(service.repository, &error));
     return 0;
 }
 

@@ -141,6 +141,20 @@ def test_a_stop_answers_an_upload_that_has_begun(serve, models):
     server.process.wait(PATIENCE_S)
 
 
+def test_a_stop_answers_the_connections_in_the_backlog(serve, models):
+    server = serve(models)
+    server.process.send_signal(signal.SIGSTOP)
+    clients = [send_head(server, PREDICT, len(BODY)) for _ in range(40)]
+    for client in clients:
+        client.sendall(BODY)
+    server.process.send_signal(signal.SIGTERM)
+    server.process.send_signal(signal.SIGCONT)
+    for client in clients:
+        with client:
+            assert read_reply(client) == (200, ANSWER)
+    server.process.wait(PATIENCE_S)
+
+
 def test_a_port_in_use_is_explained(server, models):
     assert "--port" in run("serve", models, "--port", server.port, status=1).stderr
 

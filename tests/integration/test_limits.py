@@ -134,6 +134,16 @@ def test_bytes_in_flight(serve, models):
     wait_for(lambda: server.post(PREDICT, large).status == 200)
 
 
+def test_what_a_small_body_unfolds_into_is_refused_before_it_is_made(serve, models):
+    server = serve(models, "--max-inflight-bytes", "2M", wrapper=MEMORY_CAP)
+    for request in [
+        ("/v1/models/image:predict", grey_png(15_000, 10)),
+        (PREDICT, gzip.compress(bytes(1 << 20)) * 250, {"Content-Encoding": "gzip"}),
+        (PREDICT, {"examples": [{}] * 20_000, "context": {"x": [1] * 5000}}),
+    ]:
+        check_refused(server, lambda r=request: server.post(*r), 413, "--max-inflight-bytes")
+
+
 def test_an_upload_that_is_cut_off_gives_its_room_back(serve, models):
     server = serve(models, "--idle-timeout-s", 3600)
     for _ in range(20):

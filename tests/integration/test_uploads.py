@@ -30,6 +30,7 @@ def models(tmp_path_factory):
     save(root, "echo", model("(uint8[N,H,W,3] x) => (uint8[N,H,W,3] y) { y = Identity(x) }"))
     two = "(uint8[N,9,12,3] a, uint8[N,9,12,3] b) => (uint8[N,9,12,3] y) { y = Sub(a, b) }"
     save(root, "two", model(two))
+    save(root, "lone", model("(uint8[9,12,3] x) => (uint8[9,12,3] y) { y = Identity(x) }"))
     mean = model(
         "(float[N,3,8,8] x) => (float[N,3] y) { y = ReduceMean<axes=[2,3],keepdims=0>(x) }"
     )
@@ -66,6 +67,10 @@ def predictions(server, *request, name="echo"):
 def test_the_bytes_of_a_raw_body_decide(server, kind):
     headers = {"Content-Type": kind} if kind else {}
     assert np.array_equal(predictions(server, FIRST, headers), PIXELS[:1])
+
+
+def test_an_input_with_no_batch_axis_gives_one_prediction(server):
+    assert np.array_equal(predictions(server, FIRST, name="lone"), PIXELS[:1])
 
 
 def test_base64_in_every_place(server):
@@ -137,6 +142,7 @@ def test_bytes_on_v2(server):
         reply = server.post("/v2/models/echo/infer", FIRST, headers)
         assert np.array_equal(reply.outputs()["y"], PIXELS[:1])
     assert "ends within file 2 of 2" in infer(2, both[:-1]).error
+    assert "file 1 of 9000 is empty" in infer(9000, bytes(36000)).error
     assert "holds no image" in infer(0, data=[]).error
 
 

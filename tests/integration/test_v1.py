@@ -31,6 +31,7 @@ def server(serve_for_module, tmp_path_factory):
     save(root, "nchw", identity("float", "N,3,2,5"))
     save(root, "nhwc", identity("float", "N,2,5,3"))
     save(root, "a b", scale(2))
+    save(root, "binary", identity("float", "N,1"), labels=["cat", "dog"])
     save(root, "broken", b"not a model")
     config = {"version_policy": "all", "version_labels": {"stable": 1}}
     for version in (1, 2):
@@ -148,6 +149,18 @@ def test_classify_applies_no_second_softmax(server):
     np.testing.assert_allclose([p for _, p in found], np.exp(x[best]) / np.exp(x).sum(), rtol=1e-5)
 
 
+def test_one_score_decides_between_two_labels(server):
+    assert call(server, "binary:classify", {"instances": [[0.75], [0.125]]})["results"] == [
+        [["dog", 0.75], ["cat", 0.25]],
+        [["cat", 0.875], ["dog", 0.125]],
+    ]
+    assert "no probability" in call(server, "binary:classify", {"instances": [[3]]}, 400)
+
+
+def test_scores_along_two_axes_are_not_classified(server):
+    assert "use :predict" in call(server, "nchw:classify", {"inputs": zeros(1, 3, 2, 5)}, 400)
+
+
 def test_regress_with_a_context(server):
     body = {"examples": [{"a": 1, "unused": "text"}, {"a": 2.5}], "context": {"b": [10]}}
     assert call(server, "sum:regress", body) == {"results": [11, 12.5]}
@@ -228,6 +241,7 @@ def zeros(*shape):
         ("FP32", {"inputs": [{"name": "x"}]}, "/v2/models"),
         ("FP32", [1, 2], "bare list"),
         ("FP32", "", "empty"),
+        ("FP32", "photo.JPG", "write @photo.JPG"),
         ("FP32", "{'instances': [1]}", "line 1, column 2: expected a key in double quotes"),
         ("FP32", '{"instances": [1', "ends after 16 bytes"),
         ("FP32", '{"instances": [1]}{"instances": [2]}', "nothing more"),

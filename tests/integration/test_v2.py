@@ -197,6 +197,7 @@ def test_a_library_that_offers_every_coding_gets_only_large_json_compressed(serv
         ([], {}, "'x' is missing"),
         ([tensor([[1]])], {"outputs": [{"name": "z"}]}, "no output 'z'; it has 'y'"),
         ([tensor([[1]])], {"outputs": [{"name": "y"}] * 2}, "twice"),
+        ([tensor([[1]])], {"parameters": {"sequence_id": 4}}, "sequences are not supported"),
         ([tensor([[1]])], {"id": 5}, "'id' must be a string"),
         ([tensor([[1]])], {"parameters": {"priority": -1}}, "'priority'"),
     ],
@@ -231,7 +232,9 @@ def test_an_empty_output_of_endless_rows_is_refused(server):
 def test_timeout_is_in_microseconds(server):
     given = tensor([[1] * 2000])
     assert infer(server, "twice", given, parameters={"timeout": 1}).status == 504
-    patient = {"timeout": 2**63 - 1, "priority": 2, "custom": "x"}
+    unparsed = infer(server, "twice", tensor([[1] * 2000], name="z"), parameters={"timeout": 1})
+    assert unparsed.status == 504
+    patient = {"sequence_id": 0, "timeout": 2**63 - 1, "priority": 2, "custom": "x"}
     assert infer(server, "twice", given, parameters=patient).status == 200
 
 

@@ -32,6 +32,11 @@ static inline bool span_starts(struct span span, const char *prefix)
     return span.size >= strlen(prefix) && !memcmp(span.data, prefix, strlen(prefix));
 }
 
+static inline bool span_contains(struct span span, const char *string)
+{
+    return memmem(span.data, span.size, string, strlen(string)) != NULL;
+}
+
 /* What follows the first `count` bytes, of which there must be as many. */
 static inline struct span span_after(struct span span, size_t count)
 {

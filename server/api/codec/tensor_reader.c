@@ -33,7 +33,8 @@ void tensor_reader_free(struct tensor_reader *reader)
 
 static bool grow(struct tensor_reader *reader, size_t needed, struct error *error)
 {
-    if (needed > reader->max_bytes)
+    reader->is_full = needed > reader->max_bytes;
+    if (reader->is_full)
         return error_fail(error, ERROR_LIMIT,
                           "the tensor is larger than %zu bytes (--max-tensor-bytes)",
                           reader->max_bytes);

@@ -7,6 +7,7 @@
 struct tensor_reader {
     enum dtype dtype;
     size_t max_bytes; /* more is an ERROR_LIMIT */
+    bool is_full;     /* that has happened */
 
     /*
      * The elements may all be files instead: {"b64": "..."}, or a bare string of base64 if this
