@@ -77,8 +77,10 @@ static bool run_pass(const struct pass *pass, struct graph *graph, struct error 
     if (builder.failed)
         return false;
     graph_prune(graph);
-    if (!graph_verify(graph, error))
+    if (!graph_verify(graph, error)) {
+        error->code = ERROR_SYSTEM;
         return error_wrap(error, "after the pass %s", pass->name);
+    }
     for (struct graph *child = graph->first_child; child; child = child->next_sibling)
         if (!run_pass(pass, child, error))
             return false;

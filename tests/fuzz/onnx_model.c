@@ -52,7 +52,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
     struct error error;
     struct model *model = model_load(path, &options, &report, &error);
     /* That would be the verifier, finding a fault of ours. */
-    REQUIRE(model || !strstr(error.message, "after the pass"));
+    REQUIRE(model || error.code != ERROR_SYSTEM || !strstr(error.message, "after the pass"));
     if (model) {
         struct arena arena = {0};
         model_print(model, &report.warnings);
