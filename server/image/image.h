@@ -70,9 +70,6 @@ enum image_layout image_layout_of(const struct port *input);
 
 /* ---- Files ----------------------------------------------------------------------------------- */
 
-/* Above the 200 megapixels of a phone's largest photo. Decoding takes up to 4 bytes for each. */
-#define IMAGE_DEFAULT_MAX_PIXELS INT64_C(250000000)
-
 /* "PNG", "JPEG" or "WebP"; "HEIC", "GIF" and others that are refused; NULL if it is no image. */
 const char *image_format_name(const void *bytes, size_t size_bytes);
 

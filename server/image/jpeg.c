@@ -129,9 +129,10 @@ static void read_rows(struct jpeg_decompress_struct *jpeg, struct region needed,
     JDIMENSION width = min_i64(needed.right + CROP_MARGIN, jpeg->image_width) - left;
     jpeg_crop_scanline(jpeg, &left, &width);
 
-    /* Rows are not skipped: skipping to the end would hide a cut-off file. */
+    /* Skipping to the end would hide a cut-off file, so unneeded rows overwrite one another. */
     while (jpeg->output_scanline < jpeg->output_height) {
-        uint32_t *row = pixels + (size_t)jpeg->output_scanline * jpeg->image_width + left;
+        int64_t y = clamp_i64(jpeg->output_scanline, needed.top, needed.bottom);
+        uint32_t *row = pixels + y * jpeg->image_width + left;
         jpeg_read_scanlines(jpeg, &(JSAMPROW){(JSAMPROW)row}, 1);
         if (jpeg->out_color_space == JCS_CMYK)
             cmyk_to_rgb(row, width);

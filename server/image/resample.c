@@ -203,7 +203,7 @@ bool resample(struct pixel_view source, const struct resample_axis *x,
         result = transposed(result);
     }
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2"))
+    if (strcmp(engine_instruction_set(), "generic") != 0)
         return across_then_down_avx2(source, x, y, result, arena);
 #endif
     return across_then_down(source, x, y, result, arena);

@@ -36,11 +36,16 @@ MODELS = {
 
 
 @pytest.fixture(scope="module")
-def server(serve_for_module, tmp_path_factory):
+def repository(tmp_path_factory):
     repository = tmp_path_factory.mktemp("images")
     for name, (port, block) in MODELS.items():
         model = graphs.model(f"({port} x) => ({port} y) {{ y = Identity(x) }}")
         graphs.save(repository, name, model, config={"image": block} if block else None)
+    return repository
+
+
+@pytest.fixture(scope="module")
+def server(serve_for_module, repository):
     return serve_for_module(repository)
 
 
@@ -167,6 +172,12 @@ def test_filters_match_pillow(server, name):
         file = encode(noise(height, width), "JPEG", orientation)
         resized = resize(upright(file), 45, 31, Image.Resampling[name.upper()])
         assert_same(tensor(server, name, file), resized.crop((8, 5, 37, 26)))
+
+
+def test_a_cpu_without_avx2_gets_the_same(serve, repository, server):
+    file = encode(noise(100, 301))
+    generic = serve(repository / "lanczos", env={"INFERD_ISA": "generic"})
+    assert send(generic, "lanczos", file).json() == send(server, "lanczos", file).json()
 
 
 def imagenet(image, size, crop):
