@@ -186,15 +186,19 @@ bench-load: deps ## Measure batching, overload and reloads under load; see ARGS=
 	@INFERD=$(BUILD)/inferd CLIENTS=$(BUILD)/clients $(MODELS_PYTHON) -m tests.bench.load \
 		--zoo $(ZOO) $(ARGS)
 
+$(VENVS)/models/peers: tests/models/requirements.txt $(VENVS)/models/ready
+	$(@D)/bin/pip install --quiet -r $<
+	touch $@
+
 test-models: deps ## Export real models, and compare them with ONNX Runtime; pytest takes ARGS
-	@$(MAKE) all $(VENVS)/models/ready $(TENSORFLOW)/ready
+	@$(MAKE) all $(VENVS)/models/peers $(TENSORFLOW)/ready
 	ZOO=$(ZOO) $(call PYTEST,models) tests/models $(ARGS)
 
 $(BUILD)/peak: tests/bench/peak.c
 	@mkdir -p $(@D) && $(CC) $(WARNINGS) -O2 -march=native -I. -o $@ $<
 
 bench: deps ## Time inferd beside ONNX Runtime and OpenVINO; see ARGS=--help
-	@$(MAKE) -s all $(BUILD)/peak $(VENVS)/models/ready $(TENSORFLOW)/ready
+	@$(MAKE) -s all $(BUILD)/peak $(VENVS)/models/peers $(TENSORFLOW)/ready
 	@INFERD=$(BUILD)/inferd $(MODELS_PYTHON) -m tests.bench.compare --zoo $(ZOO) \
 		--peak-program $(BUILD)/peak $(ARGS)
 

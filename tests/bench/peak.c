@@ -18,10 +18,11 @@ int main(void)
         for (int i = 0; i < SUMS; i++)
             sums[i] = unknown;
         int64_t start_ns = clock_now_ns();
-        for (int step = 0; step < STEPS; step++)
+        for (int step = 0; step < STEPS; step++) {
 #pragma GCC unroll 12
             for (int i = 0; i < SUMS; i++)
                 sums[i] += sums[i] * factor;
+        }
 #pragma GCC unroll 12
         for (int i = 0; i < SUMS; i++)
             unknown = sums[i];
