@@ -5,6 +5,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,8 @@ static bool parse(struct config *config, struct error *error)
 {
     const char *start = text_string(&config->source);
     if (!start[strspn(start, WHITESPACE)])
-        return true;
+        return error_fail(error, ERROR_INVALID, "%s is empty; delete it, or write {}",
+                          config->path);
     json_error_t problem;
     config->root = json_loads(start, JSON_REJECT_DUPLICATES, &problem);
     if (!config->root)
@@ -158,7 +160,8 @@ struct config_value config_get(struct config_value object, const char *key)
     size_t length = strlen(object.path);
     snprintf(object.path + length, sizeof object.path - length, "%s%s", length ? "." : "", key);
     object.json = json_object_get(object.json, key);
-    if (json_is_null(object.json))
+    object.is_null = json_is_null(object.json);
+    if (object.is_null)
         object.json = NULL;
     return object;
 }
@@ -168,12 +171,13 @@ struct config_value config_at(struct config_value list, int index)
     size_t length = strlen(list.path);
     snprintf(list.path + length, sizeof list.path - length, "[%d]", index);
     list.json = json_array_get(list.json, index);
+    list.is_null = false;
     return list;
 }
 
 static bool fail_expected(struct config_value value, const char *expected, struct error *error)
 {
-    char *given = json_dumps(value.json, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    char *given = json_dumps(value.json ?: json_null(), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     config_fail(value, error, "expected %s, but got %.80s", expected, given ?: "something else");
     free(given);
     return false;
@@ -260,10 +264,12 @@ bool config_bool(struct config_value value, bool *result, struct error *error)
 bool config_int64(struct config_value value, int64_t min, int64_t max, int64_t *result,
                   struct error *error)
 {
-    if (!value.json)
+    if (!value.json && !value.is_null)
         return true;
-    int64_t number = json_integer_value(value.json);
-    if (!json_is_integer(value.json) || number < min || number > max) {
+    double real = json_real_value(value.json);
+    bool is_whole = json_is_real(value.json) && fabs(real) < 0x1p53 && real == trunc(real);
+    int64_t number = is_whole ? (int64_t)real : json_integer_value(value.json);
+    if (!(is_whole || json_is_integer(value.json)) || number < min || number > max) {
         char expected[80];
         snprintf(expected, sizeof expected, "an integer from %" PRId64 " to %" PRId64, min, max);
         return fail_expected(value, expected, error);
@@ -286,7 +292,7 @@ bool config_number(struct config_value value, double *result, struct error *erro
 {
     if (json_is_number(value.json))
         *result = json_number_value(value.json);
-    else if (value.json)
+    else if (value.json || value.is_null)
         return fail_expected(value, "a number", error);
     return true;
 }

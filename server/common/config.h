@@ -30,9 +30,10 @@ struct config_value {
     const struct config *config;
     json_t *json; /* NULL if absent */
     char path[160];
+    bool is_null; /* that is absent too, but not as a number, where it may stand for a NaN */
 };
 
-/* A byte order mark is skipped, and a blank file is an empty object. Free even after a failure. */
+/* A byte order mark is skipped. Free even after a failure. */
 bool config_read_file(struct config *config, const char *path, struct error *error);
 bool config_read_string(struct config *config, const char *path, const char *json,
                         struct error *error);
@@ -43,7 +44,7 @@ bool config_override(struct config *config, const struct string_list *overrides,
 void config_free(struct config *config);
 
 struct config_value config_root(const struct config *config);
-struct config_value config_get(struct config_value object, const char *key); /* null is absent */
+struct config_value config_get(struct config_value object, const char *key);
 struct config_value config_at(struct config_value list, int index);
 
 /* Checks for an object whose keys are all among `keys`, which ends with NULL. NULL allows any. */

@@ -163,7 +163,7 @@ static bool read_version_labels(struct config_value labels, struct model_config 
         label->name = name;
         if (!config_int64(value, 0, INT64_MAX, &label->version, error))
             return false;
-        config->label_count += value.json != NULL;
+        config->label_count++;
     }
     return true;
 }

@@ -18,12 +18,13 @@ struct turn {
     struct worker *worker;
     struct queue *queue;
     struct team team;
+    struct task_list *list; /* that they came from */
     int count;
-    bool is_run;
-    int64_t start_ns, charged_ns;
+    int64_t work, start_ns, charged_ns;
 
-    int64_t elements, run_ns; /* of a run that succeeded at the first try */
-    struct task *unfinished;  /* a task that is being split */
+    bool is_typical; /* none was stale and nothing failed, so its cost is worth learning from */
+    int64_t run_ns;
+    struct task *unfinished; /* a task that is being split */
 };
 
 /* The device of a worker in its turn's last callback. It will look for more work unprompted. */
@@ -61,7 +62,7 @@ static struct queue *next_queue(struct device *device, int64_t now_ns)
     return next;
 }
 
-/* Parsing goes ahead of a run only where it is quick and would make for a better batch. */
+/* A call overtakes an older run only where it is quick and would make for a better batch. */
 static bool prefers_call(const struct queue *queue, int64_t now_ns)
 {
     const struct task *call = queue->calls.first, *run = queue->runs.first;
@@ -69,9 +70,12 @@ static bool prefers_call(const struct queue *queue, int64_t now_ns)
         return call;
     if (call->priority != run->priority)
         return task_is_more_urgent(call, run);
+    if (call->state.place_ns < run->state.place_ns)
+        return true;
     return queue->waiting_rows < queue->wanted_rows &&
            batching_is_mergeable(queue->batching, run) &&
-           average_of(&queue->call_ns) < costs_estimate_ns(&queue->costs, run->state.elements);
+           task_list_cost_ns(&queue->calls, 1, (double)call->state.work) <
+               costs_estimate_ns(&queue->costs, run->state.work);
 }
 
 /* Lists the first task and those that could join it, in the worker's arrays. */
@@ -87,7 +91,7 @@ static int find_candidates(const struct turn *turn)
                               !batching_can_merge(batching, first, task)))
             continue;
         rows += batching_is_mergeable(batching, task) ? task->state.rows : batching->max_size;
-        batch.elements += task->state.elements;
+        batch.elements += task->state.work;
         if (task->deadline_ns)
             batch.slack_ns = min_i64(batch.slack_ns, task->deadline_ns - turn->start_ns);
         turn->worker->candidates[count] = batch;
@@ -111,8 +115,7 @@ static void take_run(struct turn *turn)
         queue_remove(queue, &queue->runs, worker->tasks[t], turn->start_ns);
     }
     queue->wanted_rows = turn->count < found ? rows + 1 : queue->batching->max_size;
-    turn->charged_ns = (int64_t)(average_of(&queue->element_ns) *
-                                 (double)worker->candidates[turn->count - 1].elements);
+    turn->work = worker->candidates[turn->count - 1].elements;
 }
 
 static void take_call(struct turn *turn)
@@ -120,8 +123,8 @@ static void take_call(struct turn *turn)
     struct queue *queue = turn->queue;
     turn->count = 1;
     turn->worker->tasks[0] = queue->calls.first;
+    turn->work = queue->calls.first->state.work;
     queue_remove(queue, &queue->calls, queue->calls.first, turn->start_ns);
-    turn->charged_ns = (int64_t)average_of(&queue->call_ns);
 }
 
 static bool begin_turn(struct turn *turn)
@@ -133,8 +136,9 @@ static bool begin_turn(struct turn *turn)
     turn->start_ns = clock_now_ns();
     struct queue *queue = turn->queue = next_queue(device, turn->start_ns);
     if (queue) {
-        turn->is_run = !prefers_call(queue, turn->start_ns);
-        (turn->is_run ? take_run : take_call)(turn);
+        turn->list = prefers_call(queue, turn->start_ns) ? &queue->calls : &queue->runs;
+        (turn->list == &queue->runs ? take_run : take_call)(turn);
+        turn->charged_ns = (int64_t)task_list_cost_ns(turn->list, turn->count, (double)turn->work);
         queue->running_tasks += turn->count;
         device->virtual_ns = queue->replicas[device->index].served_ns;
         queue->replicas[device->index].served_ns += turn->charged_ns;
@@ -161,7 +165,8 @@ static int drop_stale(const struct turn *turn)
     struct task **tasks = turn->worker->tasks;
     int left = 0;
     for (int t = 0; t < turn->count; t++) {
-        bool has_waited = turn->start_ns - tasks[t]->state.queued_ns > ASK_CLIENT_AFTER_NS;
+        bool has_waited =
+            turn->start_ns - tasks[t]->state.queued_ns + tasks[t]->compute_ns > ASK_CLIENT_AFTER_NS;
         if (queue_fail_stale(turn->queue, tasks[t], turn->start_ns, has_waited))
             tasks[t]->state.callback(tasks[t], &turn->team);
         else
@@ -180,30 +185,27 @@ static void run(struct turn *turn, int count)
     int64_t (*clock_ns)(const struct team *) =
         turn->charged_ns > CPU_CLOCK_ABOVE_NS ? team_cpu_ns : core_clock_ns;
     int64_t start_ns = clock_ns(&turn->team);
-    bool ok = batch_run(&batch, &worker->runner);
+    turn->is_typical &= batch_run(&batch, &worker->runner);
     turn->run_ns = clock_ns(&turn->team) - start_ns;
-    for (int t = 0; t < count; t++) {
+    for (int t = 0; t < count; t++)
         worker->tasks[t]->device = worker->device->name;
-        turn->elements += ok ? worker->tasks[t]->state.elements : 0;
-    }
     struct task *first = worker->tasks[0];
     if (!first->error.code && first->state.rows_done < first->state.rows)
         turn->unfinished = first;
 }
 
-static void end_turn(const struct turn *turn, int count, int64_t spent_ns)
+static void end_turn(const struct turn *turn, int64_t spent_ns)
 {
     struct queue *queue = turn->queue;
     struct device *device = turn->worker->device;
     pthread_mutex_lock(&device->scheduler->lock);
     queue->replicas[device->index].served_ns += spent_ns - turn->charged_ns;
-    if (turn->elements > 0) {
-        costs_record(&queue->costs, turn->elements, turn->run_ns);
-        average_add(&queue->element_ns, (double)spent_ns, (double)turn->elements);
-        average_add(&queue->task_elements, (double)turn->elements, count);
-    } else if (!turn->is_run && count > 0) {
-        average_add(&queue->call_ns, (double)spent_ns, 1);
+    if (turn->is_typical) {
+        average_add(&turn->list->unit_ns, (double)spent_ns, (double)turn->work);
+        average_add(&turn->list->task_work, (double)turn->work, turn->count);
     }
+    if (turn->is_typical && turn->list == &queue->runs)
+        costs_record(&queue->costs, turn->work, turn->run_ns);
     /* The rest of a large request goes to the back, so that small ones do not wait for all of it.
      */
     if (turn->unfinished) {
@@ -227,7 +229,8 @@ bool dispatch_work(void *context, int worker_index)
                               (int)min_i64(turn.queue->threads ?: workers, workers)};
     int64_t start_ns = core_clock_ns(&turn.team);
     int count = drop_stale(&turn);
-    if (turn.is_run && count > 0)
+    turn.is_typical = count == turn.count;
+    if (turn.list == &turn.queue->runs && count > 0)
         run(&turn, count);
     for (int t = 0; t < count && !turn.unfinished; t++) {
         struct task *task = turn.worker->tasks[t];
@@ -235,6 +238,6 @@ bool dispatch_work(void *context, int worker_index)
         task->state.callback(task, &turn.team);
     }
     returning_to = NULL;
-    end_turn(&turn, count, core_clock_ns(&turn.team) - start_ns);
+    end_turn(&turn, core_clock_ns(&turn.team) - start_ns);
     return true;
 }

@@ -1,6 +1,7 @@
 /* A model's waiting tasks: who is let in, in what order they stand, and for how long. */
 #include "server/scheduler/state.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -66,10 +67,9 @@ static void count_waiting(struct queue *queue, struct task_list *list, const str
     bool was_active = queue->calls.count + queue->runs.count > 0;
     list->count += change;
     series_record_waiting(queue->series, change);
-    if (list == &queue->runs) {
+    list->work += change * task->state.work;
+    if (list == &queue->runs)
         queue->waiting_rows += change * batching_next_rows(queue->batching, task);
-        queue->waiting_elements += change * task->state.elements;
-    }
     if (was_active && queue->calls.count + queue->runs.count > 0)
         return;
     struct queue **link = &queue->scheduler->active;
@@ -79,16 +79,21 @@ static void count_waiting(struct queue *queue, struct task_list *list, const str
     queue->next_active = NULL;
 }
 
+static int64_t next_run_elements(const struct queue *queue, const struct task *task)
+{
+    int64_t elements = 0;
+    for (int i = 0; i < queue->batching->info->input_count; i++)
+        elements += tensor_count(&task->inputs[i]);
+    if (task->state.rows > 0)
+        elements = elements / task->state.rows * batching_next_rows(queue->batching, task);
+    return elements ?: 1;
+}
+
 void queue_insert(struct queue *queue, struct task_list *list, struct task *task, int64_t now_ns)
 {
     struct task_state *state = &task->state;
     state->queued_ns = now_ns;
-    state->elements = 0;
-    for (int i = 0; list == &queue->runs && i < queue->batching->info->input_count; i++)
-        state->elements += tensor_count(&task->inputs[i]);
-    if (state->rows > 0)
-        state->elements = state->elements / state->rows * batching_next_rows(queue->batching, task);
-    state->elements = state->elements ?: 1;
+    state->work = list == &queue->runs ? next_run_elements(queue, task) : state->size_bytes;
 
     state->previous = list->last;
     while (state->previous && goes_before(task, state->previous))
@@ -161,11 +166,24 @@ bool queue_fail_stale(const struct queue *queue, struct task *task, int64_t now_
 
 /* ---- Admission ------------------------------------------------------------------------------- */
 
+/*
+ * Tasks may be much larger or smaller than those that were measured, and cost is seldom in
+ * proportion. The lower of two estimates refuses nobody by mistake, and one turn corrects it.
+ */
+double task_list_cost_ns(const struct task_list *list, double count, double work)
+{
+    return fmin(work, count * average_of(&list->task_work)) * average_of(&list->unit_ns);
+}
+
+/* A call that waits has its run still to come. */
 static double backlog_ns(const struct queue *queue)
 {
-    double calls = queue->calls.count;
-    double elements = (double)queue->waiting_elements + calls * average_of(&queue->task_elements);
-    return elements * average_of(&queue->element_ns) + calls * average_of(&queue->call_ns);
+    const struct task_list *calls = &queue->calls, *runs = &queue->runs;
+    double usual_calls =
+        fmin(calls->count, (double)calls->work / fmax(average_of(&calls->task_work), 1));
+    return task_list_cost_ns(calls, calls->count, (double)calls->work) +
+           task_list_cost_ns(runs, usual_calls, DBL_MAX) +
+           task_list_cost_ns(runs, runs->count, (double)runs->work);
 }
 
 /* While this queue's backlog is served, each other one gets as much time, if it can use it. */

@@ -11,10 +11,12 @@ enum { MAX_BATCH_TASKS = 1024, MAX_DEVICES = 64 };
 
 #define NS_PER_MS INT64_C(1000000)
 
-/* The most urgent first, and then the oldest. */
+/* The most urgent first, and then the oldest. Work is a call's bytes, or a run's input elements. */
 struct task_list {
     struct task *first, *last;
     int count;
+    int64_t work;
+    struct average unit_ns, task_work; /* of those that were served lately */
 };
 
 /* A queue on one device. */
@@ -34,7 +36,7 @@ struct queue {
     /* The rest is under the scheduler's lock. */
     struct queue *next_active;
     struct task_list calls, runs;
-    int64_t waiting_rows, waiting_elements; /* of `runs` */
+    int64_t waiting_rows; /* of `runs` */
     int64_t held_bytes;
     int64_t overloaded_until_ns;
 
@@ -42,7 +44,6 @@ struct queue {
     bool is_freed;
 
     struct costs costs;
-    struct average call_ns, element_ns, task_elements;
     int64_t wanted_rows; /* as many as might be worth merging */
     struct replica replicas[];
 };
@@ -93,6 +94,9 @@ int64_t queue_expiry_ns(const struct queue *queue, const struct task *task);
 /* Sets the error of a task that is not worth starting any more, and says whether it is one. */
 bool queue_fail_stale(const struct queue *queue, struct task *task, int64_t now_ns,
                       bool asks_client);
+
+/* What so many tasks are expected to cost, if they hold so much work. */
+double task_list_cost_ns(const struct task_list *list, double count, double work);
 
 bool task_is_more_urgent(const struct task *a, const struct task *b);
 

@@ -43,7 +43,7 @@ struct task {
         struct task *previous, *next;
         task_callback *callback;
         int64_t place_ns; /* orders tasks of equal priority */
-        int64_t queued_ns, size_bytes, elements;
+        int64_t queued_ns, size_bytes, work;
         int64_t rows, rows_done; /* `rows` is 0 if the task must run whole and alone */
     } state;                     /* the scheduler's own */
 };

@@ -134,6 +134,9 @@ def test_version_policies(serve, tmp_path, policy, versions):
         ('{"disabled_passes": ["no_such_pass"]}', "no_such_pass"),
         ('{\n"precision": "fp32",\n}', "config.json:3: not valid JSON"),
         ("[]", "expected an object"),
+        ("\n", "config.json is empty"),
+        ('{"batching": {"max_size": null}}', "but got null"),
+        ('{"batching": {"max_size": 2.5}}', "but got 2.5"),
     ],
 )
 def test_a_wrong_config_names_its_file_line_and_key(tmp_path, text, message):
@@ -145,7 +148,7 @@ def test_a_wrong_config_names_its_file_line_and_key(tmp_path, text, message):
 def test_set_overrides_the_config(tmp_path):
     folder = graphs.save(tmp_path, "net", DOUBLE, config={"batching": {"max_size": 8}})
     report = run(
-        "inspect", folder, "--json", "--set", "batching.max_size=3", "--set=precision=fp32"
+        "inspect", folder, "--json", "--set", "batching.max_size=3.0", "--set=precision=fp32"
     )
     assert json.loads(report.stdout)["batching"]["max_size"] == 3
     wrong = run("inspect", folder, "--set", "batchng.max_size=3", status=1)

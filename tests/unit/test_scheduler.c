@@ -181,6 +181,31 @@ static void a_quick_model_does_not_wait_for_the_backlog_of_a_slow_one(void **sta
     assert_in_range(quick->place, 0, 1);
 }
 
+static void a_request_that_needs_parsing_keeps_its_place(void **state)
+{
+    (void)state;
+    hold_worker();
+    struct request *unparsed = call(admit(0, 0), 0);
+    for (int i = 0; i < 5; i++)
+        run(admit(0, 0), MAX_SIZE);
+    release_worker_and_await(6);
+    assert_int_equal(unparsed->place, 0);
+}
+
+static void large_requests_after_small_ones_are_not_refused_on_a_guess(void **state)
+{
+    (void)state;
+    call(admit(0, 0), 10000);
+    await(1);
+    hold_worker();
+    for (int i = 0; i < 8; i++) {
+        struct request *request = admit(0, 100000000);
+        assert_int_equal(request->task.error.code, ERROR_NONE);
+        call(request, 0);
+    }
+    release_worker_and_await(8);
+}
+
 static void merges_a_backlog_up_to_the_largest_size(void **state)
 {
     (void)state;
@@ -282,6 +307,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(serves_by_priority_and_then_in_order),
         TEST(a_quick_model_does_not_wait_for_the_backlog_of_a_slow_one),
+        TEST(a_request_that_needs_parsing_keeps_its_place),
+        TEST(large_requests_after_small_ones_are_not_refused_on_a_guess),
         TEST(merges_a_backlog_up_to_the_largest_size),
         TEST(a_small_request_does_not_wait_for_all_of_a_large_one),
         TEST(stale_requests_leave_while_the_worker_is_busy),
