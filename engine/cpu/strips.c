@@ -140,9 +140,8 @@ static void size_buffers(struct job *job)
     int64_t out_row = job->has_last ? job->wide->output * job->slider.row.channels : 0;
     int64_t room = l2_cache_bytes() / 4 / (int64_t)sizeof(float) -
                    min_i64(reach_of(job->high, 0), job->high->input) * in_row;
-    int64_t most_rows =
-        clamp_i64(room / (min_i64(job->high->stride, job->high->input) * in_row + out_row), 1,
-                  job->high->output);
+    int64_t row_floats = min_i64(job->high->stride, job->high->input) * in_row + out_row;
+    int64_t most_rows = clamp_i64(room / max_i64(row_floats, 1), 1, job->high->output);
     job->strip_rows = div_up(job->high->output, div_up(job->high->output, most_rows));
     if (job->has_first)
         job->slider.ring_rows = min_i64(reach_of(job->high, job->strip_rows), job->high->input);

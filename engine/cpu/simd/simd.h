@@ -22,9 +22,17 @@
 #include <stdint.h>
 #include <string.h>
 
-/* For a function whose arguments are constants, so that its arrays become registers. */
+/*
+ * For functions and loops whose arguments are constants, so that their arrays become registers.
+ * A sanitizer would take minutes to instrument all the copies, and learn nothing more from them.
+ */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 
 #if defined(SIMD_AVX512)
 #include "engine/cpu/simd/avx512.h"

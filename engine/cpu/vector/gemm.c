@@ -8,7 +8,8 @@
 void ROUTINE(gemm)(const struct gemm_block *block)
 {
     blas_gemm_block(block, round_up(block->columns, LANES));
-    ROUTINE(activate)
+    if (block->epilogue.activation.kind != ACTIVATION_NONE)
+        ROUTINE(activate)
     (&block->epilogue.activation, block->c, block->c, block->rows, block->columns, block->c_stride);
 }
 
