@@ -56,8 +56,10 @@ static int64_t remaining_dim(struct shape from, struct shape to, int axis)
 }
 
 /*
- * Reads the new shape, with DIM_UNKNOWN for -1. A symbol is taken as the size that it names: were
- * it 0 it would copy a dimension instead, but the tensor is then empty either way.
+ * Reads the new shape, with DIM_UNKNOWN for -1. A symbol is taken as the size that it names, since
+ * batching and fusion must see through the shapes that exporters compute. That is wrong at load in
+ * one case: without allowzero, a size that turns out to be 0 copies the input's dimension. The
+ * planner sees the 0, and gets it right.
  */
 static bool read_new_shape(const struct call *call, struct shape *to, bool *is_known)
 {
