@@ -9,6 +9,12 @@ void doubles_read(const struct tensor *tensor, int64_t first, int64_t stride, in
     if (tensor->dtype == DTYPE_F32)
         for (int64_t i = 0; i < count; i++)
             values[i] = floats[first + i * stride];
+    else if (tensor->dtype == DTYPE_U8)
+        for (int64_t i = 0; i < count; i++)
+            values[i] = ((const uint8_t *)tensor->data)[first + i * stride];
+    else if (tensor->dtype == DTYPE_I8)
+        for (int64_t i = 0; i < count; i++)
+            values[i] = ((const int8_t *)tensor->data)[first + i * stride];
     else
         for (int64_t i = 0; i < count; i++)
             values[i] = tensor_get(tensor, first + i * stride);
@@ -21,6 +27,10 @@ void doubles_write(const struct tensor *tensor, int64_t first, int64_t stride, i
     if (tensor->dtype == DTYPE_F32)
         for (int64_t i = 0; i < count; i++)
             floats[first + i * stride] = (float)values[i];
+    else if (dtype_in(tensor->dtype, DTYPES(U8) | DTYPES(I8)))
+        for (int64_t i = 0; i < count; i++)
+            ((uint8_t *)tensor->data)[first + i * stride] =
+                fabs(values[i]) < 256 ? (uint8_t)(int)values[i] : 0;
     else
         for (int64_t i = 0; i < count; i++)
             tensor_set(tensor, first + i * stride, values[i]);

@@ -4,7 +4,10 @@
 
 #include "engine/graph/call.h"
 
-/* The `count` elements of a tensor that lie `stride` apart from `first` on. */
+/*
+ * The `count` elements of a tensor that lie `stride` apart from `first` on. A value that an integer
+ * type cannot hold is written as some other value.
+ */
 void doubles_read(const struct tensor *tensor, int64_t first, int64_t stride, int64_t count,
                   double *values);
 void doubles_write(const struct tensor *tensor, int64_t first, int64_t stride, int64_t count,

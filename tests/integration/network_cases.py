@@ -144,7 +144,7 @@ EQUATIONS = """
     ij,jk->ik ij,jk ij,kj->ki i,i i,j->ji ij->ji ij-> ij->j ii ii->i iij->ji iji,j->i bij,bjk->bik
     bhid,bhjd->bhij bihd,hdk->bik abc,cd,db->a ab,ab,ab->b ...ij,...jk->...ik ...ii->...i i...,i...
     a...b,b->a... ...d,d abcd,dcba-> ,i->i
-""".split()
+"""
 
 
 def products():
@@ -169,7 +169,7 @@ def products():
         a, b = (x.T.copy() if flips[i] else x for i, x in enumerate([normal(3, 4), normal(4, 5)]))
         how = {"transA": flips[0], "transB": flips[1], "alpha": choose(1.0, 0.5), "beta": -2.0}
         yield case("Gemm", a, b, normal(*c), opset=choose(7, 13), **how)
-    for equation in EQUATIONS:
+    for equation in EQUATIONS.split():
         sizes = dict(zip("abcdhijk.", between(2, 4, 9), strict=True))
         terms = equation.split("->")[0].replace("...", "..").split(",")
         inputs = [normal(*(sizes[label] for label in term)) for term in terms]
@@ -232,7 +232,7 @@ def normalizations():
     yield case("NegativeLogLikelihoodLoss", normal(2, 3), I64([0, 3]), refused="target is 3")
 
 
-COORDINATES = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric".split()
+COORDINATES = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric"
 ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 
@@ -243,7 +243,7 @@ def scales_or_sizes():
 
 
 def resizes():
-    for coordinates in [*COORDINATES, "tf_crop_and_resize"]:
+    for coordinates in [*COORDINATES.split(), "tf_crop_and_resize"]:
         crops = coordinates == "tf_crop_and_resize"
         for how in [
             *({"nearest_mode": rounding} for rounding in ROUNDINGS),
