@@ -150,6 +150,8 @@ static bool run_affine_grid(const struct call *call)
     if (!theta)
         return false;
     for (int64_t i = 0; i < shape_span(grid, 0, rank + 1); i++) {
+        if (!call_in_time(call))
+            return false;
         double point[MAX_RANK];
         int64_t rest = i;
         for (int k = 0; k < rank; k++) {

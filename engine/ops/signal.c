@@ -305,6 +305,8 @@ static bool run_window(const struct call *call)
     const double *a = terms[call->node->op->variant];
     int64_t size = tensor_count(call->out[0]), period = size - !attr_int(call->node, "periodic");
     for (int64_t i = 0; i < size; i++) {
+        if (!call_in_time(call))
+            return false;
         double angle = period ? 2 * M_PI * (double)i / (double)period : M_PI;
         tensor_set(call->out[0], i, a[0] - a[1] * cos(angle) + a[2] * cos(2 * angle));
     }
@@ -346,6 +348,8 @@ static bool run_mel_weights(const struct call *call)
     }
     for (int64_t row = 0; row < rows; row++)
         for (int64_t i = 0; i < bins; i++) {
+            if (i == 0 && !call_in_time(call))
+                return false;
             double x = (double)row, peak = points[i + 1], foot = points[x < peak ? i : i + 2];
             double weight = x == peak ? 1 : foot == peak ? 0 : (x - foot) / (peak - foot);
             tensor_set(call->out[0], row * bins + i, fmax(weight, 0));
