@@ -58,7 +58,8 @@ void *blob_alloc(size_t size_bytes)
 {
     if (size_bytes > PTRDIFF_MAX / 2)
         return NULL;
-    size_t total = sizeof(struct header) + size_bytes;
+    /* An empty blob takes a byte, or a leak checker would not see its address as a reference. */
+    size_t total = sizeof(struct header) + (size_bytes ? size_bytes : 1);
     struct header *header = total >= MAPPED_BYTES ? map(total) : allocate(total);
     if (!header)
         return NULL;
