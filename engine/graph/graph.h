@@ -102,12 +102,14 @@ struct graph *graph_create_child(struct graph *parent);
 void graph_release(struct graph *graph);
 
 /* The present node may be removed, and nodes may be put before it. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `node` is declared here */
 #define graph_each_node(node, graph)                                                              \
     for (struct node *node = (graph)->first, *node##_next; node && (node##_next = node->next, 1); \
          node = node##_next)
 #define graph_each_node_reversed(node, graph)             \
     for (struct node *node = (graph)->last, *node##_next; \
          node && (node##_next = node->previous, 1); node = node##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* ---- Values ---------------------------------------------------------------------------------- */
 
