@@ -62,7 +62,6 @@ static void plan(const struct call *call, struct kernel_plan *plan)
         struct kernel_plan inner = {plan->arena};
         layers->kernels[i]->plan(&strips.calls[i], &inner);
         params[i] = inner.params;
-        plan->declined |= tensor_count(strips.calls[i].in[0]) == 0;
     }
     plan->params = params;
 }

@@ -1,9 +1,6 @@
 #include "engine/ops/strips.h"
 
-#include "engine/graph/datum.h"
 #include "engine/graph/infer.h"
-
-#include <string.h>
 
 static const struct graph *body_of(const struct call *call)
 {
@@ -47,13 +44,24 @@ static bool infer(const struct call *call)
     return true;
 }
 
+/* A back end that packs the weights of the body must have a kernel for this node too. */
 static bool run(const struct call *call)
 {
-    struct tensor in[] = {*call->in[0], call->in[1] ? *call->in[1] : (struct tensor){0}}, out;
-    if (!call->run_graph(call, body_of(call), in, &out))
+    struct strips strips;
+    if (!strips_of(call, &strips))
         return false;
-    memcpy(call->out[0]->data, out.data, tensor_bytes(&out));
-    datum_drop(call->workspace, &out);
+    for (int i = 0; i < strips.count; i++) {
+        const struct call *layer = &strips.calls[i];
+        struct tensor *y = layer->out[0];
+        if (node_is(layer->node, "Conv") && !layer->in[1]->data)
+            return error_fail(call->error, ERROR_UNSUPPORTED,
+                              "disable the pass fuse_strips on this device");
+        if (i + 1 < strips.count && !(y->data = call_scratch(call, tensor_count(y), sizeof(float))))
+            return false;
+        strips.out[i][1] = NULL;
+        if (tensor_count(y) > 0 && !layer->node->op->run(layer))
+            return false;
+    }
     return true;
 }
 

@@ -15,10 +15,23 @@ enum { LEAST_IMAGE = 100000, MOST_WEIGHTS = 65536 };
 /* From here on a window over the channels has enough arithmetic to hide its memory behind. */
 enum { MANY_CHANNELS = 16 };
 
+/* Past this, padding or dilation makes a window too tall for a strip. */
+enum { MOST_REACH = 32 };
+
+static bool is_at_most(const struct node *node, const char *name, int64_t most)
+{
+    const struct attr *attr = attr_find(node, name);
+    for (int i = 0; attr && i < attr->count; i++)
+        if (attr->ints[i] > most)
+            return false;
+    return true;
+}
+
 static bool is_image_layer(const struct node *node)
 {
     return attr_int(node, "channels_last") && value_rank(node->outputs[0]) == 4 &&
-           node->outputs[0]->tensor.dtype == DTYPE_F32 && !value_is_constant(node->inputs[0]);
+           node->outputs[0]->tensor.dtype == DTYPE_F32 && !value_is_constant(node->inputs[0]) &&
+           is_at_most(node, "pads", MOST_REACH) && is_at_most(node, "dilations", MOST_REACH);
 }
 
 /* The shape of the weights of a Conv that could be a layer; else NULL. */
@@ -29,7 +42,7 @@ static const int64_t *weights_of(const struct node *node)
         (node->inputs[BIAS] && !value_is_constant(node->inputs[BIAS])))
         return NULL;
     const struct tensor *w = &node->inputs[WEIGHTS]->tensor;
-    return tensor_count(w) <= MOST_WEIGHTS ? w->shape.dims : NULL;
+    return tensor_count(w) > 0 && tensor_count(w) <= MOST_WEIGHTS ? w->shape.dims : NULL;
 }
 
 static bool is_middle(const struct node *node)
@@ -47,20 +60,11 @@ static bool can_go_before(const struct node *node)
            (w[2] * w[3] == 1 || w[1] < MANY_CHANNELS);
 }
 
-static bool is_all(const struct node *node, const char *name, int64_t number)
-{
-    const struct attr *attr = attr_find(node, name);
-    for (int i = 0; attr && i < attr->count; i++)
-        if (attr->ints[i] != number)
-            return false;
-    return true;
-}
-
 static bool can_go_after(const struct node *node)
 {
     const int64_t *w = weights_of(node);
-    return w && attr_int(node, "group") == 1 && w[2] * w[3] == 1 && is_all(node, "strides", 1) &&
-           is_all(node, "pads", 0);
+    return w && attr_int(node, "group") == 1 && w[2] * w[3] == 1 &&
+           is_at_most(node, "strides", 1) && is_at_most(node, "pads", 0);
 }
 
 static bool is_worth_keeping_in_cache(const struct value *value)
