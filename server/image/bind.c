@@ -32,7 +32,7 @@ static bool bind_shape(struct image_pipeline *pipeline, const struct port *input
     if (config->layout == IMAGE_AUTO)
         return error_fail(error, ERROR_INVALID,
                           "its shape does not show an axis of 1 or 3 colour channels; if it takes "
-                          "images, say where that is with \"image\": {\"layout\": ...}");
+                          "images, set image.layout, and image.preset or image.scale too");
 
     struct layout_axes axes = layout_axes(config->layout);
     if (input->shape.rank != RANK_UNKNOWN && input->shape.rank != axes.rank)

@@ -1,6 +1,8 @@
 /* The `image` block of a model's config: a preset, and the keys that override it. */
 #include "server/image/image.h"
 
+#include <math.h>
+
 #define IMAGENET_NORMALIZATION \
     .scale = 1 / 255.0, .mean = {0.485, 0.456, 0.406}, .std = {0.229, 0.224, 0.225}
 #define CLIP_TRANSFORM                                                                         \
@@ -127,6 +129,21 @@ static bool read_geometry(struct config_value block, struct image_config *config
     return true;
 }
 
+/* Libraries divide by 255 in a step of their own, which is easy to miss when copying numbers. */
+static bool check_implied_scale(struct config_value block, const struct image_config *config,
+                                struct error *error)
+{
+    double mean = fmax(fabs(config->mean[0]), fmax(fabs(config->mean[1]), fabs(config->mean[2])));
+    double std = fmin(config->std[0], fmin(config->std[1], config->std[2]));
+    if (config->scale == 1 ? mean <= 1 && std < 1 : mean > 1)
+        return config_fail(
+            block, error,
+            "mean and std do not suit a scale of %g; add \"scale\": "
+            "0.00392156862745098 for values from 0 to 1, or \"scale\": 1 for 0 to 255",
+            config->scale);
+    return true;
+}
+
 static bool read_values(struct config_value block, struct image_config *config, struct error *error)
 {
     struct config_value scale = config_get(block, "scale"), mean = config_get(block, "mean");
@@ -156,7 +173,7 @@ static bool read_values(struct config_value block, struct image_config *config, 
         return config_fail(scale, error, "must not be 0");
     if (config->std[0] == 0 || config->std[1] == 0 || config->std[2] == 0)
         return config_fail(std, error, "must not be 0");
-    return true;
+    return scale.json || check_implied_scale(block, config, error);
 }
 
 bool image_config_read(struct config_value block, struct image_config *config, struct error *error)

@@ -65,6 +65,8 @@ static void test_mistakes_are_named(void **state)
         {"{'resize': 'letterbox'}", &free_size, "image.size is needed"},
         {"{'mean': [1, 2]}", &nchw, "image.mean"},
         {"{'std': [1, 0, 1]}", &nchw, "image.std"},
+        {"{'mean': 0.45, 'std': 0.22}", &nchw, "scale of 1"},
+        {"{'preset': 'imagenet', 'mean': 120, 'std': 58}", &nchw, "do not suit"},
         {"{'background': 256}", &nchw, "image.background"},
         {"{'scale': 0.5}", &bytes_nhwc, "levels from 0 to 255"},
         {"{'preset': 'imagenet'}", &grey, "one channel"},
