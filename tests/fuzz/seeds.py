@@ -75,7 +75,7 @@ def request() -> Iterator[bytes]:
 
 
 def config() -> Iterator[bytes]:
-    image = {"preset": "imagenet", "resize": "letterbox", "size": [8, 8], "mean": [1, 2, 3]}
+    image = {"preset": "imagenet", "resize": "letterbox", "size": [8, 8], "mean": [1, 0, 1]}
     padding = {"mask": "m", "values": {"x": 0}, "bucket": 8}
     for document in [
         {"image": image, "classify": {"output": "y", "top_k": 3, "softmax": True}},
