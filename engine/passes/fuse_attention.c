@@ -48,7 +48,7 @@ static struct value *unswapped(const struct value *value)
 {
     const struct node *parting = value_made_by(value, "Reshape");
     const struct node *swap = parting ? parting->inputs[0]->producer : NULL;
-    const int64_t *perm = transpose_perm(swap);
+    const int64_t *perm = swap ? transpose_perm(swap) : NULL;
     const struct node *joining = perm ? value_made_by(swap->inputs[0], "Reshape") : NULL;
     if (!joining || value_rank(swap->inputs[0]) != 3 || perm[1] != 2 || perm[2] != 1)
         return NULL;

@@ -9,9 +9,9 @@
 
 struct layer {
     int rank;
+    bool weights_vary;
     int64_t batch, groups, in_channels, out_channels; /* the channels of one group */
     int64_t size[3], kernel[3], strides[3], dilations[3], pads[6];
-    bool weights_vary;
 };
 
 static struct layer square_layer(int64_t size, int64_t kernel, int64_t stride, int64_t in_channels,
@@ -19,6 +19,7 @@ static struct layer square_layer(int64_t size, int64_t kernel, int64_t stride, i
 {
     int64_t pad = kernel / 2;
     return (struct layer){2,
+                          false,
                           1,
                           1,
                           in_channels,
@@ -33,7 +34,7 @@ static struct layer square_layer(int64_t size, int64_t kernel, int64_t stride, i
 /* Some windows lie wholly in the padding. */
 static struct layer random_layer(struct fixture *f, int64_t most_pad)
 {
-    struct layer layer = {(int)sweep_pick(f, 1, 2, 2, 2, 3), fixture_random(f, 1, 2), 1};
+    struct layer layer = {(int)sweep_pick(f, 1, 2, 2, 2, 3), false, fixture_random(f, 1, 2), 1};
     for (int i = 0; i < layer.rank; i++) {
         bool is_last = i == layer.rank - 1;
         layer.kernel[i] = is_last ? sweep_pick(f, 1, 2, 3, 3, 5, 7) : fixture_random(f, 1, 3);
