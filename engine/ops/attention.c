@@ -412,7 +412,7 @@ const struct op attention_ops[] = {
     {"LinearAttention", "T T T U? T? T? -> T a?", .types = {DTYPES_FLOAT, DTYPES_FLOAT},
      .attributes = "update_rule:s=gated_delta|gated|delta|linear q_num_heads:i! kv_num_heads:i! "
                    "scale:f=0 chunk_size:i=64",
-     .infer = infer_linear_attention, .run = run_linear_attention,
+     .flags = OP_ANY_RANK, .infer = infer_linear_attention, .run = run_linear_attention,
      .batch_axis = batch_in_every_input},
     {0},
 };

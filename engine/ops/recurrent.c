@@ -266,7 +266,7 @@ static bool run_row(const struct call *call, const struct cell *cell, int direct
                     int64_t length)
 {
     const struct recurrence *rnn = cell->rnn;
-    int state_count = call->node->output_count - 1;
+    int state_count = rnn->cell == CELL_LSTM ? 2 : 1;
     int64_t hidden = rnn->hidden_size, place = (direction * rnn->batch + row) * hidden;
     for (int i = 0; i < state_count; i++)
         if (call->in[RECURRENT_INITIAL_H + i] && length > 0)

@@ -231,7 +231,7 @@ static bool spread_axis(const struct call *call, struct window_axis *axis, int64
 
 static bool spread(const struct call *call, struct window *window)
 {
-    int64_t extra[MAX_SPATIAL_RANK];
+    int64_t extra[MAX_SPATIAL_RANK] = {0};
     if (!read_steps(call, window) || !read_list(call, "output_padding", window->rank, 0, extra))
         return false;
 
