@@ -138,7 +138,7 @@ static bool follow(const struct call *call, int64_t (*contents)[MAX_FOLLOWED])
     bool any_content = false;
     for (int k = 0; k < node->input_count; k++)
         any_content |= node->inputs[k] && node->inputs[k]->content;
-    if (!any_content || node->op->flags & OP_DYNAMIC)
+    if (!any_content || !node->inputs[0] || node->op->flags & OP_DYNAMIC)
         return false;
     if (node->op->flags & OP_VIEW) {
         const int64_t *content = node->inputs[0]->content;

@@ -236,12 +236,12 @@ static bool joined_shape(const struct call *call, int *axis, struct shape *shape
     const struct tensor *items = items_of(call->in[0]);
     int64_t count = length_of(call->in[0]), total = 0;
     bool is_new = attr_int(call->node, "new_axis");
-    if (count == 0 || items->shape.rank + is_new > MAX_RANK)
+    if (count <= 0 || items->shape.rank + is_new > MAX_RANK)
         return call_fail(call, "the sequence is empty, or its items' rank is too high");
     if (!call_axis(call, attr_int(call->node, "axis"), items->shape.rank + is_new, axis))
         return false;
+    *shape = items->shape;
     for (int64_t i = 0; i < count; i++) {
-        *shape = items->shape;
         if (!is_new && items[i].shape.rank == shape->rank)
             shape->dims[*axis] = items[i].shape.dims[*axis];
         if (items[i].dtype != items->dtype || !shape_equal(shape, &items[i].shape))
@@ -259,7 +259,7 @@ static bool joined_shape(const struct call *call, int *axis, struct shape *shape
 static bool run_join(const struct call *call)
 {
     int axis;
-    struct shape shape;
+    struct shape shape = {0};
     if (!is_present(call, 0) || !joined_shape(call, &axis, &shape))
         return false;
     const struct tensor *items = items_of(call->in[0]);
