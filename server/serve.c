@@ -47,7 +47,8 @@ static void *stop_on_signal(void *argument)
 
     /* The delay lets a load balancer see the failing readiness. Someone at a terminal has none. */
     int64_t delay_ms = number == SIGTERM ? service->settings->drain_delay_ms : 0;
-    log_printf(LOG_INFO, "stopping: new requests are taken for %" PRId64 " ms more", delay_ms);
+    if (repository_is_ready(service->repository))
+        log_printf(LOG_INFO, "stopping: new requests are taken for %" PRId64 " ms more", delay_ms);
     struct timespec delay = {delay_ms / 1000, delay_ms % 1000 * 1000000};
     while (nanosleep(&delay, &delay) != 0)
         continue;

@@ -15,6 +15,7 @@ enum option_type {
     OPTION_DEVICES, /* struct string_list, from "0-3:4-7" or [{"cores": "0-3"}, {"cores": "4-7"}] */
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that a row reads best */
 struct option_spec {
     const char *name; /* with underscores; the flag has hyphens */
     size_t offset;

@@ -89,10 +89,11 @@ static void summarize(const struct text *latencies_ns, struct timing_result *res
     qsort(ns, count, sizeof *ns, compare_latencies);
     for (int64_t i = 0; i < count; i++)
         result->mean_us += (double)ns[i] / 1e3 / (double)count;
+    int64_t p50 = count / 2, p90 = count * 9 / 10, p99 = count * 99 / 100;
     result->least_us = (double)ns[0] / 1e3;
-    result->p50_us = (double)ns[count / 2] / 1e3;
-    result->p90_us = (double)ns[count * 9 / 10] / 1e3;
-    result->p99_us = (double)ns[count * 99 / 100] / 1e3;
+    result->p50_us = (double)ns[p50] / 1e3;
+    result->p90_us = (double)ns[p90] / 1e3;
+    result->p99_us = (double)ns[p99] / 1e3;
     result->most_us = (double)ns[count - 1] / 1e3;
 }
 

@@ -84,6 +84,7 @@ static bool read_padded_inputs(struct config_value block, const struct model_inf
         struct config_value value = config_get(values, input->name);
         if (!config_number(value, &padding->values[i], error))
             return false;
+        padding->is_listed[i] = value.json;
         bool is_named = value.json || i == padding->mask;
         if (is_named && !has_free_length(input))
             return config_fail(value.json ? value : mask, error,
@@ -127,11 +128,13 @@ static bool read_padding(struct config_value block, const struct model_info *inf
 {
     *padding = (struct padding){.bucket = DEFAULT_BUCKET,
                                 .is_padded = arena_new(arena, bool, info->input_count),
+                                .is_listed = arena_new(arena, bool, info->input_count),
                                 .values = arena_new(arena, double, info->input_count),
                                 .trimmed_axes = arena_new(arena, unsigned, info->output_count)};
     const char **inputs = names_of(info->inputs, info->input_count, arena);
     const char **outputs = names_of(info->outputs, info->output_count, arena);
-    if (!padding->is_padded || !padding->values || !padding->trimmed_axes || !inputs || !outputs)
+    if (!padding->is_padded || !padding->is_listed || !padding->values || !padding->trimmed_axes ||
+        !inputs || !outputs)
         return error_no_memory(error);
     struct config_value trim = config_get(block, "trim");
     if (!config_int(config_get(block, "bucket"), 1, INT_MAX, &padding->bucket, error) ||
@@ -146,8 +149,7 @@ static bool read_padding(struct config_value block, const struct model_info *inf
 }
 
 static bool bind_padding(struct config_value block, const struct model *model,
-                         struct batching *batching, struct arena *arena, struct text *warnings,
-                         struct error *error)
+                         struct batching *batching, struct arena *arena, struct error *error)
 {
     if (batching->rule != ROWS_MERGED)
         return config_fail(block, error, "the model's requests cannot be merged: %s",
@@ -158,7 +160,7 @@ static bool bind_padding(struct config_value block, const struct model *model,
     batching->padding = padding;
     if (!read_padding(block, batching->info, padding, arena, error))
         return false;
-    if (batching_confirm_padding(batching, model, warnings, error))
+    if (batching_confirm_padding(batching, model, error))
         return true;
     config_blame(block, error);
     return false;
@@ -179,5 +181,5 @@ bool model_config_bind_batching(const struct model_config *config, const struct 
                         batching->info->batching_reason);
         batching->max_size = 1;
     }
-    return !padding.json || bind_padding(padding, model, batching, arena, warnings, error);
+    return !padding.json || bind_padding(padding, model, batching, arena, error);
 }

@@ -43,6 +43,7 @@ struct repository {
     struct entry **entries; /* by name */
     atomic_bool is_ready, is_stopping;
 
+    enum folder_kind kind; /* the loading thread's own */
     pthread_cond_t wake;
     struct repository_order *orders; /* under the lock */
 };

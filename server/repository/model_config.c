@@ -175,6 +175,11 @@ bool model_config_read(struct model_config *config, const char *path,
         !config_override(&config->document, overrides, error))
         return false;
     struct config_value root = config_root(&config->document);
+    if (config_get(root, "model_type").json || config_get(root, "architectures").json)
+        return error_fail(error, ERROR_INVALID,
+                          "%s is the config of Transformers, and not of inferd; rename it, or give "
+                          "the path of the .onnx file",
+                          path ?: "--set");
     return config_object(root,
                          CONFIG_NAMES("image", "classify", "batching", "devices", "placement",
                                       "intra_op_threads", "inter_op_threads", "precision",

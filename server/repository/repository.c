@@ -85,7 +85,8 @@ struct servable *repository_load_one(struct repository *repository, struct load_
     struct scan scan = {0};
     struct model_config config = {0};
     struct servable *servable = NULL;
-    if (scan_path(&scan, options->path, error) && check_one_model(&scan, options->path, error) &&
+    if (scan_path(&scan, options->path, &repository->kind, error) &&
+        check_one_model(&scan, options->path, error) &&
         model_config_read(&config, scan.models->config_path, options->overrides,
                           scheduler_device_count(options->scheduler), error))
         servable = load_highest(repository, scan.models, &config, report, error);
@@ -124,8 +125,8 @@ static bool load_all(struct repository *repository, const struct scan *scan, str
 bool repository_load_all(struct repository *repository, struct error *error)
 {
     struct scan scan = {0};
-    bool ok =
-        scan_path(&scan, repository->options.path, error) && load_all(repository, &scan, error);
+    bool ok = scan_path(&scan, repository->options.path, &repository->kind, error) &&
+              load_all(repository, &scan, error);
     arena_free(&scan.arena);
     malloc_trim(0);
     return ok;
@@ -198,10 +199,12 @@ void repository_watch(struct repository *repository, int64_t poll_ms)
     for (int64_t poll_ns = 0; !repository->is_stopping;) {
         poll_ns = poll_ns ?: poll_ms ? clock_now_ns() + poll_ms * 1000000 : INT64_MAX;
         struct repository_order *order = await_order(repository, poll_ns);
+        if (!order && repository->is_stopping)
+            break;
         struct scan scan = {0};
         struct error error;
-        bool is_readable =
-            scan_path(&scan, repository->options.path, order ? &order->error : &error);
+        bool is_readable = scan_path(&scan, repository->options.path, &repository->kind,
+                                     order ? &order->error : &error);
         bool has_changed = order;
         if (order) {
             if (is_readable)

@@ -30,6 +30,7 @@ struct folder {
 struct walk {
     struct scan *scan;
     struct error *error;
+    enum folder_kind *kind;
     DIR *open_folder;
 };
 
@@ -236,33 +237,56 @@ static const char *folder_name(struct walk *walk, const char *path)
     return name;
 }
 
-static void add_model_folders(struct walk *walk, const struct folder *root, bool are_numbers)
+static void add_model_folders(struct walk *walk, const struct folder *root)
 {
     for (int i = 0; i < root->count; i++) {
         const struct item *item = &root->items[i];
-        if (item->is_folder && is_version(item) == are_numbers) {
+        if (item->is_folder) {
             struct folder folder = read_folder(walk, item->path, false);
             add_model_folder(walk, item->name, &folder);
         }
     }
 }
 
+static bool has_a_version(struct walk *walk, const struct folder *folder)
+{
+    for (int i = 0; i < folder->count; i++) {
+        if (!is_version(&folder->items[i]))
+            continue;
+        struct folder inner = read_folder(walk, folder->items[i].path, false);
+        if (model_file(&inner))
+            return true;
+    }
+    return false;
+}
+
+static enum folder_kind guess_kind(struct walk *walk, const struct folder *root)
+{
+    bool has_notes = only_file(root, "config.json") || only_file(root, "labels.txt");
+    bool has_usual_file = only_file(root, "model.onnx");
+    if (has_a_version(walk, root) || (has_notes && has_usual_file))
+        return FOLDER_MODEL;
+    add_model_folders(walk, root);
+    bool holds_models = walk->scan->model_count > 0;
+    walk->scan->model_count = 0;
+    return !holds_models && (has_usual_file || (has_notes && model_file(root))) ? FOLDER_MODEL
+                                                                                : FOLDER_REPOSITORY;
+}
+
 static void scan_folder(struct walk *walk, const char *path)
 {
     struct folder root = read_folder(walk, path, true);
-    add_model_folders(walk, &root, false);
-    bool is_model = only_file(&root, "model.onnx");
-    for (int i = 0; i < root.count; i++)
-        is_model |= is_version(&root.items[i]);
-    is_model |= only_file(&root, "config.json") && model_file(&root);
-    if (is_model && walk->scan->model_count == 0) {
+    enum folder_kind kind = *walk->kind ?: guess_kind(walk, &root);
+    if (kind == FOLDER_MODEL) {
         add_model_folder(walk, folder_name(walk, path), &root);
-        return;
+    } else {
+        add_model_folders(walk, &root);
+        for (int i = 0; i < root.count; i++)
+            if (is_file_like(&root.items[i], "*.onnx"))
+                add_model_file(walk, &root.items[i], &root);
     }
-    add_model_folders(walk, &root, true);
-    for (int i = 0; i < root.count; i++)
-        if (is_file_like(&root.items[i], "*.onnx"))
-            add_model_file(walk, &root.items[i], &root);
+    if (walk->scan->model_count > 0)
+        *walk->kind = kind;
 }
 
 static void scan_root(struct walk *walk, const char *given)
@@ -297,11 +321,11 @@ static bool try_scan(struct walk *walk, const char *path)
     return true;
 }
 
-bool scan_path(struct scan *scan, const char *path, struct error *error)
+bool scan_path(struct scan *scan, const char *path, enum folder_kind *kind, struct error *error)
 {
     struct error problem;
     error_no_memory(&problem);
-    struct walk walk = {scan, &problem};
+    struct walk walk = {scan, &problem, kind};
     if (try_scan(&walk, path))
         return true;
     if (walk.open_folder)

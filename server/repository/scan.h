@@ -28,8 +28,13 @@ struct scan {
     struct model_source *models; /* by name */
 };
 
-/* `path` is a repository, one model's folder, or one file. */
-bool scan_path(struct scan *scan, const char *path, struct error *error);
+enum folder_kind { FOLDER_UNKNOWN, FOLDER_MODEL, FOLDER_REPOSITORY };
+
+/*
+ * `path` is a repository, one model's folder, or one file. The first scan that finds a model sets
+ * `kind`, and later ones keep to it, so that a stray file cannot change what the rest mean.
+ */
+bool scan_path(struct scan *scan, const char *path, enum folder_kind *kind, struct error *error);
 
 const struct model_source *scan_find(const struct scan *scan, const char *name); /* or NULL */
 

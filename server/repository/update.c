@@ -172,9 +172,10 @@ static bool files_are_unchanged(const struct update *update)
 {
     struct scan scan = {0};
     struct error unused;
-    const struct model_source *source = scan_path(&scan, update->repository->options.path, &unused)
-                                            ? scan_find(&scan, update->entry->name)
-                                            : NULL;
+    const struct model_source *source =
+        scan_path(&scan, update->repository->options.path, &update->repository->kind, &unused)
+            ? scan_find(&scan, update->entry->name)
+            : NULL;
     bool is_unchanged = source != NULL;
     for (int i = 0; is_unchanged && i < update->source->version_count; i++) {
         const struct version_source *before = &update->source->versions[i];

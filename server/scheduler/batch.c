@@ -34,13 +34,16 @@ int64_t batching_count_rows(const struct batching *batching, const struct tensor
 {
     if (batching->rule == ROWS_WHOLE || batching->info->input_count == 0)
         return 0;
+    bool has_elements = false;
     for (int i = 0; i < batching->info->input_count; i++) {
         const struct shape *shape = &inputs[i].shape;
+        has_elements |= shape_count(shape) > 0;
         if (shape->rank == 0 || shape->dims[0] != inputs[0].shape.dims[0] ||
             (is_padded(batching, i) && shape->dims[PADDED_AXIS] != length_of(batching, inputs)))
             return 0;
     }
-    return inputs[0].shape.dims[0];
+    /* Empty rows cost nothing to send, so there could be any number of parts to run. */
+    return has_elements ? inputs[0].shape.dims[0] : 0;
 }
 
 int64_t batching_next_rows(const struct batching *batching, const struct task *task)

@@ -18,6 +18,7 @@ struct padding {
     int mask;   /* the input whose length is the request's */
     int bucket; /* lengths that round up to the same multiple of this are merged */
     bool *is_padded;
+    bool *is_listed; /* the config gives its value */
     double *values;
     unsigned *trimmed_axes; /* for each output, a bit for each axis that has the length */
 };
@@ -47,11 +48,11 @@ bool batching_can_merge(const struct batching *batching, const struct task *a,
                         const struct task *b);
 
 /*
- * Runs a short request alone, and padded beside a longer one. Answers that differ are an
- * ERROR_INVALID. If the model refuses the made-up inputs, that is a line in `warnings`.
+ * Runs short requests alone, and padded beside a longer one. Answers that differ are an
+ * ERROR_INVALID, and so is a model that refuses the made-up inputs.
  */
 bool batching_confirm_padding(const struct batching *batching, const struct model *model,
-                              struct text *warnings, struct error *error);
+                              struct error *error);
 
 /* One thread's memory for runs, which grows to fit. Ready to use when zeroed. */
 struct runner {

@@ -3,24 +3,30 @@
 
 #include <math.h>
 
-enum { SHORT_LENGTH = 3, LONG_LENGTH = 8, OTHER_FREE_SIZE = 4 };
+enum { LONG_LENGTH = 8, OTHER_FREE_SIZE = 4 };
 
 /* Far above what another order of summation gives, and far below the effect of ignoring a mask. */
 #define TOLERANCE 2e-3
 
-/* An integer may be an index, so it stays small, and is 0 unless the config gives it a pad value.
+/* A maximum or a minimum takes no notice of the padding unless the real values lie to one side. */
+static const struct attempt {
+    int length, sign;
+} ATTEMPTS[] = {{3, 1}, {3, -1}, {1, 1}, {1, -1}};
+
+/* An integer may be an index, so it stays small. It is never the pad value that the config gives.
  */
-static double made_up_value(const struct padding *padding, int input, enum dtype dtype,
+static double made_up_value(const struct padding *padding, int input, enum dtype dtype, int sign,
                             int64_t index)
 {
     if (input == padding->mask)
         return 1;
     if (dtype_in(dtype, DTYPES_FLOAT))
-        return 0.6 + 0.5 * sin((double)(index + input));
-    return padding->is_padded[input] && padding->values[input] == 0 ? (double)(index % 2) : 0;
+        return sign * (0.6 + 0.5 * sin((double)(index + input)));
+    double id = (double)((index + (sign < 0)) % 2);
+    return !padding->is_listed[input] ? 0 : id == padding->values[input] ? 2 : id;
 }
 
-static bool make_task(struct task *task, const struct batching *batching, int64_t length,
+static bool make_task(struct task *task, const struct batching *batching, int64_t length, int sign,
                       struct arena *arena)
 {
     const struct model_info *info = batching->info;
@@ -37,7 +43,7 @@ static bool make_task(struct task *task, const struct batching *batching, int64_
             !(input->data = arena_alloc(arena, tensor_bytes(input), 1)))
             return false;
         for (int64_t e = 0; e < tensor_count(input); e++)
-            tensor_set(input, e, made_up_value(batching->padding, i, input->dtype, e));
+            tensor_set(input, e, made_up_value(batching->padding, i, input->dtype, sign, e));
     }
     *task = (struct task){.inputs = inputs, .arena = arena, .state.rows = 1};
     return inputs;
@@ -58,14 +64,14 @@ static bool agrees(const struct tensor *alone, const struct tensor *padded)
 }
 
 static bool compare(const struct batch *pair, struct task *alone, struct runner *runner,
-                    struct text *warnings, struct error *error)
+                    struct error *error)
 {
     struct batch single = {pair->batching, pair->model, .tasks = &alone, .count = 1};
-    if (!batch_run(&single, runner)) {
-        text_printf(warnings, "the padding could not be tried on made-up inputs: %s\n",
-                    alone->error.message);
-        return true;
-    }
+    if (!batch_run(&single, runner))
+        return error_fail(error, ERROR_INVALID,
+                          "it cannot be confirmed, as the model refuses made-up inputs (those in "
+                          "\"values\" get integers up to 2): %s",
+                          alone->error.message);
     if (!batch_run(pair, runner))
         return error_fail(error, ERROR_INVALID,
                           "a padded batch cannot be run and trimmed; check "
@@ -80,17 +86,21 @@ static bool compare(const struct batch *pair, struct task *alone, struct runner 
 }
 
 bool batching_confirm_padding(const struct batching *batching, const struct model *model,
-                              struct text *warnings, struct error *error)
+                              struct error *error)
 {
     struct arena arena = {0};
     struct runner runner = {0};
     struct task alone, padded, longer;
     struct batch pair = {batching, model, .tasks = (struct task *[]){&padded, &longer}, .count = 2};
-    bool ok = make_task(&alone, batching, SHORT_LENGTH, &arena) &&
-                      make_task(&padded, batching, SHORT_LENGTH, &arena) &&
-                      make_task(&longer, batching, LONG_LENGTH, &arena)
-                  ? compare(&pair, &alone, &runner, warnings, error)
-                  : error_no_memory(error);
+    bool ok = true;
+    for (int i = 0; ok && i < COUNT_OF(ATTEMPTS); i++) {
+        int length = ATTEMPTS[i].length, sign = ATTEMPTS[i].sign;
+        ok = make_task(&alone, batching, length, sign, &arena) &&
+                     make_task(&padded, batching, length, sign, &arena) &&
+                     make_task(&longer, batching, LONG_LENGTH, sign, &arena)
+                 ? compare(&pair, &alone, &runner, error)
+                 : error_no_memory(error);
+    }
     runner_free(&runner);
     arena_free(&arena);
     return ok;

@@ -27,6 +27,7 @@ MASKED_MEAN = graphs.model(
 PADDING = {"mask": "mask", "values": {"ids": 9}}
 
 MODELS = {
+    "scale": graphs.scale(2),
     "mlp": graphs.mlp(32, 256, 256, 4),
     "time_mean": graphs.model(
         "(float[N,T] x) => (float[N] y) { y = ReduceMean<axes=[1], keepdims=0>(x) }"
@@ -190,6 +191,11 @@ def test_an_empty_batch_gets_an_empty_answer(server):
     assert server.infer("mlp", {"x": rows_of(0, 32)})["y"].shape == (0, 4)
 
 
+def test_empty_rows_are_not_split(server):
+    assert server.infer("scale", {"x": rows_of(100_000, 0)})["y"].shape == (100_000, 0)
+    assert runs_of(server, "scale") == 1
+
+
 def tokens(rows, length):
     return {"ids": RANDOM.integers(0, 9, (rows, length)), "mask": np.ones((rows, length), np.int64)}
 
@@ -205,12 +211,21 @@ def test_lengths_in_different_buckets_run_apart(server):
     assert runs_of(server, "bucketed") == 2
 
 
-def test_padding_that_changes_the_answer_fails_the_load(tmp_path):
+@pytest.mark.parametrize(
+    ("dtype", "first", "reduce"),
+    [
+        ("float", "Mul(x, mask)", "ReduceMean"),
+        ("float", "Mul(x, mask)", "ReduceMax"),
+        ("int64", "Gather(table, x)", "ReduceMax"),
+    ],
+)
+def test_padding_that_changes_the_answer_fails_the_load(tmp_path, dtype, first, reduce):
     ignores_mask = graphs.model(
-        """(float[N,T] x, float[N,T] mask) => (float[N] y) {
-            kept = Mul(x, mask)
-            y = ReduceMean<axes=[1], keepdims=0>(kept)
-        }"""
+        f"""({dtype}[N,T] x, float[N,T] mask) => (float[N] y) {{
+            kept = {first}
+            y = {reduce}<axes=[1], keepdims=0>(kept)
+        }}""",
+        table=np.float32([5, 1, 2]),
     )
     config = {"batching": {"padding": {"mask": "mask", "values": {"x": 0}}}}
     folder = graphs.save(tmp_path, "net", ignores_mask, config=config)

@@ -113,6 +113,23 @@ def test_models_come_and_go(serve, tmp_path):
     wait_for(lambda: server.get("/v1/models/net").status == 404)
 
 
+def test_a_stray_folder_does_not_make_a_model_a_repository(serve, tmp_path):
+    folder = graphs.save(tmp_path, "net", graphs.scale(1))
+    server = serve(folder, *QUICK)
+    shutil.copytree(folder / "1", folder / "backup")
+    graphs.save(tmp_path, "net", graphs.scale(2), 2)
+    await_answer(server, 2)
+    assert answer(serve(folder)) == 2
+
+
+def test_a_stray_file_does_not_make_a_repository_a_model(serve, tmp_path):
+    onnx.save(graphs.scale(1), tmp_path / "net.onnx")
+    server = serve(tmp_path, *QUICK)
+    onnx.save(graphs.scale(2), tmp_path / "model.onnx")
+    await_answer(server, 2, "model")
+    assert answer(server) == 1
+
+
 def test_a_repository_that_cannot_be_read_unloads_nothing(serve, tmp_path):
     graphs.save(tmp_path / "models", "net", graphs.scale(1))
     server = serve(tmp_path / "models", *QUICK)
