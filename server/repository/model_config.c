@@ -79,20 +79,14 @@ static bool read_devices(struct config_value list, int device_count, uint64_t *d
 static bool check_supported(struct config_value root, struct error *error)
 {
     struct config_value precision = config_get(root, "precision");
-    struct config_value branches = config_get(root, "inter_op_threads");
     struct config_value placement = config_get(root, "placement");
-    int precision_index = 0, branch_count = 1;
+    int precision_index = 0;
     if (!config_choice(precision, CONFIG_NAMES("fp32", "bf16", "tf32", "fp16"), &precision_index,
                        error) ||
-        !config_int(branches, 0, CPU_SETSIZE, &branch_count, error) ||
         !config_object(placement, NULL, error))
         return false;
     if (precision_index > 0)
         return config_fail(precision, error, "this build computes in \"fp32\" only");
-    if (branch_count > 1)
-        return config_fail(branches, error,
-                           "this build runs one node at a time; set it to 1, and use "
-                           "intra_op_threads to share each node among cores");
     if (json_object_size(placement.json) > 0)
         return config_fail(placement, error,
                            "this build cannot split a model among devices; use \"devices\" to "
@@ -192,6 +186,8 @@ bool model_config_read(struct model_config *config, const char *path,
            read_devices(config_get(root, "devices"), device_count, &config->devices, error) &&
            config_int(config_get(root, "intra_op_threads"), 0, CPU_SETSIZE, &config->threads,
                       error) &&
+           config_int(config_get(root, "inter_op_threads"), 0, CPU_SETSIZE,
+                      &config->options.inter_op_threads, error) &&
            check_supported(root, error) && read_engine_options(root, config, error) &&
            read_policy(config_get(root, "version_policy"), config, error) &&
            read_version_labels(config_get(root, "version_labels"), config, error);

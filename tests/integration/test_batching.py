@@ -236,3 +236,8 @@ def test_a_wait_for_a_batch_yields_to_a_deadline(server):
     start = time.monotonic()
     server.infer("gathered_mlp", {"x": rows_of(1, 32)}, {"timeout": 2_000_000})
     assert 0.9 < time.monotonic() - start < 9
+
+
+def test_branches_may_run_at_once(serve, repository):
+    server = serve(repository / "odd_outputs", "--set", "inter_op_threads=2")
+    check_together(server, "odd_outputs", [{"x": rows_of(size, 4)} for size in (1, 7)], rounds=3)

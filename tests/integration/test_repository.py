@@ -126,7 +126,7 @@ def test_version_policies(serve, tmp_path, policy, versions):
         ('{"devices": ["gpu:0"]}', "CPUs only"),
         ('{"precision": "bf16"}', '"fp32" only'),
         ('{"placement": {"/encoder/*": "cpu:0"}}', "placement: this build cannot"),
-        ('{"inter_op_threads": 2}', "inter_op_threads: this build"),
+        ('{"inter_op_threads": -1}', "inter_op_threads: expected an integer"),
         ('{"classify": {"output": "z"}}', 'classify.output: expected "y"'),
         ('{"image": {"preset": "imagenet"}}', "config.json:1: image:"),
         ('{"version_policy": {"specific": [3]}}', "none of these versions"),
