@@ -59,15 +59,31 @@ static bool build(struct graph *graph, struct program *program, struct error *er
     return true;
 }
 
-/* Returns how many nodes match. */
+static bool is_control_flow(const struct node *node)
+{
+    return node->op->flags & OP_DYNAMIC && node_has_subgraph(node);
+}
+
+/* A node that fuses several layers answers to the name of each. */
+static bool matches(const char *glob, const struct node *fused)
+{
+    const struct attr *body = is_control_flow(fused) ? NULL : attr_find(fused, "body");
+    for (const struct node *node = body ? body->graph->first : NULL; node; node = node->next)
+        if (matches(glob, node))
+            return true;
+    return fnmatch(glob, fused->name, 0) == 0;
+}
+
+/* Returns how many nodes match. If and Loop stay, as the steps inside them are placed one by one.
+ */
 static int place(struct program *program, const struct placement *placement)
 {
     int count = 0;
     for (struct unit *unit = program->units; unit < program->units + program->unit_count; unit++) {
-        if (fnmatch(placement->glob, unit->node->name, 0) != 0)
+        if (!matches(placement->glob, unit->node))
             continue;
         count++;
-        if (unit->device == ANY_DEVICE && !node_has_subgraph(unit->node))
+        if (unit->device == ANY_DEVICE && !is_control_flow(unit->node))
             unit->device = placement->device;
     }
     for (struct program *child = program->first_child; child; child = child->next_sibling)

@@ -23,7 +23,6 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16).type
-harness.DATATYPES["BF16"] = BFLOAT16
 harness.DATATYPE_NAMES[np.dtype(BFLOAT16)] = "BF16"
 
 # How much a model knows at load:

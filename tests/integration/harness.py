@@ -35,6 +35,7 @@ DATATYPES = {
     "FP32": np.float32,
     "FP64": np.float64,
 }
+# A module that has a type which NumPy lacks adds it here.
 DATATYPE_NAMES = {np.dtype(dtype): name for name, dtype in DATATYPES.items()}
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
@@ -119,7 +120,7 @@ class Reply:
         assert self.status == 200, (self.status, self.body)
         offset, arrays = int(self.headers.get(HEADER_LENGTH, 0)), {}
         for output in self.json()["outputs"]:
-            dtype = DATATYPES[output["datatype"]]
+            (dtype,) = (each for each, name in DATATYPE_NAMES.items() if name == output["datatype"])
             size = output.get("parameters", {}).get("binary_data_size", 0)
             if "data" in output:
                 array = np.array(output["data"], dtype)

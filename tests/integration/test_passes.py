@@ -266,8 +266,8 @@ def random_body(seed):
 
 def test_random_graphs_keep_their_answers_and_are_judged_rightly(tmp_path, serve):
     cases = {f"m{seed}": random_body(seed) for seed in range(120)}
-    for name, (body, _) in cases.items():
-        graphs.save(tmp_path, name, model(body))
+    for index, (name, (body, _)) in enumerate(cases.items()):
+        graphs.save(tmp_path, name, model(body), config={"inter_op_threads": 1 + index % 2})
     server = serve(tmp_path)
     for name, (body, mixes) in cases.items():
         check_answers(server, name, model(body))
