@@ -60,3 +60,20 @@ def mlp(*widths, seed=0):
             lines.append(f"{value} = Relu(h{i})")
     signature = f"(float[N,{widths[0]}] x) => (float[N,{widths[-1]}] y)"
     return model(f"{signature} {{ {' '.join(lines)} }}", **weights)
+
+
+def field(number, payload):
+    """A length-delimited field, as protobuf writes it."""
+    size, head = len(payload), bytearray([number << 3 | 2])
+    while size > 127:
+        head.append(size & 127 | 128)
+        size >>= 7
+    return bytes(head) + bytes([size]) + payload
+
+
+def nested(levels):
+    """A file whose graph has a node with an attribute with a graph, and so on."""
+    graph = b""
+    for _ in range(levels):
+        graph = field(1, field(5, field(6, graph)))
+    return field(7, graph)

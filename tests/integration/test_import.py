@@ -7,6 +7,7 @@ import graphs
 import numpy as np
 import onnx
 import pytest
+from graphs import field, nested
 from harness import run
 from onnx import TensorProto, helper, numpy_helper
 
@@ -33,21 +34,6 @@ def failure(path):
 
 def scaled():
     return graphs.model("(float[N,3] x) => (float[N,3] y) { y = Mul(x, w) }", w=W)
-
-
-def field(number, payload):
-    size, head = len(payload), bytearray([number << 3 | 2])
-    while size > 127:
-        head.append(size & 127 | 128)
-        size >>= 7
-    return bytes(head) + bytes([size]) + payload
-
-
-def nested(levels):
-    graph = b""
-    for _ in range(levels):
-        graph = field(1, field(5, field(6, graph)))
-    return field(7, graph)
 
 
 @pytest.mark.parametrize(

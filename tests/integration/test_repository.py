@@ -48,28 +48,12 @@ def test_every_layout_is_found(serve, tmp_path):
     assert "holds 4 models" in run("inspect", tmp_path, status=1).stderr
 
 
-def length_prefixed(tag, payload):
-    size, prefix = len(payload), bytearray([tag])
-    while size >= 128:
-        prefix.append(size & 127 | 128)
-        size >>= 7
-    return bytes(prefix) + bytes([size]) + payload
-
-
-def nested_graphs(depth):
-    """A graph with a node with an attribute with a graph, and so on."""
-    graph = b""
-    for _ in range(depth):
-        graph = length_prefixed(0x0A, length_prefixed(0x2A, length_prefixed(0x32, graph)))
-    return length_prefixed(0x3A, graph)
-
-
 def test_broken_models_harm_no_other(serve, tmp_path):
     whole = graphs.mlp(8, 8).SerializeToString()
     broken = {
         "empty": b"",
         "cut_off": whole[: len(whole) // 2],
-        "nested": nested_graphs(5000),
+        "nested": graphs.nested(5000),
         "text": b"version https://git-lfs.github.com/spec/v1\n",
         "unknown": graphs.model("(float[N] x) => (float[N] y) { y = Frobnicate(x) }"),
     }
