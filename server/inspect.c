@@ -46,8 +46,10 @@ static json_t *model_json(const struct servable *servable)
     json_t *nodes = json_array(), *devices = json_array();
     for (int i = 0; i < model_node_count(servable->model); i++) {
         struct node_info node = model_node(servable->model, i);
-        json_array_append_new(nodes, json_pack("{s:o, s:s, s:s}", "name", utf8_json(node.name),
-                                               "op", node.op, "kernel", node.kernel));
+        json_t *device = node.device == ANY_DEVICE ? NULL : json_sprintf("cpu:%d", node.device);
+        json_array_append_new(nodes,
+                              json_pack("{s:o, s:s, s:s, s:o*}", "name", utf8_json(node.name), "op",
+                                        node.op, "kernel", node.kernel, "device", device));
     }
     for (int i = 0; i < 64; i++)
         if (servable->devices >> i & 1)
@@ -104,6 +106,18 @@ static void write_batching(struct text *text, const struct batching *batching)
     text_printf(text, ": %s\n", batching->info->batching_reason);
 }
 
+static void write_placement(struct text *text, const struct model *model)
+{
+    const char *title = "\nPlacement\n";
+    for (int i = 0; i < model_node_count(model); i++) {
+        struct node_info node = model_node(model, i);
+        if (node.device == ANY_DEVICE)
+            continue;
+        text_printf(text, "%s  cpu:%d  %s\n", title, node.device, node.name);
+        title = "";
+    }
+}
+
 static void write_model(struct text *text, const struct servable *servable)
 {
     const struct model_info *info = servable->info;
@@ -118,6 +132,7 @@ static void write_model(struct text *text, const struct servable *servable)
     write_ports(text, "Outputs", info->outputs, info->output_count);
     text_puts(text, "\nGraph\n");
     model_print(servable->model, text);
+    write_placement(text, servable->model);
     write_batching(text, servable->batching);
 }
 

@@ -30,6 +30,7 @@ bool v1_write_profile(struct call *call)
     json_t *report = profile_json(call->profile), *step;
     size_t index;
     json_array_foreach(json_object_get(report, "steps"), index, step)
-        json_object_set_new(step, "device", json_string(call->task.device));
+        if (!json_object_get(step, "device"))
+            json_object_set_new(step, "device", json_string(call->task.device));
     return reply_json(call, report);
 }

@@ -159,7 +159,7 @@ static int compare_slowest_first(const void *a, const void *b)
 static struct totals summarize(struct profile *profile, struct total *all)
 {
     struct totals sums = {0};
-    *all = (struct total){{"", "all steps", ""}};
+    *all = (struct total){{"", "all steps", "", ANY_DEVICE}};
     for (int i = 0; i < profile->steps.count; i++) {
         const struct total *step = &profile->steps.items[i];
         struct total *sum = NULL;
@@ -187,6 +187,11 @@ static double rate(double amount, double ns)
     return ns > 0 ? amount / ns : 0;
 }
 
+static bool is_placed_step(const struct total *total)
+{
+    return total->node_count == 0 && total->node.device != ANY_DEVICE;
+}
+
 static void write_heading(struct text *text, const char *last)
 {
     text_printf(text, "\n%-22s %-18s %10s %10s %10s %6s %8s %7s  %s\n", "op", "kernel", "wall us",
@@ -201,6 +206,8 @@ static void write_row(const struct profile *profile, const struct total *total, 
                 rate(total->flops, total->wall_ns), rate(total->bytes, total->wall_ns));
     if (total->node_count)
         text_printf(text, "%d\n", total->node_count);
+    else if (is_placed_step(total))
+        text_printf(text, "%s on cpu:%d\n", total->node.name, total->node.device);
     else
         text_printf(text, "%s\n", total->node.name);
 }
@@ -227,13 +234,15 @@ static json_t *totals_json(const struct profile *profile, const struct totals *t
     int runs = profile->run_count ?: 1;
     for (int i = 0; i < totals->count; i++) {
         const struct total *total = &totals->items[i];
-        json_array_append_new(list, json_pack("{s:o, s:s, s:s, s:f, s:f, s:f, s:f, s:f}",
+        json_t *device = is_placed_step(total) ? json_sprintf("cpu:%d", total->node.device) : NULL;
+        json_array_append_new(list, json_pack("{s:o, s:s, s:s, s:o*, s:f, s:f, s:f, s:f, s:f}",
                                               total->node_count ? "steps" : "name",
                                               total->node_count ? json_integer(total->node_count)
                                                                 : utf8_json(total->node.name),
                                               "op", total->node.op, "kernel", total->node.kernel,
-                                              "wall_us", mean_us(profile, total->wall_ns),
-                                              "best_us", (double)total->least_ns / 1e3, "cpu_us",
+                                              "device", device, "wall_us",
+                                              mean_us(profile, total->wall_ns), "best_us",
+                                              (double)total->least_ns / 1e3, "cpu_us",
                                               mean_us(profile, total->cpu_ns), "flops",
                                               total->flops / runs, "bytes", total->bytes / runs));
     }

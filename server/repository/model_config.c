@@ -39,7 +39,7 @@ static bool read_batching(struct config_value block, struct batching *batching, 
     return config_bool(config_get(block, "adaptive"), &batching->is_adaptive, error);
 }
 
-static bool read_device(struct config_value value, int device_count, uint64_t *devices,
+static bool read_device(struct config_value value, int device_count, int *device,
                         struct error *error)
 {
     const char *name = "";
@@ -49,7 +49,7 @@ static bool read_device(struct config_value value, int device_count, uint64_t *d
         char known[16];
         snprintf(known, sizeof known, "cpu:%d", i);
         if (strcmp(name, known) == 0) {
-            *devices |= UINT64_C(1) << i;
+            *device = i;
             return true;
         }
     }
@@ -69,28 +69,48 @@ static bool read_devices(struct config_value list, int device_count, uint64_t *d
     if (!config_list(list, 1, MAX_LIST_ITEMS, &count, error))
         return false;
     *devices = count ? 0 : UINT64_MAX >> (64 - device_count);
-    for (int i = 0; i < count; i++)
-        if (!read_device(config_at(list, i), device_count, devices, error))
+    for (int i = 0; i < count; i++) {
+        int device = 0;
+        if (!read_device(config_at(list, i), device_count, &device, error))
             return false;
+        *devices |= UINT64_C(1) << device;
+    }
     return true;
 }
 
-/* These keys are part of the format, but only their defaults can be honoured. */
-static bool check_supported(struct config_value root, struct error *error)
+/* jansson keeps an object's keys in the order of the file. */
+static bool read_placement(struct config_value block, int device_count, struct model_config *config,
+                           struct error *error)
 {
-    struct config_value precision = config_get(root, "precision");
-    struct config_value placement = config_get(root, "placement");
+    if (!config_object(block, NULL, error))
+        return false;
+    struct placement *placement =
+        arena_new(&config->arena, struct placement, json_object_size(block.json));
+    if (!placement)
+        return error_no_memory(error);
+    config->options.placements = placement;
+    const char *glob;
+    json_t *member;
+    json_object_foreach(block.json, glob, member) {
+        if (json_is_null(member))
+            continue;
+        if (!read_device(config_get(block, glob), device_count, &placement->device, error))
+            return false;
+        placement++->glob = glob;
+        config->options.placement_count++;
+    }
+    return true;
+}
+
+/* The key is part of the format, but only its default can be honoured. */
+static bool check_precision(struct config_value precision, struct error *error)
+{
     int precision_index = 0;
     if (!config_choice(precision, CONFIG_NAMES("fp32", "bf16", "tf32", "fp16"), &precision_index,
-                       error) ||
-        !config_object(placement, NULL, error))
+                       error))
         return false;
     if (precision_index > 0)
         return config_fail(precision, error, "this build computes in \"fp32\" only");
-    if (json_object_size(placement.json) > 0)
-        return config_fail(placement, error,
-                           "this build cannot split a model among devices; use \"devices\" to "
-                           "place the whole of it");
     return true;
 }
 
@@ -184,11 +204,13 @@ bool model_config_read(struct model_config *config, const char *path,
            read_classify(config_get(root, "classify"), &config->classify, error) &&
            read_batching(config_get(root, "batching"), &config->batching, error) &&
            read_devices(config_get(root, "devices"), device_count, &config->devices, error) &&
+           read_placement(config_get(root, "placement"), device_count, config, error) &&
            config_int(config_get(root, "intra_op_threads"), 0, CPU_SETSIZE, &config->threads,
                       error) &&
            config_int(config_get(root, "inter_op_threads"), 0, CPU_SETSIZE,
                       &config->options.inter_op_threads, error) &&
-           check_supported(root, error) && read_engine_options(root, config, error) &&
+           check_precision(config_get(root, "precision"), error) &&
+           read_engine_options(root, config, error) &&
            read_policy(config_get(root, "version_policy"), config, error) &&
            read_version_labels(config_get(root, "version_labels"), config, error);
 }

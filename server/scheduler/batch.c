@@ -198,7 +198,9 @@ static bool execute(struct run *run, struct error *error)
     const struct batch *batch = run->batch;
     struct run_options options = {.team = batch->team,
                                   .on_step = batch->tasks[0]->on_step,
-                                  .context = batch->tasks[0]->context};
+                                  .context = batch->tasks[0]->context,
+                                  .run_on = batch->run_on,
+                                  .devices = batch->devices};
     /* A run goes on for as long as anyone waits for it. */
     for (int t = 0; t < batch->count; t++)
         options.deadline_ns =

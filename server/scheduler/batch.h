@@ -69,6 +69,11 @@ struct batch {
     struct team team;
     struct task **tasks; /* if more than one, they can be merged */
     int count;
+
+    /* As in run_options. */
+    void (*run_on)(void *devices, int device, void (*job)(void *argument, const struct team *team),
+                   void *argument);
+    void *devices;
 };
 
 /*

@@ -16,7 +16,6 @@ static bool plan_devices(struct scheduler *scheduler, cpu_set_t *all, struct err
     CPU_ZERO(all);
     for (int i = 0; ok && i < scheduler->device_count; i++) {
         struct device *device = &scheduler->devices[i];
-        *device = (struct device){scheduler, i};
         snprintf(device->name, sizeof device->name, "cpu:%d", i);
         ok = topology_plan(topology, lists->count ? lists->items[i] : settings->cores,
                            settings->pin_threads, &device->cores, error);
@@ -80,6 +79,10 @@ struct scheduler *scheduler_create(const struct settings *settings, struct error
     scheduler->device_count = count;
     pthread_mutex_init(&scheduler->lock, NULL);
     pthread_cond_init(&scheduler->sweeper_wake, NULL);
+    for (int i = 0; i < count; i++) {
+        scheduler->devices[i] = (struct device){scheduler, i};
+        pthread_cond_init(&scheduler->devices[i].placed_news, NULL);
+    }
     if (start(scheduler, error))
         return scheduler;
     scheduler_free(scheduler);
@@ -91,12 +94,14 @@ void scheduler_free(struct scheduler *scheduler)
     if (!scheduler)
         return;
     sweeper_stop(scheduler);
+    placement_stop(scheduler);
     for (int i = 0; i < scheduler->device_count; i++) {
         struct device *device = &scheduler->devices[i];
         pool_destroy(device->pool);
         for (int w = 0; device->workers && w < device->cores.worker_count; w++)
             runner_free(&device->workers[w].runner);
         free(device->workers);
+        pthread_cond_destroy(&device->placed_news);
     }
     pthread_cond_destroy(&scheduler->sweeper_wake);
     pthread_mutex_destroy(&scheduler->lock);
@@ -115,7 +120,7 @@ const struct core_plan *scheduler_device_cores(const struct scheduler *scheduler
 
 int64_t scheduler_busy_ns(const struct scheduler *scheduler, int device, int worker)
 {
-    return pool_busy_ns(scheduler->devices[device].pool, worker);
+    return placement_busy_ns(&scheduler->devices[device].workers[worker]);
 }
 
 void scheduler_write_metrics(const struct scheduler *scheduler, struct text *text)
@@ -129,7 +134,7 @@ void scheduler_write_metrics(const struct scheduler *scheduler, struct text *tex
             char labels[64];
             snprintf(labels, sizeof labels, "device=\"%s\",core=\"%s%d\"", device->name,
                      cores->is_pinned ? "" : "worker-", cores->is_pinned ? cores->cores[w] : w);
-            exposition_sample(text, name, labels, (double)pool_busy_ns(device->pool, w) / 1e9);
+            exposition_sample(text, name, labels, (double)scheduler_busy_ns(scheduler, i, w) / 1e9);
         }
     }
 }

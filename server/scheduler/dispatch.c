@@ -175,18 +175,25 @@ static int drop_stale(const struct turn *turn)
     return left;
 }
 
+static int64_t run_clock_ns(const struct turn *turn)
+{
+    return turn->charged_ns > CPU_CLOCK_ABOVE_NS
+               ? team_cpu_ns(&turn->team) + turn->worker->borrowed_ns
+               : core_clock_ns(&turn->team);
+}
+
 static void run(struct turn *turn, int count)
 {
     struct worker *worker = turn->worker;
     const struct queue *queue = turn->queue;
-    struct batch batch = {queue->batching, queue->replicas[worker->device->index].model,
-                          queue->series,   turn->team,
-                          worker->tasks,   count};
-    int64_t (*clock_ns)(const struct team *) =
-        turn->charged_ns > CPU_CLOCK_ABOVE_NS ? team_cpu_ns : core_clock_ns;
-    int64_t start_ns = clock_ns(&turn->team);
+    struct placer placer = {worker, queue->threads};
+    struct batch batch = {queue->batching,  queue->replicas[worker->device->index].model,
+                          queue->series,    turn->team,
+                          worker->tasks,    count,
+                          placement_run_on, &placer};
+    int64_t start_ns = run_clock_ns(turn);
     turn->is_typical &= batch_run(&batch, &worker->runner);
-    turn->run_ns = clock_ns(&turn->team) - start_ns;
+    turn->run_ns = run_clock_ns(turn) - start_ns;
     for (int t = 0; t < count; t++)
         worker->tasks[t]->device = worker->device->name;
     struct task *first = worker->tasks[0];
@@ -222,11 +229,12 @@ bool dispatch_work(void *context, int worker_index)
 {
     struct device *device = context;
     struct turn turn = {&device->workers[worker_index]};
+    /* A placed job goes first, as it holds up a worker of another device. */
+    if (placement_serve(turn.worker))
+        return true;
     if (!begin_turn(&turn))
         return false;
-    int workers = device->cores.worker_count;
-    turn.team = (struct team){device->pool, worker_index,
-                              (int)min_i64(turn.queue->threads ?: workers, workers)};
+    turn.team = worker_team(turn.worker, turn.queue->threads);
     int64_t start_ns = core_clock_ns(&turn.team);
     int count = drop_stale(&turn);
     turn.is_typical = count == turn.count;

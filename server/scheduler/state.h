@@ -53,6 +53,13 @@ struct worker {
     struct runner runner;
     struct task *tasks[MAX_BATCH_TASKS];
     struct candidate candidates[MAX_BATCH_TASKS];
+
+    /* The CPU time of the placed jobs that others did for it, less those that it did for them. */
+    int64_t borrowed_ns;
+
+    /* Under the lock: its sleep while it waits for a placed job. */
+    bool is_asleep;
+    int64_t slept_ns, busy_before_sleep_ns;
 };
 
 struct device {
@@ -63,7 +70,22 @@ struct device {
     struct pool *pool;
     struct worker *workers;
     int64_t virtual_ns; /* under the lock: the place of the queue that was served last */
+
+    /* Under the lock, except for a glance at whether there is a first. */
+    struct placed_job *_Atomic first_placed;
+    struct placed_job *last_placed;
+    int waiting_workers;        /* its own, for jobs on other devices */
+    pthread_cond_t placed_news; /* for those: a job has come, or one of theirs is done */
 };
+
+/* The team that a worker leads, of at most `threads`; 0 is all of its device's. */
+static inline struct team worker_team(const struct worker *worker, int threads)
+{
+    const struct device *device = worker->device;
+    int count = device->cores.worker_count;
+    return (struct team){device->pool, (int)(worker - device->workers),
+                         (int)min_i64(threads ?: count, count)};
+}
 
 struct scheduler {
     const struct settings *settings;
@@ -107,6 +129,26 @@ bool dispatch_work(void *context, int worker_index);
 
 /* Wakes a worker for a new task, on each of a set of devices. */
 void dispatch_notify(struct scheduler *scheduler, uint64_t devices);
+
+/* ---- placement.c: call these without the lock ------------------------------------------------ */
+
+struct placer {
+    struct worker *worker; /* that leads the run */
+    int threads;           /* as in queue_options */
+};
+
+/* A run's `run_on`, whose context is a placer. */
+void placement_run_on(void *context, int device,
+                      void (*function)(void *argument, const struct team *team), void *argument);
+
+/* Does one job that was placed on the worker's device, or returns false if there is none. */
+bool placement_serve(struct worker *worker);
+
+/* The pool's busy time, less the worker's sleep in placement_run_on(). */
+int64_t placement_busy_ns(const struct worker *worker);
+
+/* Waits for the jobs that were handed over. Later ones run where they arise. */
+void placement_stop(struct scheduler *scheduler);
 
 /* ---- sweeper.c ------------------------------------------------------------------------------- */
 

@@ -25,7 +25,10 @@ struct task {
     /* If set, asked now and then while the task waits. It must not block or call the scheduler. */
     bool (*is_abandoned)(struct task *task);
 
-    /* If set, the task runs alone, and this is its run_options.on_step, given `context`. */
+    /*
+     * If set, the task runs alone, and this is its run_options.on_step, given `context`. Calls
+     * never overlap, but that of a placed step comes from a worker of the step's device.
+     */
     void (*on_step)(void *context, const struct step_profile *step);
 
     const struct tensor *inputs; /* for task_run(), in the order of the model's ports */

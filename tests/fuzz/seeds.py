@@ -81,7 +81,7 @@ def config() -> Iterator[bytes]:
         {"image": image, "classify": {"output": "y", "top_k": 3, "softmax": True}},
         {"batching": {"max_size": 4, "max_wait_us": 1, "padding": padding}, "devices": ["cpu:1"]},
         {"version_policy": {"specific": [1]}, "version_labels": {"a": 2}, "precision": "fp32"},
-        {"disabled_passes": ["a"], "memory_limit_bytes": "1G", "placement": {}},
+        {"disabled_passes": ["a"], "memory_limit_bytes": "1G", "placement": {"/a/*": "cpu:1"}},
         {"port": 1, "max_body_bytes": "64M", "cpu_devices": [{"cores": "0-3"}], "access_log": True},
     ]:
         yield json.dumps(document, indent=1).encode("utf-8-sig")

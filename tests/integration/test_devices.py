@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import graphs
@@ -80,3 +81,107 @@ def test_each_numa_node_gets_its_own_copy_of_the_weights(serve, tmp_path):
         answer = server.infer("net", x)["y"]
         np.testing.assert_allclose(answer, graphs.reference(proto)(x)["y"], atol=1e-5)
     assert sizes[1] == 2 * sizes[0] > 0
+
+
+TWO_DEVICES = "--cpu-devices=" + ":".join(map(str, CORES[:2]))
+CHAIN = graphs.model(
+    """(float[N,256] x) => (float[N,256] y) {
+        a = MatMul(x, w) b = Softmax(a) c = MatMul(b, w) y = LogSoftmax(c)
+    }""",
+    w=np.random.default_rng(0).normal(0, 0.2, (256, 256)).astype("f"),
+)
+LOOKUP = graphs.model(
+    "(int64[N] x) => (float[N] y) { y = Gather(table, x) }", table=np.arange(10, dtype="f")
+)
+
+
+def save_placed(repository, name, home, placement, proto=CHAIN):
+    return graphs.save(repository, name, proto, config={"devices": [home], "placement": placement})
+
+
+def rows(seed, count=4):
+    return {"x": np.random.default_rng(seed).normal(size=(count, 256)).astype("f")}
+
+
+def devices_by_name(steps):
+    return {step["name"]: step.get("device") for step in steps}
+
+
+@needs_two_cores
+def test_the_first_glob_that_matches_places_a_step(serve, tmp_path):
+    graphs.save(tmp_path, "whole", CHAIN)
+    save_placed(tmp_path, "split", "cpu:0", {"make_c": "cpu:0", "make_[bcy]": "cpu:1"})
+    server = serve(tmp_path, TWO_DEVICES)
+    answer = server.infer("split", rows(0))["y"]
+    np.testing.assert_array_equal(answer, server.infer("whole", rows(0))["y"])
+    np.testing.assert_allclose(answer, graphs.reference(CHAIN)(rows(0))["y"], atol=1e-4)
+    report = server.post("/v1/models/split:profile", {"instances": [[1] * 256]}).json()
+    expected = {"make_a": "cpu:0", "make_b": "cpu:1", "make_c": "cpu:0", "make_y": "cpu:1"}
+    assert devices_by_name(report["steps"]) == expected
+
+
+@needs_two_cores
+def test_the_commands_follow_a_placement(tmp_path):
+    folder = save_placed(tmp_path, "net", "cpu:0", {"make_b": "cpu:1"})
+    expected = {"make_a": None, "make_b": "cpu:1", "make_c": None, "make_y": None}
+    inspect = ["inspect", folder, TWO_DEVICES]
+    assert "\nPlacement\n  cpu:1  make_b\n\n" in run(*inspect).stdout
+    assert devices_by_name(json.loads(run(*inspect, "--json").stdout)["nodes"]) == expected
+    bench = ["bench", folder, TWO_DEVICES, "--profile", "--requests=3"]
+    assert re.findall(r"(\S+) on (cpu:\d)", run(*bench).stdout) == [("make_b", "cpu:1")]
+    assert devices_by_name(json.loads(run(*bench, "--json").stdout)["profile"]["steps"]) == expected
+    body = tmp_path / "body.json"
+    body.write_text(json.dumps({"instances": rows(0)["x"].tolist()}))
+    predict = ["predict", folder, body, TWO_DEVICES]
+    assert run(*predict).stdout == run(*predict, "--set", "placement=null").stdout
+
+
+@needs_two_cores
+def test_placed_work_counts_for_the_device_that_does_it(serve, tmp_path):
+    slow = graphs.model(
+        """(float[1] x) => (float[1,1] y) {
+            a = Expand(x, side) b = MatMul(a, a) y = ReduceMax(b)
+        }""",
+        side=np.int64([1024, 1024]),
+    )
+    server = serve(save_placed(tmp_path, "net", "cpu:0", {"*": "cpu:1"}, slow), TWO_DEVICES)
+
+    def busy_after_a_run():
+        assert server.infer("net", {"x": np.float32([1])})["y"] == 1024
+        name = "inferd_core_busy_seconds_total"
+        return np.array([server.metric(name, device=f"cpu:{i}") for i in range(2)])
+
+    home, away = np.median(np.diff([busy_after_a_run() for _ in range(8)], axis=0), axis=0)
+    assert 0 < home < away
+
+
+@needs_two_cores
+def test_models_placed_crosswise_do_not_deadlock(serve, tmp_path):
+    save_placed(tmp_path, "left", "cpu:0", {"make_[ac]": "cpu:1"})
+    save_placed(tmp_path, "right", "cpu:1", {"make_[ac]": "cpu:0"})
+    server = serve(tmp_path, TWO_DEVICES, "--max-queue-ms=60000")
+    reference = graphs.reference(CHAIN)
+
+    def ask(client):
+        inputs = rows(client, count=32)
+        expected = reference(inputs)["y"]
+        for _ in range(25):
+            answer = server.infer(["left", "right"][client % 2], inputs)["y"]
+            np.testing.assert_allclose(answer, expected, atol=1e-4)
+
+    in_parallel(ask, range(8))
+
+
+@needs_two_cores
+def test_a_glob_that_matches_nothing_fails_the_load(tmp_path):
+    folder = save_placed(tmp_path, "net", "cpu:0", {"make_a": "cpu:1", "/encoder/*": "cpu:1"})
+    assert "'/encoder/*' matches no node" in run("inspect", folder, TWO_DEVICES, status=1).stderr
+
+
+@needs_two_cores
+def test_an_error_in_a_placed_step_fails_only_its_request(serve, tmp_path):
+    server = serve(save_placed(tmp_path, "net", "cpu:0", {"*": "cpu:1"}, LOOKUP), TWO_DEVICES)
+    *good, bad = in_parallel(lambda i: server.try_infer("net", {"x": np.int64([i])}), range(11))
+    assert [reply.outputs()["y"].item() for reply in good] == list(range(10))
+    assert bad.status == 400
+    assert "make_y" in bad.error
