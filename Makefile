@@ -26,7 +26,7 @@ clean: ## Remove build/
 
 PACKAGES := gcc libc6-dev pkg-config protobuf-c-compiler libprotobuf-c-dev libmicrohttpd-dev \
 	libjansson-dev libpng-dev libjpeg-dev libwebp-dev libexif-dev zlib1g-dev libhwloc-dev \
-	libopenblas-dev libcmocka-dev python3-venv curl openssl
+	libopenblas-dev libcmocka-dev python3-venv curl openssl openssl
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 deps: ## Install the Debian or Ubuntu packages that are missing
