@@ -23,9 +23,9 @@ def test_a_photo_gets_pytorchs_label(export, photos):
         for photo in photos:
             with torch.no_grad():
                 logits = model(**processor(Image.open(photo), return_tensors="pt")).logits
-            probability, index = logits[0].softmax(0).max(0)
+            probability, index = (x.item() for x in logits[0].softmax(0).max(0))
             reply = server.post("/v1/models/microsoft_resnet50:classify", photo.read_bytes())
-            expected = [model.config.id2label[int(index)], pytest.approx(probability, abs=0.01)]
+            expected = [model.config.id2label[index], pytest.approx(probability, abs=0.01)]
             assert reply.json()["results"][0][0] == expected
 
 
