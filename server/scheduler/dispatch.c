@@ -13,6 +13,9 @@
 /* The CPU clock leaves out preemption, but is a system call, which only a longer run is worth. */
 #define CPU_CLOCK_ABOVE_NS 200000
 
+/* A shorter run is over before a woken helper repays what it takes from the network threads. */
+enum { LEAST_SHARED_NS = 500000 };
+
 /* One piece of work, from taking it to accounting for it. Its tasks are in the worker's array. */
 struct turn {
     struct worker *worker;
@@ -25,6 +28,7 @@ struct turn {
     bool is_typical; /* none was stale and nothing failed, so its cost is worth learning from */
     int64_t run_ns;
     struct task *unfinished; /* a task that is being split */
+    bool is_brief;
 };
 
 /* The device of a worker in its turn's last callback. It will look for more work unprompted. */
@@ -116,6 +120,8 @@ static void take_run(struct turn *turn)
     }
     queue->wanted_rows = turn->count < found ? rows + 1 : queue->batching->max_size;
     turn->work = worker->candidates[turn->count - 1].elements;
+    double expected_ns = costs_estimate_ns(&queue->costs, turn->work);
+    turn->is_brief = queue->threads == 0 && expected_ns > 0 && expected_ns < LEAST_SHARED_NS;
 }
 
 static void take_call(struct turn *turn)
@@ -234,7 +240,7 @@ bool dispatch_work(void *context, int worker_index)
         return true;
     if (!begin_turn(&turn))
         return false;
-    turn.team = worker_team(turn.worker, turn.queue->threads);
+    turn.team = worker_team(turn.worker, turn.is_brief ? 1 : turn.queue->threads);
     int64_t start_ns = core_clock_ns(&turn.team);
     int count = drop_stale(&turn);
     turn.is_typical = count == turn.count;
