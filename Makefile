@@ -207,7 +207,7 @@ bench: deps ## Time inferd beside ONNX Runtime and OpenVINO; see ARGS=--help
 C_FILES := $(sort $(shell find engine server tests -name '*.[ch]'))
 TIDIED := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
-# At its default depth, nine times this, the analyzer alone takes ten minutes on two cores.
+# The default depth is nine times this, which would not leave CI time for the tests.
 TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=25000
 $(BUILD)/tidy/engine/cpu/vector/%: TIDY_FLAGS += $(ISA_FLAGS_$(lastword $(ISAS)))
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES)) | $(SCHEMA).c
