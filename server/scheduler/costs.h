@@ -7,6 +7,7 @@
 #ifndef INFERD_SCHEDULER_COSTS_H
 #define INFERD_SCHEDULER_COSTS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* A ratio of two sums, in which old samples fade. */
@@ -17,8 +18,26 @@ struct average {
 void average_add(struct average *average, double total, double weight);
 double average_of(const struct average *average); /* 0 before the first sample */
 
+enum { SIZE_CLASSES = 64 };
+
+/* The runs whose elements have the same logarithm, to base 2 and rounded down. */
+struct cost_class {
+    double element_ns; /* 0 if never measured */
+    bool is_warm; /* it has had a second run: the first also pays for planning and new memory */
+
+    /*
+     * The logarithm of what an element costs here, over its cost in the class below. A shared
+     * machine changes speed by far more than a doubling saves, and for seconds at a time, so this
+     * is learnt only by comparing a run with the one just before it.
+     */
+    double step;
+    int comparisons;
+};
+
 struct costs {
-    double element_ns[64]; /* by the logarithm of a run's elements; 0 if never measured */
+    struct cost_class classes[SIZE_CLASSES];
+    int last_size;  /* the class of the last warm run */
+    double last_ns; /* what an element cost in it; 0 if there has been none */
     unsigned choices;
 };
 
@@ -41,9 +60,9 @@ struct candidate {
 };
 
 /*
- * How many of `count` tasks to merge. A batch doubles for as long as that makes each element
- * cheaper and keeps the deadlines. Past `share` tasks it takes work from other workers, and must
- * gain much more.
+ * How many of `count` tasks to merge. A batch grows for as long as one of the next two doublings
+ * makes each element cheaper and keeps the deadlines. Past `share` tasks it takes work from other
+ * workers, and must gain much more.
  */
 int costs_choose(struct costs *costs, const struct candidate *candidates, int count, int share);
 
