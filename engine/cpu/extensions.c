@@ -27,6 +27,12 @@ const struct narrow_routines *narrow_routines_of(const struct backend *backend)
     return &narrow_routines_generic;
 }
 
+bool prepare_narrow_routines(struct preparation *preparation)
+{
+    preparation->state = narrow_routines_of(preparation->backend);
+    return true;
+}
+
 const struct dots *byte_dots_of(const struct backend *backend)
 {
     const struct dots *emulated = narrow_routines_of(backend)->byte_dots;

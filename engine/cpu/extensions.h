@@ -7,6 +7,9 @@
 
 const struct narrow_routines *narrow_routines_of(const struct backend *backend);
 
+/* The `prepare` of a kernel whose state is just those. */
+bool prepare_narrow_routines(struct preparation *preparation);
+
 /* INFERD_EMULATE=1 in the environment asks for the emulations, on any CPU. */
 const struct dots *byte_dots_of(const struct backend *backend);
 const struct dots *bf16_dots_of(const struct backend *backend);

@@ -1,20 +1,12 @@
-/* The steps between quantized layers, on bytes with one scale for the whole tensor. */
+/* Quantizing and dequantizing, for bytes with one scale for the whole tensor. */
 #include "engine/ops/quantize.h"
 #include "engine/cpu/extensions.h"
 #include "engine/cpu/parallel.h"
-
-static bool prepare(struct preparation *preparation)
-{
-    preparation->state = narrow_routines_of(preparation->backend);
-    return true;
-}
 
 static struct levels levels_at(enum dtype dtype, const struct tensor *zero_point)
 {
     return levels_of(dtype, zero_point ? (int)tensor_get_int(zero_point, 0) : 0);
 }
-
-/* ---- Quantizing and dequantizing ------------------------------------------------------------- */
 
 struct conversion {
     const struct narrow_routines *routines;
@@ -91,91 +83,5 @@ static bool run_conversion(const struct call *call)
     return true;
 }
 
-const struct kernel cpu_quantize = {"quantize", accepts_conversion, prepare, NULL, run_conversion};
-
-/* ---- Adding ---------------------------------------------------------------------------------- */
-
-struct addition {
-    const struct call *call;
-    struct byte_sum sum;
-};
-
-static void add_range(const void *context, int64_t begin, int64_t end, int lane)
-{
-    (void)lane;
-    const struct addition *job = context;
-    const struct call *call = job->call;
-    const struct narrow_routines *routines = call->state;
-    routines->add_bytes(&job->sum, (const uint8_t *)call->in[0]->data + begin,
-                        (const uint8_t *)call->in[1]->data + begin,
-                        (uint8_t *)call->out[0]->data + begin, end - begin);
-}
-
-static bool accepts_add(const struct node *node)
-{
-    return node_is(node, "IntegerAdd");
-}
-
-static bool run_add(const struct call *call)
-{
-    const struct node *node = call->node;
-    struct addition job = {call,
-                           {levels_of(call->in[0]->dtype, (int)attr_int(node, "a_zero")),
-                            levels_of(call->in[1]->dtype, (int)attr_int(node, "b_zero")),
-                            levels_of(call->out[0]->dtype, (int)attr_int(node, "y_zero")),
-                            attr_float(node, "a_scale"), attr_float(node, "b_scale"),
-                            node->activation}};
-    parallel_arithmetic(call->team, tensor_count(call->out[0]), 1, add_range, &job);
-    return true;
-}
-
-const struct kernel cpu_int8_add = {"int8-add", accepts_add, prepare,
-                                    NULL,       run_add,     INPUT(0) | INPUT(1)};
-
-/* ---- MaxPool --------------------------------------------------------------------------------- */
-
-/* Without its last axis, the window's pixels are rows. */
-struct pooling {
-    const struct call *call;
-    struct window rows;
-    struct window_axis along;
-    struct window_tap **taps; /* a list for each lane */
-};
-
-static void pool_rows(const void *context, int64_t begin, int64_t end, int lane)
-{
-    const struct pooling *job = context;
-    const struct narrow_routines *routines = job->call->state;
-    const struct tensor *x = job->call->in[0];
-    int64_t channels = job->rows.in_channels, rows = window_output_size(&job->rows);
-    int64_t image_bytes = shape_span(&x->shape, 1, x->shape.rank);
-    for (int64_t i = begin; i < end; i++)
-        routines->max_bytes(&(struct byte_pool_row){
-            &job->along, channels, levels_of(x->dtype, 0).flip,
-            (const uint8_t *)x->data + i / rows * image_bytes, job->taps[lane],
-            window_taps(&job->rows, i % rows, job->taps[lane]),
-            (uint8_t *)job->call->out[0]->data + i * job->along.output * channels});
-}
-
-static bool accepts_pool(const struct node *node)
-{
-    return node_is(node, "MaxPool") && dtype_in(node->inputs[0]->tensor.dtype, DTYPES_BYTE) &&
-           attr_int(node, "channels_last") && !node->outputs[1];
-}
-
-static bool run_pool(const struct call *call)
-{
-    int lanes = team_lanes(call->team);
-    struct pooling job = {call, .taps = call_scratch(call, lanes, sizeof(struct window_tap *))};
-    if (!job.taps || !window_of_pool(call, &job.rows))
-        return false;
-    job.along = job.rows.axes[--job.rows.rank];
-    for (int i = 0; i < lanes; i++)
-        if (!(job.taps[i] = window_taps_scratch(call, &job.rows)))
-            return false;
-    parallel_for(call->team, job.rows.batch * window_output_size(&job.rows),
-                 (double)(job.along.input * job.rows.in_channels), pool_rows, &job);
-    return true;
-}
-
-const struct kernel cpu_int8_pool = {"int8-pool", accepts_pool, prepare, NULL, run_pool};
+const struct kernel cpu_quantize = {"quantize", accepts_conversion, prepare_narrow_routines, NULL,
+                                    run_conversion};
