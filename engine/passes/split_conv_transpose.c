@@ -9,11 +9,23 @@
 
 #include <string.h>
 
+/* A phase has zeros for the taps that it lacks. With more than this, the reference is as quick. */
+enum { MOST_GROWTH = 16 };
+
 struct phases {
     struct window window;
-    int64_t count;                  /* over all axes */
-    int64_t taps[MAX_SPATIAL_RANK]; /* of one phase */
+    int64_t count; /* over all axes */
+
+    /* Of one phase. */
+    int64_t taps[MAX_SPATIAL_RANK], dilations[MAX_SPATIAL_RANK];
 };
+
+/* Where a tap of the ConvTranspose lies among those of its phase. */
+static int64_t place_in_phase(const struct phases *phases, int axis, int64_t tap)
+{
+    const struct window_axis *along = &phases->window.axes[axis];
+    return tap * along->dilation / along->stride / phases->dilations[axis];
+}
 
 static bool phases_of(const struct node *node, struct phases *phases)
 {
@@ -26,13 +38,17 @@ static bool phases_of(const struct node *node, struct phases *phases)
         2 * window->rank + 2 + (window->groups > 1) > MAX_RANK)
         return false;
     phases->count = 1;
+    double growth = 1;
     for (int i = 0; i < window->rank; i++) {
         const struct window_axis *axis = &window->axes[i];
-        if (axis->dilation != 1 || axis->stride > axis->kernel || axis->input == 0 ||
-            axis->pad_before < 0 || axis->pad_after < 0)
+        if (axis->input == 0 || axis->pad_before < 0 || axis->pad_after < 0)
+            return false;
+        phases->dilations[i] = axis->dilation % axis->stride ? 1 : axis->dilation / axis->stride;
+        phases->taps[i] = place_in_phase(phases, i, axis->kernel - 1) + 1;
+        growth *= (double)axis->stride * (double)phases->taps[i] / (double)axis->kernel;
+        if (growth > MOST_GROWTH)
             return false;
         phases->count *= axis->stride;
-        phases->taps[i] = div_up(axis->kernel, axis->stride);
     }
     return true;
 }
@@ -53,8 +69,8 @@ static struct value *split_weights(struct graph *graph, const struct phases *pha
         for (int i = 0; i < window->rank; i++) {
             const struct window_axis *axis = &window->axes[i];
             int64_t k = old_tap / shape_span(&w->shape, 3 + i, w->shape.rank) % axis->kernel;
-            phase = phase * axis->stride + k % axis->stride;
-            tap = (tap + 1) * phases->taps[i] - 1 - k / axis->stride;
+            phase = phase * axis->stride + k * axis->dilation % axis->stride;
+            tap = (tap + 1) * phases->taps[i] - 1 - place_in_phase(phases, i, k);
         }
         for (int64_t input = 0; input < w->shape.dims[0]; input++) {
             const float *from = (float *)w->data + input * outputs * old_taps + old_tap;
@@ -114,11 +130,13 @@ static struct value *emit_phases(struct builder *builder, const struct node *nod
     bool crops = false;
     for (int i = 0; i < rank; i++) {
         const struct window_axis *axis = &window->axes[i];
-        int64_t beyond = axis->kernel + (extra && extra->count ? extra->ints[i] : 0) -
-                         axis->pad_after - phases->taps[i] * axis->stride;
+        int64_t reach = (phases->taps[i] - 1) * phases->dilations[i] + 1;
+        int64_t beyond = (axis->kernel - 1) * axis->dilation + 1 +
+                         (extra && extra->count ? extra->ints[i] : 0) - axis->pad_after -
+                         reach * axis->stride;
         int64_t more = div_up(max_i64(beyond, 0), axis->stride),
                 surplus = more * axis->stride - beyond;
-        pads[i] = phases->taps[i] - 1;
+        pads[i] = reach - 1;
         pads[rank + i] = pads[i] + more;
         starts[i] = axis->pad_before;
         ends[i] = surplus > 0 ? -surplus : INT64_MAX;
@@ -130,7 +148,8 @@ static struct value *emit_phases(struct builder *builder, const struct node *nod
     struct value *w = split_weights(builder->graph, phases, &node->inputs[1]->tensor);
     struct value *y =
         emit_with(builder, "Conv",
-                  ATTRS(ATTR_INT("group", window->groups), ATTR_INTS("pads", pads, 2 * rank)),
+                  ATTRS(ATTR_INT("group", window->groups), ATTR_INTS("pads", pads, 2 * rank),
+                        ATTR_INTS("dilations", phases->dilations, rank)),
                   node->inputs[0], w, emit_phase_bias(builder, phases, node->inputs[2]));
     y = emit_interleaved(builder, window, emit_transpose(builder, y, to_last, rank + 2));
     if (crops)

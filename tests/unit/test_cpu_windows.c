@@ -288,24 +288,28 @@ static void results_are_made_inside_their_concat(void **state)
 static void transposed_convolutions_become_convolutions(void **state)
 {
     (void)state;
-    for (int seed = 0; seed < 60; seed++) {
+    for (int seed = 0; seed < 120; seed++) {
         struct fixture f;
         fixture_start(&f, seed);
         int rank = 1 + seed % 3;
         int64_t groups = rank < 3 ? fixture_random(&f, 1, 3) : 1, strides[3], pads[6], extra[3];
+        int64_t dilations[3];
         struct shape x = {rank + 2, {2, 3 * groups}},
                      w = {rank + 2, {3 * groups, sweep_pick(&f, 1, 5)}};
         for (int i = 0; i < rank; i++) {
             x.dims[2 + i] = fixture_random(&f, 3, 4);
             w.dims[2 + i] = fixture_random(&f, 1, 4);
-            strides[i] = fixture_random(&f, 1, w.dims[2 + i]);
+            bool has_gaps = seed >= 60 && i == seed / 3 % rank;
+            strides[i] = fixture_random(&f, 1, has_gaps ? 4 : w.dims[2 + i]);
+            dilations[i] = has_gaps ? fixture_random(&f, 1, 4) : 1;
             extra[i] = fixture_random(&f, 0, strides[i] - 1);
             pads[i] = fixture_random(&f, 0, w.dims[2 + i] / 2);
             pads[rank + i] = fixture_random(&f, 0, w.dims[2 + i] / 2);
         }
         const struct attr *attrs =
             ATTRS(ATTR_INT("group", groups), ATTR_INTS("strides", strides, rank),
-                  ATTR_INTS("pads", pads, 2 * rank), ATTR_INTS("output_padding", extra, rank));
+                  ATTR_INTS("pads", pads, 2 * rank), ATTR_INTS("output_padding", extra, rank),
+                  ATTR_INTS("dilations", dilations, rank));
         struct value *input = fixture_input(&f, &x), *weights = fixture_constant(&f, &w);
         struct value *y = emit_with(&f.builder, "ConvTranspose", attrs, input, weights,
                                     sweep_optional(&f, SHAPE(groups * w.dims[1])));
