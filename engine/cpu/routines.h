@@ -8,6 +8,8 @@
 #include "engine/ops/chain.h"
 #include "engine/ops/window.h"
 
+#include <string.h>
+
 enum { MAX_PANEL_COLUMNS = 256, GEMM_MAX_BLOCK_DEPTH = 512 };
 
 /* Fewer rows of A read B as fast as it comes, and prefetching only gets in their way. */
@@ -101,7 +103,26 @@ struct samples_along {
     float *weights;
 };
 
-enum reduction_kind { REDUCTION_SUM, REDUCTION_SUM_OF_SQUARES, REDUCTION_MAX, REDUCTION_MIN };
+enum { INFINITY_BITS = 0x7f800000 };
+
+/* An integer that is greater for a more wanted float. Zeros are equal, and NaN is the greatest. */
+static inline int32_t merit_of(float x, bool wants_least)
+{
+    int32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    int32_t size = bits & INT32_MAX;
+    int32_t merit = size > INFINITY_BITS ? INT32_MAX : bits < 0 ? -size : size;
+    return wants_least ? ~merit : merit;
+}
+
+enum reduction_kind {
+    REDUCTION_SUM,
+    REDUCTION_SUM_OF_SIZES,
+    REDUCTION_SUM_OF_SQUARES,
+    REDUCTION_MAX,
+    REDUCTION_MIN,
+    REDUCTION_LOG_SUM_EXP
+};
 
 /* Makes one result of each row, or of each column, and multiplies it by `scale`. */
 struct reduction_block {
@@ -208,6 +229,11 @@ struct routines {
     void (*softmax_columns)(const float *x, float *y, int64_t rows, int64_t columns, int64_t stride,
                             bool is_log);
     void (*weigh_scores)(const struct score_block *block);
+
+    /* The first place with more than this merit, or `count`; and the best row of each column. */
+    int64_t (*find_better)(const float *x, int64_t count, int32_t merit, bool wants_least);
+    void (*find_best_rows)(const float *x, int64_t rows, int64_t columns, int64_t stride,
+                           bool wants_least, int64_t *places);
 
     /*
      * These move bits unchanged, so they serve any type of four bytes. `from` has rows x columns.

@@ -7,11 +7,14 @@
 static bool unary_of(const struct node *node, struct unary *unary)
 {
     static const char *const names[] = {
-        [UNARY_ABS] = "Abs",   [UNARY_NEG] = "Neg",
-        [UNARY_SQRT] = "Sqrt", [UNARY_RECIPROCAL] = "Reciprocal",
-        [UNARY_EXP] = "Exp",   [UNARY_ERF] = "Erf",
-        [UNARY_LOG] = "Log",   [UNARY_SOFTPLUS] = "Softplus",
-        [UNARY_MISH] = "Mish",
+        [UNARY_ABS] = "Abs",     [UNARY_NEG] = "Neg",
+        [UNARY_SQRT] = "Sqrt",   [UNARY_RECIPROCAL] = "Reciprocal",
+        [UNARY_EXP] = "Exp",     [UNARY_ERF] = "Erf",
+        [UNARY_LOG] = "Log",     [UNARY_SOFTPLUS] = "Softplus",
+        [UNARY_MISH] = "Mish",   [UNARY_SIGN] = "Sign",
+        [UNARY_FLOOR] = "Floor", [UNARY_CEIL] = "Ceil",
+        [UNARY_ROUND] = "Round", [UNARY_SIN] = "Sin",
+        [UNARY_COS] = "Cos",
     };
     for (int kind = 0; kind < COUNT_OF(names); kind++) {
         unary->kind = kind;

@@ -34,6 +34,12 @@ enum unary_kind {
     UNARY_LOG,
     UNARY_SOFTPLUS,
     UNARY_MISH,
+    UNARY_SIGN,
+    UNARY_FLOOR,
+    UNARY_CEIL,
+    UNARY_ROUND,
+    UNARY_SIN,
+    UNARY_COS,
     UNARY_ELU
 };
 

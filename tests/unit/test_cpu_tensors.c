@@ -9,10 +9,10 @@
 
 #define TOLERANCE 1e-6
 
-static const char *const functions[] = {"Relu",        "LeakyRelu",  "Sigmoid", "Tanh", "Swish",
-                                        "HardSigmoid", "HardSwish",  "Gelu",    "Abs",  "Neg",
-                                        "Sqrt",        "Reciprocal", "Exp",     "Erf",  "Log",
-                                        "Softplus",    "Mish",       "Elu",     "Selu", "Celu"};
+static const char *const functions[] = {
+    "Relu", "LeakyRelu", "Sigmoid", "Tanh",       "Swish", "HardSigmoid", "HardSwish", "Gelu",
+    "Abs",  "Neg",       "Sqrt",    "Reciprocal", "Exp",   "Erf",         "Log",       "Softplus",
+    "Mish", "Elu",       "Selu",    "Celu",       "Sin",   "Cos"};
 
 static struct value *emit_function(struct fixture *f, int which, struct value *x)
 {
@@ -107,6 +107,38 @@ static void logarithms_tell_denormals_from_zero(void **state)
     sweep_check(&f, emit(&f.builder, "Log", x), "unary", TOLERANCE, "Log");
 }
 
+static void rounding_is_exact(void **state)
+{
+    (void)state;
+    static const char *const ops[] = {"Floor", "Ceil", "Round", "Sign"};
+    const float sizes[] = {0,    1e-40f,     0.49999997f, 0.5f,  1,        1.5f,
+                           2.5f, 8388607.5f, 8388609,     3e38f, INFINITY, NAN};
+    for (int op = 0; op < COUNT_OF(ops); op++) {
+        /* One at a time, as large ones would hide the others. */
+        for (int i = 0; i < 2 * COUNT_OF(sizes); i++) {
+            struct fixture f;
+            fixture_start(&f, 0);
+            struct value *x = fixture_input(&f, SHAPE(1));
+            float number = *(float *)f.inputs[0].data = i % 2 ? -sizes[i / 2] : sizes[i / 2];
+            sweep_check(&f, emit(&f.builder, ops[op], x), "unary", 0, "%s of %g", ops[op], number);
+        }
+    }
+}
+
+static void waves_keep_their_digits_at_large_angles(void **state)
+{
+    (void)state;
+    for (int power = 8; power < 32; power++) {
+        struct fixture f;
+        fixture_start(&f, power);
+        struct value *x = fixture_input(&f, SHAPE(200));
+        for (int64_t i = 0; i < 200; i++)
+            ((float *)f.inputs[0].data)[i] *= ldexpf(1, power);
+        sweep_check(&f, emit(&f.builder, power % 2 ? "Sin" : "Cos", x), "unary", 1e-7, "2^%d",
+                    power);
+    }
+}
+
 /* Each link uses the last, and a binary one any earlier value too, on either side. */
 static void chains_match_their_links(void **state)
 {
@@ -151,9 +183,10 @@ static void chains_spread_an_operand_of_a_function(void **state)
 static void reductions_match(void **state)
 {
     (void)state;
-    static const char *const ops[] = {"ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL2",
-                                      "ReduceMax", "ReduceMin",  "ReduceMean"};
-    for (int seed = 0; seed < 210; seed++) {
+    static const char *const ops[] = {"ReduceSum",  "ReduceMean", "ReduceSumSquare",
+                                      "ReduceL2",   "ReduceMax",  "ReduceMin",
+                                      "ReduceMean", "ReduceL1",   "ReduceLogSumExp"};
+    for (int seed = 0; seed < 450; seed++) {
         struct fixture f;
         fixture_start(&f, seed);
         struct shape shape = shape_for(&f, seed);
@@ -161,15 +194,65 @@ static void reductions_match(void **state)
         /* Sums that cancel would have no digits to compare. */
         for (int64_t i = 0; i < shape_count(&shape); i++)
             ((float *)f.inputs[0].data)[i] += seed % 2 ? 2 : -2;
-        if (seed % 3 == 0)
+        if (seed % 4 == 0)
             tensor_set(&f.inputs[0], fixture_random(&f, 0, shape_count(&shape) - 1), NAN);
-        int64_t first = fixture_random(&f, 0, shape.rank - 1);
-        int count = (int)fixture_random(&f, 1, shape.rank - first);
-        struct value *axes = emit_ints(
-            &f.builder, (int64_t[]){first, first + 1, first + 2, first + 3, first + 4}, count);
+        int64_t axes[MAX_RANK];
+        int count = 0;
+        for (int axis = 0; axis < shape.rank; axis++)
+            if (fixture_random(&f, 0, 1))
+                axes[count++] = axis;
+        const struct attr *attrs =
+            ATTRS(ATTR_INT("keepdims", fixture_random(&f, 0, 1)),
+                  ATTR_INT("noop_with_empty_axes", fixture_random(&f, 0, 1)));
         struct value *y =
-            emit_with(&f.builder, ops[seed % 7], ATTRS(ATTR_INT("keepdims", seed % 2)), x, axes);
+            emit_with(&f.builder, ops[seed % 9], attrs, x, emit_ints(&f.builder, axes, count));
         sweep_check(&f, y, "reduce", TOLERANCE, "seed %d, %s", seed, shape_string(&shape));
+    }
+}
+
+static void sums_of_exponentials_do_not_overflow(void **state)
+{
+    (void)state;
+    const float numbers[4][4] = {{-INFINITY, -INFINITY, -INFINITY, -INFINITY},
+                                 {-INFINITY, INFINITY, 1, 2},
+                                 {-INFINITY, 900, 899, -900},
+                                 {-INFINITY, -700, -INFINITY, -701}};
+    for (int axis = 0; axis < 2; axis++) {
+        struct fixture f;
+        fixture_start(&f, 0);
+        struct value *x = fixture_input(&f, SHAPE(4, 4));
+        memcpy(f.inputs[0].data, numbers, sizeof numbers);
+        sweep_check(&f, emit(&f.builder, "ReduceLogSumExp", x, emit_ints(&f.builder, INTS(axis))),
+                    "reduce", TOLERANCE, "axis %d", axis);
+    }
+}
+
+/* Half of the cases are full of ties, and of numbers that are hard to order. */
+static void extremes_are_found(void **state)
+{
+    (void)state;
+    const float awkward[] = {0, -0.0f, 1e-40f, -1e-40f, 1, -1, INFINITY, -INFINITY, NAN, -NAN};
+    for (int seed = 0; seed < 240; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct shape shape = shape_for(&f, seed);
+        struct value *x = fixture_input(&f, &shape), *y;
+        int64_t kinds = sweep_pick(&f, 0, 0, 0, 4, 8, 10);
+        for (int64_t i = 0; kinds && i < shape_count(&shape); i++)
+            ((float *)f.inputs[0].data)[i] = awkward[fixture_random(&f, 0, kinds - 1)];
+        if (seed % 3 == 0) {
+            int64_t k = fixture_random(&f, 1, shape.dims[shape.rank - 1]);
+            struct value **top = emit_node(&f.builder, "TopK", ATTRS(ATTR_INT("largest", seed % 2)),
+                                           VALUES(x, emit_ints(&f.builder, INTS(k))), 2);
+            int64_t first = fixture_random(&f, 0, 1);
+            if (fixture_random(&f, 0, 1))
+                graph_add_output(f.builder.graph, top[!first]);
+            y = top[first];
+        } else {
+            const struct attr *attrs = ATTRS(ATTR_INT("axis", fixture_random(&f, -shape.rank, -1)));
+            y = emit_with(&f.builder, seed % 3 == 1 ? "ArgMax" : "ArgMin", attrs, x);
+        }
+        sweep_check(&f, y, "extreme", 0, "seed %d, %s", seed, shape_string(&shape));
     }
 }
 
@@ -479,9 +562,13 @@ int main(void)
         cmocka_unit_test(functions_match_at_every_scale),
         cmocka_unit_test(arithmetic_broadcasts),
         cmocka_unit_test(logarithms_tell_denormals_from_zero),
+        cmocka_unit_test(rounding_is_exact),
+        cmocka_unit_test(waves_keep_their_digits_at_large_angles),
         cmocka_unit_test(chains_match_their_links),
         cmocka_unit_test(chains_spread_an_operand_of_a_function),
         cmocka_unit_test(reductions_match),
+        cmocka_unit_test(sums_of_exponentials_do_not_overflow),
+        cmocka_unit_test(extremes_are_found),
         cmocka_unit_test(softmax_matches),
         cmocka_unit_test(resizing_matches),
         cmocka_unit_test(layer_normalization_matches),

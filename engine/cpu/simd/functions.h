@@ -8,6 +8,7 @@
 #include "engine/cpu/simd/simd.h"
 
 #include <math.h>
+#include <stdbool.h>
 
 #define LOG2_E 1.44269504f
 
@@ -92,6 +93,53 @@ INLINE vec vec_tanh(vec x)
         vec_polynomial(x * x, 0.0172568001f, -0.0530528724f, 0.133259863f, -0.333331496f, 1);
     vec large = 1 - 2 / (1 + vec_exp2(size * (2 * LOG2_E)));
     return vec_copy_sign(vec_if_less(size, vec_of(0.5f), small * size, large), x);
+}
+
+/* These three are exact. They go by the bits where a flushed denormal would change the result. */
+INLINE vec vec_sign(vec x)
+{
+    vec sign = vec_select((ivec)vec_abs(x) == 0, x, vec_copy_sign(vec_of(1), x));
+    return vec_keep_nan(x, sign);
+}
+
+/* From 2^23 on, every float is an integer. Halves go to the even one. */
+INLINE vec vec_round(vec x)
+{
+    vec size = vec_abs(x), shift = vec_of(0x1p23f);
+    return vec_copy_sign(vec_if_less(size, shift, (size + shift) - shift, size), x);
+}
+
+INLINE vec vec_floor(vec x)
+{
+    vec nearest = vec_round(x);
+    ivec growth = (ivec)vec_abs(nearest) - (ivec)vec_abs(x), is_negative = (ivec)x < 0;
+    return vec_select(((growth < 0) & is_negative) | ((growth > 0) & ~is_negative), nearest - 1,
+                      nearest);
+}
+
+/*
+ * The sine or the cosine, by Taylor's series within a quarter turn. It takes doubles to find a
+ * large angle's place in its turn, and from 2^24 on, the C library.
+ */
+INLINE vec vec_wave(vec x, bool is_cosine)
+{
+    typedef double doubles __attribute__((vector_size(2 * sizeof(vec))));
+    const int32_t limit = 0x4b800000;
+    ivec is_huge = (ivec)vec_abs(x) >= limit;
+    doubles half_turns =
+        __builtin_convertvector(vec_select(is_huge, vec_of(0), x), doubles) * M_1_PI;
+    if (is_cosine)
+        half_turns += 0.5;
+    doubles whole = (half_turns + 0x1.8p52) - 0x1.8p52, angle = (half_turns - whole) * M_PI;
+    doubles square = angle * angle, sum = square * (1.0 / 6227020800) - 1.0 / 39916800;
+    sum = ((sum * square + 1.0 / 362880) * square - 1.0 / 5040) * square + 1.0 / 120;
+    sum = (sum * square - 1.0 / 6) * square + 1;
+    vec y = __builtin_convertvector(sum * angle, vec);
+    y = vec_select((__builtin_convertvector(whole, ivec) & 1) != 0, -y, y);
+    if (vec_sum(vec_select(is_huge, vec_of(1), vec_of(0))) > 0)
+        for (int lane = 0; lane < LANES; lane++)
+            y[lane] = !is_huge[lane] ? y[lane] : is_cosine ? cosf(x[lane]) : sinf(x[lane]);
+    return y;
 }
 
 #define NORMAL_TAIL_END 9.0f

@@ -49,6 +49,12 @@ INLINE vec mapped(enum unary_kind kind, struct unary unary, vec x)
     case UNARY_LOG: return vec_log(x);
     case UNARY_SOFTPLUS: return vec_softplus(x);
     case UNARY_MISH: return vec_mish(x);
+    case UNARY_SIGN: return vec_sign(x);
+    case UNARY_FLOOR: return vec_floor(x);
+    case UNARY_CEIL: return -vec_floor(-x);
+    case UNARY_ROUND: return vec_round(x);
+    case UNARY_SIN: return vec_wave(x, false);
+    case UNARY_COS: return vec_wave(x, true);
     case UNARY_ELU:
         return vec_if_less(x, vec_of(0), vec_expm1(x * unary.rate) * unary.below, x * unary.above);
     }
@@ -77,6 +83,12 @@ void ROUTINE(unary)(const struct unary *unary, const float *x, float *y, int64_t
         CASE(UNARY_LOG)
         CASE(UNARY_SOFTPLUS)
         CASE(UNARY_MISH)
+        CASE(UNARY_SIGN)
+        CASE(UNARY_FLOOR)
+        CASE(UNARY_CEIL)
+        CASE(UNARY_ROUND)
+        CASE(UNARY_SIN)
+        CASE(UNARY_COS)
         CASE(UNARY_ELU)
     }
 #undef CASE

@@ -1,5 +1,7 @@
 #include "engine/cpu/vector/vector.h"
 
+#include <float.h>
+
 /* Sums are made of partial sums of this many terms, so that long ones keep their digits. */
 enum { VECTORS = 4, RUN = 256 };
 
@@ -15,13 +17,20 @@ INLINE vec joined(enum reduction_kind kind, vec total, vec x)
     return total + x;
 }
 
-INLINE vec folded(enum reduction_kind kind, vec total, vec x)
+/* Only REDUCTION_LOG_SUM_EXP has a shift. */
+INLINE vec folded(enum reduction_kind kind, vec total, vec x, vec shift)
 {
-    return kind == REDUCTION_SUM_OF_SQUARES ? vec_fma(x, x, total) : joined(kind, total, x);
+    switch (kind) {
+    case REDUCTION_SUM_OF_SIZES: return total + vec_abs(x);
+    case REDUCTION_SUM_OF_SQUARES: return vec_fma(x, x, total);
+    case REDUCTION_LOG_SUM_EXP: return total + vec_exp2((x - shift) * LOG2_E);
+    default: return joined(kind, total, x);
+    }
 }
 
 INLINE void fold_columns(enum reduction_kind kind, int vectors, const float *input, int64_t rows,
-                         int64_t stride, int64_t lanes, vec totals[VECTORS])
+                         int64_t stride, int64_t lanes, const vec shifts[VECTORS],
+                         vec totals[VECTORS])
 {
     UNROLL
     for (int v = 0; v < vectors; v++)
@@ -31,8 +40,8 @@ INLINE void fold_columns(enum reduction_kind kind, int vectors, const float *inp
         for (int64_t row = first; row < min_i64(first + RUN, rows); row++) {
             UNROLL
             for (int v = 0; v < vectors; v++)
-                parts[v] =
-                    folded(kind, parts[v], vec_load_n(input + row * stride + v * LANES, lanes));
+                parts[v] = folded(kind, parts[v],
+                                  vec_load_n(input + row * stride + v * LANES, lanes), shifts[v]);
         }
         UNROLL
         for (int v = 0; v < vectors; v++)
@@ -40,21 +49,37 @@ INLINE void fold_columns(enum reduction_kind kind, int vectors, const float *inp
     }
 }
 
+/* Less the largest term, no exponential overflows. An infinity less itself would be NaN. */
+INLINE vec shift_for(vec largest)
+{
+    return vec_clip(largest, vec_of(-FLT_MAX), vec_of(FLT_MAX));
+}
+
+INLINE void reduce_vectors(enum reduction_kind kind, int vectors, struct reduction_block block,
+                           int64_t at, int64_t lanes)
+{
+    vec shifts[VECTORS] = {0}, totals[VECTORS];
+    if (kind == REDUCTION_LOG_SUM_EXP) {
+        fold_columns(REDUCTION_MAX, vectors, block.input + at, block.rows, block.stride, lanes,
+                     shifts, totals);
+        for (int v = 0; v < vectors; v++)
+            shifts[v] = shift_for(totals[v]);
+    }
+    fold_columns(kind, vectors, block.input + at, block.rows, block.stride, lanes, shifts, totals);
+    UNROLL
+    for (int v = 0; v < vectors; v++) {
+        vec total = kind == REDUCTION_LOG_SUM_EXP ? vec_log(totals[v]) + shifts[v] : totals[v];
+        vec_store_n(block.output + at + v * LANES, total * block.scale, lanes);
+    }
+}
+
 INLINE void reduce_columns(enum reduction_kind kind, struct reduction_block block)
 {
-    vec totals[VECTORS];
     int64_t at = 0;
-    for (; at + VECTORS * LANES <= block.columns; at += VECTORS * LANES) {
-        fold_columns(kind, VECTORS, block.input + at, block.rows, block.stride, LANES, totals);
-        UNROLL
-        for (int v = 0; v < VECTORS; v++)
-            vec_store(block.output + at + v * LANES, totals[v] * block.scale);
-    }
-    for (; at < block.columns; at += LANES) {
-        fold_columns(kind, 1, block.input + at, block.rows, block.stride, block.columns - at,
-                     totals);
-        vec_store_n(block.output + at, totals[0] * block.scale, block.columns - at);
-    }
+    for (; at + VECTORS * LANES <= block.columns; at += VECTORS * LANES)
+        reduce_vectors(kind, VECTORS, block, at, LANES);
+    for (; at < block.columns; at += LANES)
+        reduce_vectors(kind, 1, block, at, block.columns - at);
 }
 
 INLINE float across_lanes(enum reduction_kind kind, vec x)
@@ -66,30 +91,40 @@ INLINE float across_lanes(enum reduction_kind kind, vec x)
     return kind == REDUCTION_MAX ? vec_largest(x) : -vec_largest(-x);
 }
 
-INLINE void reduce_rows(enum reduction_kind kind, struct reduction_block block)
+INLINE float fold_row(enum reduction_kind kind, const float *input, int64_t count, vec shift)
 {
     const int64_t width = VECTORS * LANES;
+    vec totals[VECTORS], shifts[VECTORS] = {shift, shift, shift, shift};
+    fold_columns(kind, VECTORS, input, count / width, width, LANES, shifts, totals);
+    vec total =
+        joined(kind, joined(kind, totals[0], totals[1]), joined(kind, totals[2], totals[3]));
+    for (int64_t at = count / width * width; at < count; at += LANES)
+        total = vec_first_n(folded(kind, total, vec_load_n(input + at, count - at), shift),
+                            count - at, total);
+    return across_lanes(kind, total);
+}
+
+INLINE void reduce_rows(enum reduction_kind kind, struct reduction_block block)
+{
     for (int64_t row = 0; row < block.rows; row++) {
         const float *input = block.input + row * block.stride;
-        vec totals[VECTORS];
-        fold_columns(kind, VECTORS, input, block.columns / width, width, LANES, totals);
-        vec total =
-            joined(kind, joined(kind, totals[0], totals[1]), joined(kind, totals[2], totals[3]));
-        for (int64_t at = block.columns / width * width; at < block.columns; at += LANES) {
-            int64_t lanes = block.columns - at;
-            total = folded(kind, total,
-                           vec_first_n(vec_load_n(input + at, lanes), lanes, identity(kind)));
-        }
-        block.output[row] = across_lanes(kind, total) * block.scale;
+        vec shift = vec_of(0);
+        if (kind == REDUCTION_LOG_SUM_EXP)
+            shift = shift_for(vec_of(fold_row(REDUCTION_MAX, input, block.columns, shift)));
+        float total = fold_row(kind, input, block.columns, shift);
+        block.output[row] =
+            (kind == REDUCTION_LOG_SUM_EXP ? logf(total) + shift[0] : total) * block.scale;
     }
 }
 
 #define SWITCH_KIND(function, block)                                                    \
     switch ((block)->kind) {                                                            \
     case REDUCTION_SUM: function(REDUCTION_SUM, *(block)); break;                       \
+    case REDUCTION_SUM_OF_SIZES: function(REDUCTION_SUM_OF_SIZES, *(block)); break;     \
     case REDUCTION_SUM_OF_SQUARES: function(REDUCTION_SUM_OF_SQUARES, *(block)); break; \
     case REDUCTION_MAX: function(REDUCTION_MAX, *(block)); break;                       \
     case REDUCTION_MIN: function(REDUCTION_MIN, *(block)); break;                       \
+    case REDUCTION_LOG_SUM_EXP: function(REDUCTION_LOG_SUM_EXP, *(block)); break;       \
     }
 
 void ROUTINE(reduce_columns)(const struct reduction_block *block)

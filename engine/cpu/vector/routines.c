@@ -29,6 +29,8 @@ const struct routines SIMD_NAME(routines) = {
     .softmax_row = ROUTINE(softmax_row),
     .softmax_columns = ROUTINE(softmax_columns),
     .weigh_scores = ROUTINE(weigh_scores),
+    .find_better = ROUTINE(find_better),
+    .find_best_rows = ROUTINE(find_best_rows),
     .copy = ROUTINE(copy),
     .transpose = ROUTINE(transpose),
 };

@@ -41,6 +41,8 @@ DECLARE_ROUTINE(normalize);
 DECLARE_ROUTINE(softmax_row);
 DECLARE_ROUTINE(softmax_columns);
 DECLARE_ROUTINE(weigh_scores);
+DECLARE_ROUTINE(find_better);
+DECLARE_ROUTINE(find_best_rows);
 DECLARE_ROUTINE(copy);
 DECLARE_ROUTINE(transpose);
 
