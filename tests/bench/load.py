@@ -9,8 +9,9 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from tests.integration.harness import Server, wait_for
 CORES = sorted(os.sched_getaffinity(0))
 RANDOM = np.random.default_rng(0)
 MLP_WIDTHS = {"small_mlp": (64, 256, 256, 10), "large_mlp": (1024, 2048, 1024)}
+LEAST_ROUNDS, MOST_ROUNDS = 8, 200
 
 # What was measured, and whether that meets the target.
 Findings = Iterator[tuple[str, bool]]
@@ -33,6 +35,7 @@ class Bench:
     zoo: Path
     scratch: Path
     scale: float  # of every duration
+    error: float  # the standard error that `defaults` measures each ratio to
 
     def model(self, name: str) -> tuple[Path, list[Inputs]]:
         """A folder that holds the model's file, and the inputs of one row."""
@@ -72,6 +75,12 @@ def resident_mb(server: Server) -> float:
     return server.metric("process_resident_memory_bytes") / 1e6
 
 
+def throughput(
+    server: Server, inputs: list[Inputs], clients: int, seconds: float, model: str
+) -> float:
+    return per_second(Traffic(server, model, inputs, clients, seconds).finish())
+
+
 def fixed_settings(clients: int) -> dict[str, dict]:
     """Those that could be best for so many clients."""
     settings: dict[str, dict] = {}
@@ -85,24 +94,42 @@ def fixed_settings(clients: int) -> dict[str, dict]:
     return settings
 
 
+def race(
+    rate: Callable[[str], float], rivals: Iterable[str], error: float
+) -> dict[str, tuple[float, float]]:
+    """The logarithm of the default's rate over each rival's, and its standard error.
+
+    On a shared machine one turn can be 15% off, and the best of several rivals is then just the
+    luckiest. So each runs beside the default, in a shuffled order, until its ratio is known to
+    within `error`, or it is plainly the slower.
+    """
+    logs: dict[str, list[float]] = {rival: [] for rival in rivals}
+    results: dict[str, tuple[float, float]] = {}
+    while running := [rival for rival in logs if rival not in results]:
+        rates = {name: rate(name) for name in RANDOM.permutation(["default", *running])}
+        for rival in running:
+            logs[rival].append(np.log(rates["default"] / rates[rival]))
+            if (rounds := len(logs[rival])) < LEAST_ROUNDS:
+                continue
+            mean = float(np.mean(logs[rival]))
+            spread = float(np.std(logs[rival], ddof=1) / np.sqrt(rounds))
+            if spread <= error or mean > 3 * spread or rounds == MOST_ROUNDS:
+                results[rival] = mean, spread
+    return results
+
+
 def defaults(bench: Bench) -> Findings:
     """Throughput on the defaults is within 10% of the best fixed setting."""
-    for name in ("resnet50", "minilm", "small_mlp"):
+    for name, turn_s in (("resnet50", 1), ("minilm", 0.5), ("small_mlp", 0.1)):
         source, inputs = bench.model(name)
         configs = {"default": {}, **fixed_settings(8), **fixed_settings(64)}
         with Server(bench.repository(source, configs), "--poll-ms", 0) as server:
-            Traffic(server, "default", inputs, 16, bench.scale).finish()
             for clients in (1, 8, 64):
-                targets = {key: (server, key) for key in ["default", *fixed_settings(clients)]}
-                # The machine's speed changes, so turns are short, and compared round by round.
-                slow = (1.5, 2) if clients == 64 else (0.6, 6)
-                seconds, turns = (0.1, 30) if name in MLP_WIDTHS else slow
-                runs = bench.in_turns(targets, inputs, clients, seconds, turns)
-                rates = {key: np.array([per_second(run) for run in runs[key]]) for key in runs}
-                default = rates.pop("default")
-                ratio, best = min((np.median(default / rates[key]), key) for key in rates)
-                text = f"{np.median(default):.1f}/s, {ratio:.2f}x the best fixed setting, {best}"
-                yield f"{name}, {clients} at a time: {text}", ratio >= 0.9
+                rate = partial(throughput, server, inputs, clients, turn_s * bench.scale)
+                results = race(rate, fixed_settings(clients), bench.error)
+                (mean, spread), best = min((result, key) for key, result in results.items())
+                text = f"{np.exp(mean):.2f}x ±{spread:.1%} the best fixed setting, {best}"
+                yield f"{name}, {clients} at a time: {text}", np.exp(mean) >= 0.9
 
 
 def scaling(bench: Bench) -> Findings:
@@ -273,6 +300,9 @@ def main() -> int:
     parser.add_argument("figures", nargs="*", metavar="figure", help=", ".join(FIGURES))
     parser.add_argument("--zoo", type=Path, required=True, help="where exports are kept")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every duration")
+    parser.add_argument(
+        "--error", type=float, default=0.025, help="standard error of the ratios in `defaults`"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.figures) - set(FIGURES):
         parser.error(f"no such figure: {', '.join(sorted(unknown))}")
@@ -281,7 +311,7 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     misses = 0
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.zoo, Path(scratch), arguments.scale)
+        bench = Bench(arguments.zoo, Path(scratch), arguments.scale, arguments.error)
         for name in arguments.figures or FIGURES:
             print(f"\n{name}: {FIGURES[name].__doc__}", flush=True)
             for text, is_met in FIGURES[name](bench):
