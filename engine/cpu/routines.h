@@ -222,6 +222,9 @@ struct routines {
 
     void (*reduce_rows)(const struct reduction_block *block);
     void (*reduce_columns)(const struct reduction_block *block);
+    /* Down each column. The stride may be negative. */
+    void (*running_sums)(const float *x, float *y, int64_t rows, int64_t columns, int64_t stride,
+                         bool is_exclusive);
     /* Each of some dense rows. `scale` and `shift` may be NULL. */
     void (*normalize)(const float *x, float *y, int64_t rows, int64_t columns, const float *scale,
                       const float *shift, float epsilon);

@@ -218,6 +218,7 @@ def normalizations():
     yield case("MeanVarianceNormalization", x, opset=9)
     yield case("MeanVarianceNormalization", x, axes=[1, 2])
     yield from (case("LRN", x, size=size, alpha=0.5, beta=0.6, bias=2.0) for size in [1, 3, 7])
+    yield case("LRN", x, size=3, alpha=0.5, beta=0.6, bias=0.0)
     for op, reduction in itertools.product(
         ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"], ["none", "sum", "mean"]
     ):

@@ -227,6 +227,23 @@ static void sums_of_exponentials_do_not_overflow(void **state)
     }
 }
 
+static void running_sums_are_exact(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 100; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct shape shape = shape_for(&f, seed);
+        struct value *x = emit(&f.builder, "Neg", fixture_input(&f, &shape)); /* overwritten */
+        struct value *axis =
+            emit_scalar(&f.builder, DTYPE_I64, (double)fixture_random(&f, -shape.rank, -1));
+        const struct attr *attrs = ATTRS(ATTR_INT("exclusive", fixture_random(&f, 0, 1)),
+                                         ATTR_INT("reverse", fixture_random(&f, 0, 1)));
+        sweep_check(&f, emit_with(&f.builder, "CumSum", attrs, x, axis), "running-sum", 0,
+                    "seed %d, %s", seed, shape_string(&shape));
+    }
+}
+
 /* Half of the cases are full of ties, and of numbers that are hard to order. */
 static void extremes_are_found(void **state)
 {
@@ -569,6 +586,7 @@ int main(void)
         cmocka_unit_test(reductions_match),
         cmocka_unit_test(sums_of_exponentials_do_not_overflow),
         cmocka_unit_test(extremes_are_found),
+        cmocka_unit_test(running_sums_are_exact),
         cmocka_unit_test(softmax_matches),
         cmocka_unit_test(resizing_matches),
         cmocka_unit_test(layer_normalization_matches),

@@ -123,7 +123,6 @@ INLINE vec vec_floor(vec x)
  */
 INLINE vec vec_wave(vec x, bool is_cosine)
 {
-    typedef double doubles __attribute__((vector_size(2 * sizeof(vec))));
     const int32_t limit = 0x4b800000;
     ivec is_huge = (ivec)vec_abs(x) >= limit;
     doubles half_turns =

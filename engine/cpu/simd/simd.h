@@ -45,6 +45,9 @@
 
 typedef float unaligned_vec __attribute__((vector_size(sizeof(vec)), aligned(4)));
 
+/* As many as a `vec` has. They fill two registers, so no function takes or returns them. */
+typedef double doubles __attribute__((vector_size(2 * sizeof(vec))));
+
 INLINE vec vec_load(const float *from)
 {
     return *(const unaligned_vec *)from;

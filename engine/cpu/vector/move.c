@@ -88,9 +88,24 @@ void ROUTINE(transpose)(const float *from, int64_t from_stride, float *to, int64
     }
 }
 
+INLINE void copy_narrow(int columns, const float *from, int64_t from_stride, float *to,
+                        int64_t to_stride, int64_t rows)
+{
+    for (int64_t row = 0; row < rows; row++)
+        memcpy(to + row * to_stride, from + row * from_stride, columns * sizeof(float));
+}
+
 void ROUTINE(copy)(const float *from, int64_t from_stride, float *to, int64_t to_stride,
                    int64_t rows, int64_t columns)
 {
+    /* Such as the coordinates of boxes, for which a masked store is several times too slow. */
+    switch (columns) {
+    case 1: copy_narrow(1, from, from_stride, to, to_stride, rows); return;
+    case 2: copy_narrow(2, from, from_stride, to, to_stride, rows); return;
+    case 3: copy_narrow(3, from, from_stride, to, to_stride, rows); return;
+    case 4: copy_narrow(4, from, from_stride, to, to_stride, rows); return;
+    default: break;
+    }
     for (int64_t row = 0; row < rows; row++) {
         const float *source = from + row * from_stride;
         float *target = to + row * to_stride;

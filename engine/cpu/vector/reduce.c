@@ -137,6 +137,27 @@ void ROUTINE(reduce_rows)(const struct reduction_block *block)
     SWITCH_KIND(reduce_rows, block);
 }
 
+/* Takes as many columns at a time as leave their totals in L1. */
+void ROUTINE(running_sums)(const float *x, float *y, int64_t rows, int64_t columns, int64_t stride,
+                           bool is_exclusive)
+{
+    enum { WIDTH = 1024 };
+    doubles totals[WIDTH / LANES];
+    for (int64_t first = 0; first < columns; first += WIDTH) {
+        int64_t count = min_i64(columns - first, WIDTH);
+        memset(totals, 0, div_up(count, LANES) * sizeof *totals);
+        for (int64_t row = 0, at = first; row < rows; row++, at += stride) {
+            for (int64_t i = 0; i < count; i += LANES) {
+                vec before = __builtin_convertvector(totals[i / LANES], vec);
+                totals[i / LANES] +=
+                    __builtin_convertvector(vec_load_n(x + at + i, count - i), doubles);
+                vec after = __builtin_convertvector(totals[i / LANES], vec);
+                vec_store_n(y + at + i, is_exclusive ? before : after, count - i);
+            }
+        }
+    }
+}
+
 /* The variance is that of the deviations, since a large mean would swamp a sum of squares. */
 INLINE float squared_deviations(const float *x, int64_t count, float mean)
 {

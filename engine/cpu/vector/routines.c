@@ -25,6 +25,7 @@ const struct routines SIMD_NAME(routines) = {
     .blend = ROUTINE(blend),
     .reduce_rows = ROUTINE(reduce_rows),
     .reduce_columns = ROUTINE(reduce_columns),
+    .running_sums = ROUTINE(running_sums),
     .normalize = ROUTINE(normalize),
     .softmax_row = ROUTINE(softmax_row),
     .softmax_columns = ROUTINE(softmax_columns),

@@ -37,6 +37,7 @@ DECLARE_ROUTINE(sample);
 DECLARE_ROUTINE(blend);
 DECLARE_ROUTINE(reduce_rows);
 DECLARE_ROUTINE(reduce_columns);
+DECLARE_ROUTINE(running_sums);
 DECLARE_ROUTINE(normalize);
 DECLARE_ROUTINE(softmax_row);
 DECLARE_ROUTINE(softmax_columns);
