@@ -1,7 +1,7 @@
 /*
  * Turns ConvTranspose into Conv. With a stride of s, the outputs fall into s phases along each
- * axis, and each phase is an ordinary convolution with every s-th tap. One Conv computes all the
- * phases as further channels, and a Transpose deals them out to their pixels.
+ * axis, and each phase is an ordinary convolution with the taps that land in it. One Conv computes
+ * all the phases as further channels, and a Transpose deals them out to their pixels.
  */
 #include "engine/ops/lowering.h"
 #include "engine/ops/window.h"
@@ -43,6 +43,7 @@ static bool phases_of(const struct node *node, struct phases *phases)
         const struct window_axis *axis = &window->axes[i];
         if (axis->input == 0 || axis->pad_before < 0 || axis->pad_after < 0)
             return false;
+        /* A dilation of whole strides stays one. Any other becomes zeros between the taps. */
         phases->dilations[i] = axis->dilation % axis->stride ? 1 : axis->dilation / axis->stride;
         phases->taps[i] = place_in_phase(phases, i, axis->kernel - 1) + 1;
         growth *= (double)axis->stride * (double)phases->taps[i] / (double)axis->kernel;
@@ -134,11 +135,14 @@ static struct value *emit_phases(struct builder *builder, const struct node *nod
         int64_t beyond = (axis->kernel - 1) * axis->dilation + 1 +
                          (extra && extra->count ? extra->ints[i] : 0) - axis->pad_after -
                          reach * axis->stride;
-        int64_t more = div_up(max_i64(beyond, 0), axis->stride),
-                surplus = more * axis->stride - beyond;
-        pads[i] = reach - 1;
-        pads[rank + i] = pads[i] + more;
-        starts[i] = axis->pad_before;
+        /* Whole strides of a crop come off the Conv's padding, and are never computed. */
+        int64_t fewer = min_i64(axis->pad_before / axis->stride, reach - 1);
+        int64_t more =
+            beyond > 0 ? div_up(beyond, axis->stride) : -min_i64(-beyond / axis->stride, reach - 1);
+        int64_t surplus = more * axis->stride - beyond;
+        pads[i] = reach - 1 - fewer;
+        pads[rank + i] = reach - 1 + more;
+        starts[i] = axis->pad_before - fewer * axis->stride;
         ends[i] = surplus > 0 ? -surplus : INT64_MAX;
         crops |= starts[i] > 0 || surplus > 0;
         axes[i] = to_first[2 + i] = 1 + i;

@@ -303,8 +303,9 @@ static void transposed_convolutions_become_convolutions(void **state)
             strides[i] = fixture_random(&f, 1, has_gaps ? 4 : w.dims[2 + i]);
             dilations[i] = has_gaps ? fixture_random(&f, 1, 4) : 1;
             extra[i] = fixture_random(&f, 0, strides[i] - 1);
-            pads[i] = fixture_random(&f, 0, w.dims[2 + i] / 2);
-            pads[rank + i] = fixture_random(&f, 0, w.dims[2 + i] / 2);
+            int64_t cropped = (w.dims[2 + i] - 1) * dilations[i] + 2 * strides[i];
+            pads[i] = fixture_random(&f, 0, cropped);
+            pads[rank + i] = fixture_random(&f, 0, cropped - pads[i]);
         }
         const struct attr *attrs =
             ATTRS(ATTR_INT("group", groups), ATTR_INTS("strides", strides, rank),
@@ -315,6 +316,20 @@ static void transposed_convolutions_become_convolutions(void **state)
                                     sweep_optional(&f, SHAPE(groups * w.dims[1])));
         sweep_check_optimized(&f, y, "!(*ConvTranspose*)", TOLERANCE, "seed %d", seed);
     }
+}
+
+static void a_transposed_convolution_does_not_compute_what_it_crops(void **state)
+{
+    (void)state;
+    struct fixture f;
+    fixture_start(&f, 0);
+    const struct attr *attrs =
+        ATTRS(ATTR_INTS("dilations", ((int64_t[]){30000, 30000}), 2),
+              ATTR_INTS("pads", ((int64_t[]){30000, 30000, 30000, 30000}), 4));
+    struct value *x = fixture_input(&f, SHAPE(1, 4, 8, 8)),
+                 *w = fixture_constant(&f, SHAPE(4, 4, 3, 3));
+    sweep_check_optimized(&f, emit_with(&f.builder, "ConvTranspose", attrs, x, w),
+                          "Transpose Conv Transpose", TOLERANCE, "a dilation of 30000");
 }
 
 int main(void)
@@ -329,6 +344,7 @@ int main(void)
         cmocka_unit_test(strips_match_the_layers_that_they_join),
         cmocka_unit_test(results_are_made_inside_their_concat),
         cmocka_unit_test(transposed_convolutions_become_convolutions),
+        cmocka_unit_test(a_transposed_convolution_does_not_compute_what_it_crops),
     };
     return cmocka_run_group_tests(tests, sweep_setup, sweep_teardown);
 }
