@@ -10,7 +10,7 @@ static const struct reduction {
 } reductions[] = {
     {"ReduceSum", REDUCTION_SUM, REDUCTION_SUM},
     {"ReduceMean", REDUCTION_SUM, REDUCTION_SUM, .takes_mean = true},
-    {"ReduceL1", REDUCTION_SUM_OF_SIZES, REDUCTION_SUM},
+    {"ReduceL1", REDUCTION_SUM_OF_MAGNITUDES, REDUCTION_SUM},
     {"ReduceSumSquare", REDUCTION_SUM_OF_SQUARES, REDUCTION_SUM},
     {"ReduceL2", REDUCTION_SUM_OF_SQUARES, REDUCTION_SUM, .takes_root = true},
     {"ReduceMax", REDUCTION_MAX, REDUCTION_MAX},

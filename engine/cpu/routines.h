@@ -110,14 +110,14 @@ static inline int32_t merit_of(float x, bool wants_least)
 {
     int32_t bits;
     memcpy(&bits, &x, sizeof bits);
-    int32_t size = bits & INT32_MAX;
-    int32_t merit = size > INFINITY_BITS ? INT32_MAX : bits < 0 ? -size : size;
+    int32_t magnitude = bits & INT32_MAX;
+    int32_t merit = magnitude > INFINITY_BITS ? INT32_MAX : bits < 0 ? -magnitude : magnitude;
     return wants_least ? ~merit : merit;
 }
 
 enum reduction_kind {
     REDUCTION_SUM,
-    REDUCTION_SUM_OF_SIZES,
+    REDUCTION_SUM_OF_MAGNITUDES,
     REDUCTION_SUM_OF_SQUARES,
     REDUCTION_MAX,
     REDUCTION_MIN,

@@ -315,11 +315,12 @@ static bool import_lrn(struct builder *builder, struct node *node, struct value 
                                    VALUES(emit(builder, "Shape", x)));
     y = scale_and_shift(builder, y, emit_scalar_like(builder, x, attr_float(node, "alpha")),
                         emit_scalar_like(builder, x, attr_float(node, "bias")));
-    /* Log and Exp have vector code, which Pow lacks, but they need a base above 0. */
+    /* Log and Exp have vector code, which Pow lacks, but they fail on a base or power of 0. */
+    bool is_positive = attr_float(node, "bias") > 0 && attr_float(node, "alpha") >= 0 &&
+                       attr_float(node, "beta") > 0;
     struct value *beta = emit_scalar_like(builder, x, attr_float(node, "beta"));
-    y = attr_float(node, "bias") > 0 && attr_float(node, "alpha") >= 0
-            ? emit(builder, "Exp", emit(builder, "Mul", emit(builder, "Log", y), beta))
-            : emit(builder, "Pow", y, beta);
+    y = is_positive ? emit(builder, "Exp", emit(builder, "Mul", emit(builder, "Log", y), beta))
+                    : emit(builder, "Pow", y, beta);
     results[0] = emit_cast_like(builder, emit(builder, "Div", x, y), node->inputs[0]);
     return true;
 }

@@ -101,7 +101,7 @@ def race(
 
     On a shared machine one turn can be 15% off, and the best of several rivals is then just the
     luckiest. So each runs beside the default, in a shuffled order, until its ratio is known to
-    within `error`, or it is plainly the slower.
+    within `error`, or it is plainly the slower, or MOST_ROUNDS have passed.
     """
     logs: dict[str, list[float]] = {rival: [] for rival in rivals}
     results: dict[str, tuple[float, float]] = {}

@@ -3,9 +3,9 @@
 /* As merit_of. */
 INLINE ivec merits_of(vec x, bool wants_least)
 {
-    ivec size = (ivec)vec_abs(x), sign = (ivec)x >> 31;
-    ivec merits = (ivec)vec_select(size > INFINITY_BITS, (vec)((ivec){0} + INT32_MAX),
-                                   (vec)((size ^ sign) - sign));
+    ivec magnitude = (ivec)vec_abs(x), sign = (ivec)x >> 31;
+    ivec merits = (ivec)vec_select(magnitude > INFINITY_BITS, (vec)((ivec){0} + INT32_MAX),
+                                   (vec)((magnitude ^ sign) - sign));
     return merits ^ -(int32_t)wants_least;
 }
 

@@ -21,7 +21,7 @@ INLINE vec joined(enum reduction_kind kind, vec total, vec x)
 INLINE vec folded(enum reduction_kind kind, vec total, vec x, vec shift)
 {
     switch (kind) {
-    case REDUCTION_SUM_OF_SIZES: return total + vec_abs(x);
+    case REDUCTION_SUM_OF_MAGNITUDES: return total + vec_abs(x);
     case REDUCTION_SUM_OF_SQUARES: return vec_fma(x, x, total);
     case REDUCTION_LOG_SUM_EXP: return total + vec_exp2((x - shift) * LOG2_E);
     default: return joined(kind, total, x);
@@ -117,14 +117,14 @@ INLINE void reduce_rows(enum reduction_kind kind, struct reduction_block block)
     }
 }
 
-#define SWITCH_KIND(function, block)                                                    \
-    switch ((block)->kind) {                                                            \
-    case REDUCTION_SUM: function(REDUCTION_SUM, *(block)); break;                       \
-    case REDUCTION_SUM_OF_SIZES: function(REDUCTION_SUM_OF_SIZES, *(block)); break;     \
-    case REDUCTION_SUM_OF_SQUARES: function(REDUCTION_SUM_OF_SQUARES, *(block)); break; \
-    case REDUCTION_MAX: function(REDUCTION_MAX, *(block)); break;                       \
-    case REDUCTION_MIN: function(REDUCTION_MIN, *(block)); break;                       \
-    case REDUCTION_LOG_SUM_EXP: function(REDUCTION_LOG_SUM_EXP, *(block)); break;       \
+#define SWITCH_KIND(function, block)                                                          \
+    switch ((block)->kind) {                                                                  \
+    case REDUCTION_SUM: function(REDUCTION_SUM, *(block)); break;                             \
+    case REDUCTION_SUM_OF_MAGNITUDES: function(REDUCTION_SUM_OF_MAGNITUDES, *(block)); break; \
+    case REDUCTION_SUM_OF_SQUARES: function(REDUCTION_SUM_OF_SQUARES, *(block)); break;       \
+    case REDUCTION_MAX: function(REDUCTION_MAX, *(block)); break;                             \
+    case REDUCTION_MIN: function(REDUCTION_MIN, *(block)); break;                             \
+    case REDUCTION_LOG_SUM_EXP: function(REDUCTION_LOG_SUM_EXP, *(block)); break;             \
     }
 
 void ROUTINE(reduce_columns)(const struct reduction_block *block)
