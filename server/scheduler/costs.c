@@ -69,7 +69,7 @@ static void compare(struct costs *costs, int from, int to, double ratio)
     }
 }
 
-void costs_record(struct costs *costs, int64_t elements, int64_t core_ns)
+void costs_record(struct costs *costs, int worker, int64_t elements, int64_t core_ns)
 {
     int size = size_class(elements);
     struct cost_class *class = &costs->classes[size];
@@ -82,16 +82,21 @@ void costs_record(struct costs *costs, int64_t elements, int64_t core_ns)
     else
         class->element_ns += (fmin(sample, 2 * known) - known) / 8;
 
+    /* What was learnt by comparing with so wrong a figure is open to doubt again. */
+    if (sample < known / 2)
+        class[0].comparisons = class[1].comparisons = 0;
     class->is_warm = known > 0;
     if (!class->is_warm)
         return;
     sample = fmin(sample, MOST_SLOWDOWN * known);
-    if (costs->last_ns > 0 && costs->last_size < size)
-        compare(costs, costs->last_size, size, sample / costs->last_ns);
-    else if (costs->last_ns > 0 && costs->last_size > size)
-        compare(costs, size, costs->last_size, costs->last_ns / sample);
-    costs->last_size = size;
-    costs->last_ns = sample;
+    struct timed_run *last = &costs->last_runs[worker % COMPARED_WORKERS];
+    if (last->element_ns > 0 && last->size < size)
+        compare(costs, last->size, size, sample / last->element_ns);
+    else if (last->element_ns > 0 && last->size > size)
+        compare(costs, size, last->size, last->element_ns / sample);
+    for (struct timed_run *run = costs->last_runs; run < costs->last_runs + COMPARED_WORKERS; run++)
+        if (run == last || run->element_ns == 0)
+            *run = (struct timed_run){size, sample};
 }
 
 double costs_estimate_ns(const struct costs *costs, int64_t elements)
@@ -143,7 +148,11 @@ static double saving(const struct costs *costs, int from, int to)
     return 1 - fmax(plain / MOST_SLOWDOWN, fmin(compared, plain * MOST_SLOWDOWN));
 }
 
-/* The size that looks best, and those that it was preferred to. */
+/*
+ * The size that looks best, and those that it was preferred to. A size that has never run takes
+ * memory for good, and each doubling saves less than the last. So one is tried only after a gain
+ * that is too large to be noise.
+ */
 struct choice {
     int size;
     int smaller[SIZE_CLASSES], smaller_count;
@@ -154,6 +163,7 @@ static struct choice climb(const struct costs *costs, const struct candidate *ca
                            int share)
 {
     struct choice choice = {1};
+    bool is_promising = true;
     for (int size = 1; size < count && choice.larger_count < LARGER_SIZES &&
                        choice.smaller_count < SIZE_CLASSES;) {
         bool is_past_share = size >= share;
@@ -166,15 +176,19 @@ static struct choice climb(const struct costs *costs, const struct candidate *ca
             element_ns * (double)batch->elements > (double)batch->slack_ns)
             break;
         if (!costs->classes[to].is_warm)
-            return (struct choice){size};
+            return is_promising ? (struct choice){size} : choice;
         double gain = saving(costs, from, to);
         if (from == to || gain >= (is_past_share ? LEAST_GAIN_PAST_SHARE : LEAST_GAIN)) {
             choice.smaller[choice.smaller_count++] = choice.size;
             choice.size = size;
             choice.larger_count = 0;
+            if (from != to)
+                is_promising =
+                    gain >= LEAST_GAIN + MOST_SURPRISE * sqrt(doubt(&costs->classes[to]));
             continue;
         }
         choice.larger[choice.larger_count++] = size;
+        is_promising &= choice.size > 1;
         if (is_past_share || gain < -MOST_LOSS)
             break;
     }

@@ -28,20 +28,27 @@ struct cost_class {
     /*
      * The logarithm of what an element costs here, over its cost in the class below. A shared
      * machine changes speed by far more than a doubling saves, and for seconds at a time, so this
-     * is learnt only by comparing a run with the one just before it.
+     * is learnt only by comparing a run with the one before it on the same worker.
      */
     double step;
     int comparisons;
 };
 
+/* Cores change speed apart from each other, so runs are compared by worker. Any more share. */
+enum { COMPARED_WORKERS = 8 };
+
+struct timed_run {
+    int size; /* its class */
+    double element_ns;
+};
+
 struct costs {
     struct cost_class classes[SIZE_CLASSES];
-    int last_size;  /* the class of the last warm run */
-    double last_ns; /* what an element cost in it; 0 if there has been none */
+    struct timed_run last_runs[COMPARED_WORKERS]; /* that were warm */
     unsigned choices;
 };
 
-void costs_record(struct costs *costs, int64_t elements, int64_t core_ns);
+void costs_record(struct costs *costs, int worker, int64_t elements, int64_t core_ns);
 
 /* 0 if no run of about this size has been seen. */
 double costs_estimate_ns(const struct costs *costs, int64_t elements);

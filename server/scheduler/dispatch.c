@@ -276,7 +276,7 @@ static void end_turn(const struct turn *turn, int64_t spent_ns)
         average_add(&turn->list->task_work, (double)turn->work, turn->count);
     }
     if (turn->is_typical && turn->list == &queue->runs)
-        costs_record(&turn->crew->costs, turn->work, turn->run_ns);
+        costs_record(&turn->crew->costs, turn->team.leader, turn->work, turn->run_ns);
     uint64_t wanted_devices = 0;
     /* The rest of a large request goes to the back, so that small ones do not wait for it all. */
     if (turn->unfinished) {

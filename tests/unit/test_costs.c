@@ -14,11 +14,12 @@ struct simulation {
     int64_t fixed_ns, row_ns;
     int64_t cached_rows; /* a larger batch costs twice as much */
     int64_t uneven_rows; /* a batch of so many costs as much as two of half the size */
-    int64_t spell_runs;  /* the machine is 40% slower in every other spell of about so many runs */
+    int64_t spell_runs;  /* a core is 40% slower in every other spell of about so many runs */
     int64_t slack_ns;
     int share;
+    bool has_two_cores;
     uint32_t random;
-    bool is_slow;
+    bool is_slow[2];
     struct costs costs;
 };
 
@@ -41,11 +42,12 @@ static double simulate(struct simulation *model, int runs)
         int64_t ns = model->fixed_ns * (size == model->uneven_rows ? 2 : 1) + size * model->row_ns;
         ns *= model->cached_rows && size > model->cached_rows ? 2 : 1;
         ns += ns * draw(model, 40) / 1000;
-        model->is_slow ^= model->spell_runs && draw(model, model->spell_runs) == 0;
-        ns += model->is_slow ? ns * 2 / 5 : 0;
+        int core = model->has_two_cores ? run % 2 : 0;
+        model->is_slow[core] ^= model->spell_runs && draw(model, model->spell_runs) == 0;
+        ns += model->is_slow[core] ? ns * 2 / 5 : 0;
         bool is_cold = costs_estimate_ns(&model->costs, size * ROW_ELEMENTS) == 0;
         ns *= is_cold || draw(model, 50) == 0 ? 5 : 1; /* or preempted */
-        costs_record(&model->costs, size * ROW_ELEMENTS, ns);
+        costs_record(&model->costs, core, size * ROW_ELEMENTS, ns);
         rows += size;
     }
     return rows / runs;
@@ -122,6 +124,21 @@ static void is_not_misled_by_a_machine_that_changes_speed(void **state)
     }
 }
 
+/* One that gains nothing never pays for the memory of a large batch. */
+static void is_not_misled_by_cores_that_differ_in_speed(void **state)
+{
+    (void)state;
+    for (uint32_t seed = 0; seed < 20; seed++) {
+        struct simulation flat = {0, 700000, .spell_runs = 40, .has_two_cores = true,
+                                  .random = seed};
+        struct simulation gains = flat;
+        gains.fixed_ns = 4000000;
+        assert_true(settle(&gains) > 24);
+        assert_true(settle(&flat) < 1.5);
+        assert_true(costs_estimate_ns(&flat.costs, 16 * ROW_ELEMENTS) == 0);
+    }
+}
+
 static void soon_drops_a_size_that_has_become_costly(void **state)
 {
     (void)state;
@@ -143,6 +160,7 @@ int main(void)
         cmocka_unit_test(follows_a_change_in_the_costs),
         cmocka_unit_test(looks_past_a_doubling_that_gains_nothing),
         cmocka_unit_test(is_not_misled_by_a_machine_that_changes_speed),
+        cmocka_unit_test(is_not_misled_by_cores_that_differ_in_speed),
         cmocka_unit_test(soon_drops_a_size_that_has_become_costly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

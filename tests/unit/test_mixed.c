@@ -19,7 +19,7 @@ static struct queue queue, rival;
 
 static void learn(struct queue *learner, enum device_kind kind, int rows, int64_t cost_ms)
 {
-    costs_record(&learner->crews[kind].costs, (int64_t)rows * ROW_ELEMENTS, cost_ms * NS_PER_MS);
+    costs_record(&learner->crews[kind].costs, 0, (int64_t)rows * ROW_ELEMENTS, cost_ms * NS_PER_MS);
 }
 
 static void fill(struct queue *filled, int count)
