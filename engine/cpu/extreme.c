@@ -87,7 +87,7 @@ static void search_lines(const void *context, const struct lines *lines)
     const struct routines *routines = job->call->state;
     const struct search *search = job->call->params;
     const struct folding *folding = &search->folding;
-    const float *x = input_floats(job->call, 0) + lines->offset;
+    const float *x = (const float *)job->call->in[0]->data + lines->offset;
     if (folding->inner > 1) {
         routines->find_best_rows(x, folding->length, lines->count, folding->inner,
                                  search->wants_least, job->places + lines->first);

@@ -6,8 +6,7 @@
 #define LEAST_GAIN 0.04
 #define LEAST_GAIN_PAST_SHARE 0.2
 
-/* Costs fall unevenly, so a doubling that does not pay is looked past, unless it loses this much.
- */
+/* Costs fall unevenly, so a doubling that does not pay is looked past, unless it loses more. */
 #define MOST_LOSS 0.2
 enum { LARGER_SIZES = 2 };
 
