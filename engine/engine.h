@@ -92,6 +92,13 @@ struct model_options {
     /* The most that a run, or one constant made at load, may take. 0 is half of the machine's. */
     size_t memory_limit_bytes;
 
+    /* Inputs that have an initializer, and that a run may be given all the same. */
+    const char *const *overridable;
+    int overridable_count;
+
+    /* Load a file whose opset is newer than any that is known, as if it were the newest. */
+    bool allow_newer_opset;
+
     /* Do not run the model at load: no warm-up, and no trial to confirm that rows stay apart. */
     bool skip_trial;
 };

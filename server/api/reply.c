@@ -97,7 +97,7 @@ void reply_fail(struct call *call)
     int status = call->error_status ? call->error_status : STATUSES[call->error.code];
     if (status == 413)
         series_record_refusal(call_series(call), REFUSAL_TOO_LARGE);
-    bool is_refusal = status == 401 || status == 408 || status == 413 || status >= 500;
+    bool is_refusal = call->error.code == ERROR_BUSY || status == 413 || status >= 500;
     if (is_refusal && !call_is_public(call) && !call->client_left)
         log_failure(call, status);
 
@@ -129,6 +129,8 @@ void call_refuse(struct call *call, enum refusal reason, const char *format, ...
     va_end(args);
     call->error.code = ERROR_BUSY;
     call->error_status = reason == REFUSAL_UNAUTHORIZED  ? 401
+                         : reason == REFUSAL_FORBIDDEN   ? 403
+                         : reason == REFUSAL_FRAMING     ? 400
                          : reason == REFUSAL_SLOW_CLIENT ? 408
                                                          : 0;
     series_record_refusal(call_series(call), reason);

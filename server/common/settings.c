@@ -32,6 +32,7 @@ const struct option_spec SETTINGS[] = {
      1, INT64_MAX / 4},
     {SETTING(poll_ms), OPTION_INT, "1000", "How often to look for changed models; 0 is never", 0,
      HOUR_MS},
+    {SETTING(strict_readiness), OPTION_BOOL, NULL, "Be ready only while every model is served"},
 
     {SETTING(http_threads), OPTION_INT, "0", "Network threads; 0 is one for every 8 cores", 0,
      MAX_HTTP_THREADS},

@@ -26,6 +26,7 @@ struct settings {
 
     int64_t max_queue_ms, max_queue_bytes;
     int64_t poll_ms;
+    bool strict_readiness;
 
     int64_t http_threads; /* 0 is automatic */
     int64_t max_connections, max_inflight_bytes;

@@ -23,6 +23,8 @@ static const char *const REFUSAL_NAMES[REFUSAL_COUNT] = {
     [REFUSAL_TOO_LARGE] = "too_large",
     [REFUSAL_BYTES_IN_FLIGHT] = "bytes_in_flight",
     [REFUSAL_UNAUTHORIZED] = "unauthorized",
+    [REFUSAL_FORBIDDEN] = "forbidden",
+    [REFUSAL_FRAMING] = "framing",
     [REFUSAL_CONNECTIONS] = "connections",
     [REFUSAL_SLOW_CLIENT] = "slow_client",
 };

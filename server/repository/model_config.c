@@ -5,29 +5,13 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { DEFAULT_MAX_SIZE = 32, DEFAULT_TOP_K = 5, MAX_LIST_ITEMS = 1024, MAX_WAIT_US = 10000000 };
+enum { DEFAULT_MAX_SIZE = 32, MAX_LIST_ITEMS = 1024, MAX_WAIT_US = 10000000 };
 
 const char *const PRECISION_NAMES[] = {[PRECISION_FP32] = "fp32",
                                        [PRECISION_BF16] = "bf16",
                                        [PRECISION_TF32] = "tf32",
                                        [PRECISION_FP16] = "fp16",
                                        NULL};
-
-static bool read_classify(struct config_value block, struct classify_config *classify,
-                          struct error *error)
-{
-    struct config_value softmax = config_get(block, "softmax");
-    bool applies_softmax = false;
-    classify->top_k = DEFAULT_TOP_K;
-    if (!config_object(block, CONFIG_NAMES("output", "top_k", "softmax"), error) ||
-        !config_int(config_get(block, "top_k"), 1, INT_MAX, &classify->top_k, error) ||
-        !config_bool(softmax, &applies_softmax, error))
-        return false;
-    classify->softmax = !softmax.json     ? SOFTMAX_AUTO
-                        : applies_softmax ? SOFTMAX_ALWAYS
-                                          : SOFTMAX_NEVER;
-    return true;
-}
 
 static bool read_batching(struct config_value block, struct batching *batching, struct error *error)
 {
@@ -154,13 +138,30 @@ static bool read_engine_options(struct config_value root, struct model_config *c
     int64_t limit_bytes = 0;
     bool checks_gpu = true;
     if (!config_bytes(config_get(root, "memory_limit_bytes"), 0, INT64_MAX, &limit_bytes, error) ||
-        !config_bool(config_get(root, "gpu_check"), &checks_gpu, error))
+        !config_bool(config_get(root, "gpu_check"), &checks_gpu, error) ||
+        !config_bool(config_get(root, "allow_newer_opset"), &config->options.allow_newer_opset,
+                     error))
         return false;
     config->options.skip_gpu_check = !checks_gpu;
     config->options.max_rows = config->batching.max_size;
     config->options.memory_limit_bytes = limit_bytes;
     config->batching.max_output_bytes =
         limit_bytes ?: sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
+    return true;
+}
+
+static bool read_overridable(struct config_value list, struct model_config *config,
+                             struct error *error)
+{
+    struct model_options *options = &config->options;
+    if (!config_list(list, 0, MAX_LIST_ITEMS, &options->overridable_count, error))
+        return false;
+    const char **names = arena_new(&config->arena, const char *, options->overridable_count);
+    if (!(options->overridable = names))
+        return error_no_memory(error);
+    for (int i = 0; i < options->overridable_count; i++)
+        if (!config_string(config_at(list, i), &names[i], error))
+            return false;
     return true;
 }
 
@@ -223,10 +224,11 @@ bool model_config_read(struct model_config *config, const char *path,
                          CONFIG_NAMES("image", "classify", "batching", "devices", "placement",
                                       "intra_op_threads", "inter_op_threads", "precision",
                                       "gpu_check", "disabled_passes", "memory_limit_bytes",
-                                      "version_policy", "version_labels"),
+                                      "version_policy", "version_labels", "overridable",
+                                      "allow_newer_opset"),
                          error) &&
            image_config_read(config_get(root, "image"), &config->image, error) &&
-           read_classify(config_get(root, "classify"), &config->classify, error) &&
+           classify_config_read(config_get(root, "classify"), &config->classify, error) &&
            read_batching(config_get(root, "batching"), &config->batching, error) &&
            read_devices(config_get(root, "devices"), cpu_count, &config->devices, error) &&
            read_placement(config_get(root, "placement"), cpu_count, config, error) &&
@@ -236,6 +238,7 @@ bool model_config_read(struct model_config *config, const char *path,
                       &config->options.inter_op_threads, error) &&
            read_precision(config_get(root, "precision"), config, error) &&
            read_engine_options(root, config, error) &&
+           read_overridable(config_get(root, "overridable"), config, error) &&
            read_policy(config_get(root, "version_policy"), config, error) &&
            read_version_labels(config_get(root, "version_labels"), config, error);
 }

@@ -3,16 +3,8 @@
 #define INFERD_REPOSITORY_SERVABLE_H
 
 #include "server/image/image.h"
+#include "server/repository/classify.h"
 #include "server/scheduler/scheduler.h"
-
-/* Whether :classify applies a softmax. By default it does unless the output is_softmax. */
-enum softmax_rule { SOFTMAX_AUTO, SOFTMAX_ALWAYS, SOFTMAX_NEVER };
-
-struct classify_config {
-    int output; /* the index of the output that holds the scores */
-    int top_k;
-    enum softmax_rule softmax;
-};
 
 struct servable {
     const char *name;
