@@ -291,8 +291,8 @@ static bool import_mean_variance_norm(struct builder *builder, struct node *node
     struct value *deviation = emit(builder, "Sub", x, mean_over(builder, x, axes, true));
     struct value *variance =
         mean_over(builder, emit(builder, "Mul", deviation, deviation), axes, true);
-    struct value *spread =
-        emit(builder, "Add", emit(builder, "Sqrt", variance), emit_scalar_like(builder, x, 1e-9));
+    struct value *spread = emit(builder, "Add", emit(builder, "Sqrt", variance),
+                                emit_scalar_like(builder, x, attr_float(node, "epsilon")));
     results[0] = emit_cast_like(builder, emit(builder, "Div", deviation, spread), node->inputs[0]);
     return true;
 }
@@ -344,8 +344,8 @@ const struct op normalization_ops[] = {
      .attributes = EPSILON " axis:i=-1 stash_type:i=1", .import = import_rms_norm},
     {"LpNormalization", "T -> T", .types = {DTYPES_FLOAT}, .attributes = "axis:i=-1 p:i=2",
      .import = import_lp_norm},
-    {"MeanVarianceNormalization", "T -> T", .types = {DTYPES_FLOAT}, .attributes = "axes:I",
-     .import = import_mean_variance_norm},
+    {"MeanVarianceNormalization", "T -> T", .types = {DTYPES_FLOAT},
+     .attributes = "axes:I epsilon:f=1e-9", .import = import_mean_variance_norm},
     {"LRN", "T -> T", .types = {DTYPES_FLOAT},
      .attributes = "alpha:f=0.0001 beta:f=0.75 bias:f=1 size:i!", .import = import_lrn},
     {0},
