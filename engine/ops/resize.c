@@ -1,4 +1,4 @@
-/* Resize and Upsample. Coordinates are floats, so that ties fall as in ONNX Runtime. */
+/* Resize and Upsample. Coordinates are fractions, so that ties are decided exactly. */
 #include "engine/ops/resize.h"
 
 #include "engine/ops/axes.h"
@@ -6,6 +6,7 @@
 #include "engine/ops/expect.h"
 #include "engine/ops/lowering.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -52,6 +53,29 @@ static bool import_resize(struct builder *builder, struct node *node, struct val
 
 /* ---- Geometry -------------------------------------------------------------------------------- */
 
+static double value_of(struct fraction fraction)
+{
+    return fraction.numerator / fraction.denominator;
+}
+
+/* A float cannot hold 0.3 or 1/3, so it stands for the first of its convergents that rounds to it.
+ */
+static struct fraction fraction_of(float number)
+{
+    enum { MOST_TERMS = 40 };
+    struct fraction before = {1, 0}, now = {floorf(number), 1};
+    double rest = number - now.numerator;
+    for (int i = 0; i < MOST_TERMS && rest > 0 && (float)value_of(now) != number; i++) {
+        double term = floor(1 / rest);
+        struct fraction next = {term * now.numerator + before.numerator,
+                                term * now.denominator + before.denominator};
+        rest = 1 / rest - term;
+        before = now;
+        now = next;
+    }
+    return now;
+}
+
 /* The axes that roi, scales and sizes speak of. */
 static bool list_axes(const struct call *call, int rank, struct axes *listed)
 {
@@ -64,9 +88,9 @@ static bool list_axes(const struct call *call, int rank, struct axes *listed)
     return true;
 }
 
-static bool set_output(const struct call *call, struct resize_axis *axis, float size)
+static bool set_output(const struct call *call, struct resize_axis *axis, double size)
 {
-    if (!(size <= (float)MAX_ELEMENTS))
+    if (!(size <= (double)MAX_ELEMENTS))
         return error_fail(call->error, ERROR_LIMIT, "a size of %g is too large", size);
     axis->output = (int64_t)size;
     return true;
@@ -80,12 +104,16 @@ static bool apply_scales(const struct call *call, const struct axes *listed, str
         axis->output = DIM_UNKNOWN;
         if (!scales)
             continue;
-        float scale = axis->scale = scales[i];
+        float scale = scales[i];
         if (!(scale > 0 && scale <= (float)MAX_ELEMENTS))
             return call_fail(call, "a scale is %g, but must be above 0 and at most %g", scale,
                              (double)MAX_ELEMENTS);
+        axis->scale = fraction_of(scale);
         if (dim_is_constant(axis->input) && scale != 1) {
-            if (!set_output(call, axis, scale * (float)axis->input))
+            /* An FP32 product, as in ONNX Runtime, except where that would lose a whole number. */
+            bool is_exact = scale == floorf(scale) || axis->input > 1 << FLT_MANT_DIG;
+            double size = scale * (double)axis->input;
+            if (!set_output(call, axis, is_exact ? size : (float)size))
                 return false;
         } else if (scale == floorf(scale)) {
             axis->output = dim_mul(axis->input, (int64_t)scale);
@@ -99,14 +127,18 @@ static bool keep_aspect(const struct call *call, const struct axes *listed, bool
                         struct resize *resize)
 {
     bool least = attr_choice(call->node, "keep_aspect_ratio_policy") == NOT_LARGER;
-    float scale = least ? INFINITY : 0;
-    for (int i = 0; i < listed->count; i++)
-        scale = (least ? fminf : fmaxf)(scale, resize->axes[listed->list[i]].scale);
+    struct fraction scale = {1, 1};
+    for (int i = 0; i < listed->count; i++) {
+        struct fraction own = resize->axes[listed->list[i]].scale;
+        if (i == 0 || (value_of(own) < value_of(scale)) == least)
+            scale = own;
+    }
     for (int i = 0; i < listed->count; i++) {
         struct resize_axis *axis = &resize->axes[listed->list[i]];
         axis->scale = scale;
         axis->output = DIM_UNKNOWN;
-        if (known && !set_output(call, axis, roundf(scale * (float)axis->input)))
+        if (known && !set_output(call, axis,
+                                 round(scale.numerator * (double)axis->input / scale.denominator)))
             return false;
     }
     return true;
@@ -122,7 +154,7 @@ static bool apply_sizes(const struct call *call, const struct axes *listed, stru
             return false;
         known &= dim_is_constant(axis->input) && dim_is_constant(axis->output);
         if (axis->input > 0 && axis->output >= 0)
-            axis->scale = (float)axis->output / (float)axis->input;
+            axis->scale = (struct fraction){(double)axis->output, (double)axis->input};
     }
     return attr_choice(call->node, "keep_aspect_ratio_policy") == STRETCH ||
            keep_aspect(call, listed, known, resize);
@@ -176,7 +208,8 @@ bool resize_of(const struct call *call, struct resize *resize)
         .rank = x->rank,
     };
     for (int i = 0; i < x->rank; i++)
-        resize->axes[i] = (struct resize_axis){x->dims[i], x->dims[i], .scale = 1, .roi_end = 1};
+        resize->axes[i] =
+            (struct resize_axis){x->dims[i], x->dims[i], .scale = {1, 1}, .roi_end = 1};
     struct axes listed;
     if (!list_axes(call, x->rank, &listed) || !apply_scales_or_sizes(call, &listed, resize) ||
         !apply_roi(call, &listed, resize))
@@ -187,7 +220,7 @@ bool resize_of(const struct call *call, struct resize *resize)
     for (int i = 0; i < x->rank; i++)
         resized |= resize->axes[i].input != resize->axes[i].output;
     for (struct resize_axis *axis = resize->axes; axis < resize->axes + x->rank; axis++)
-        axis->changes = axis->input != axis->output || (resized && axis->scale != 1) ||
+        axis->changes = axis->input != axis->output || (resized && value_of(axis->scale) != 1) ||
                         axis->roi_start != 0 || axis->roi_end != 1;
     return true;
 }
@@ -207,24 +240,31 @@ static bool infer_resize(const struct call *call)
 
 /* ---- Taps ------------------------------------------------------------------------------------ */
 
-static float source_of(const struct resize *resize, const struct resize_axis *axis, int64_t index)
+static struct resize_line line_of_crop(const struct resize_axis *axis)
 {
-    float x = (float)index, input = (float)axis->input, output = (float)axis->output;
-    float centered = (x + 0.5f) / axis->scale - 0.5f;
+    struct fraction from = fraction_of(axis->roi_start), to = fraction_of(axis->roi_end);
+    double last = (double)axis->input - 1, steps = (double)axis->output - 1;
+    double start = from.numerator * to.denominator * last;
+    double end = to.numerator * from.denominator * last;
+    double divisor = from.denominator * to.denominator;
+    return steps > 0 ? (struct resize_line){end - start, start * steps, divisor * steps}
+                     : (struct resize_line){0, start + end, 2 * divisor};
+}
+
+struct resize_line resize_line_of(const struct resize *resize, int axis)
+{
+    const struct resize_axis *along = &resize->axes[axis];
+    double input = (double)along->input, output = (double)along->output;
+    double after = along->scale.numerator, before = along->scale.denominator;
+    struct resize_line centered = {2 * before, before - after, 2 * after}, first = {0, 0, 1};
     switch ((enum coordinates)resize->coordinates) {
     case HALF_PIXEL: break;
-    case HALF_PIXEL_SYMMETRIC:
-        return (float)(input / 2 * (1 - output / (axis->scale * input)) + (x + 0.5) / axis->scale -
-                       0.5);
-    case PYTORCH_HALF_PIXEL: return output > 1 ? centered : 0;
-    case ALIGN_CORNERS: return output > 1 ? x * (input - 1) / (output - 1) : 0;
-    case ASYMMETRIC: return x / axis->scale;
-    case TF_HALF_PIXEL_FOR_NN: return (x + 0.5f) / axis->scale;
-    case TF_CROP_AND_RESIZE:
-        if (output <= 1)
-            return 0.5f * (axis->roi_start + axis->roi_end) * (input - 1);
-        return axis->roi_start * (input - 1) +
-               x * (axis->roi_end - axis->roi_start) * (input - 1) / (output - 1);
+    case HALF_PIXEL_SYMMETRIC: centered.start += input * after - output * before; break;
+    case PYTORCH_HALF_PIXEL: return output > 1 ? centered : first;
+    case ALIGN_CORNERS: return output > 1 ? (struct resize_line){input - 1, 0, output - 1} : first;
+    case ASYMMETRIC: return (struct resize_line){before, 0, after};
+    case TF_HALF_PIXEL_FOR_NN: return (struct resize_line){2 * before, before, 2 * after};
+    case TF_CROP_AND_RESIZE: return line_of_crop(along);
     }
     return centered;
 }
@@ -236,20 +276,21 @@ static double nearest_to(const struct resize *resize, const struct resize_axis *
     case ROUND_PREFER_CEIL: return floor(source + 0.5);
     case FLOOR: break;
     case CEIL: return ceil(source);
-    case FLOOR_UNLESS_SHRINKING: return axis->scale < 1 ? ceil(source) : floor(source);
+    case FLOOR_UNLESS_SHRINKING: return resize_shrinks(axis) ? ceil(source) : floor(source);
     }
     return floor(source);
 }
 
-/* Antialiasing widens the filter by as much as the axis shrinks. */
-static double stretch_of(const struct resize *resize, const struct resize_axis *axis)
+double resize_stretch(const struct resize *resize, const struct resize_axis *axis)
 {
-    return resize->antialias && axis->scale < 1 && axis->output > 0 ? 1.0 / axis->scale : 1;
+    return resize->antialias && resize_shrinks(axis) && axis->output > 0
+               ? axis->scale.denominator / axis->scale.numerator
+               : 1;
 }
 
 static double radius_of(const struct resize *resize, const struct resize_axis *axis)
 {
-    return (resize->mode == RESIZE_CUBIC ? 2 : 1) * stretch_of(resize, axis);
+    return (resize->mode == RESIZE_CUBIC ? 2 : 1) * resize_stretch(resize, axis);
 }
 
 int64_t resize_most_taps(const struct resize *resize, int axis)
@@ -273,7 +314,8 @@ int64_t resize_taps(const struct resize *resize, int axis, int64_t index, int64_
 {
     const struct resize_axis *along = &resize->axes[axis];
     int64_t last = along->input - 1;
-    double source = source_of(resize, along, index);
+    struct resize_line line = resize_line_of(resize, axis);
+    double source = ((double)index * line.step + line.start) / line.divisor;
     *first = 0;
     if (resize->coordinates == TF_CROP_AND_RESIZE && !(source >= 0 && source <= (double)last))
         return 0;
@@ -284,7 +326,7 @@ int64_t resize_taps(const struct resize *resize, int axis, int64_t index, int64_
     }
 
     /* A tap beyond an edge adds its weight to the input at that edge. */
-    double stretch = stretch_of(resize, along), radius = radius_of(resize, along), total = 0;
+    double stretch = resize_stretch(resize, along), radius = radius_of(resize, along), total = 0;
     int64_t low = (int64_t)floor(source - radius) + 1, high = (int64_t)ceil(source + radius) - 1;
     *first = clamp_i64(low, 0, last);
     int64_t count = clamp_i64(high, 0, last) - *first + 1;

@@ -7,10 +7,16 @@
 enum resize_input { RESIZE_X, RESIZE_ROI, RESIZE_SCALES, RESIZE_SIZES };
 enum resize_mode { RESIZE_NEAREST, RESIZE_LINEAR, RESIZE_CUBIC };
 
+/* Whole numbers, of which the denominator is positive. They are doubles so as never to overflow. */
+struct fraction {
+    double numerator, denominator;
+};
+
 struct resize_axis {
     int64_t input, output;
     bool changes; /* if not, the axis is copied as it is */
-    float scale, roi_start, roi_end;
+    struct fraction scale;
+    float roi_start, roi_end;
 };
 
 struct resize {
@@ -27,6 +33,25 @@ struct resize {
  * so for such a node the geometry is whole only while running.
  */
 bool resize_of(const struct call *call, struct resize *resize);
+
+/*
+ * Output i of an axis is centred on input (i * step + start) / divisor. All three are whole, so
+ * only the division rounds, and a place that is exactly on an input, or halfway between two, stays
+ * so.
+ */
+struct resize_line {
+    double step, start, divisor;
+};
+
+struct resize_line resize_line_of(const struct resize *resize, int axis);
+
+static inline bool resize_shrinks(const struct resize_axis *axis)
+{
+    return axis->scale.numerator < axis->scale.denominator;
+}
+
+/* Antialiasing widens the filter by as much as the axis shrinks. */
+double resize_stretch(const struct resize *resize, const struct resize_axis *axis);
 
 /* The most taps that one output along this axis has. */
 int64_t resize_most_taps(const struct resize *resize, int axis);

@@ -239,12 +239,12 @@ enum resample_filter {
 
 /*
  * Resize of floats along the one axis on which `x` and `y` may differ. Output i is centred on input
- * (i + shift) * numerator / denominator - unshift.
+ * (i * step + start) / denominator. Those are whole numbers, so that ties are exact.
  */
 struct resampling {
     struct tensor x, y;
     int axis;
-    float shift, numerator, denominator, unshift;
+    double step, start, denominator;
     enum resample_filter filter;
     float stretch; /* of the filter: above 1 to antialias */
     float cubic_a;

@@ -138,7 +138,6 @@ struct resample_job : resampling {
     int32_t input;
 };
 
-/* Doubles, so that adding a half rounds nothing, and ties fall as in the reference. */
 DEVICE double nearest_to(enum resample_filter filter, double source)
 {
     switch (filter) {
@@ -165,8 +164,7 @@ template <int WIDTH> KERNEL(resample_axis, resample_job)
     if (outer >= job.packs)
         return;
     uint32_t index = outer * WIDTH, inner = take_digit(outer, job.packs_in_slice) * WIDTH;
-    float place = (float)take_digit(outer, job.output);
-    float source = (place + job.shift) * job.numerator / job.denominator - job.unshift;
+    double source = (take_digit(outer, job.output) * job.step + job.start) / job.denominator;
     auto clamp = [&](int64_t i) { return i < 0 ? 0 : smaller(i, (int64_t)job.input - 1); };
     auto read = [&](int64_t i) {
         uint32_t slice = outer * job.input + (uint32_t)clamp(i);
@@ -180,7 +178,8 @@ template <int WIDTH> KERNEL(resample_axis, resample_job)
 
     /* A tap beyond an edge reads the element at that edge. */
     float radius = (job.filter == RESAMPLE_CUBIC ? 2 : 1) * job.stretch, total = 0;
-    float whole = floorf(source), part = source - whole;
+    double whole = floor(source);
+    float part = (float)(source - whole);
     int64_t low = (int64_t)whole + (int64_t)floorf(part - radius) + 1;
     int64_t high = (int64_t)whole + (int64_t)ceilf(part + radius) - 1;
     bool excludes = job.excludes_outside && clamp(low) < clamp(high);

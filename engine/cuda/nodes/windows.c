@@ -110,52 +110,31 @@ struct passes {
     size_t offsets_bytes[MAX_RANK];
 };
 
-static bool has_coordinates(const struct node *node, const char *mode)
-{
-    return strcmp(attr_string(node, "coordinate_transformation_mode"), mode) == 0;
-}
-
 static bool accepts_resize(const struct node *node)
 {
     return node_is(node, "Resize") && works_on(node, LAUNCH_FLOATS) &&
-           !has_coordinates(node, "tf_crop_and_resize") &&
-           !has_coordinates(node, "half_pixel_symmetric");
+           strcmp(attr_string(node, "coordinate_transformation_mode"), "tf_crop_and_resize") != 0;
 }
 
-static void set_coordinates(const struct node *node, const struct resize_axis *axis,
-                            struct resampling *pass)
-{
-    bool aligns_corners = has_coordinates(node, "align_corners");
-    pass->numerator = pass->denominator = 1;
-    if (axis->output == 1 && (aligns_corners || has_coordinates(node, "pytorch_half_pixel")))
-        return;
-    if (aligns_corners) {
-        pass->numerator = (float)axis->input - 1;
-        pass->denominator = (float)axis->output - 1;
-        return;
-    }
-    pass->denominator = axis->scale;
-    pass->shift = has_coordinates(node, "asymmetric") ? 0 : 0.5f;
-    pass->unshift = has_coordinates(node, "tf_half_pixel_for_nn") ? 0 : pass->shift;
-}
-
-static struct resampling pass_along(const struct node *node, const struct resize *resize, int axis)
+static struct resampling pass_along(const struct resize *resize, int axis)
 {
     const struct resize_axis *along = &resize->axes[axis];
-    const enum resample_filter roundings[] = {RESAMPLE_ROUND_DOWN, RESAMPLE_ROUND_UP,
-                                              RESAMPLE_FLOOR, RESAMPLE_CEIL,
-                                              along->scale < 1 ? RESAMPLE_CEIL : RESAMPLE_FLOOR};
-    struct resampling pass = {
+    const enum resample_filter roundings[] = {
+        RESAMPLE_ROUND_DOWN, RESAMPLE_ROUND_UP, RESAMPLE_FLOOR, RESAMPLE_CEIL,
+        resize_shrinks(along) ? RESAMPLE_CEIL : RESAMPLE_FLOOR};
+    struct resize_line line = resize_line_of(resize, axis);
+    return (struct resampling){
         .axis = axis,
+        .step = line.step,
+        .start = line.start,
+        .denominator = line.divisor,
         .filter = resize->mode == RESIZE_NEAREST  ? roundings[resize->rounding]
                   : resize->mode == RESIZE_LINEAR ? RESAMPLE_LINEAR
                                                   : RESAMPLE_CUBIC,
-        .stretch = resize->antialias && along->scale < 1 ? 1 / along->scale : 1,
+        .stretch = (float)resize_stretch(resize, along),
         .cubic_a = resize->cubic_a,
         .excludes_outside = resize->exclude_outside,
     };
-    set_coordinates(node, along, &pass);
-    return pass;
 }
 
 /* The axes that shrink go first, so that nothing between is larger than both ends. */
@@ -174,7 +153,7 @@ static void plan_resize(const struct call *call, struct kernel_plan *plan)
             if (passes->count > 0)
                 plan->device_scratch_bytes += round_up((int64_t)tensor_bytes(&last), 256);
             struct resampling *pass = &passes->list[passes->count++];
-            *pass = pass_along(call->node, &resize, axis);
+            *pass = pass_along(&resize, axis);
             last.shape.dims[axis] = along->output;
             pass->y = last;
         }
