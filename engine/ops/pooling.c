@@ -161,6 +161,15 @@ static double flops_pool(const struct call *call)
     return flops;
 }
 
+/* Before opset 19, ONNX Runtime takes for padding what hangs over an image that is too small. */
+static bool import_average_pool(struct builder *builder, struct node *node, struct value **results)
+{
+    (void)results;
+    if (node->opset < 19 && attr_int(node, "count_include_pad"))
+        attr_set(builder->graph, node, ATTR_INT("counts_overhang", 1));
+    return true;
+}
+
 static bool import_global_pool(struct builder *builder, struct node *node, struct value **results)
 {
     struct value *x = node->inputs[0], *axes = emit_axes_from(builder, x, 2);
@@ -223,8 +232,8 @@ const struct op pooling_ops[] = {
     {"MaxPool", "T -> T l?", .types = {DTYPES_FLOAT | DTYPES(I8) | DTYPES(U8)},
      .attributes = POOL_ATTRIBUTES "storage_order:i=0 ~channels_last:i=0", POOLING(POOL_MAX)},
     {"AveragePool", "T -> T", .types = {DTYPES_FLOAT},
-     .attributes = POOL_ATTRIBUTES "count_include_pad:i=0 ~channels_last:i=0",
-     POOLING(POOL_AVERAGE)},
+     .attributes = POOL_ATTRIBUTES "count_include_pad:i=0 ~channels_last:i=0 ~counts_overhang:i",
+     .import = import_average_pool, POOLING(POOL_AVERAGE)},
     {"LpPool", "T -> T", .types = {DTYPES_FLOAT}, .attributes = POOL_ATTRIBUTES "p:i=2",
      POOLING(POOL_LP)},
     {"GlobalMaxPool", "T -> T", .types = {DTYPES_FLOAT}, .variant = POOL_MAX,

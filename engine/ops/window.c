@@ -127,7 +127,7 @@ static void slide_same(struct window_axis *axis, enum auto_pad mode)
     }
 }
 
-static bool slide_padded(const struct call *call, struct window_axis *axis, int index)
+static bool slide_padded(const struct call *call, struct window_axis *axis, int index, bool pools)
 {
     axis->output = DIM_UNKNOWN;
     if (!dim_is_constant(axis->kernel))
@@ -136,6 +136,8 @@ static bool slide_padded(const struct call *call, struct window_axis *axis, int 
     int64_t gain = axis->pad_before + axis->pad_after - reach_of(axis);
     if (ceil_mode)
         gain += axis->stride - 1;
+    /* As in ONNX Runtime, a pooling's only window may hang over the end by less than a stride. */
+    int64_t overhang = pools && !ceil_mode ? axis->stride - 1 : 0;
 
     if (!dim_is_constant(axis->input)) {
         if (gain < 0 && gain >= -axis->stride)
@@ -147,15 +149,19 @@ static bool slide_padded(const struct call *call, struct window_axis *axis, int 
             axis->output--;
     } else if (axis->input == 0) {
         axis->output = 0;
+    } else if (axis->input + gain + overhang >= 0) {
+        axis->output = 1;
+        if (attr_int(call->node, "counts_overhang"))
+            axis->pad_after -= axis->input + gain;
     } else {
         return call_fail(
             call, "spatial axis %d has size %" PRId64 ", but the window needs at least %" PRId64,
-            index, axis->input, -gain);
+            index, axis->input, -gain - overhang);
     }
     return true;
 }
 
-bool window_slide(const struct call *call, struct window *window)
+static bool slide(const struct call *call, struct window *window, bool pools)
 {
     if (!read_steps(call, window))
         return false;
@@ -163,10 +169,15 @@ bool window_slide(const struct call *call, struct window *window)
     for (int i = 0; i < window->rank; i++) {
         if (mode == PAD_SAME_UPPER || mode == PAD_SAME_LOWER)
             slide_same(&window->axes[i], mode);
-        else if (!slide_padded(call, &window->axes[i], i))
+        else if (!slide_padded(call, &window->axes[i], i, pools))
             return false;
     }
     return true;
+}
+
+bool window_slide(const struct call *call, struct window *window)
+{
+    return slide(call, window, false);
 }
 
 bool window_of_conv(const struct call *call, struct window *window)
@@ -197,7 +208,7 @@ static bool read_input_and_kernel(const struct call *call, struct window *window
 
 bool window_of_pool(const struct call *call, struct window *window)
 {
-    return read_input_and_kernel(call, window) && window_slide(call, window);
+    return read_input_and_kernel(call, window) && slide(call, window, true);
 }
 
 /* `wanted` is the output's size, or DIM_UNKNOWN if that follows from the pads. */

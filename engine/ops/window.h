@@ -8,8 +8,8 @@ enum { MAX_SPATIAL_RANK = MAX_RANK - 2 };
 
 /*
  * Tap k of output o reads input o * stride + k * dilation - pad_before, or padding if that is not
- * in [0, input). With ceil_mode the last window may reach past pad_after as well; AveragePool
- * never counts those taps.
+ * in [0, input). With ceil_mode, or if it is the only one, a pooling's last window may reach past
+ * pad_after as well; AveragePool never counts those taps.
  */
 struct window_axis {
     int64_t input, output;
