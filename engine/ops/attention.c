@@ -2,7 +2,6 @@
 #include "engine/ops/expect.h"
 #include "engine/ops/lowering.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -57,53 +56,118 @@ static struct value *scale_of(struct builder *builder, const struct node *node, 
     return emit(builder, "Reciprocal", emit(builder, "Sqrt", emit_cast_like(builder, size, query)));
 }
 
-static struct value *bias_where(struct builder *builder, struct value *allowed,
-                                struct value *scores, double otherwise)
+static struct value *bias_where(struct builder *builder, struct value *allowed, struct value *like)
 {
-    return emit(builder, "Where", allowed, emit_scalar_like(builder, scores, 0),
-                emit_scalar_like(builder, scores, otherwise));
+    return emit(builder, "Where", allowed, emit_scalar_like(builder, like, 0),
+                emit_scalar_like(builder, like, -INFINITY));
 }
 
-/* A finite bias, as in ONNX Runtime, lets a row that is all padding give an average and not NaN. */
-static struct value *bias_of_mask(struct builder *builder, struct value *mask, struct value *scores)
+/* Keys beyond the end of the mask are hidden, but opset 23 broadcasts a mask of one column. */
+static struct value *bias_of_mask(struct builder *builder, const struct node *node,
+                                  struct value *query, struct value *key)
 {
-    struct value *bias = mask->tensor.dtype == DTYPE_BOOL
-                             ? bias_where(builder, mask, scores, -FLT_MAX)
-                             : emit_cast_like(builder, mask, scores);
+    struct value *mask = node->inputs[MASK];
+    struct value *bias = mask->tensor.dtype == DTYPE_BOOL ? bias_where(builder, mask, query)
+                                                          : emit_cast_like(builder, mask, query);
     int rank = value_rank(mask);
-    if (rank == 0 || (rank > 0 && value_rank(scores) == 4 &&
-                      dim_same(mask->tensor.shape.dims[rank - 1], scores->tensor.shape.dims[3])))
+    if (rank == 0)
+        return emit_unsqueeze(builder, bias, INTS(0));
+    if (rank > 0 && value_rank(key) == 4 &&
+        dim_same(mask->tensor.shape.dims[rank - 1], key->tensor.shape.dims[2]))
         return bias;
-    struct value *none = emit_int(builder, 0);
+    struct value *none = emit_int(builder, 0), *columns = emit_dim(builder, mask, -1);
     struct value *missing =
-        emit(builder, "Sub", emit_dim(builder, scores, 3), emit_dim(builder, mask, -1));
-    return emit(builder, "Pad", bias,
-                emit_concat(builder, 0, VALUES(none, emit(builder, "Max", missing, none))),
-                emit_scalar_like(builder, scores, -INFINITY), emit_int(builder, -1));
+        emit(builder, "Max", emit(builder, "Sub", emit_dim(builder, key, 2), columns), none);
+    if (node->opset < 24)
+        missing = emit(builder, "Where", emit(builder, "Equal", columns, emit_int(builder, 1)),
+                       none, missing);
+    return emit(builder, "Pad", bias, emit_concat(builder, 0, VALUES(none, missing)),
+                emit_scalar_like(builder, query, -INFINITY), emit_int(builder, -1));
 }
 
-static struct value *apply_masks(struct builder *builder, const struct node *node,
-                                 struct value *scores)
+static struct value *key_lengths_of(struct builder *builder, const struct node *node)
 {
-    struct value **in = node->inputs, *masked = scores, *keys = NULL;
-    if (in[MASK])
-        masked = emit(builder, "Add", masked, bias_of_mask(builder, in[MASK], scores));
-    if (attr_int(node, "is_causal") || in[KEY_LENGTHS])
-        keys = emit_count_to(builder, emit_dim(builder, scores, 3));
-    if (attr_int(node, "is_causal")) {
-        struct value *last = emit_count_to(builder, emit_dim(builder, scores, 2));
-        if (in[PAST_KEY])
-            last = emit(builder, "Add", last, emit_dim(builder, in[PAST_KEY], 2));
-        struct value *seen =
-            emit(builder, "LessOrEqual", keys, emit_unsqueeze(builder, last, INTS(1)));
-        masked = emit(builder, "Add", masked, bias_where(builder, seen, scores, -INFINITY));
-    }
-    if (in[KEY_LENGTHS]) {
-        struct value *real =
-            emit(builder, "Less", keys, emit_unsqueeze(builder, in[KEY_LENGTHS], INTS(1, 2, 3)));
-        masked = emit(builder, "Add", masked, bias_where(builder, real, scores, -FLT_MAX));
-    }
-    return masked;
+    return emit_unsqueeze(builder, node->inputs[KEY_LENGTHS], INTS(1, 2, 3));
+}
+
+/*
+ * A column of each query's own place among the keys, plus `shift`. The queries come after the past,
+ * or are the last of a static cache's real keys.
+ */
+static struct value *places_of(struct builder *builder, const struct node *node,
+                               struct value *query, int64_t shift)
+{
+    struct value *count = emit_dim(builder, query, 2), *first = emit_int(builder, shift);
+    if (node->inputs[PAST_KEY])
+        first = emit(builder, "Add", first, emit_dim(builder, node->inputs[PAST_KEY], 2));
+    else if (node->inputs[KEY_LENGTHS])
+        first =
+            emit(builder, "Add", key_lengths_of(builder, node), emit(builder, "Sub", first, count));
+    return emit(builder, "Add", emit_unsqueeze(builder, emit_count_to(builder, count), INTS(1)),
+                first);
+}
+
+/* Either may be NULL. */
+static struct value *join(struct builder *builder, const char *op, struct value *a, struct value *b)
+{
+    return a && b ? emit(builder, op, a, b) : a ? a : b;
+}
+
+/* How many keys to one side a query sees, or -1 for all. */
+static int64_t window_size(struct builder *builder, const struct node *node, const char *name)
+{
+    builder_expect_range(builder, name, attr_int(node, name), -1, INT64_MAX);
+    return min_i64(attr_int(node, name), MAX_ELEMENTS);
+}
+
+/* All the masks as one term, which is what fuse_attention looks for; or NULL. */
+static struct value *bias_of(struct builder *builder, const struct node *node, struct value *query,
+                             struct value *key)
+{
+    int64_t left = window_size(builder, node, "left_window_size");
+    int64_t right = window_size(builder, node, "right_window_size");
+    right = attr_int(node, "is_causal") ? 0 : right;
+    struct value *keys = emit_count_to(builder, emit_dim(builder, key, 2)), *seen = NULL;
+    if (right >= 0)
+        seen = emit(builder, "LessOrEqual", keys, places_of(builder, node, query, right));
+    if (left >= 0)
+        seen = join(builder, "And", seen,
+                    emit(builder, "GreaterOrEqual", keys, places_of(builder, node, query, -left)));
+    if (node->inputs[KEY_LENGTHS])
+        seen =
+            join(builder, "And", seen, emit(builder, "Less", keys, key_lengths_of(builder, node)));
+    return join(builder, "Add", node->inputs[MASK] ? bias_of_mask(builder, node, query, key) : NULL,
+                seen ? bias_where(builder, seen, query) : NULL);
+}
+
+/*
+ * Which queries see no key at all, in four axes; or NULL if each is sure to see the first. This is
+ * read from the bias, so that a NaN which comes from the data is not hidden.
+ */
+static struct value *blind_rows(struct builder *builder, const struct node *node,
+                                struct value *bias)
+{
+    if (!node->inputs[MASK] && !node->inputs[KEY_LENGTHS] && attr_int(node, "left_window_size") < 0)
+        return NULL;
+    struct value *most = emit(builder, "ReduceMax", bias, emit_int(builder, -1));
+    struct value *blind = emit(builder, "Equal", most, emit_scalar_like(builder, most, -INFINITY));
+    return value_rank(blind) == 4
+               ? blind
+               : emit(builder, "Expand", blind, emit_ints(builder, INTS(1, 1, 1, 1)));
+}
+
+static struct value *zero_where(struct builder *builder, struct value *blind, struct value *x)
+{
+    return blind ? emit(builder, "Where", blind, emit_scalar_like(builder, x, 0), x) : x;
+}
+
+/* The rows are zeroed after the Transpose, which a fused node can then absorb. */
+static struct value *pack_heads(struct builder *builder, struct value *y, struct value *blind)
+{
+    y = zero_where(builder, blind ? emit_transpose(builder, blind, INTS(0, 2, 1, 3)) : NULL,
+                   emit_transpose(builder, y, INTS(0, 2, 1, 3)));
+    return emit_reshape(builder, y,
+                        VALUES(emit_dims(builder, y, 0, 2), emit_span(builder, y, 2, 4)));
 }
 
 /* Fills in Q, K and V as [batch, heads, length, size], the past included. */
@@ -149,16 +213,15 @@ static bool import_attention(struct builder *builder, struct node *node, struct 
         stages[1] =
             emit(builder, "Mul", emit(builder, "Tanh", emit(builder, "Div", stages[0], cap)), cap);
     }
-    stages[2] = apply_masks(builder, node, stages[1]);
-    stages[3] = emit(builder, "Softmax", stages[2]);
+    struct value *bias = bias_of(builder, node, query, heads[KEY]);
+    struct value *blind = bias ? blind_rows(builder, node, bias) : NULL;
+    stages[2] = join(builder, "Add", stages[1], bias);
+    struct value *weights = emit(builder, "Softmax", stages[2]);
+    stages[3] = zero_where(builder, blind, weights);
 
     struct value *y =
-        multiply_heads(builder, stages[3], emit_cast_like(builder, heads[VALUE], query));
-    if (value_rank(like) == 3) {
-        y = emit_transpose(builder, y, INTS(0, 2, 1, 3));
-        y = emit_reshape(builder, y,
-                         VALUES(emit_dims(builder, y, 0, 2), emit_span(builder, y, 2, 4)));
-    }
+        multiply_heads(builder, weights, emit_cast_like(builder, heads[VALUE], query));
+    y = value_rank(like) == 3 ? pack_heads(builder, y, blind) : zero_where(builder, blind, y);
     results[0] = emit_cast_like(builder, y, like);
     results[1] = heads[KEY];
     results[2] = heads[VALUE];
@@ -234,6 +297,22 @@ static bool import_rotary_embedding(struct builder *builder, struct node *node,
 
 /* ---- CausalConvWithState --------------------------------------------------------------------- */
 
+/* A Conv needs a whole window, which an input that may be empty gets from a pad of one. */
+static struct value *convolve_causally(struct builder *builder, const struct node *node,
+                                       struct value *padded)
+{
+    struct value *x = node->inputs[0], *w = node->inputs[1];
+    bool may_be_empty = value_rank(x) != 3 || x->tensor.shape.dims[2] <= 0;
+    int64_t dilation = attr_int(node, "dilation");
+    const struct attr *attrs =
+        ATTRS(ATTR_INT("group", w->tensor.shape.dims[0]), ATTR_INTS("dilations", &dilation, 1),
+              ATTR_INTS("pads", ((int64_t[]){0, may_be_empty}), 2));
+    struct value *y = emit_with(builder, "Conv", attrs, emit_widened(builder, padded),
+                                emit_widened(builder, w), emit_widened(builder, node->inputs[2]));
+    return may_be_empty ? emit_slice(builder, y, 2, emit_int(builder, 0), emit_dim(builder, x, 2))
+                        : y;
+}
+
 static bool import_causal_conv(struct builder *builder, struct node *node, struct value **results)
 {
     struct value *x = node->inputs[0], *w = node->inputs[1], *past = node->inputs[3], *padded;
@@ -243,7 +322,11 @@ static bool import_causal_conv(struct builder *builder, struct node *node, struc
     if (!shape_is_constant(&w->tensor.shape))
         return builder_refuse(builder, "the weight's shape must be fixed; export it as a constant");
 
-    int64_t channels = w->tensor.shape.dims[0], kept = w->tensor.shape.dims[2] - 1;
+    int64_t dilation = attr_int(node, "dilation");
+    if (!expect_range(builder->error, "dilation", dilation, 1, INT32_MAX) ||
+        !expect_range(builder->error, "the kernel's size", w->tensor.shape.dims[2], 1, INT32_MAX))
+        return false;
+    int64_t kept = (w->tensor.shape.dims[2] - 1) * dilation;
     if (past) {
         past = emit_reshape(builder, past,
                             VALUES(emit_dims(builder, x, 0, 2), emit_int(builder, kept)));
@@ -251,9 +334,7 @@ static bool import_causal_conv(struct builder *builder, struct node *node, struc
     } else {
         padded = emit(builder, "Pad", x, emit_ints(builder, INTS(0, 0, kept, 0, 0, 0)));
     }
-    struct value *y = emit_with(builder, "Conv", ATTRS(ATTR_INT("group", channels)),
-                                emit_widened(builder, padded), emit_widened(builder, w),
-                                emit_widened(builder, node->inputs[2]));
+    struct value *y = convolve_causally(builder, node, padded);
     if (strcmp(attr_string(node, "activation"), "none") != 0)
         y = emit(builder, "Swish", y);
     results[0] = emit_cast_like(builder, y, x);
@@ -265,12 +346,13 @@ static bool import_causal_conv(struct builder *builder, struct node *node, struc
 const struct op attention_ops[] = {
     {"Attention", "T T U a? T? U? l? -> T T? U? T?", .types = {DTYPES_FLOAT, DTYPES_FLOAT},
      .attributes = "is_causal:i=0 scale:f softcap:f=0 q_num_heads:i kv_num_heads:i "
-                   "qk_matmul_output_mode:i=0 softmax_precision:i",
+                   "qk_matmul_output_mode:i=0 softmax_precision:i left_window_size:i=-1 "
+                   "right_window_size:i=-1",
      .import = import_attention},
     {"RotaryEmbedding", "T T T l? -> T", .types = {DTYPES_FLOAT},
      .attributes = "interleaved:i=0 num_heads:i rotary_embedding_dim:i=0",
      .import = import_rotary_embedding},
     {"CausalConvWithState", "T T T? T? -> T T?", .types = {DTYPES_FLOAT},
-     .attributes = "activation:s=none|silu|swish", .import = import_causal_conv},
+     .attributes = "activation:s=none|silu|swish dilation:i=1", .import = import_causal_conv},
     {0},
 };
