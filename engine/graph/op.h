@@ -7,7 +7,7 @@
 
 #include "engine/graph/call.h"
 
-enum { OPSET_OLDEST = 7, OPSET_NEWEST = 27 };
+enum { OPSET_OLDEST = 7, OPSET_NEWEST = 29 };
 
 /* For the masks of inputs. The last bit stands for all that follow it too. */
 #define INPUT(index) (UINT32_C(1) << ((index) < 31 ? (index) : 31))

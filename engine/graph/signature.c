@@ -192,14 +192,18 @@ int signature_choice(const struct op *op, const char *attr_name, const char *cho
     }
 }
 
+bool signature_refuse_attribute(struct error *error, const char *name)
+{
+    return error_fail(error, ERROR_UNSUPPORTED, "the attribute '%s' is unknown; export without it",
+                      name);
+}
+
 static bool check_attr(const struct op *op, const struct attr *attr, bool is_from_file,
                        struct error *error)
 {
     struct declaration declaration;
     if (!find_declaration(op, attr->name, &declaration) || (declaration.internal && is_from_file))
-        return error_fail(error, ERROR_UNSUPPORTED,
-                          "the attribute '%s' is unknown; export with opset %d or lower",
-                          attr->name, OPSET_NEWEST);
+        return signature_refuse_attribute(error, attr->name);
     if (attr->kind != declaration.kind)
         return error_fail(error, ERROR_INVALID, "the attribute '%s' is of the wrong kind",
                           attr->name);

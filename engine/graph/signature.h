@@ -18,4 +18,7 @@ bool signature_infer_types(const struct call *call);
 /* The place of `choice` among those of a string attribute: -1 if it is none, 0 if any will do. */
 int signature_choice(const struct op *op, const char *attr_name, const char *choice);
 
+/* False, with the error for an attribute that its operator does not declare. */
+bool signature_refuse_attribute(struct error *error, const char *name);
+
 #endif

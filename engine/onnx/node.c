@@ -1,6 +1,7 @@
 /* One node of the file: an operator, a call of one of the model's functions, or control flow. */
 #include "engine/onnx/importer.h"
 
+#include "engine/graph/signature.h"
 #include "engine/ops/table.h"
 
 #include <string.h>
@@ -28,10 +29,11 @@ static bool is_default_domain(const char *domain)
 
 int opset_of(Onnx__Opset **imports, size_t count, int otherwise)
 {
+    int highest = 0;
     for (size_t i = 0; i < count; i++)
         if (is_default_domain(imports[i]->domain))
-            return (int)clamp_i64(imports[i]->version, 1, INT32_MAX);
-    return otherwise;
+            highest = (int)max_i64(highest, clamp_i64(imports[i]->version, 1, INT32_MAX));
+    return highest ? highest : otherwise;
 }
 
 /* ---- Attributes ------------------------------------------------------------------------------ */
@@ -93,6 +95,21 @@ static bool convert_attribute(const struct scope *scope, const char *name,
     }
 }
 
+/* Some exporters leave a choice empty. These are what ONNX Runtime then takes it for. */
+static const char *meaning_of_empty(const char *op, const char *name)
+{
+    static const struct {
+        const char *op_prefix, *name, *meaning;
+    } choices[] = {{"", "auto_pad", "NOTSET"},
+                   {"Scatter", "reduction", "none"},
+                   {"Resize", "nearest_mode", "floor_unless_shrinking"}};
+    for (int i = 0; i < COUNT_OF(choices); i++)
+        if (strncmp(op, choices[i].op_prefix, strlen(choices[i].op_prefix)) == 0 &&
+            strcmp(name, choices[i].name) == 0)
+            return choices[i].meaning;
+    return "";
+}
+
 /* ---- Operators ------------------------------------------------------------------------------- */
 
 static struct value **import_operator(const struct source *source, const struct op *op)
@@ -112,11 +129,14 @@ static struct value **import_operator(const struct source *source, const struct 
             node_add_output(graph, node, i);
     for (size_t i = 0; i < proto->n_attribute; i++) {
         const Onnx__Attribute *given = dereference(scope, proto->attribute[i]);
+        if (!given)
+            continue;
         struct attr attr;
-        if (given && !convert_attribute(scope, or_empty(proto->attribute[i]->name), given, &attr))
+        if (!convert_attribute(scope, or_empty(proto->attribute[i]->name), given, &attr))
             return NULL;
-        if (given)
-            attr_set(graph, node, attr);
+        if (attr.kind == ATTR_KIND_STRING && !*attr.s)
+            attr.s = meaning_of_empty(op->name, attr.name);
+        attr_set(graph, node, attr);
     }
     struct value **results = builder_adopt(builder, node);
     return builder->failed ? NULL : results;
@@ -126,7 +146,7 @@ static struct value **import_operator(const struct source *source, const struct 
 static struct value **import_constant(const struct source *source)
 {
     const Onnx__Attribute *value = source_attribute(source, "value");
-    if (!value || source->output_count != 1)
+    if (!value || source->output_count != 1 || source->proto->n_attribute != 1)
         return import_operator(source, op_find("Constant"));
     struct value **results = arena_new(&source->scope->importer->arena, struct value *, 1);
     results[0] = attribute_tensor(source->scope, value);
@@ -177,6 +197,13 @@ static struct value **inline_function(const struct source *source, const Onnx__F
         .arguments = &arguments,
         .prefix = arena_printf(arena, "%.200s/", source->name),
     };
+    if (scope.opset > max_i64(OPSET_NEWEST, caller->opset)) {
+        error_set(caller->importer->error, ERROR_UNSUPPORTED,
+                  "its function has opset %d, and inferd knows up to %d; export the function with "
+                  "the model's opset",
+                  scope.opset, OPSET_NEWEST);
+        return NULL;
+    }
     for (size_t i = 0; i < function->n_input; i++)
         scope_bind(&scope, function->input[i],
                    i < (size_t)source->input_count ? source->inputs[i] : NULL);
@@ -194,16 +221,31 @@ static struct value **inline_function(const struct source *source, const Onnx__F
 
 /* ---- Any node -------------------------------------------------------------------------------- */
 
+/* `known` has a space before and after each name. */
+static bool has_only_attributes(const struct source *source, const char *known)
+{
+    struct importer *importer = source->scope->importer;
+    for (size_t i = 0; known && i < source->proto->n_attribute; i++) {
+        const char *name = or_empty(source->proto->attribute[i]->name);
+        if (!strstr(known, arena_printf(&importer->arena, " %s ", name)))
+            return signature_refuse_attribute(importer->error, name);
+    }
+    return true;
+}
+
 static struct value **translate(const struct source *source)
 {
     static const struct {
         const char *op;
         struct value **(*import)(const struct source *source);
+        const char *attributes;
     } special[] = {{"Constant", import_constant},
-                   {"If", import_if},
-                   {"Loop", import_loop},
-                   {"Scan", import_scan},
-                   {"SequenceMap", import_sequence_map}};
+                   {"If", import_if, " then_branch else_branch "},
+                   {"Loop", import_loop, " body "},
+                   {"Scan", import_scan,
+                    " body num_scan_inputs directions scan_input_axes scan_input_directions "
+                    "scan_output_axes scan_output_directions "},
+                   {"SequenceMap", import_sequence_map, " body "}};
 
     struct importer *importer = source->scope->importer;
     const Onnx__Node *proto = source->proto;
@@ -211,7 +253,9 @@ static struct value **translate(const struct source *source)
     if (is_default_domain(proto->domain)) {
         for (int i = 0; i < COUNT_OF(special); i++)
             if (strcmp(special[i].op, name) == 0)
-                return special[i].import(source);
+                return has_only_attributes(source, special[i].attributes)
+                           ? special[i].import(source)
+                           : NULL;
     }
     const struct op *op =
         op_find(is_default_domain(proto->domain)
@@ -250,6 +294,24 @@ static bool resolve_inputs(struct source *source)
     return true;
 }
 
+/* Outside the opsets that are known, the opset is the likely cause, and its advice replaces any. */
+static void blame_opset(struct error *error, int opset)
+{
+    struct error cause = *error;
+    const char *advice = strrchr(cause.message, ';');
+    int length = (int)(advice ? (size_t)(advice - cause.message) : strlen(cause.message));
+    if (cause.code != ERROR_INVALID && cause.code != ERROR_UNSUPPORTED)
+        return;
+    if (opset < OPSET_OLDEST)
+        error_set(error, cause.code,
+                  "%.*s; opset %d is older than %d, so convert the model in Python: "
+                  "onnx.version_converter.convert_version(model, 13)",
+                  length, cause.message, opset, OPSET_OLDEST);
+    else if (opset > OPSET_NEWEST)
+        error_set(error, cause.code, "%.*s; export with opset %d or lower", length, cause.message,
+                  OPSET_NEWEST);
+}
+
 static bool import_source(struct source *source)
 {
     if (!resolve_inputs(source))
@@ -264,6 +326,8 @@ static bool import_source(struct source *source)
 
     struct value *stand_in = NULL;
     if (!results || builder->failed) {
+        if (is_default_domain(proto->domain))
+            blame_opset(scope->importer->error, scope->opset);
         builder->failed = false;
         const char *what =
             arena_printf(&scope->importer->arena, "%s node", or_empty(proto->op_type));

@@ -1,5 +1,5 @@
 /* Elementwise functions of two or more broadcast inputs. */
-#include "engine/ops/builder.h"
+#include "engine/ops/lowering.h"
 #include "engine/ops/walk.h"
 #include "engine/ops/wide.h"
 
@@ -105,6 +105,27 @@ static bool import_mean(struct builder *builder, struct node *node, struct value
     return true;
 }
 
+enum gate { GATE_GELU, GATE_SWISH };
+
+static bool import_gated(struct builder *builder, struct node *node, struct value **results)
+{
+    struct value *gate = emit_with(builder, node->op->variant == GATE_GELU ? "Gelu" : "Swish",
+                                   attrs_of(builder, node), emit_widened(builder, node->inputs[0]));
+    struct value *y = emit(builder, "Mul", gate, emit_widened(builder, node->inputs[1]));
+    results[0] = emit_cast_like(builder, y, node->inputs[0]);
+    return true;
+}
+
+/* Before opset 7 a list of slopes went along the channels, and not along the last axis. */
+static bool import_prelu(struct builder *builder, struct node *node, struct value **results)
+{
+    (void)results;
+    if (node->opset < 7 && value_rank(node->inputs[1]) == 1)
+        node_set_input(builder->graph, node, 1,
+                       emit_per_channel(builder, node->inputs[1], node->inputs[0]));
+    return true;
+}
+
 #define BINARY(op_name, op_signature, set, op)                                                   \
     {                                                                                            \
         .name = (op_name), .signature = (op_signature), .types = {set}, .flags = OP_ELEMENTWISE, \
@@ -115,7 +136,6 @@ const struct op binary_ops[] = {
     BINARY("Add", "T T -> T", DTYPES_NUMBER, WIDE_ADD),
     BINARY("Sub", "T T -> T", DTYPES_NUMBER, WIDE_SUB),
     BINARY("Mul", "T T -> T", DTYPES_NUMBER, WIDE_MUL),
-    BINARY("PRelu", "T T -> T", DTYPES_NUMBER, WIDE_PRELU),
     BINARY("Equal", "T T -> b", DTYPES_ALL, WIDE_EQUAL),
     BINARY("Less", "T T -> b", DTYPES_NUMBER, WIDE_LESS),
     BINARY("LessOrEqual", "T T -> b", DTYPES_NUMBER, WIDE_LESS_EQUAL),
@@ -127,7 +147,7 @@ const struct op binary_ops[] = {
     BINARY("BitwiseAnd", "T T -> T", DTYPES_INTEGER, WIDE_AND),
     BINARY("BitwiseOr", "T T -> T", DTYPES_INTEGER, WIDE_OR),
     BINARY("BitwiseXor", "T T -> T", DTYPES_INTEGER, WIDE_XOR),
-    {"BitShift", "T T -> T", .types = {DTYPES_UNSIGNED}, .attributes = "direction:s=LEFT|RIGHT",
+    {"BitShift", "T T -> T", .types = {DTYPES_INTEGER}, .attributes = "direction:s=LEFT|RIGHT",
      .flags = OP_ELEMENTWISE, .run = run_shift},
     {"Div", "T T -> T", .types = {DTYPES_NUMBER}, .flags = OP_ELEMENTWISE, .variant = WIDE_DIV,
      .run = run_division},
@@ -139,6 +159,12 @@ const struct op binary_ops[] = {
      .import = import_min_max, .run = run_binary},
     {"Max", "T* -> T", .types = {DTYPES_NUMBER}, .flags = OP_ELEMENTWISE, .variant = WIDE_MAX,
      .import = import_min_max, .run = run_binary},
+    {"PRelu", "T T -> T", .types = {DTYPES_NUMBER}, .flags = OP_ELEMENTWISE, .variant = WIDE_PRELU,
+     .import = import_prelu, .run = run_binary},
+    {"GeGLU", "T T -> T", .types = {DTYPES_FLOAT}, .attributes = "approximate:s=none|tanh",
+     .variant = GATE_GELU, .import = import_gated},
+    {"SwiGLU", "T T -> T", .types = {DTYPES_FLOAT}, .attributes = "alpha:f=1",
+     .variant = GATE_SWISH, .import = import_gated},
     {"Sum", "T* -> T", .types = {DTYPES_FLOAT}, .import = import_sum},
     {"Mean", "T* -> T", .types = {DTYPES_FLOAT}, .import = import_mean},
     {"Clip", "T T? T? -> T", .types = {DTYPES_NUMBER}, .attributes = "min:f>1 max:f>2",

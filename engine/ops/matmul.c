@@ -159,23 +159,35 @@ static struct value *scaled(struct builder *builder, struct value *value, float 
                        : emit(builder, "Mul", value, emit_scalar_like(builder, value, factor));
 }
 
+static struct value *swap_last_axes(struct builder *builder, struct value *value, int rank)
+{
+    int64_t perm[MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        perm[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
+    return rank < 2 ? value : emit_transpose(builder, value, perm, rank);
+}
+
+/* Since opset 29, A may have any rank. */
 static bool import_gemm(struct builder *builder, struct node *node, struct value **results)
 {
     struct value *a = node->inputs[0], *b = node->inputs[1], *c = node->inputs[2];
     float alpha = attr_float(node, "alpha"), beta = attr_float(node, "beta");
-    if (!builder_expect_rank(builder, a, "A", 2) || !builder_expect_rank(builder, b, "B", 2))
+    bool transposes_a = attr_int(node, "transA");
+    int rank = node->opset < 29 ? 2 : value_rank(a), most = rank == RANK_UNKNOWN ? MAX_RANK : rank;
+    if ((rank == RANK_UNKNOWN && transposes_a && !builder_needs_rank(builder, a, "A")) ||
+        !builder_expect_rank(builder, a, "A", rank) || !builder_expect_rank(builder, b, "B", 2))
         return false;
-    if (c && value_rank(c) > 2)
-        return builder_fail(builder, "C has shape %s, but must have a rank from 0 to 2",
-                            shape_string(&c->tensor.shape));
+    if (c && value_rank(c) > most)
+        return builder_fail(builder, "C has shape %s, but must have a rank from 0 to %d",
+                            shape_string(&c->tensor.shape), most);
     if (dtype_in(a->tensor.dtype, DTYPES_INTEGER) &&
         (alpha != truncf(alpha) || beta != truncf(beta)))
         return builder_refuse(builder, "on integers, alpha and beta must be whole; cast to FP32");
 
-    if (attr_int(node, "transA"))
-        a = emit_transpose(builder, a, INTS(1, 0));
+    if (transposes_a)
+        a = swap_last_axes(builder, a, rank);
     if (attr_int(node, "transB"))
-        b = emit_transpose(builder, b, INTS(1, 0));
+        b = swap_last_axes(builder, b, 2);
     struct value *y = scaled(builder, emit(builder, "MatMul", a, b), alpha);
     results[0] = c && beta != 0 ? emit(builder, "Add", y, scaled(builder, c, beta)) : y;
     return true;

@@ -152,7 +152,7 @@ static double flops_reduce(const struct call *call)
     return (double)tensor_count(call->in[0]);
 }
 
-/* ---- CumSum and CumProd ---------------------------------------------------------------------- */
+/* ---- CumSum, CumProd and LogCumSumExp -------------------------------------------------------- */
 
 static bool infer_running(const struct call *call)
 {
@@ -232,5 +232,8 @@ const struct op reduce_ops[] = {
     REDUCE("ReduceSumSquare", DTYPES_NUMBER, SUM_SQUARE),
     RUNNING("CumProd", PROD),
     RUNNING("CumSum", SUM),
+    {"LogCumSumExp", "T ~i -> T", .types = {DTYPES_FLOAT}, .attributes = "axis:i=0>1",
+     .shape_inputs = INPUT(1), .variant = LOG_SUM_EXP, .infer = infer_running, .run = run_running,
+     .batch_axis = batch_running},
     {0},
 };

@@ -292,6 +292,17 @@ static bool run_stft(const struct call *call)
 
 enum window_kind { HANN, HAMMING, BLACKMAN };
 
+/* Opset 29 made the coefficients attributes, and rounded their defaults. */
+static bool import_hamming(struct builder *builder, struct node *node, struct value **results)
+{
+    (void)results;
+    if (node->opset < 29 && attr_find(node, "alpha")->is_default)
+        attr_set(builder->graph, node, ATTR_FLOAT("alpha", 25.0f / 46));
+    if (node->opset < 29 && attr_find(node, "beta")->is_default)
+        attr_set(builder->graph, node, ATTR_FLOAT("beta", 21.0f / 46));
+    return true;
+}
+
 static bool infer_window(const struct call *call)
 {
     call->out[0]->shape.rank = 1;
@@ -300,8 +311,10 @@ static bool infer_window(const struct call *call)
 
 static bool run_window(const struct call *call)
 {
-    static const double terms[][3] = {
-        [HANN] = {0.5, 0.5}, [HAMMING] = {25.0 / 46, 21.0 / 46}, [BLACKMAN] = {0.42, 0.5, 0.08}};
+    const double terms[][3] = {
+        [HANN] = {0.5, 0.5},
+        [HAMMING] = {attr_float(call->node, "alpha"), attr_float(call->node, "beta")},
+        [BLACKMAN] = {0.42, 0.5, 0.08}};
     const double *a = terms[call->node->op->variant];
     int64_t size = tensor_count(call->out[0]), period = size - !attr_int(call->node, "periodic");
     for (int64_t i = 0; i < size; i++) {
@@ -357,8 +370,8 @@ static bool run_mel_weights(const struct call *call)
     return true;
 }
 
-#define WINDOW(kind)                                                                        \
-    .signature = "i -> @output_datatype", .attributes = "periodic:i=1 output_datatype:i=1", \
+#define WINDOW(kind, more)                                                                       \
+    .signature = "i -> @output_datatype", .attributes = "periodic:i=1 output_datatype:i=1" more, \
     .shape_inputs = INPUT(0), .variant = (kind), .infer = infer_window, .run = run_window
 
 const struct op signal_ops[] = {
@@ -369,9 +382,9 @@ const struct op signal_ops[] = {
     {"STFT", "T i T? i? -> T", .types = {DTYPES_FLOAT}, .attributes = "onesided:i=1",
      .shape_inputs = INPUT(STFT_STEP) | INPUT(STFT_LENGTH), .infer = infer_stft, .run = run_stft,
      .batch_axis = batch_in_first_input},
-    {"HannWindow", WINDOW(HANN)},
-    {"HammingWindow", WINDOW(HAMMING)},
-    {"BlackmanWindow", WINDOW(BLACKMAN)},
+    {"HannWindow", WINDOW(HANN, "")},
+    {"HammingWindow", WINDOW(HAMMING, " alpha:f=0.54 beta:f=0.46"), .import = import_hamming},
+    {"BlackmanWindow", WINDOW(BLACKMAN, "")},
     {"MelWeightMatrix", "i i i T T -> @output_datatype", .types = {DTYPES_FLOAT},
      .attributes = "output_datatype:i=1", .shape_inputs = INPUT(MEL_BINS) | INPUT(MEL_DFT_LENGTH),
      .infer = infer_mel_weights, .run = run_mel_weights},

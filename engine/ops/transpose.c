@@ -126,7 +126,9 @@ static struct view view_of_space_to_depth(const struct call *call, struct shape 
     const int64_t *dims = call->in[0]->shape.dims;
     int64_t block = attr_int(call->node, "blocksize");
     struct shape blocks = {6, {dims[0], dims[1], dims[2] / block, block, dims[3] / block, block}};
-    return permute(&blocks, (const int[]){0, 3, 5, 1, 2, 4}, shape);
+    if (attr_choice(call->node, "mode") == 0)
+        return permute(&blocks, (const int[]){0, 3, 5, 1, 2, 4}, shape);
+    return permute(&blocks, (const int[]){0, 1, 3, 5, 2, 4}, shape);
 }
 
 struct view view_of_permutation(const struct call *call, struct shape *shape)
@@ -187,8 +189,8 @@ const struct op transpose_ops[] = {
     {"DepthToSpace", "T -> T", .attributes = "blocksize:i! mode:s=DCR|CRD",
      .moved_inputs = INPUT(0), .variant = TO_SPACE, .infer = infer_blocks, .run = run_permutation,
      .batch_axis = batch_in_first_input},
-    {"SpaceToDepth", "T -> T", .attributes = "blocksize:i!", .moved_inputs = INPUT(0),
-     .variant = TO_DEPTH, .infer = infer_blocks, .run = run_permutation,
+    {"SpaceToDepth", "T -> T", .attributes = "blocksize:i! mode:s=DCR|CRD",
+     .moved_inputs = INPUT(0), .variant = TO_DEPTH, .infer = infer_blocks, .run = run_permutation,
      .batch_axis = batch_in_first_input},
     {"ReverseSequence", "T i -> T", .attributes = "batch_axis:i=1 time_axis:i=0",
      .moved_inputs = INPUT(0), .infer = infer_reverse, .run = run_reverse,

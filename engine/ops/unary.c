@@ -39,8 +39,10 @@ enum unary {
     COSH,
     ERF,
     EXP,
+    EXPM1,
     FLOOR,
     LOG,
+    LOG1P,
     ROUND,
     SIN,
     SINH,
@@ -49,9 +51,10 @@ enum unary {
 };
 
 static double (*const library[])(double) = {
-    [ACOS] = acos, [ACOSH] = acosh, [ASIN] = asin, [ASINH] = asinh, [ATAN] = atan, [ATANH] = atanh,
-    [CEIL] = ceil, [COS] = cos,     [COSH] = cosh, [ERF] = erf,     [EXP] = exp,   [FLOOR] = floor,
-    [LOG] = log,   [ROUND] = rint,  [SIN] = sin,   [SINH] = sinh,   [SQRT] = sqrt, [TAN] = tan,
+    [ACOS] = acos,   [ACOSH] = acosh, [ASIN] = asin,   [ASINH] = asinh, [ATAN] = atan,
+    [ATANH] = atanh, [CEIL] = ceil,   [COS] = cos,     [COSH] = cosh,   [ERF] = erf,
+    [EXP] = exp,     [EXPM1] = expm1, [FLOOR] = floor, [LOG] = log,     [LOG1P] = log1p,
+    [ROUND] = rint,  [SIN] = sin,     [SINH] = sinh,   [SQRT] = sqrt,   [TAN] = tan,
 };
 
 /* A node's function, with its attributes looked up once. */
@@ -178,12 +181,14 @@ const struct op unary_ops[] = {
     OF_FLOATS("Cosh", COSH, NULL),
     OF_FLOATS("Elu", ELU, "alpha:f=1"),
     OF_FLOATS("Exp", EXP, NULL),
+    OF_FLOATS("Expm1", EXPM1, NULL),
     OF_FLOATS("Floor", FLOOR, NULL),
     OF_FLOATS("Gelu", ACTIVATION, "approximate:s=none|tanh"),
     OF_FLOATS("HardSigmoid", ACTIVATION, "alpha:f=0.2 beta:f=0.5"),
     OF_FLOATS("HardSwish", ACTIVATION, NULL),
     OF_FLOATS("LeakyRelu", ACTIVATION, "alpha:f=0.01"),
     OF_FLOATS("Log", LOG, NULL),
+    OF_FLOATS("Log1p", LOG1P, NULL),
     OF_FLOATS("Mish", MISH, NULL),
     OF_FLOATS("Reciprocal", RECIPROCAL, NULL),
     OF_FLOATS("Round", ROUND, NULL),

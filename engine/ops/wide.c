@@ -65,7 +65,7 @@ void wide_write(const struct tensor *to, int64_t at, const union wide *from, enu
 static double float_mod(double a, double b)
 {
     double rest = fmod(a, b);
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    return rest == 0 ? copysign(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 static double log_add_exp(double a, double b)
@@ -174,6 +174,7 @@ static void combine_signed(enum wide_op op, union wide *restrict x, const union 
     case WIDE_LESS_EQUAL: SIGNED(a <= b);
     case WIDE_GREATER: SIGNED(a > b);
     case WIDE_GREATER_EQUAL: SIGNED(a >= b);
+    case WIDE_SHIFT_RIGHT: SIGNED(a >> (b < 0 || b > 63 ? 63 : b));
     default: combine_unsigned(op, x, y, count); /* the same bits, and overflow is defined */
     }
 }

@@ -13,8 +13,8 @@ import onnx
 import test_control_flow
 import test_passes
 from graphs import model, save
+from node_tests import node_tests
 from PIL import Image
-from test_onnx_suite import SUITE
 
 
 def write_models(root: Path) -> None:
@@ -91,15 +91,13 @@ def config() -> Iterator[bytes]:
 def onnx_model() -> Iterator[bytes]:
     protos = [test_control_flow.model(body) for body in test_control_flow.BODIES.values()]
     protos += [test_passes.model(body) for body, _ in test_passes.CASES.values()]
-    for folder in sorted(SUITE.iterdir()):
+    for test in node_tests():
         # With all inputs but the first as constants, mutations reach shapes, axes and indices.
-        proto = onnx.load(folder / "model.onnx")
-        for index, port in enumerate(proto.graph.input):
-            if index > 0 and port.type.HasField("tensor_type"):
-                tensor = onnx.load_tensor(str(folder / f"test_data_set_0/input_{index}.pb"))
-                tensor.name = port.name
-                proto.graph.initializer.append(tensor)
-        protos.append(proto)
+        for port in test.model.graph.input[1:]:
+            if port.type.HasField("tensor_type"):
+                tensor = onnx.numpy_helper.from_array(test.inputs[port.name], port.name)
+                test.model.graph.initializer.append(tensor)
+        protos.append(test.model)
     yield from (proto.SerializeToString() for proto in protos if proto.ByteSize() < 4096)
 
 

@@ -252,7 +252,8 @@ def resizes():
             {"mode": "cubic", "exclude_outside": 0},
             {"mode": "cubic", "exclude_outside": 1, "cubic_coeff_a": -0.5},
         ]:
-            roi = F32([0, 0, 0.1, -0.2, 1, 1, 1.3, 0.8]) if crops else None
+            # No place is a tie, which ONNX Runtime leaves to rounding: see test_resize_ties.py.
+            roi = F32([0, 0, 0.11, -0.21, 1, 1, 1.3, 0.8]) if crops else None
             sizes = [None, I64([2, 2, 4, 9])] if crops else scales_or_sizes()
             how |= {"coordinate_transformation_mode": coordinates, "extrapolation_value": 7.0}
             yield case("Resize", normal(2, 2, 5, 6), roi, *sizes, **how)
@@ -397,7 +398,7 @@ def attentions():
         inputs += [normal(2, heads, 2, 6), normal(2, heads, 2, 2)] * turn
         yield case("Attention", *inputs, outputs=1 + 2 * turn, **how)
     q = normal(2, 2, 3, 4)
-    yield case("Attention", q, q, q, np.zeros((3, 3), bool), opset=23)
+    yield case("Attention", q, q, q, np.zeros((3, 3), bool), opset=23, expected=[0 * q])
     yield case("Attention", q, q, q, None, None, None, I64([1, 3]), opset=24)
     yield case("Attention", q, q, q, softcap=0.5, opset=23)
     for interleaved, turned, packed in np.ndindex(2, 2, 2):
@@ -511,6 +512,70 @@ def signals():
     yield case("HannWindow", I64(-1), refused="size is -1")
 
 
+def small_images():
+    """A pooling's window may hang over the image, by less than a stride."""
+    x, how = normal(2, 3, 2, 2), {"kernel_shape": [3, 3], "strides": [2, 2]}
+    for op in ["MaxPool", "AveragePool", "LpPool"]:
+        yield case(op, x, **how)
+        yield case(op, normal(1, 2, 2, 9), kernel_shape=[3, 2], strides=[3, 2], auto_pad="VALID")
+        yield case(op, x[:, :, :1], refused="size 1, but the window needs at least 2", **how)
+    for opset, pad in itertools.product([11, 19], [0, 1]):
+        more = {"kernel_shape": [3 + 2 * pad] * 2, "pads": [pad] * 4, "count_include_pad": 1}
+        yield case("AveragePool", x, opset=opset, **how | more)
+    yield case("MaxPool", x, outputs=2, **how)
+    yield case("MaxPool", levels(np.uint8, 1, 3, 2, 2), **how)
+    yield case("MaxPool", normal(1, 2, 4), kernel_shape=[3], dilations=[2], strides=[2])
+    yield case("Conv", x, normal(1, 3, 3, 3), refused="needs at least 3", **how)
+
+
+def empty_choices():
+    x, how = normal(1, 2, 5, 5), {"auto_pad": "", "pads": [1, 0, 1, 1]}
+    yield case("Conv", x, normal(2, 2, 3, 3), **how)
+    yield case("ConvTranspose", x, normal(2, 2, 3, 3), auto_pad="")
+    yield from (case(op, x, kernel_shape=[2, 2], **how) for op in ["MaxPool", "AveragePool"])
+    yield case("Resize", x, None, F32([1, 1, 0.75, 1.75]), nearest_mode="")
+    yield case("ScatterND", x, I64([[0, 1]]), normal(1, 5, 5), reduction="")
+    yield case("Resize", x, None, F32([1, 1, 2, 2]), mode="", refused="'mode' is")
+
+
+def hidden_keys():
+    """With equal scores, a query's answer is the mean of the values that it sees."""
+    keys, values = np.zeros((1, 1, 3, 1), F32), F32([10, 20, 60]).reshape(1, 1, 3, 1)
+
+    def attend(answers, mask=None, length=None, keys=keys, opset=24, **how):
+        y = F32(answers).reshape(1, 1, -1, 1)
+        rest = [mask] if length is None else [mask, None, None, I64([length])]
+        yield case(
+            "Attention", np.ones_like(y), keys, values, *rest, opset=opset, expected=[y], **how
+        )
+        how |= {"q_num_heads": 1, "kv_num_heads": 1, "expected": [y[0]]}
+        yield case("Attention", np.ones_like(y[0]), keys[0], values[0], *rest, opset=opset, **how)
+
+    yield from attend([30], length=3, is_causal=1)
+    yield from attend([0, 10, 15], length=2, is_causal=1)
+    yield from attend([0], length=0)
+    yield from attend([0, 35], np.bool_([[0, 0, 0], [1, 0, 1]]))
+    yield from attend([0, 20], F32([-np.inf, 0, 0]), is_causal=1)
+    yield from attend([30], F32([-1e9, -1e9, -1e9]))
+    yield from attend([10, 0], np.bool_([[1], [0]]))
+    yield from attend([30, 0], np.bool_([[1], [0]]), opset=23)
+    yield from attend([15, 40, 60, 0], opset=25, left_window_size=0, right_window_size=1)
+    yield from attend([0, np.nan], np.bool_([[0, 0, 0], [1, 1, 1]]), keys=keys + np.nan)
+
+
+def changed_operators():
+    for opset, alpha in [(17, 25 / 46), (28, 25 / 46), (29, 0.54)]:
+        y = F32(alpha - (1 - alpha) * np.cos(np.arange(10) * np.pi / 5))
+        yield case("HammingWindow", I64(10), opset=opset, expected=[y])
+    x, slopes = normal(2, 3, 3), F32([2, 3, 4])
+    yield case("PRelu", x, slopes, opset=6, expected=[np.where(x < 0, x * slopes[:, None], x)])
+    yield case("PRelu", x, slopes, opset=7)
+    how = {"q_num_heads": 1, "kv_num_heads": 1, "update_rule": "linear", "opset": 27}
+    yield case("LinearAttention", x, x, x, None, x, refused="does not use the input decay", **how)
+    yield case("Gemm", x, x[0], opset=13, refused="must have rank 2")
+
+
 FAMILIES = [convolutions, poolings, products, normalizations, resizes, grids_and_boxes]
 FAMILIES += [recurrences, attentions, quantizations, signals]
+FAMILIES += [small_images, empty_choices, hidden_keys, changed_operators]
 CASES = [each for family in FAMILIES for each in family()]

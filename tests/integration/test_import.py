@@ -159,6 +159,42 @@ def test_newer_stamps_are_only_a_warning(tmp_path):
     np.testing.assert_array_equal(answer(path), X * W)
 
 
+@pytest.mark.parametrize(
+    "imports", ['"" : 11, "" : 13', '"" : 13, "" : 11', '"" : 11, "ai.onnx" : 13']
+)
+@pytest.mark.parametrize("body", ["Softmax<axis=0>(x)", "my.F(x)"])
+def test_the_highest_import_of_the_default_domain_counts(tmp_path, imports, body):
+    proto = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: [{imports}, "my" : 1]>
+        g (float[1,2] x) => (float[1,2] y) {{ y = {body} }}
+        <domain: "my", opset_import: [{imports}]> F (p) => (q) {{ q = Softmax<axis=0>(p) }}""")
+    assert answer(write(tmp_path / "m", proto), np.float32([[1, 2]])).tolist() == [[1, 1]]
+
+
+def test_a_function_cannot_bring_in_an_unknown_opset(tmp_path):
+    proto = with_functions("""g (float[3] x) => (float[3] y) { y = my.F(x) }
+        <domain: "my", opset_import: ["" : 98]> F (p) => (q) { q = Neg(p) }""")
+    assert "its function has opset 98" in failure(write(tmp_path / "m", proto))
+
+
+def test_control_flow_ignores_no_attribute(tmp_path):
+    proto = graphs.model("""(float[N] x, bool c) => (float[N] y) { y = If(c) <invert = 1,
+        then_branch = t () => (float[] a) { a = Abs(x) },
+        else_branch = e () => (float[] b) { b = Neg(x) }> }""")
+    assert "the attribute 'invert' is unknown" in failure(write(tmp_path / "m", proto))
+
+
+def test_the_advice_for_an_old_opset_works(tmp_path):
+    proto = graphs.model(
+        "(float[2,3] x) => (float[2,3] y) { y = Mul<broadcast=1, axis=0>(x, w) }", 6, w=W[:2]
+    )
+    proto.graph.input.append(helper.make_tensor_value_info("w", TensorProto.FLOAT, [2]))
+    message = failure(write(tmp_path / "old", proto))
+    assert "opset 6 is older than 7" in message and "or lower" not in message
+    assert "onnx.version_converter.convert_version(model, 13)" in message
+    converted = onnx.version_converter.convert_version(proto, 13)
+    np.testing.assert_array_equal(answer(write(tmp_path / "new", converted)), X * W[:2, None])
+
+
 def test_a_model_that_made_up_inputs_cannot_run_is_served(tmp_path, serve):
     proto = graphs.model(
         "(float[N,K] x) => (float[N,7] y) { y = Reshape(x, shape) }", shape=np.int64([0, 7])

@@ -3,16 +3,14 @@
 To run some of them: make integration ARGS="-k 'test_onnx_suite and resize'"
 """
 
-from dataclasses import dataclass
-from pathlib import Path
-
 import numpy as np
-import onnx
 import pytest
-from differential import assert_close, load_error, oracle, trial_server  # noqa: F401
-from onnx import TensorProto, numpy_helper
+from differential import BFLOAT16, assert_close, load_error, oracle, trial_server  # noqa: F401
+from harness import ROOT
+from node_tests import node_tests
+from onnx import TensorProto
 
-SUITE = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
+pytest.importorskip("onnx", "1.24", reason="these are the tests of onnx 1.24, for Python 3.11 on")
 
 INTEGERS = [f"{sign}INT{bits}" for sign in ["", "U"] for bits in [8, 16, 32, 64]]
 NUMPY_TYPES = {
@@ -20,84 +18,82 @@ NUMPY_TYPES = {
 }
 TRAINING_OR_RANDOM = ("training", "bernoulli")
 
-# These are for training too, and so are not counted. They are run all the same.
+# These are for training too, and so are not counted. They must pass all the same.
 LOSSES = ("nllloss", "sce")
 
-# Each case that is refused, and the name that its refusal must give.
-REFUSED = {
-    "image_decoder_decode_bmp_rgb": "ImageDecoder",
-    "image_decoder_decode_jpeg2k_rgb": "ImageDecoder",
-    "image_decoder_decode_jpeg_bgr": "ImageDecoder",
-    "image_decoder_decode_jpeg_grayscale": "ImageDecoder",
-    "image_decoder_decode_jpeg_rgb": "ImageDecoder",
-    "image_decoder_decode_png_rgb": "ImageDecoder",
-    "image_decoder_decode_pnm_rgb": "ImageDecoder",
-    "image_decoder_decode_tiff_rgb": "ImageDecoder",
-    "image_decoder_decode_webp_rgb": "ImageDecoder",
+# A case with one of these operators, or one of these cases, is refused, and by this name.
+REFUSED_OPERATORS = {"DequantizePacked", "GroupedMatMul", "ImageDecoder", "Pack", "Unpack"}
+REFUSED_CASES = {
+    "scatter_elements_mean": '"mean"',
+    "scatter_elements_mean_integer": '"mean"',
+    "scatternd_mean": '"mean"',
+    "scatternd_mean_integer": '"mean"',
 }
 
 # Where the suite and ONNX Runtime disagree, the answer is ONNX Runtime's.
-AS_ONNX_RUNTIME = {
-    "maxunpool_export_with_output_shape",
-    "resize_downsample_scales_cubic_align_corners",
-    "resize_downsample_scales_linear_align_corners",
-}
+AS_ONNX_RUNTIME = {"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+
+TOLERANCES = {np.float16: (1e-3, 1e-3), BFLOAT16: (2**-6, 1e-3)}
+
+TESTS = node_tests()
 
 
-@dataclass
-class NodeTest:
-    folder: Path
-    model: onnx.ModelProto
-
-    def __str__(self):
-        return self.folder.name.removeprefix("test_")
-
-    def models(self):
-        return {str(self): self.model}
-
-    def applies(self):
-        graph = self.model.graph
-        return (
-            all(node.domain in ("", "ai.onnx") for node in graph.node)
-            and all(
-                v.type.tensor_type.elem_type in NUMPY_TYPES for v in [*graph.input, *graph.output]
-            )
-            and not any(word in str(self) for word in TRAINING_OR_RANDOM)
-        )
-
-    def arrays(self, side):
-        """The recorded "input" or "output" arrays, by name."""
-        return {
-            port.name: numpy_helper.to_array(
-                onnx.load_tensor(self.folder / "test_data_set_0" / f"{side}_{i}.pb")
-            )
-            for i, port in enumerate(getattr(self.model.graph, side))
-        }
+def is_in_scope(test):
+    graph = test.model.graph
+    return (
+        all(node.domain in ("", "ai.onnx") for node in graph.node)
+        and all(v.type.tensor_type.elem_type in NUMPY_TYPES for v in [*graph.input, *graph.output])
+        and not any(word in test.name for word in TRAINING_OR_RANDOM)
+    )
 
 
-EVERY_TEST = [
-    NodeTest(folder, onnx.load(folder / "model.onnx")) for folder in sorted(SUITE.iterdir())
-]
-TESTS = [test for test in EVERY_TEST if test.applies()]
+def refusal_of(test):
+    operators = REFUSED_OPERATORS & {node.op_type for node in test.model.graph.node}
+    return min(operators, default=REFUSED_CASES.get(test.name))
 
 
-def test_at_least_97_percent_must_pass():
-    counted = {str(test) for test in TESTS if not str(test).startswith(LOSSES)}
-    assert len(counted) == 1398
-    assert counted >= REFUSED.keys() | AS_ONNX_RUNTIME
-    assert len(REFUSED) <= 0.03 * len(counted)
+def ask(test, server):
+    return server.try_infer(test.name, {k: v for k, v in test.inputs.items() if v is not None})
+
+
+def check_answer(test, server):
+    expected = test.outputs
+    if test.name in AS_ONNX_RUNTIME:
+        expected = dict(zip(expected, oracle(test.model, test.inputs), strict=True))
+    actual = ask(test, server).outputs()
+    assert actual.keys() == expected.keys()
+    for name, array in expected.items():
+        assert_close(actual[name], array, *TOLERANCES.get(array.dtype.type, (1e-3, 1e-5)))
 
 
 @pytest.mark.parametrize("trial", TESTS, ids=str)
 def test_node(trial, trial_server):  # noqa: F811
-    name = str(trial)
-    if name in REFUSED:
-        assert REFUSED[name] in load_error(trial_server, name)
-        return
-    inputs, expected = trial.arrays("input"), trial.arrays("output")
-    if name in AS_ONNX_RUNTIME:
-        expected = dict(zip(expected, oracle(trial.model, inputs), strict=True))
-    actual = trial_server.infer(name, inputs)
-    assert actual.keys() == expected.keys()
-    for output, array in expected.items():
-        assert_close(actual[output], array, 1e-3, 1e-3 if array.dtype == np.float16 else 1e-5)
+    """A case that is out of scope may be refused, but none may be answered wrongly."""
+    if not is_in_scope(trial):
+        if not load_error(trial_server, trial.name) and ask(trial, trial_server).status != 400:
+            check_answer(trial, trial_server)
+    elif refusal_of(trial):
+        assert refusal_of(trial) in load_error(trial_server, trial.name)
+    else:
+        check_answer(trial, trial_server)
+
+
+class Counted:
+    tests = [test for test in TESTS if is_in_scope(test) and not test.name.startswith(LOSSES)]
+
+    def models(self):
+        return {test.name: test.model for test in self.tests}
+
+
+@pytest.mark.parametrize("trial", [Counted()], ids=["counted"])
+def test_at_least_97_percent_must_pass(trial, trial_server):  # noqa: F811
+    """It counts right answers, so no list of excuses can help it."""
+    failed = []
+    for test in trial.tests:
+        try:
+            check_answer(test, trial_server)
+        except AssertionError:
+            failed.append(test.name)
+    assert len(failed) <= 0.03 * len(trial.tests), failed
+    passed = len(trial.tests) - len(failed)
+    assert f"passes {passed:,} of the {len(trial.tests):,} node" in (ROOT / "README.md").read_text()
