@@ -115,12 +115,21 @@ struct port {
     enum dtype dtype;
     struct shape shape;              /* -1 for a free dimension; the rank may be RANK_UNKNOWN */
     const char *dim_names[MAX_RANK]; /* the file's name for a free dimension, or NULL */
-    bool is_softmax;                 /* an output that already holds probabilities */
+
+    bool is_optional;    /* an input that a run may leave out, as a zeroed tensor */
+    bool is_probability; /* an output that the graph or a trial shows to hold them already */
+
+    /* An element of a quantized output stands for (q - zero_point) * scale. Else `scale` is 0. */
+    double scale, zero_point;
 };
 
 struct model_info {
     int input_count, output_count;
-    const struct port *inputs, *outputs;
+    const struct port *inputs, *outputs; /* optional inputs come last */
+
+    /* What the file lists as inputs too, but has an initializer for, and is not `overridable`. */
+    int fixed_input_count;
+    const char *const *fixed_inputs;
 
     /*
      * Whether inputs may be joined along axis 0 and the outputs split along it, with every row's

@@ -6,6 +6,7 @@
 #include "engine/graph/infer.h"
 #include "engine/graph/origin.h"
 #include "engine/onnx/onnx.h"
+#include "engine/outputs.h"
 #include "engine/passes/passes.h"
 #include "engine/runtime/cross_check.h"
 #include "engine/runtime/executor.h"
@@ -31,40 +32,11 @@ struct load {
     enum pass_phase phase;
 };
 
-static bool keeps_values(const struct node *node)
+static void note_shares(void *context, int output, const struct tensor *result)
 {
-    return node->op->flags & OP_VIEW || node_is(node, "Cast") || node_is(node, "Transpose") ||
-           node_is(node, "QuantizeLinear") || node_is(node, "DequantizeLinear");
-}
-
-static bool is_softmax(const struct value *value)
-{
-    while (value->producer && keeps_values(value->producer))
-        value = value->producer->inputs[0];
-    return node_is(value->producer, "Softmax");
-}
-
-/* What a file declares of an output is never checked, so it is believed only where nothing is
- * known. */
-static void describe_outputs(struct model *model)
-{
-    struct port *ports = (struct port *)model->info.outputs;
-    for (int i = 0; i < model->info.output_count; i++) {
-        const struct value *value = model->graph->sink.inputs[i];
-        struct port *port = &ports[i];
-        port->is_softmax = is_softmax(value);
-        if (value_rank(value) == RANK_UNKNOWN)
-            continue;
-        if (value_rank(value) != port->shape.rank)
-            *port = (struct port){port->name, port->dtype, .is_softmax = port->is_softmax};
-        port->shape = value->tensor.shape;
-        for (int axis = 0; axis < port->shape.rank; axis++) {
-            if (dim_is_constant(port->shape.dims[axis]))
-                port->dim_names[axis] = NULL;
-            else
-                port->shape.dims[axis] = -1;
-        }
-    }
+    struct model *model = context;
+    struct port *port = (struct port *)&model->info.outputs[output];
+    port->is_probability |= output_has_shares(result, model->program->precision);
 }
 
 static bool try_out(const struct load *load)
@@ -72,8 +44,9 @@ static bool try_out(const struct load *load)
     struct model *model = load->model;
     struct error error;
     bool uses_gpu = placement_uses_gpu(load->options);
-    enum trial_result result = trial_run(model->program, model->info.batchable,
-                                         uses_gpu ? load->options->max_rows : 0, &error);
+    struct trial_options options = {model->info.batchable, uses_gpu ? load->options->max_rows : 0,
+                                    note_shares, model};
+    enum trial_result result = trial_run(model->program, &options, &error);
     /* These are the device's fault, and not that of the inputs. */
     if (uses_gpu && result == TRIAL_NOT_RUN &&
         (error.code == ERROR_FATAL || error.code == ERROR_SYSTEM || error.code == ERROR_BUSY ||
@@ -138,6 +111,9 @@ static bool check_against_cpu(const struct load *load)
 {
     struct model_options options = {.disabled_passes = load->options->disabled_passes,
                                     .memory_limit_bytes = load->options->memory_limit_bytes,
+                                    .overridable = load->options->overridable,
+                                    .overridable_count = load->options->overridable_count,
+                                    .allow_newer_opset = load->options->allow_newer_opset,
                                     .skip_trial = true};
     struct load_report report = {0};
     struct model *twin =
@@ -158,19 +134,24 @@ static bool build(void *context)
     const char *disabled = load->options->disabled_passes;
     struct graph *graph = model->graph =
         graph_create(&model->arena, memory_limit_bytes(load->options));
-    if (!onnx_import(load->path, graph, &model->info, load->report, error))
+    if (!onnx_import(load->path, load->options, graph, &model->info, load->report, error))
         return false;
+    outputs_find_meanings(graph, (struct port *)model->info.outputs);
     origins_mark(graph);
     bool uses_int8 = load->phase == PHASE_CPU && cpu_favours_int8();
     if (!passes_run(graph, PHASE_SIMPLIFY | (uses_int8 ? PHASE_INT8 : 0), disabled, error))
         return false;
 
     const char *obstacle = batching_obstacle(graph);
+    for (int i = 0; !obstacle && i < model->info.input_count; i++)
+        if (model->info.inputs[i].is_optional)
+            obstacle =
+                arena_printf(&model->arena, "input '%s' is optional", graph->inputs[i]->name);
     model->info.batchable = !obstacle;
     model->info.batching_reason = obstacle ? obstacle : "every node keeps rows apart";
     if (!infer_graph(graph, error))
         return false;
-    describe_outputs(model);
+    outputs_take_shapes(graph, (struct port *)model->info.outputs);
 
     if (!optimize(load))
         return false;
@@ -245,6 +226,8 @@ bool model_check_input(const struct model *model, int index, const struct tensor
                        struct error *error)
 {
     const struct port *port = &model->info.inputs[index];
+    if (tensor->dtype == DTYPE_NONE && port->is_optional)
+        return true;
     if (tensor->dtype == port->dtype && shape_is_valid(&tensor->shape) &&
         tensor_fits(tensor, &model->graph->inputs[index]->tensor))
         return true;

@@ -26,8 +26,9 @@ struct value {
     const int64_t *content;
 
     bool is_input;
-    struct node *producer; /* NULL for a constant or an input */
-    struct node **users;   /* one entry a use, in no order */
+    const struct tensor *initial; /* what an input is in a run that leaves it out, or NULL */
+    struct node *producer;        /* NULL for a constant or an input */
+    struct node **users;          /* one entry a use, in no order */
     int user_count, user_capacity;
     struct node *heir; /* see origin.h */
 };

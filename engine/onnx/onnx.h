@@ -9,7 +9,7 @@
  * Fills an empty graph, and the ports of `info` as the file declares them. The graph's arena, which
  * also gets the ports, need not be guarded.
  */
-bool onnx_import(const char *path, struct graph *graph, struct model_info *info,
-                 struct load_report *report, struct error *error);
+bool onnx_import(const char *path, const struct model_options *options, struct graph *graph,
+                 struct model_info *info, struct load_report *report, struct error *error);
 
 #endif

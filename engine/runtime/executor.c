@@ -19,7 +19,7 @@ static bool run_subgraph(const struct call *call, const struct graph *graph,
 {
     /* Kernels were chosen for what the load inferred. */
     for (int i = 0; i < graph->input_count; i++)
-        if (!tensor_fits(&in[i], &graph->inputs[i]->tensor))
+        if (in[i].dtype != DTYPE_NONE && !tensor_fits(&in[i], &graph->inputs[i]->tensor))
             return call_fail(call, "input %d of its subgraph cannot be %s %s", i,
                              dtype_name(in[i].dtype), shape_string(&in[i].shape));
     struct run run = *(const struct run *)call->runner;
@@ -217,6 +217,13 @@ static bool run_stages(struct run *run)
     return true;
 }
 
+static const struct tensor *input_or_initial(const struct graph *graph, const struct tensor *inputs,
+                                             int index)
+{
+    const struct tensor *initial = graph->inputs[index]->initial;
+    return initial && inputs[index].dtype == DTYPE_NONE ? initial : &inputs[index];
+}
+
 /* On success the outputs are datums. */
 static bool run_program(struct run *run, const struct tensor *inputs, struct tensor *outputs)
 {
@@ -228,7 +235,8 @@ static bool run_program(struct run *run, const struct tensor *inputs, struct ten
     if (!run->slots)
         return false;
     for (int i = 0; i < program->slot_count; i++)
-        run->slots[i] = i < graph->input_count ? inputs[i] : (struct tensor){0};
+        run->slots[i] =
+            i < graph->input_count ? *input_or_initial(graph, inputs, i) : (struct tensor){0};
 
     bool ok = run_stages(run);
     for (int i = 0; ok && i < graph->sink.input_count; i++) {
@@ -253,11 +261,13 @@ static bool copy_to_datum(const struct run *run, const struct tensor *tensor, st
 static bool run_on_copies(struct run *run, const struct tensor *inputs, struct tensor *outputs)
 {
     struct workspace *workspace = &run->executor->workspace;
-    int count = run->program->graph->input_count, copied = 0;
+    const struct graph *graph = run->program->graph;
+    int count = graph->input_count, copied = 0;
     struct tensor *copies = run_push(run, count, sizeof *copies);
     if (!copies)
         return false;
-    while (copied < count && copy_to_datum(run, &inputs[copied], &copies[copied]))
+    while (copied < count &&
+           copy_to_datum(run, input_or_initial(graph, inputs, copied), &copies[copied]))
         copied++;
     bool ok = copied == count && run_program(run, copies, outputs);
     while (copied > 0)

@@ -36,8 +36,9 @@ bool sample_make(struct sample *sample, const struct graph *graph, struct arena 
 {
     sample->inputs = arena_new(arena, struct tensor, graph->input_count);
     for (int i = 0; i < graph->input_count; i++) {
-        sample->inputs[i] = graph->inputs[i]->tensor;
-        if (!make_input(sample, &sample->inputs[i], arena, error))
+        const struct tensor *initial = graph->inputs[i]->initial;
+        sample->inputs[i] = initial ? *initial : graph->inputs[i]->tensor;
+        if (!initial && !make_input(sample, &sample->inputs[i], arena, error))
             return false;
     }
     return true;

@@ -6,8 +6,7 @@ enum { ROWS = 2 };
 
 struct trial {
     const struct program *program;
-    bool compare_rows;
-    int64_t search_rows;
+    struct trial_options options;
     struct error *error;
     struct arena arena;
     struct executor *executor;
@@ -50,8 +49,8 @@ static enum trial_result compare_with_lone_row(struct trial *trial, const struct
 static enum trial_result search_batches(struct trial *trial, struct sample sample)
 {
     struct error error = {0};
-    for (bool ok = true; ok && sample.rows < trial->search_rows;) {
-        sample.rows = min_i64(sample.rows * 2, trial->search_rows);
+    for (bool ok = true; ok && sample.rows < trial->options.search_rows;) {
+        sample.rows = min_i64(sample.rows * 2, trial->options.search_rows);
         ok = sample_make(&sample, trial->program->graph, &trial->arena, &error) &&
              sample_run(&sample, trial->program, trial->executor, &trial->arena, &error);
     }
@@ -64,21 +63,24 @@ static enum trial_result search_batches(struct trial *trial, struct sample sampl
 static bool attempt(void *context)
 {
     struct trial *trial = context;
-    struct sample sample = {trial->compare_rows ? ROWS : 1};
+    struct sample sample = {trial->options.compare_rows ? ROWS : 1};
     executor_allow_search(trial->executor);
     if (!sample_find(&sample, trial->program, trial->executor, &trial->arena, trial->error))
         return false;
-    trial->result = trial->compare_rows ? compare_with_lone_row(trial, &sample) : TRIAL_PASSED;
-    if (trial->compare_rows && trial->result == TRIAL_PASSED)
+    for (int i = 0; i < trial->program->graph->sink.input_count; i++)
+        trial->options.on_output(trial->options.context, i, &sample.outputs[i]);
+    trial->result =
+        trial->options.compare_rows ? compare_with_lone_row(trial, &sample) : TRIAL_PASSED;
+    if (trial->options.compare_rows && trial->result == TRIAL_PASSED)
         trial->result = search_batches(trial, sample);
     return true;
 }
 
-enum trial_result trial_run(const struct program *program, bool compare_rows, int64_t search_rows,
+enum trial_result trial_run(const struct program *program, const struct trial_options *options,
                             struct error *error)
 {
     *error = (struct error){0};
-    struct trial trial = {program, compare_rows, search_rows, error, .executor = executor_create()};
+    struct trial trial = {program, *options, error, .executor = executor_create()};
     bool ok =
         trial.executor ? arena_guard(&trial.arena, attempt, &trial, error) : error_no_memory(error);
     executor_free(trial.executor);

@@ -5,12 +5,21 @@
 
 enum trial_result { TRIAL_PASSED, TRIAL_NOT_RUN, TRIAL_ROWS_DIFFER };
 
-/*
- * Runs a program on made-up inputs, which warms it up. With `compare_rows`, also checks that a row
- * gives the same answer beside another as it does alone, and then lets the kernels choose their
- * algorithms for batches of up to `search_rows`. Unless it passes, the error says why.
- */
-enum trial_result trial_run(const struct program *program, bool compare_rows, int64_t search_rows,
+struct trial_options {
+    /*
+     * Also check that a row gives the same answer beside another as it does alone, and then let the
+     * kernels choose their algorithms for batches of up to `search_rows`.
+     */
+    bool compare_rows;
+    int64_t search_rows;
+
+    /* Is shown each output of the first run. */
+    void (*on_output)(void *context, int index, const struct tensor *output);
+    void *context;
+};
+
+/* Runs a program on made-up inputs, which warms it up. Unless it passes, the error says why. */
+enum trial_result trial_run(const struct program *program, const struct trial_options *options,
                             struct error *error);
 
 #endif

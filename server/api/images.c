@@ -39,7 +39,7 @@ static bool read_form(struct call *call)
         /* A browser's form also sends its buttons, and its file pickers that were left empty. */
         if (!part.filename.size && !is_image(part.content))
             continue;
-        bool is_sole = call->servable->info->input_count == 1;
+        bool is_sole = inputs_have_a_sole(call) && !input_find(call, part.name);
         if (!add_file(call, is_sole ? call->inputs : input_named(call, part.name), part.content))
             return false;
         has_file = true;

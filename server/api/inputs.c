@@ -58,12 +58,20 @@ bool input_check_size(struct call *call, const struct input *input, const struct
     return input_blame(call, input);
 }
 
+/* Clients cannot always say whether they mean a scalar or a list of one. */
+static bool is_one_number(const struct shape *shape)
+{
+    return shape->rank == 0 || (shape->rank == 1 && shape->dims[0] == 1);
+}
+
 bool inputs_finish(struct call *call)
 {
     static max_align_t nothing;
     for (int i = 0; i < input_count(call); i++) {
         struct input *input = &call->inputs[i];
         const struct tensor_reader *reader = &input->reader;
+        if (!input_is_given(input) && input->port->is_optional)
+            continue;
         if (!input_is_given(input))
             return call_fail(call, "input '%s' is missing; it is %s %s", input->port->name,
                              dtype_name(input->port->dtype), shape_string(&input->port->shape));
@@ -73,6 +81,9 @@ bool inputs_finish(struct call *call)
             *input->tensor =
                 (struct tensor){reader->dtype, reader->shape,
                                 reader->elements ? (void *)reader->elements : &nothing};
+        if (!reader->holds_files && is_one_number(&input->port->shape) &&
+            is_one_number(&input->tensor->shape))
+            input->tensor->shape = input->port->shape;
     }
     /* By now the arena has the decoded base64, and any tensor that had to be aligned. */
     return call_hold(call, call->arena.size_bytes);
@@ -142,15 +153,36 @@ struct input *input_find(const struct call *call, struct span name)
     return index < 0 ? NULL : &call->inputs[index];
 }
 
+bool input_check_not_fixed(struct call *call, struct span name)
+{
+    const struct model_info *info = call->servable->info;
+    for (int i = 0; i < info->fixed_input_count; i++)
+        if (span_is(name, info->fixed_inputs[i]))
+            return call_fail(call,
+                             "input '%.*s' has its value in the model's file; to send another, "
+                             "list it under \"overridable\" in the model's config",
+                             SPAN_QUOTE(name));
+    return true;
+}
+
 struct input *input_named(struct call *call, struct span name)
 {
+    if (!input_find(call, name) && !input_check_not_fixed(call, name))
+        return NULL;
     int index = port_named(call, "input", call->servable->info->inputs, input_count(call), name);
     return index < 0 ? NULL : &call->inputs[index];
 }
 
+bool inputs_have_a_sole(const struct call *call)
+{
+    const struct port *ports = call->servable->info->inputs;
+    return input_count(call) == 1 ||
+           (input_count(call) > 1 && !ports[0].is_optional && ports[1].is_optional);
+}
+
 struct input *input_sole(struct call *call, const char *what)
 {
-    if (input_count(call) == 1)
+    if (inputs_have_a_sole(call))
         return &call->inputs[0];
     call_fail(call, "%s has no name, but the model has %d inputs; give each by its name: %s", what,
               input_count(call), list_ports(call, call->servable->info->inputs, input_count(call)));

@@ -19,6 +19,12 @@ bool inputs_are_read_in_place(const struct call *call);
 
 struct input *input_find(const struct call *call, struct span name); /* NULL if there is none */
 
+/* Fails for an input whose value is fixed in the model's file, and so would be ignored. */
+bool input_check_not_fixed(struct call *call, struct span name);
+
+/* Whether the first input is the only one that a request must give, and so needs no name. */
+bool inputs_have_a_sole(const struct call *call);
+
 /* These two set the error when they return NULL. `what` came with no name. */
 struct input *input_named(struct call *call, struct span name);
 struct input *input_sole(struct call *call, const char *what);

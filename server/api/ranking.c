@@ -1,13 +1,12 @@
 #include "server/api/ranking.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
 static int compare_ranks(const void *left, const void *right)
 {
     const struct rank *a = left, *b = right;
-    if (!isnan(a->score) != !isnan(b->score))
-        return isnan(a->score) ? 1 : -1;
     if (a->score > b->score || a->score < b->score)
         return a->score > b->score ? -1 : 1;
     return a->index < b->index ? -1 : 1;
@@ -33,15 +32,21 @@ void rank_scores(const struct tensor *scores, int64_t first, int64_t count, int6
     qsort(ranks, kept, sizeof *ranks, compare_ranks);
 }
 
-bool has_one_class_axis(const struct shape *scores)
+bool check_scores(const struct servable *servable, int output, const struct tensor *scores,
+                  int64_t row, int64_t width, struct error *error)
 {
-    int count = 0;
-    for (int axis = 1; axis < scores->rank; axis++)
-        count += scores->dims[axis] != 1;
-    return count <= 1;
-}
-
-bool is_two_way_score(const struct servable *servable, int64_t width)
-{
-    return width == 1 && servable->labels.count == 2;
+    /* Minus infinity is how a model rules a class out. */
+    double highest = width ? -INFINITY : 0;
+    for (int64_t i = 0; i < width && !isnan(highest); i++) {
+        double score = tensor_get(scores, row * width + i);
+        highest = score <= highest ? highest : score;
+    }
+    if (isfinite(highest))
+        return true;
+    series_record_invalid_scores(servable->series);
+    return error_fail(
+        error, ERROR_INVALID,
+        "output '%s' is %s in row %" PRId64 ", so no class is the best; the input may "
+        "have a NaN, or lie far outside what the model was trained on",
+        servable->info->outputs[output].name, isnan(highest) ? "NaN" : "infinite", row);
 }

@@ -11,15 +11,13 @@ struct rank {
 
 /*
  * Puts the `top` best of `count` scores, from element `first` on, at the front of `ranks`, which
- * has room for twice as many. Ties go to the lower index, and NaN comes last.
+ * has room for twice as many. Ties go to the lower index.
  */
 void rank_scores(const struct tensor *scores, int64_t first, int64_t count, int64_t top,
                  struct rank *ranks);
 
-/* Whether at most one axis after the first is free, or longer than 1. */
-bool has_one_class_axis(const struct shape *scores);
-
-/* Whether a row of `width` scores is one number that decides between two labels. */
-bool is_two_way_score(const struct servable *servable, int64_t width);
+/* Fails if a row has a NaN, or an infinity that leaves no order or no sum. */
+bool check_scores(const struct servable *servable, int output, const struct tensor *scores,
+                  int64_t row, int64_t width, struct error *error);
 
 #endif

@@ -82,9 +82,8 @@ struct scores {
     int64_t row_count, width;
 };
 
-static struct scores find_scores(const struct call *call)
+static struct scores find_scores(const struct call *call, int index)
 {
-    int index = call->servable->classify.output;
     const struct tensor *tensor = &call->task.outputs[index];
     const struct shape *shape = &tensor->shape;
     int64_t sent = sent_row_count(call);
@@ -93,29 +92,48 @@ static struct scores find_scores(const struct call *call)
                            has_rows ? shape->dims[0] : 1, shape_span(shape, has_rows, shape->rank)};
 }
 
-static bool needs_softmax(const struct call *call, const struct scores *scores)
+/* A model with no batch axis may have as many classes as its input has numbers or channels. */
+static struct scores find_class_scores(const struct call *call)
 {
-    enum softmax_rule rule = call->servable->classify.softmax;
-    /* The softmax of a lone score would be 1, whatever the model said. */
-    return rule == SOFTMAX_ALWAYS ||
-           (rule == SOFTMAX_AUTO && !scores->port->is_softmax && scores->width > 1);
+    const struct servable *servable = call->servable;
+    struct scores scores = find_scores(call, servable->classify.output);
+    const struct shape *declared = &scores.port->shape;
+    if (declared->rank == 1 && declared->dims[0] > 1 && scores.width == 1 &&
+        (call->tensors[0].shape.rank == 1 || servable->labels.count == declared->dims[0])) {
+        scores.width = scores.row_count;
+        scores.row_count = 1;
+    }
+    return scores;
+}
+
+static double real_score(const struct scores *scores, double element)
+{
+    const struct port *port = scores->port;
+    return port->scale ? (element - port->zero_point) * port->scale : element;
+}
+
+static double sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
 }
 
 static void apply_softmax(const struct scores *scores, int64_t row, struct rank *ranks, int64_t top)
 {
     double highest = ranks[0].score, sum = 0;
-    for (int64_t i = 0; i < scores->width; i++)
-        sum += exp(tensor_get(scores->tensor, row * scores->width + i) - highest);
+    for (int64_t i = row * scores->width; i < (row + 1) * scores->width; i++)
+        sum += exp(real_score(scores, tensor_get(scores->tensor, i)) - highest);
     for (int64_t i = 0; i < top; i++)
         ranks[i].score = exp(ranks[i].score - highest) / sum;
 }
 
-static void write_class(struct call *call, const struct rank *rank)
+static void write_class(struct call *call, const struct rank *rank, int64_t class_count)
 {
-    const struct string_list *labels = &call->servable->labels;
+    const struct servable *servable = call->servable;
+    const char *label =
+        classify_label(&servable->classify, &servable->labels, rank->index, class_count);
     text_puts(&call->out, "[");
-    if (rank->index < labels->count)
-        write_string(&call->out, labels->items[rank->index]);
+    if (label)
+        write_string(&call->out, label);
     else
         text_printf(&call->out, "\"%" PRId64 "\"", rank->index);
     text_puts(&call->out, ",");
@@ -123,18 +141,20 @@ static void write_class(struct call *call, const struct rank *rank)
     text_puts(&call->out, "]");
 }
 
-/* The lone score of a model with two labels is the probability of the second. */
+/* The lone score of a model with two labels is the logit or the probability of the second. */
 static bool rank_two_classes(struct call *call, const struct scores *scores, int64_t row,
                              struct rank *ranks)
 {
-    double second = tensor_get(scores->tensor, row);
-    if (second < 0 || second > 1)
+    double score = real_score(scores, tensor_get(scores->tensor, row));
+    bool is_logit = call->servable->classify.activation != SCORES_AS_THEY_ARE;
+    if (!is_logit && !scores->port->is_probability && (score < 0 || score > 1))
         return call_fail(call,
-                         "output '%s' is %g, which is no probability; end the model in a Sigmoid, "
-                         "or use :predict",
-                         scores->port->name, second);
+                         "output '%s' is %g, which is no probability; set classify.activation to "
+                         "\"sigmoid\", or use :predict",
+                         scores->port->name, score);
+    double second = is_logit ? sigmoid(score) : fmin(fmax(score, 0), 1);
     bool second_wins = second > 0.5;
-    ranks[second_wins] = (struct rank){1 - second, 0};
+    ranks[second_wins] = (struct rank){is_logit ? sigmoid(-score) : 1 - second, 0};
     ranks[!second_wins] = (struct rank){second, 1};
     return true;
 }
@@ -142,23 +162,34 @@ static bool rank_two_classes(struct call *call, const struct scores *scores, int
 static bool rank_row(struct call *call, const struct scores *scores, int64_t row, int64_t top,
                      struct rank *ranks)
 {
-    if (is_two_way_score(call->servable, scores->width))
+    const struct servable *servable = call->servable;
+    if (!check_scores(servable, servable->classify.output, scores->tensor, row, scores->width,
+                      &call->error))
+        return false;
+    if (is_two_way_score(&servable->labels, scores->width))
         return rank_two_classes(call, scores, row, ranks);
+    enum score_activation activation = servable->classify.activation;
     rank_scores(scores->tensor, row * scores->width, scores->width, top, ranks);
-    if (top && needs_softmax(call, scores))
+    for (int64_t i = 0; i < top; i++) {
+        double score = real_score(scores, ranks[i].score);
+        ranks[i].score = activation == SCORES_SIGMOID ? sigmoid(score) : score;
+    }
+    /* The softmax of a lone score would be 1, whatever the model said. */
+    if (top && (activation == SCORES_SOFTMAX || (activation == SCORES_AUTO && scores->width > 1)))
         apply_softmax(scores, row, ranks, top);
     return true;
 }
 
 bool v1_write_classes(struct call *call)
 {
-    struct scores scores = find_scores(call);
+    struct scores scores = find_class_scores(call);
     if (!has_one_class_axis(&scores.tensor->shape))
         return call_fail(call,
                          ":classify needs one list of scores for each row, but output '%s' has the "
                          "shape %s; use :predict",
                          scores.port->name, shape_string(&scores.tensor->shape));
-    int64_t class_count = is_two_way_score(call->servable, scores.width) ? 2 : scores.width;
+    int64_t class_count =
+        is_two_way_score(&call->servable->labels, scores.width) ? 2 : scores.width;
     int64_t top = min_i64(call->servable->classify.top_k, class_count);
     struct rank *ranks = call_new(call, struct rank, 2 * top);
     if (!ranks)
@@ -172,7 +203,7 @@ bool v1_write_classes(struct call *call)
         text_puts(out, "[");
         for (int64_t i = 0; i < top; i++) {
             write_comma(out, i);
-            write_class(call, &ranks[i]);
+            write_class(call, &ranks[i], class_count);
         }
         text_puts(out, "]");
     }
@@ -182,7 +213,7 @@ bool v1_write_classes(struct call *call)
 
 bool v1_write_regression(struct call *call)
 {
-    struct scores scores = find_scores(call);
+    struct scores scores = find_scores(call, call->servable->classify.regress_output);
     if (scores.width != 1)
         return call_fail(call,
                          ":regress needs one number for each example, but output '%s' has the "
@@ -215,8 +246,10 @@ bool v1_write_inputs(struct call *call)
     int input_count = call->servable->info->input_count;
     struct text *out = &call->out;
     text_puts(out, "{\"inputs\":{");
-    for (int i = 0; i < input_count; i++) {
-        write_comma(out, i);
+    for (int i = 0, given = 0; i < input_count; i++) {
+        if (call->tensors[i].dtype == DTYPE_NONE)
+            continue;
+        write_comma(out, given++);
         write_key(out, call->inputs[i].port->name);
         write_tensor(out, &call->tensors[i]);
     }

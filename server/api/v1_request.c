@@ -51,7 +51,7 @@ static struct input *input_or_skip(struct v1_body *body, struct span key)
     struct input *input = input_find(body->call, key);
     if (!input && !body->unknown.data)
         body->unknown = key;
-    if (!input)
+    if (!input && input_check_not_fixed(body->call, key))
         scan_skip(&body->scanner);
     return input;
 }
@@ -115,7 +115,7 @@ static bool read_context(struct v1_body *body, int64_t rows)
     struct span key;
     for (scan_object(&body->scanner, "'context'"); scan_member(&body->scanner, &key);) {
         struct input *input = input_or_skip(body, key);
-        if (read_row(body, input, 0) &&
+        if (read_row(body, input, 0) && input->port->shape.rank != 0 &&
             !tensor_repeat_row(&input->reader, rows, &body->call->error))
             input_blame(body->call, input);
     }

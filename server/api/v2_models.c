@@ -96,10 +96,11 @@ static json_t *configure_ports(const struct servable *servable, bool inputs)
     const struct port *ports = inputs ? info->inputs : info->outputs;
     json_t *list = json_array();
     for (int i = 0; i < (inputs ? info->input_count : info->output_count); i++)
-        json_list_add(&list, json_pack("{so ss+ so ss*}", "name", utf8_json(ports[i].name),
+        json_list_add(&list, json_pack("{so ss+ so ss* so*}", "name", utf8_json(ports[i].name),
                                        "data_type", "TYPE_", dtype_name(ports[i].dtype), "dims",
                                        describe_dims(&ports[i], servable->max_batch_size > 0),
-                                       "format", inputs ? format_of(servable, &ports[i]) : NULL));
+                                       "format", inputs ? format_of(servable, &ports[i]) : NULL,
+                                       "optional", ports[i].is_optional ? json_true() : NULL));
     return list;
 }
 

@@ -28,11 +28,15 @@ static const char *describe_class(struct call *call, int index, const struct ran
                                   int64_t row, int64_t width)
 {
     const struct tensor *scores = &call->task.outputs[index];
-    const struct string_list *labels = &call->servable->labels;
+    const struct servable *servable = call->servable;
     int64_t element = row * width + rank->index;
-    int64_t class = is_two_way_score(call->servable, width) ? 1 : rank->index;
-    bool has_label = index == call->servable->classify.output && class < labels->count;
-    const char *colon = has_label ? ":" : "", *label = has_label ? labels->items[class] : "";
+    bool is_two_way = is_two_way_score(&servable->labels, width);
+    const char *label = index != servable->classify.output
+                            ? NULL
+                            : classify_label(&servable->classify, &servable->labels,
+                                             is_two_way ? 1 : rank->index, is_two_way ? 2 : width);
+    const char *colon = label ? ":" : "";
+    label = label ? label : "";
     if (dtype_in(scores->dtype, DTYPES_FLOAT))
         return arena_printf(&call->arena, "%f:%" PRId64 "%s%s", rank->score, rank->index, colon,
                             label);
@@ -56,6 +60,8 @@ static bool classify(struct call *call, const struct wanted_output *wanted,
     if (!sent->classes || !ranks)
         return false;
     for (int64_t row = 0; row < rows && top > 0; row++) {
+        if (!check_scores(call->servable, wanted->index, sent->tensor, row, width, &call->error))
+            return false;
         rank_scores(sent->tensor, row * width, width, top, ranks);
         for (int64_t i = 0; i < top; i++) {
             const char *class = describe_class(call, wanted->index, &ranks[i], row, width);

@@ -58,7 +58,7 @@ struct series {
 
     char model_label[LABELS_BYTES], labels[LABELS_BYTES];
     atomic_llong statuses[STATUS_COUNT], refusals[REFUSAL_COUNT];
-    atomic_llong abandoned, waiting, success_ns, last_request_unix_ms;
+    atomic_llong abandoned, invalid_scores, waiting, success_ns, last_request_unix_ms;
     struct histogram duration, stages[STAGE_COUNT], batch_size;
     struct {
         atomic_llong count, total_ns;
@@ -188,6 +188,11 @@ void series_record_abandoned(struct series *series)
     add(&series->abandoned, 1);
 }
 
+void series_record_invalid_scores(struct series *series)
+{
+    add(&series->invalid_scores, 1);
+}
+
 void series_record_run(struct series *series, int64_t rows, int64_t compute_ns)
 {
     observe(&series->batch_size, &ROWS, rows);
@@ -278,6 +283,11 @@ static void write_abandoned(struct text *text, const char *name, const struct se
     exposition_sample(text, name, series->labels, (double)series->abandoned);
 }
 
+static void write_invalid_scores(struct text *text, const char *name, const struct series *series)
+{
+    exposition_sample(text, name, series->labels, (double)series->invalid_scores);
+}
+
 static void write_duration(struct text *text, const char *name, const struct series *series)
 {
     write_histogram(text, name, series->labels, &series->duration, &NANOSECONDS);
@@ -308,6 +318,8 @@ static const struct family {
      write_refusals, true},
     {"inferd_abandoned_requests_total", "counter", "Requests whose client left while they waited.",
      write_abandoned},
+    {"inferd_invalid_scores_total", "counter", "Classifications whose scores were NaN or infinite.",
+     write_invalid_scores},
     {"inferd_request_duration_seconds", "histogram",
      "Time from a request's first byte to its reply's last.", write_duration},
     {"inferd_stage_duration_seconds", "histogram", "Time in each stage of a request.",

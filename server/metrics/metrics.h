@@ -56,6 +56,7 @@ struct request_record {
 void series_record_request(struct series *series, const struct request_record *record);
 void series_record_refusal(struct series *series, enum refusal reason);
 void series_record_abandoned(struct series *series);
+void series_record_invalid_scores(struct series *series);
 void series_record_run(struct series *series, int64_t rows, int64_t compute_ns);
 void series_record_waiting(struct series *series, int change);
 

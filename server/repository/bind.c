@@ -52,24 +52,6 @@ bool model_config_bind_image(const struct model_config *config, const struct mod
     return config_fail(block_of(config, "image"), error, "%s", problem.message);
 }
 
-bool model_config_bind_classify(const struct model_config *config, const struct model_info *info,
-                                struct classify_config *classify, struct error *error)
-{
-    /* An export from scikit-learn puts the winning class first, and the scores after it. */
-    *classify = config->classify;
-    for (int i = info->output_count - 1; i >= 0; i--)
-        if (dtype_in(info->outputs[i].dtype, DTYPES_FLOAT))
-            classify->output = i;
-
-    struct arena arena = {0};
-    const char **names = names_of(info->outputs, info->output_count, &arena);
-    bool ok = names ? config_choice(config_get(block_of(config, "classify"), "output"), names,
-                                    &classify->output, error)
-                    : error_no_memory(error);
-    arena_free(&arena);
-    return ok;
-}
-
 /* ---- Padding --------------------------------------------------------------------------------- */
 
 static bool has_free_length(const struct port *port)

@@ -2,7 +2,6 @@
 
 #include "server/common/utf8.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 enum { MAX_LABELS_BYTES = 64 << 20 };
@@ -37,36 +36,13 @@ static bool split_lines(char *rest, const char *path, struct string_list *labels
     return true;
 }
 
-/* A line too many or too few would shift every label after it, and nothing would show it. */
-static bool check_alignment(const struct string_list *labels, const char *path, int64_t class_count,
-                            struct text *warnings, struct error *error)
-{
-    if (labels->count == class_count)
-        return true;
-    for (int i = 0; i < labels->count; i++)
-        if (!*labels->items[i])
-            return error_fail(error, ERROR_INVALID,
-                              "%s:%d: the line is blank; delete it, or give that class a name",
-                              path, i + 1);
-    if (class_count > 1 && labels->count > class_count)
-        return error_fail(error, ERROR_INVALID,
-                          "%s has %d labels, but the model has only %" PRId64
-                          " classes; is there a heading or a background class to delete?",
-                          path, labels->count, class_count);
-    if (labels->count < class_count)
-        text_printf(warnings, "%s has %d labels, but the model has %" PRId64 " classes\n", path,
-                    labels->count, class_count);
-    return true;
-}
-
-bool labels_read(const char *path, int64_t class_count, struct string_list *labels,
-                 struct arena *arena, struct text *warnings, struct error *error)
+bool labels_read(const char *path, struct string_list *labels, struct arena *arena,
+                 struct error *error)
 {
     struct text file = {0};
     bool ok = utf8_read_file(&file, path, MAX_LABELS_BYTES, error);
     char *lines = ok ? arena_copy(arena, text_string(&file), file.length) : NULL;
     text_free(&file);
     return ok && (lines || error_no_memory(error)) &&
-           split_lines(lines, path, labels, arena, error) &&
-           check_alignment(labels, path, class_count, warnings, error);
+           split_lines(lines, path, labels, arena, error);
 }

@@ -63,8 +63,6 @@ bool model_config_wants(const struct model_config *config, int64_t version, int 
 /* What is left to check once the model is loaded. The results point into `arena`. */
 bool model_config_bind_image(const struct model_config *config, const struct model_info *info,
                              struct text *warnings, struct error *error);
-bool model_config_bind_classify(const struct model_config *config, const struct model_info *info,
-                                struct classify_config *classify, struct error *error);
 bool model_config_bind_batching(const struct model_config *config, const struct model *model,
                                 struct batching *batching, struct arena *arena,
                                 struct text *warnings, struct error *error);

@@ -46,18 +46,6 @@ struct servable_usage servable_usage(const struct servable *servable)
     return usage;
 }
 
-/* 0 unless the output is plainly a score for each class. */
-static int64_t count_classes(const struct servable *servable)
-{
-    if (servable->info->output_count == 0)
-        return 0;
-    const struct shape *shape = &servable->info->outputs[servable->classify.output].shape;
-    for (int axis = 2; axis < shape->rank; axis++)
-        if (shape->dims[axis] != 1)
-            return 0;
-    return shape->rank >= 2 ? max_i64(shape->dims[1], 0) : 0;
-}
-
 static bool configure(struct loaded *loaded, const struct model_source *source,
                       const struct model_config *config, struct text *warnings, struct error *error)
 {
@@ -72,14 +60,17 @@ static bool configure(struct loaded *loaded, const struct model_source *source,
     servable->image = &loaded->image;
     servable->batching = &loaded->batching;
     if (!model_config_bind_image(config, servable->info, warnings, error) ||
-        !model_config_bind_classify(config, servable->info, &servable->classify, error) ||
         !model_config_bind_batching(config, servable->model, &loaded->batching, &loaded->arena,
                                     warnings, error))
         return false;
     servable->max_batch_size = loaded->batching.rule == ROWS_MERGED ? loaded->batching.max_size : 0;
     servable->runs_row_by_row = loaded->batching.rule == ROWS_ONE_BY_ONE;
-    return !source->labels_path || labels_read(source->labels_path, count_classes(servable),
-                                               &servable->labels, &loaded->arena, warnings, error);
+    servable->classify = config->classify;
+    return (!source->labels_path ||
+            labels_read(source->labels_path, &servable->labels, &loaded->arena, error)) &&
+           classify_config_bind(config_get(config_root(&config->document), "classify"),
+                                servable->info, &servable->labels, source->labels_path,
+                                &servable->classify, warnings, error);
 }
 
 static bool open_queue(struct loaded *loaded, struct scheduler *scheduler, const char *name,

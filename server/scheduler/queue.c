@@ -277,7 +277,8 @@ static bool check_inputs(const struct queue *queue, const struct tensor *inputs,
         if (!queue_check_input(queue, i, &inputs[i], error))
             return false;
         int64_t rows = inputs[i].shape.dims[0];
-        if (queue->batching->rule == ROWS_ONE_BY_ONE && rows != inputs[0].shape.dims[0])
+        if (queue->batching->rule == ROWS_ONE_BY_ONE && inputs[i].dtype != DTYPE_NONE &&
+            rows != inputs[0].shape.dims[0])
             return error_fail(error, ERROR_INVALID,
                               "input '%s' has %" PRId64 " rows, but input '%s' has %" PRId64,
                               info->inputs[i].name, rows, info->inputs[0].name,

@@ -149,13 +149,12 @@ def test_everything_unsupported_is_listed_at_once(tmp_path, serve):
         assert expected in offline and expected in status
 
 
-def test_newer_stamps_are_only_a_warning(tmp_path):
+def test_a_newer_ir_stamp_is_only_a_warning(tmp_path):
     proto = scaled()
-    proto.ir_version, proto.opset_import[0].version = 99, 98
+    proto.ir_version = 99
     path = write(tmp_path / "m", proto)
     result = run("inspect", path)
     assert "IR version 99" in result.stdout + result.stderr
-    assert "opset 98" in result.stdout + result.stderr
     np.testing.assert_array_equal(answer(path), X * W)
 
 

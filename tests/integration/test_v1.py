@@ -31,7 +31,6 @@ def server(serve_for_module, tmp_path_factory):
     save(root, "nchw", identity("float", "N,3,2,5"))
     save(root, "nhwc", identity("float", "N,2,5,3"))
     save(root, "a b", scale(2))
-    save(root, "binary", identity("float", "N,1"), labels=["cat", "dog"])
     save(root, "broken", b"not a model")
     config = {"version_policy": "all", "version_labels": {"stable": 1}}
     for version in (1, 2):
@@ -148,14 +147,6 @@ def test_classify_applies_no_second_softmax(server):
     best = np.argsort(-x)[:5]
     assert [label for label, _ in found] == [str(i) for i in best]
     np.testing.assert_allclose([p for _, p in found], np.exp(x[best]) / np.exp(x).sum(), rtol=1e-5)
-
-
-def test_one_score_decides_between_two_labels(server):
-    assert call(server, "binary:classify", {"instances": [[0.75], [0.125]]})["results"] == [
-        [["dog", 0.75], ["cat", 0.25]],
-        [["cat", 0.875], ["dog", 0.125]],
-    ]
-    assert "no probability" in call(server, "binary:classify", {"instances": [[3]]}, 400)
 
 
 def test_scores_along_two_axes_are_not_classified(server):

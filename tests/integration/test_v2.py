@@ -24,7 +24,7 @@ MIXED_INPUTS = {
 @pytest.fixture(scope="module")
 def server(serve_for_module, tmp_path_factory):
     root = tmp_path_factory.mktemp("models")
-    save(root, "twice", scale(2), labels=["zero", "one"])
+    save(root, "twice", scale(2), labels=["zero", "one"], config={"classify": {"label_offset": 0}})
     save(root, "mixed", model(MIXED))
     save(root, "cube", model("(float[N,3,2,2] x) => (float[N,3,2,2] y) { y = Identity(x) }"))
     save(root, "alone", model("(int32[1,4] x) => (int32[1,4] y) { y = Identity(x) }"))
@@ -139,7 +139,7 @@ def test_classification(server):
     def top(count, **more):
         return [{"name": "y", "parameters": {"classification": count, **more}}]
 
-    given = tensor([[0.5, 1.65, 1], [3, float("nan"), 3]])
+    given = tensor([[0.5, 1.65, 1], [3, -float("inf"), 3]])
     (output,) = infer(server, "twice", given, outputs=top(2)).json()["outputs"]
     classes = ["3.300000:1:one", "2.000000:2", "6.000000:0:zero", "6.000000:2"]
     assert output == {"name": "y", "datatype": "BYTES", "shape": [2, 2], "data": classes}

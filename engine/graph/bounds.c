@@ -1,0 +1,221 @@
+/* Interval arithmetic, which knows the operators that models make probabilities with. */
+#include "engine/graph/bounds.h"
+
+#include "engine/graph/op.h"
+
+#include <math.h>
+
+/* A larger constant is a layer's weights, which would take time to read and bound nothing. */
+enum { MAX_CONSTANT_ELEMENTS = 1 << 15 };
+
+static const struct bounds UNBOUNDED = {-INFINITY, INFINITY}, UNIT = {0, 1};
+
+static struct bounds join(struct bounds a, struct bounds b)
+{
+    return (struct bounds){fmin(a.low, b.low), fmax(a.high, b.high)};
+}
+
+static struct bounds point(double x)
+{
+    return isnan(x) ? UNBOUNDED : (struct bounds){x, x};
+}
+
+static struct bounds add(struct bounds a, struct bounds b)
+{
+    return join(point(a.low + b.low), point(a.high + b.high));
+}
+
+static struct bounds negate(struct bounds a)
+{
+    return (struct bounds){-a.high, -a.low};
+}
+
+/* An infinite bound is never reached, so 0 times it is 0. */
+static struct bounds times(double a, double b)
+{
+    return point(a == 0 || b == 0 ? 0 : a * b);
+}
+
+static struct bounds multiply(struct bounds a, struct bounds b)
+{
+    return join(join(times(a.low, b.low), times(a.low, b.high)),
+                join(times(a.high, b.low), times(a.high, b.high)));
+}
+
+static struct bounds invert(struct bounds a)
+{
+    return a.low > 0 || a.high < 0 ? (struct bounds){1 / a.high, 1 / a.low} : UNBOUNDED;
+}
+
+static struct bounds apply(double (*rising)(double, double), struct bounds a, struct bounds b)
+{
+    return (struct bounds){rising(a.low, b.low), rising(a.high, b.high)};
+}
+
+static struct bounds bounds_of(const struct value *value, const struct bounds *known)
+{
+    if (value->tensor.dtype == DTYPE_BOOL)
+        return UNIT;
+    if (!value_is_constant(value))
+        return known[value->id];
+    int64_t count = tensor_count(&value->tensor);
+    if (count > MAX_CONSTANT_ELEMENTS || !dtype_in(value->tensor.dtype, DTYPES_NUMBER))
+        return UNBOUNDED;
+    struct bounds bounds = point(count ? tensor_get(&value->tensor, 0) : 0);
+    for (int64_t i = 1; i < count; i++)
+        bounds = join(bounds, point(tensor_get(&value->tensor, i)));
+    return bounds;
+}
+
+static bool is_among(const struct node *node, const char *const *names)
+{
+    while (*names && !node_is(node, *names))
+        names++;
+    return *names;
+}
+
+#define IS_AMONG(node, ...) is_among(node, (const char *const[]){__VA_ARGS__, NULL})
+
+/* Whether `whole` is a sum of `part` and of more that is not negative, as below a softmax's line.
+ */
+static bool includes(const struct value *whole, const struct value *part, const char *reduction,
+                     const struct bounds *known)
+{
+    enum { MAX_HOPS = 8 };
+    for (int hops = 0; whole != part && whole->producer && hops < MAX_HOPS; hops++) {
+        const struct node *node = whole->producer;
+        int next = 0;
+        if (node_is(node, "Add")) {
+            next = node->inputs[1] == part || value_is_constant(node->inputs[0]);
+            if (bounds_of(node->inputs[!next], known).low < 0)
+                return false;
+        } else if (!(node->op->flags & OP_VIEW) && !IS_AMONG(node, reduction, "Expand", "Max")) {
+            return false;
+        }
+        whole = node->inputs[next];
+    }
+    return whole == part;
+}
+
+static struct bounds of_arithmetic(const struct node *node, struct bounds a,
+                                   const struct bounds *known)
+{
+    const struct value *left = node->inputs[0], *right = node->inputs[1];
+    struct bounds b = bounds_of(right, known);
+    if (node_is(node, "Add"))
+        return add(a, b);
+    if (node_is(node, "Sub") && left != right && includes(right, left, "ReduceLogSumExp", known))
+        return (struct bounds){-INFINITY, 0};
+    if (node_is(node, "Sub"))
+        return add(a, negate(b));
+    if (node_is(node, "Mul"))
+        return multiply(a, b);
+    if (node_is(node, "Div"))
+        return a.low >= 0 && includes(right, left, "ReduceSum", known) ? UNIT
+                                                                       : multiply(a, invert(b));
+    return apply(node_is(node, "Min") ? fmin : fmax, a, b);
+}
+
+static struct bounds of_sum(const struct node *node, struct bounds each)
+{
+    const struct shape *in = &node->inputs[0]->tensor.shape, *out = &node->outputs[0]->tensor.shape;
+    int64_t count = in->rank == RANK_UNKNOWN || out->rank == RANK_UNKNOWN
+                        ? DIM_UNKNOWN
+                        : dim_quotient(in->dims, in->rank, out->dims, out->rank);
+    return multiply(each,
+                    dim_is_constant(count) ? point((double)count) : (struct bounds){0, INFINITY});
+}
+
+static struct bounds of_clip(const struct node *node, struct bounds x, const struct bounds *known)
+{
+    for (int i = 1; i <= 2; i++)
+        if (node->inputs[i])
+            x = apply(i == 1 ? fmax : fmin, x, bounds_of(node->inputs[i], known));
+    return x;
+}
+
+static struct bounds of_moves(const struct node *node, const struct bounds *known)
+{
+    struct bounds bounds = {INFINITY, -INFINITY};
+    for (int i = 0; i < node->input_count; i++)
+        if (node->op->moved_inputs & INPUT(i)) /* a Pad with no value pads with 0 */
+            bounds = join(bounds, node->inputs[i] ? bounds_of(node->inputs[i], known) : point(0));
+    return bounds;
+}
+
+static struct bounds of_node(const struct node *node, const struct bounds *known)
+{
+    if (IS_AMONG(node, "Softmax", "Sigmoid", "HardSigmoid", "Hardmax"))
+        return UNIT;
+    if (IS_AMONG(node, "Tanh", "Softsign", "Erf"))
+        return (struct bounds){-1, 1};
+    if (node_is(node, "LogSoftmax"))
+        return (struct bounds){-INFINITY, 0};
+    if (node_is(node, "Softplus"))
+        return (struct bounds){0, INFINITY};
+    if (node->input_count == 0 || !node->inputs[0] || !node->outputs[0])
+        return UNBOUNDED;
+    if (node->op->moved_inputs && !(node->op->flags & OP_VIEW))
+        return of_moves(node, known);
+    struct bounds x = bounds_of(node->inputs[0], known);
+    if (node->op->flags & OP_VIEW ||
+        IS_AMONG(node, "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "ReduceMean",
+                 "ReduceMax", "ReduceMin", "MaxPool", "AveragePool", "GlobalMaxPool",
+                 "GlobalAveragePool"))
+        return x;
+    if (IS_AMONG(node, "Add", "Sub", "Mul", "Div", "Min", "Max") && node->input_count == 2)
+        return of_arithmetic(node, x, known);
+    return node_is(node, "Neg")          ? negate(x)
+           : node_is(node, "Exp")        ? (struct bounds){exp(x.low), exp(x.high)}
+           : node_is(node, "Reciprocal") ? invert(x)
+           : node_is(node, "Relu")       ? apply(fmax, x, point(0))
+           : node_is(node, "Clip")       ? of_clip(node, x, known)
+           : node_is(node, "ReduceSum")  ? of_sum(node, x)
+                                         : UNBOUNDED;
+}
+
+/* `given` has those of the graph's inputs, or is NULL. */
+static struct bounds *follow(const struct graph *graph, const struct bounds *given);
+
+static void follow_if(const struct graph *graph, const struct node *node, struct bounds *known)
+{
+    struct bounds *given = arena_new(graph->arena, struct bounds, node->input_count);
+    for (int i = 0; i < node->input_count; i++)
+        given[i] = node->inputs[i] ? bounds_of(node->inputs[i], known) : UNBOUNDED;
+    const struct graph *first = attr_find(node, "then_branch")->graph;
+    const struct bounds *a = follow(first, given + 1);
+    const struct bounds *b =
+        follow(attr_find(node, "else_branch")->graph, given + 1 + first->input_count);
+    for (int i = 0; i < node->output_count; i++)
+        if (node->outputs[i])
+            known[node->outputs[i]->id] = join(a[i], b[i]);
+}
+
+static struct bounds *follow(const struct graph *graph, const struct bounds *given)
+{
+    struct bounds *known = arena_new(graph->arena, struct bounds, graph->value_count);
+    for (int i = 0; i < graph->value_count; i++)
+        known[i] = UNBOUNDED;
+    for (int i = 0; given && i < graph->input_count; i++)
+        known[graph->inputs[i]->id] = given[i];
+    graph_each_node(node, graph) {
+        if (node_is(node, "If")) {
+            follow_if(graph, node, known);
+            continue;
+        }
+        /* Only the parts of a Split are all alike. A second output is mostly indices. */
+        struct bounds bounds = of_node(node, known);
+        for (int i = 0; i < node->output_count; i++)
+            if (node->outputs[i] && (i == 0 || node_is(node, "Split")))
+                known[node->outputs[i]->id] = bounds;
+    }
+    struct bounds *outputs = arena_new(graph->arena, struct bounds, graph->sink.input_count);
+    for (int i = 0; i < graph->sink.input_count; i++)
+        outputs[i] = bounds_of(graph->sink.inputs[i], known);
+    return outputs;
+}
+
+struct bounds *bounds_of_outputs(const struct graph *graph)
+{
+    return follow(graph, NULL);
+}

@@ -1,0 +1,75 @@
+#include "engine/outputs.h"
+
+#include "engine/graph/bounds.h"
+#include "engine/graph/op.h"
+#include "engine/runtime/samples.h"
+
+#include <math.h>
+#include <string.h>
+
+/* The weights of a mean, rounded to floats, may add up to a little more than 1. */
+#define ROUNDING_ALLOWANCE 1e-3
+
+static void find_quantization(const struct value *value, struct port *port)
+{
+    while (value->producer &&
+           (value->producer->op->flags & OP_VIEW || node_is(value->producer, "Transpose")))
+        value = value->producer->inputs[0];
+    const struct node *node = value_made_by(value, "QuantizeLinear");
+    if (!node || !value_as_scalar(node->inputs[1], &port->scale) ||
+        (node->inputs[2] && !value_as_scalar(node->inputs[2], &port->zero_point)))
+        port->scale = 0;
+}
+
+void outputs_find_meanings(const struct graph *graph, struct port *ports)
+{
+    const struct bounds *bounds = bounds_of_outputs(graph);
+    for (int i = 0; i < graph->sink.input_count; i++) {
+        ports[i].is_probability =
+            bounds[i].low >= -ROUNDING_ALLOWANCE && bounds[i].high <= 1 + ROUNDING_ALLOWANCE;
+        find_quantization(graph->sink.inputs[i], &ports[i]);
+    }
+}
+
+void outputs_take_shapes(const struct graph *graph, struct port *ports)
+{
+    for (int i = 0; i < graph->sink.input_count; i++) {
+        const struct value *value = graph->sink.inputs[i];
+        struct port *port = &ports[i];
+        if (value_rank(value) == RANK_UNKNOWN)
+            continue;
+        if (value_rank(value) != port->shape.rank)
+            memset(port->dim_names, 0, sizeof port->dim_names);
+        port->shape = value->tensor.shape;
+        for (int axis = 0; axis < port->shape.rank; axis++) {
+            if (dim_is_constant(port->shape.dims[axis]))
+                port->dim_names[axis] = NULL;
+            else
+                port->shape.dims[axis] = -1;
+        }
+    }
+}
+
+bool output_has_shares(const struct tensor *result, enum precision precision)
+{
+    const struct shape *shape = &result->shape;
+    int64_t width = shape_span(shape, shape->rank > 1, shape->rank), count = tensor_count(result);
+    if (!dtype_in(result->dtype, DTYPES_FLOAT) || width < 2)
+        return false;
+    double tolerance =
+        tensor_tolerance(result, precision) / (dtype_size(result->dtype) > 2 ? 10 : 1);
+    bool has_fraction = false; /* made-up integers are 0 or 1, and may add up to 1 by chance */
+    for (int64_t first = 0; first < count; first += width) {
+        double sum = 0;
+        for (int64_t i = first; i < first + width; i++) {
+            double share = tensor_get(result, i);
+            if (share < 0)
+                return false;
+            has_fraction |= share > 0 && share < 1;
+            sum += share;
+        }
+        if (!(fabs(sum - 1) <= tolerance))
+            return false;
+    }
+    return has_fraction;
+}
