@@ -385,7 +385,7 @@ struct value **import_scan(const struct source *source)
         return fail(source, ERROR_INVALID, "num_scan_inputs does not fit its inputs and outputs");
     if (has_batch && source->inputs[0])
         return fail(source, ERROR_UNSUPPORTED,
-                    "sequence_lens is not supported; export with opset 9");
+                    "sequence_lens is not supported; export without it, or with a Loop");
 
     struct loop loop = {source, subgraph(source, "body", count, source->output_count)};
     if (!loop.body)

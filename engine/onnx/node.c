@@ -95,6 +95,12 @@ static bool convert_attribute(const struct scope *scope, const char *name,
     }
 }
 
+/* ONNX leaves names that start so to the tools, for notes that have no bearing on the answer. */
+static bool is_note(const char *name)
+{
+    return strncmp(or_empty(name), "__", 2) == 0;
+}
+
 /* Some exporters leave a choice empty. These are what ONNX Runtime then takes it for. */
 static const char *meaning_of_empty(const char *op, const char *name)
 {
@@ -102,6 +108,7 @@ static const char *meaning_of_empty(const char *op, const char *name)
         const char *op_prefix, *name, *meaning;
     } choices[] = {{"", "auto_pad", "NOTSET"},
                    {"Scatter", "reduction", "none"},
+                   {"RoiAlign", "coordinate_transformation_mode", "output_half_pixel"},
                    {"Resize", "nearest_mode", "floor_unless_shrinking"}};
     for (int i = 0; i < COUNT_OF(choices); i++)
         if (strncmp(op, choices[i].op_prefix, strlen(choices[i].op_prefix)) == 0 &&
@@ -129,7 +136,7 @@ static struct value **import_operator(const struct source *source, const struct 
             node_add_output(graph, node, i);
     for (size_t i = 0; i < proto->n_attribute; i++) {
         const Onnx__Attribute *given = dereference(scope, proto->attribute[i]);
-        if (!given)
+        if (!given || is_note(proto->attribute[i]->name))
             continue;
         struct attr attr;
         if (!convert_attribute(scope, or_empty(proto->attribute[i]->name), given, &attr))
@@ -227,7 +234,7 @@ static bool has_only_attributes(const struct source *source, const char *known)
     struct importer *importer = source->scope->importer;
     for (size_t i = 0; known && i < source->proto->n_attribute; i++) {
         const char *name = or_empty(source->proto->attribute[i]->name);
-        if (!strstr(known, arena_printf(&importer->arena, " %s ", name)))
+        if (!is_note(name) && !strstr(known, arena_printf(&importer->arena, " %s ", name)))
             return signature_refuse_attribute(importer->error, name);
     }
     return true;
@@ -272,6 +279,10 @@ static struct value **translate(const struct source *source)
         error_set(importer->error, ERROR_UNSUPPORTED,
                   "the operator is not supported; export without it, or move that step to the "
                   "client (docs/operators.md lists what is)");
+    else if (strcmp(proto->domain, "ai.onnx.ml") == 0)
+        error_set(importer->error, ERROR_UNSUPPORTED,
+                  "it is from the domain 'ai.onnx.ml', of trees and other classical models, which "
+                  "inferd does not run; move that step to the client, or use another runtime");
     else
         error_set(importer->error, ERROR_UNSUPPORTED,
                   "it is from the domain '%s'; export with standard operators only, and "
@@ -303,10 +314,11 @@ static void blame_opset(struct error *error, int opset)
     if (cause.code != ERROR_INVALID && cause.code != ERROR_UNSUPPORTED)
         return;
     if (opset < OPSET_OLDEST)
-        error_set(error, cause.code,
-                  "%.*s; opset %d is older than %d, so convert the model in Python: "
-                  "onnx.version_converter.convert_version(model, 13)",
-                  length, cause.message, opset, OPSET_OLDEST);
+        error_set(
+            error, cause.code,
+            "%.*s; opset %d is older than %d, so export the model again, or convert it in Python: "
+            "onnx.version_converter.convert_version(model, 13)",
+            length, cause.message, opset, OPSET_OLDEST);
     else if (opset > OPSET_NEWEST)
         error_set(error, cause.code, "%.*s; export with opset %d or lower", length, cause.message,
                   OPSET_NEWEST);

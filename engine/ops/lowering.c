@@ -5,10 +5,11 @@
 bool builder_needs_rank(struct builder *builder, const struct value *value, const char *name)
 {
     return value_rank(value) != RANK_UNKNOWN ||
-           builder_refuse(builder,
-                          "the rank of %s is not known at load; declare the shapes of the model's "
-                          "inputs, with names for the dimensions that vary",
-                          name);
+           builder_refuse(
+               builder,
+               "the rank of %s is not known at load; declare the shapes of the model's "
+               "inputs, with names for the dimensions that vary, or put a Reshape before this node",
+               name);
 }
 
 bool builder_expect_rank(struct builder *builder, const struct value *value, const char *name,
@@ -127,6 +128,28 @@ bool import_over_trailing_axes(struct builder *builder, struct node *node, struc
         return true;
     int64_t axis = attr_find(node, "axis")->is_default ? 1 : attr_int(node, "axis");
     results[0] = emit_over_trailing_axes(builder, node->op->name, node->inputs[0], axis);
+    return true;
+}
+
+bool import_set_of_axes(struct builder *builder, struct node *node, struct value **results)
+{
+    (void)results;
+    const struct value *given = node->inputs[1];
+    int rank = value_rank(node->inputs[0]), count = 0;
+    if (!given || !value_is_constant(given))
+        return true;
+    int64_t axes[MAX_RANK];
+    bool has[MAX_RANK] = {0};
+    for (int64_t i = 0; i < tensor_count(&given->tensor); i++) {
+        int64_t axis = tensor_get_int(&given->tensor, i);
+        if (axis < -rank || axis >= rank) /* as all are if the rank is unknown; `infer` judges */
+            return true;
+        if (!has[axis_of(axis, rank)])
+            axes[count++] = axis;
+        has[axis_of(axis, rank)] = true;
+    }
+    if (count < tensor_count(&given->tensor))
+        node_set_input(builder->graph, node, 1, emit_ints(builder, axes, count));
     return true;
 }
 

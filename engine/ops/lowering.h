@@ -60,4 +60,7 @@ struct value *emit_cast_like(struct builder *builder, struct value *value, struc
 /* The `import` of Softmax and its like, which before opset 13 took all axes from `axis` as one. */
 bool import_over_trailing_axes(struct builder *builder, struct node *node, struct value **results);
 
+/* The `import` of an operator whose input 1 is a set of axes: a constant may name one twice. */
+bool import_set_of_axes(struct builder *builder, struct node *node, struct value **results);
+
 #endif

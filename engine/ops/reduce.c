@@ -1,6 +1,7 @@
 /* Reductions over axes, and running sums and products along one. */
 #include "engine/ops/axes.h"
 #include "engine/ops/expect.h"
+#include "engine/ops/lowering.h"
 #include "engine/ops/walk.h"
 #include "engine/ops/wide.h"
 
@@ -208,8 +209,8 @@ static int batch_running(const struct node *node, int input, int axis, int outpu
     {                                                                                             \
         .name = (op_name), .signature = "T i? -> T", .types = {set},                              \
         .attributes = "axes:I>1 keepdims:i=1 noop_with_empty_axes:i=0", .shape_inputs = INPUT(1), \
-        .variant = (reduction), .infer = infer_reduce, .run = run_reduce,                         \
-        .batch_axis = batch_reduce, .flops = flops_reduce                                         \
+        .variant = (reduction), .import = import_set_of_axes, .infer = infer_reduce,              \
+        .run = run_reduce, .batch_axis = batch_reduce, .flops = flops_reduce                      \
     }
 #define RUNNING(op_name, reduction)                                           \
     {                                                                         \

@@ -1,6 +1,7 @@
 /* Operators that read a tensor's shape, or give it another. */
 #include "engine/ops/axes.h"
 #include "engine/ops/expect.h"
+#include "engine/ops/lowering.h"
 
 #include <inttypes.h>
 
@@ -185,7 +186,8 @@ const struct op reshape_ops[] = {
     {"Flatten", "T -> T", .attributes = "axis:i=1", .moved_inputs = INPUT(0), .flags = OP_VIEW,
      .infer = infer_flatten},
     {"Squeeze", "T i? -> T", .attributes = "axes:I>1", .shape_inputs = INPUT(1),
-     .moved_inputs = INPUT(0), .flags = OP_VIEW, .infer = infer_squeeze},
+     .moved_inputs = INPUT(0), .flags = OP_VIEW, .import = import_set_of_axes,
+     .infer = infer_squeeze},
     {"Unsqueeze", "T i -> T", .attributes = "axes:I>1", .shape_inputs = INPUT(1),
      .moved_inputs = INPUT(0), .flags = OP_VIEW, .infer = infer_unsqueeze},
     {0},

@@ -67,7 +67,8 @@ static bool infer_sequence(const struct call *call)
     const struct node *node = call->node;
     enum dtype *item_dtype = &node->outputs[0]->item_dtype;
     if (node->op->variant == EMPTY && !dtype_in(attr_int(node, "dtype"), DTYPES_ALL))
-        return error_fail(call->error, ERROR_UNSUPPORTED, "the type %s is not supported",
+        return error_fail(call->error, ERROR_UNSUPPORTED,
+                          "the type %s is not supported; export with standard number types",
                           dtype_foreign_name(attr_int(node, "dtype")));
     *item_dtype = node->op->variant == EMPTY       ? (enum dtype)attr_int(node, "dtype")
                   : node->op->variant == CONSTRUCT ? call->in[0]->dtype

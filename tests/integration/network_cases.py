@@ -535,7 +535,16 @@ def empty_choices():
     yield from (case(op, x, kernel_shape=[2, 2], **how) for op in ["MaxPool", "AveragePool"])
     yield case("Resize", x, None, F32([1, 1, 0.75, 1.75]), nearest_mode="")
     yield case("ScatterND", x, I64([[0, 1]]), normal(1, 5, 5), reduction="")
+    yield case("RoiAlign", x, F32([[0, 1, 3, 4]]), I64([0]), coordinate_transformation_mode="")
     yield case("Resize", x, None, F32([1, 1, 2, 2]), mode="", refused="'mode' is")
+
+
+def redundancies():
+    x = normal(1, 2, 3, 4)
+    yield case("ReduceMean", x, axes=[2, 3, -1], keepdims=0, opset=13)
+    yield case("ReduceSum", x[0, 0, 0], axes=[0, -1], opset=11)
+    yield case("Squeeze", x, axes=[0, 0], opset=11, forms=["fixed"])
+    yield case("Relu", x, __origin="a tool's note")
 
 
 def hidden_keys():
@@ -577,5 +586,5 @@ def changed_operators():
 
 FAMILIES = [convolutions, poolings, products, normalizations, resizes, grids_and_boxes]
 FAMILIES += [recurrences, attentions, quantizations, signals]
-FAMILIES += [small_images, empty_choices, hidden_keys, changed_operators]
+FAMILIES += [small_images, empty_choices, redundancies, hidden_keys, changed_operators]
 CASES = [each for family in FAMILIES for each in family()]
