@@ -1,8 +1,9 @@
 #include "server/command.h"
 
 #include "server/common/log.h"
+#include "server/common/utf8.h"
+#include "server/common/variables.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -157,13 +158,10 @@ static bool read_variables(struct parser *parser, struct error *error)
 {
     for (int i = 0; i < parser->flag_count; i++) {
         struct flag *flag = &parser->flags[i];
-        char name[MAX_NAME_BYTES];
-        snprintf(name, sizeof name, "INFERD_%s", flag->spec->name);
-        for (char *c = name; *c; c++)
-            *c = (char)toupper((unsigned char)*c);
-        const char *value = flag->is_setting && !flag->is_given ? getenv(name) : NULL;
-        /* Kubernetes sets INFERD_PORT=tcp://... in every pod beside a service named inferd. */
-        if (!value || !*value || strncmp(value, "tcp://", 6) == 0)
+        char name[MAX_VARIABLE_BYTES];
+        const char *value =
+            flag->is_setting && !flag->is_given ? variable_read(flag->spec, name) : NULL;
+        if (!value)
             continue;
         flag->is_given = true;
         if (!option_read_text(flag->spec, value, flag->values, &parser->invocation->arena, error))
@@ -213,14 +211,37 @@ static bool parse(struct parser *parser, int argc, char **argv, struct error *er
         !read_defaults(SETTINGS, &invocation->settings, arena, error) ||
         !read_words(parser, argv, error))
         return false;
-    return parser->wants_help || (check_words(parser, error) && read_variables(parser, error) &&
-                                  (!invocation->settings.config || read_file(parser, error)));
+    return parser->wants_help ||
+           (check_words(parser, error) && (!command->is_server || variables_check_guards(error)) &&
+            read_variables(parser, error) &&
+            (!invocation->settings.config || read_file(parser, error)));
+}
+
+/* Names come from files, and must not steer the terminal. */
+static void print_safely(const char *string, FILE *stream)
+{
+    for (int length; *string; string += length ?: 1) {
+        length = utf8_length(string);
+        if (length && (*string == '\n' || !utf8_is_control(utf8_decode(string))))
+            fwrite(string, 1, length, stream);
+        else
+            fputc('?', stream);
+    }
+}
+
+static void print_error(const struct error *error)
+{
+    fputs("inferd: ", stderr);
+    print_safely(error->message, stderr);
+    fputc('\n', stderr);
 }
 
 static int run(const struct command *command, const struct invocation *invocation)
 {
     const struct settings *settings = &invocation->settings;
     log_configure(command->is_server ? settings->log_level : LOG_WARNING, settings->log_format);
+    if (!command->is_client)
+        variables_warn_of_unknown();
     struct error error = {0};
     if (command->run(invocation, &error) &&
         (fflush(stdout) == 0 || error_fail(&error, ERROR_SYSTEM, "cannot write the output")))
@@ -229,7 +250,7 @@ static int run(const struct command *command, const struct invocation *invocatio
     if (command->is_server)
         log_printf(LOG_ERROR, "%s", error.message);
     else
-        fprintf(stderr, "inferd: %s\n", error.message);
+        print_error(&error);
     return EXIT_FAILURE;
 }
 
@@ -240,7 +261,8 @@ int command_main(const struct command *command, int argc, char **argv)
     struct error error;
     int status = EXIT_SUCCESS;
     if (!parse(&parser, argc, argv, &error)) {
-        fprintf(stderr, "inferd: %s\nTry 'inferd %s --help'.\n", error.message, command->name);
+        print_error(&error);
+        fprintf(stderr, "Try 'inferd %s --help'.\n", command->name);
         status = EXIT_USAGE;
     } else if (parser.wants_help) {
         print_help(&parser);
@@ -275,8 +297,8 @@ struct servable *command_open_model(const struct invocation *invocation, struct 
 bool command_print_text(struct text *text, struct error *error)
 {
     bool ok = !text->failed || error_no_memory(error);
-    for (const char *c = text_string(text); ok && *c; c++)
-        putchar(iscntrl((unsigned char)*c) && *c != '\n' ? '?' : *c);
+    if (ok)
+        print_safely(text_string(text), stdout);
     text_free(text);
     return ok;
 }

@@ -1,6 +1,6 @@
 /*
  * inferd serve. The main thread loads the models, because only its heap gives all that is free back
- * to the system. A second thread waits for the signal to stop.
+ * to the system. A second thread waits for signals, and follows the secrets' files meanwhile.
  */
 #include "server/command.h"
 
@@ -17,6 +17,7 @@
 
 struct stopper {
     struct service *service;
+    struct door door;
     struct http_server *server;
     sigset_t signals;
     pthread_barrier_t all_done;
@@ -45,12 +46,23 @@ static void let_interrupt_exit(void)
     pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
 }
 
+/* Returns the signal that stops the server. */
+static int refresh_until_stopped(struct stopper *stopper)
+{
+    static const struct timespec PERIOD = {.tv_nsec = 250000000};
+    for (;;) {
+        int number = sigtimedwait(&stopper->signals, NULL, &PERIOD);
+        if (number == SIGTERM || number == SIGINT)
+            return number;
+        secrets_refresh(stopper->door.secrets, number == SIGHUP);
+    }
+}
+
 static void *stop_on_signal(void *argument)
 {
     struct stopper *stopper = argument;
     struct service *service = stopper->service;
-    int number = 0;
-    sigwait(&stopper->signals, &number);
+    int number = refresh_until_stopped(stopper);
     service->is_draining = true;
     let_interrupt_exit();
     const struct error *fatal = scheduler_fatal_error(service->scheduler);
@@ -123,16 +135,19 @@ static bool serve(const struct invocation *invocation, struct error *error)
     sigemptyset(&stopper.signals);
     sigaddset(&stopper.signals, SIGTERM);
     sigaddset(&stopper.signals, SIGINT);
+    sigaddset(&stopper.signals, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &stopper.signals, NULL);
     signal(SIGPIPE, SIG_IGN);
 
     bool ok =
         service_start(&service, settings, invocation->operands.items[0], &invocation->set, error) &&
-        (stopper.server = http_start(&service, error));
+        door_open(&stopper.door, settings, error) &&
+        (stopper.server = http_start(&service, &stopper.door, error));
     if (ok) {
         announce(settings, http_port(stopper.server));
         ok = serve_until_stopped(&stopper, error);
     }
+    door_close(&stopper.door);
     service_stop(&service);
     return ok;
 }

@@ -183,7 +183,7 @@ static bool fail_expected(struct config_value value, const char *expected, struc
     return false;
 }
 
-static int edit_distance(const char *a, const char *b)
+int edit_distance(const char *a, const char *b)
 {
     int length = (int)strnlen(b, MAX_COMPARED_LENGTH), row[MAX_COMPARED_LENGTH + 1];
     for (int j = 0; j <= length; j++)

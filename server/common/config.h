@@ -73,6 +73,9 @@ bool config_choice(struct config_value value, const char *const *choices, int *r
 /* Puts the file, line and key in front of an error. */
 void config_blame(struct config_value value, struct error *error);
 
+/* The letters to add, drop or change to make one name of the other, whatever their case. */
+int edit_distance(const char *a, const char *b);
+
 /* The one of `names` that takes the fewest edits to reach. They end with NULL. */
 const char *nearest_name(const char *name, const char *const *names);
 

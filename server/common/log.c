@@ -25,15 +25,18 @@ static void append_escaped(struct text *line, const char *string, bool is_quoted
 {
     char copy[MAX_STRING_BYTES];
     snprintf(copy, sizeof copy, "%s", string);
-    utf8_repair(copy);
     text_puts(line, is_quoted ? "\"" : "");
-    for (const char *c = copy; *c; c++) {
-        if ((unsigned char)*c < ' ' || *c == '\x7F')
-            text_printf(line, "\\u%04x", *c);
+    int length;
+    for (const char *c = copy; *c; c += length ?: 1) {
+        length = utf8_length(c);
+        if (!length)
+            text_printf(line, is_quoted ? "\\\\x%02x" : "\\x%02x", (unsigned char)*c);
+        else if (utf8_is_control(utf8_decode(c)))
+            text_printf(line, "\\u%04x", utf8_decode(c));
         else if (is_quoted && (*c == '"' || *c == '\\'))
             text_printf(line, "\\%c", *c);
         else
-            text_append(line, c, 1);
+            text_append(line, c, length);
     }
     text_puts(line, is_quoted ? "\"" : "");
 }

@@ -13,7 +13,7 @@ extern const char *const LOG_LEVELS[], *const LOG_FORMATS[];
 /* Call it before any thread starts. */
 void log_configure(enum log_level level, enum log_format format);
 
-/* Control characters are escaped, so no text can forge a line. A very long one is cut. */
+/* Controls and stray bytes are escaped, so no text can forge a line. A very long one is cut. */
 void log_printf(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
 /* Logs each line of `lines` apart, after `prefix`. */

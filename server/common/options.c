@@ -95,6 +95,10 @@ bool option_read_json(const struct option_spec *option, struct config_value valu
 {
     void *member = (char *)values + option->offset;
     const char *string = "";
+    bool is_empty =
+        value.is_null || (json_is_string(value.json) && !json_string_length(value.json));
+    if (option->is_guard && is_empty)
+        return config_fail(value, error, "it is empty; name a file, or leave the setting out");
     if (!value.json)
         return true;
     switch (option->type) {

@@ -26,6 +26,7 @@ struct option_spec {
     const char *const *choices; /* ends with NULL */
     const char *placeholder;    /* the value's name in --help, if not that of its type */
     bool is_for_all;            /* a setting that every command takes, and not only serve */
+    bool is_guard; /* the server is open without it, so an empty value never means none */
 };
 
 /* The start of a row: {OPTION(struct settings, port), OPTION_INT, "8501", "Port", 0, 65535} */

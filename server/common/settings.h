@@ -34,6 +34,7 @@ struct settings {
     int64_t idle_timeout_s, read_timeout_s, request_timeout_s;
 
     const char *api_key_file, *tls_cert_file, *tls_key_file, *cors_origin; /* each may be NULL */
+    const char *allowed_hosts;                                             /* may be NULL */
     bool allow_model_control;
 
     int log_level, log_format;

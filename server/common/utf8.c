@@ -16,6 +16,27 @@ int utf8_length(const char *string)
     return lead > 0xF4 ? 0 : length;
 }
 
+uint32_t utf8_decode(const char *string)
+{
+    int length = utf8_length(string);
+    uint32_t character = (unsigned char)string[0] & (length == 1 ? 0x7F : 0x7F >> length);
+    for (int i = 1; i < length; i++)
+        character = character << 6 | (string[i] & 0x3F);
+    return character;
+}
+
+bool utf8_is_control(uint32_t character)
+{
+    static const uint32_t RANGES[][2] = {
+        {0, 0x1F},        {0x7F, 0x9F},     {0x61C, 0x61C},
+        {0x200E, 0x200F}, {0x2028, 0x202E}, {0x2066, 0x2069},
+    };
+    for (int i = 0; i < COUNT_OF(RANGES); i++)
+        if (character >= RANGES[i][0] && character <= RANGES[i][1])
+            return true;
+    return false;
+}
+
 bool utf8_repair(char *string)
 {
     bool was_valid = true;

@@ -11,6 +11,12 @@
  */
 int utf8_length(const char *string);
 
+/* The character that starts here, which must be valid. */
+uint32_t utf8_decode(const char *string);
+
+/* Whether it steers a terminal, breaks a line, or changes the order in which text is shown. */
+bool utf8_is_control(uint32_t character);
+
 /* Replaces each byte that is not part of a character with '?'. Returns true if there was none. */
 bool utf8_repair(char *string);
 

@@ -22,7 +22,6 @@ enum {
     SURPLUS_CONNECTIONS = 256, /* past the limit, which are accepted only to be refused */
     OTHER_DESCRIPTORS = 256,
     CONNECTION_MEMORY_BYTES = 32 * 1024, /* bounds the headers too */
-    MAX_PEM_BYTES = 1 << 20,
 
     /* What a stop allows for a request on its way, a stalled upload, and an unread reply. */
     ARRIVAL_GRACE_MS = 50,
@@ -49,6 +48,7 @@ static bool listen_on(struct http_server *server, const struct addrinfo *address
         return false;
     }
     server->listener = fd;
+    server->is_on_loopback = address_is_loopback(&bound.any);
     server->port = ntohs(address->ai_family == AF_INET ? bound.v4.sin_port : bound.v6.sin6_port);
     return true;
 }
@@ -117,13 +117,18 @@ static size_t leave_escaped(void *context, struct MHD_Connection *connection, ch
     return strlen(text);
 }
 
+/* The library wants a source of certificates, but each connection is given its own as it opens. */
+static int offer_no_certificate(void)
+{
+    return -1;
+}
+
 static bool start_daemon(struct http_server *server, struct error *error)
 {
     struct loop *loop = &server->loops[server->loop_count];
     bool has_tls = server->settings->tls_cert_file != NULL;
     struct MHD_OptionItem tls[] = {
-        {MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)text_string(&server->tls_cert)},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)text_string(&server->tls_key)},
+        {MHD_OPTION_HTTPS_CERT_CALLBACK, 0, (void *)offer_no_certificate},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
         {MHD_OPTION_END},
     };
@@ -147,12 +152,6 @@ static bool start_daemon(struct http_server *server, struct error *error)
         MHD_OPTION_ARRAY, has_tls ? tls : &tls[COUNT_OF(tls) - 1],
         MHD_OPTION_END);
     /* clang-format on */
-    if (!daemon && has_tls)
-        return error_fail(error, ERROR_INVALID,
-                          "cannot serve HTTPS: %s and %s must be a PEM certificate and its "
-                          "unencrypted key (%s)",
-                          server->settings->tls_cert_file, server->settings->tls_key_file,
-                          complaint);
     if (!daemon)
         return error_fail(error, ERROR_SYSTEM, "cannot start the HTTP daemon: %s", complaint);
     *loop = (struct loop){server, daemon};
@@ -178,19 +177,16 @@ static bool start_daemons(struct http_server *server, struct error *error)
     return true;
 }
 
-static bool read_secrets(struct http_server *server, struct error *error)
+static void warn_of_unchecked_hosts(const struct http_server *server)
 {
     const struct settings *settings = server->settings;
-    if (!settings->tls_cert_file != !settings->tls_key_file)
-        return error_fail(error, ERROR_INVALID, "--tls-cert-file and --tls-key-file go together");
-    if (settings->api_key_file && !bearer_key_read(&server->key, settings->api_key_file, error))
-        return error_wrap(error, "--api-key-file");
-    return !settings->tls_cert_file ||
-           (text_read_file(&server->tls_cert, settings->tls_cert_file, MAX_PEM_BYTES, error) &&
-            text_read_file(&server->tls_key, settings->tls_key_file, MAX_PEM_BYTES, error));
+    if (settings->allowed_hosts && (!server->is_on_loopback || settings->api_key_file))
+        log_printf(LOG_WARNING, "--allowed-hosts has no effect: Host is checked only on a loopback "
+                                "address with no key");
 }
 
-struct http_server *http_start(struct service *service, struct error *error)
+struct http_server *http_start(struct service *service, const struct door *door,
+                               struct error *error)
 {
     struct http_server *server = calloc(1, sizeof *server);
     if (!server) {
@@ -199,12 +195,14 @@ struct http_server *http_start(struct service *service, struct error *error)
     }
     server->api.service = service;
     server->settings = service->settings;
+    server->door = door;
     server->listener = -1;
     server->id_prefix = (uint32_t)clock_read_ns(CLOCK_REALTIME);
     fit_connections(server);
-    if (read_secrets(server, error) && start_listening(server, error) &&
-        start_daemons(server, error))
+    if (start_listening(server, error) && start_daemons(server, error)) {
+        warn_of_unchecked_hosts(server);
         return server;
+    }
     http_stop(server);
     return NULL;
 }
@@ -263,7 +261,5 @@ void http_stop(struct http_server *server)
         loop_join(&server->loops[i]);
     if (server->listener >= 0)
         close(server->listener);
-    text_free(&server->tls_cert);
-    text_free(&server->tls_key);
     free(server);
 }

@@ -17,6 +17,7 @@ enum {
     MAX_DISCARD_BYTES = 256 << 20,
 
     MAX_ID_BYTES = 128,
+    MAX_AUTHORITY_BYTES = 300, /* more than any name and port */
 };
 
 struct exchange {
@@ -27,7 +28,7 @@ struct exchange {
     struct call *call;
     const char *method, *path;
     int64_t started_ns, announced_bytes, received_bytes;
-    bool is_started, is_answered, has_hung_up;
+    bool is_started, is_answered, has_hung_up, is_misframed;
     char id[MAX_ID_BYTES + 1]; /* empty if there is none */
 
     /*
@@ -53,6 +54,15 @@ static bool has_left(void *context)
 
 /* ---- The reply ------------------------------------------------------------------------------- */
 
+/* The library reads trailers as loosely as headers, so what follows them is not trusted. */
+static bool is_last_on_connection(const struct exchange *exchange)
+{
+    const struct http_server *server = exchange->server;
+    return server->is_stopping || server->api.service->is_draining ||
+           peer_is_surplus(exchange->peer) || exchange->is_misframed ||
+           MHD_get_connection_values(exchange->connection, MHD_FOOTER_KIND, NULL, NULL) > 0;
+}
+
 static enum MHD_Result answer(struct exchange *exchange)
 {
     struct http_server *server = exchange->server;
@@ -67,9 +77,9 @@ static enum MHD_Result answer(struct exchange *exchange)
     if (*exchange->id)
         MHD_add_response_header(response, "X-Request-Id", exchange->id);
     if (server->settings->cors_origin)
-        cors_add_headers(response, server->settings->cors_origin, header(exchange, "Origin"),
+        cors_add_headers(response, server->door, header(exchange, "Origin"),
                          strcmp(exchange->method, "OPTIONS") == 0);
-    if (server->is_stopping || server->api.service->is_draining || peer_is_surplus(exchange->peer))
+    if (is_last_on_connection(exchange))
         MHD_add_response_header(response, "Connection", "close");
     exchange->is_answered = ok && MHD_queue_response(exchange->connection, reply->status, response);
     MHD_destroy_response(response);
@@ -102,16 +112,40 @@ static void choose_id(struct exchange *exchange)
                  atomic_fetch_add(&server->id_count, 1) + 1);
 }
 
-static void admit(const struct exchange *exchange)
+/* The path of a target, which may be a whole URL. `authority` then gets its host. */
+static const char *split_target(const char *target, char authority[MAX_AUTHORITY_BYTES])
+{
+    if (strncasecmp(target, "http://", 7) != 0 && strncasecmp(target, "https://", 8) != 0)
+        return target;
+    const char *host = strchr(target, '/') + 2, *path = strchrnul(host, '/');
+    if (path - host >= MAX_AUTHORITY_BYTES)
+        return target;
+    snprintf(authority, MAX_AUTHORITY_BYTES, "%.*s", (int)(path - host), host);
+    return *path ? path : "/";
+}
+
+static const char *look_up(void *exchange, const char *name)
+{
+    return header(exchange, name);
+}
+
+static void admit(struct exchange *exchange, const char *authority)
 {
     const struct http_server *server = exchange->server;
-    const char *authorization = header(exchange, "Authorization");
-    bool is_checked = !call_is_public(exchange->call);
-    if (is_checked && !bearer_key_allows(&server->key, authorization))
-        call_refuse(exchange->call, REFUSAL_UNAUTHORIZED, "%s",
-                    authorization ? "the key is wrong; send it as Authorization: Bearer KEY"
-                                  : "a key is needed; send it as Authorization: Bearer KEY");
-    else if (is_checked && peer_is_surplus(exchange->peer))
+    const char *method = exchange->method;
+    struct visitor visitor = {
+        .header = look_up,
+        .context = exchange,
+        .authority = *authority ? authority : NULL,
+        .is_on_loopback = server->is_on_loopback,
+        .only_reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0 ||
+                      strcmp(method, "OPTIONS") == 0,
+        .is_public = call_is_public(exchange->call),
+    };
+    struct denial denial;
+    if (!door_admits(server->door, &visitor, &denial))
+        call_refuse(exchange->call, denial.reason, "%s", denial.message);
+    else if (!visitor.is_public && peer_is_surplus(exchange->peer))
         call_refuse(exchange->call, REFUSAL_CONNECTIONS,
                     "%" PRId64 " connections are already open (--max-connections); try again",
                     server->max_connections);
@@ -124,12 +158,21 @@ static int64_t max_received_bytes(const struct exchange *exchange)
     return exchange->server->settings->max_body_bytes + MAX_DISCARD_BYTES;
 }
 
-static enum MHD_Result begin(struct exchange *exchange)
+/* The body is not read, since nobody can say where it ends. */
+static enum MHD_Result refuse_framing(struct exchange *exchange, const char *flaw)
 {
+    exchange->is_misframed = true;
+    call_refuse(exchange->call, REFUSAL_FRAMING, "the request is ambiguous: %s", flaw);
+    return answer(exchange);
+}
+
+static enum MHD_Result begin(struct exchange *exchange, const char *version)
+{
+    char authority[MAX_AUTHORITY_BYTES] = "";
     const char *length = header(exchange, "Content-Length"), *expect = header(exchange, "Expect");
     struct api_request request = {
         .method = exchange->method,
-        .path = exchange->path,
+        .path = split_target(exchange->path, authority),
         .format =
             MHD_lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, "format"),
         .content_type = header(exchange, "Content-Type"),
@@ -145,7 +188,10 @@ static enum MHD_Result begin(struct exchange *exchange)
     if (!exchange->call)
         return MHD_NO;
     choose_id(exchange);
-    admit(exchange);
+    const char *flaw = framing_flaw(exchange->connection, exchange->method, version);
+    if (flaw)
+        return refuse_framing(exchange, flaw);
+    admit(exchange, authority);
     bool is_waiting = expect && strcasecmp(expect, "100-continue") == 0;
     bool skips_body = is_waiting || request.announced_bytes > max_received_bytes(exchange);
     return call_reply(exchange->call)->status && skips_body ? answer(exchange) : MHD_YES;
@@ -212,7 +258,6 @@ enum MHD_Result exchange_handle(void *context, struct MHD_Connection *connection
                                 const char *method, const char *version, const char *bytes,
                                 size_t *size_bytes, void **state)
 {
-    (void)version;
     struct exchange *exchange = *state;
     if (exchange && *size_bytes)
         return receive(exchange, bytes, size_bytes);
@@ -229,7 +274,7 @@ enum MHD_Result exchange_handle(void *context, struct MHD_Connection *connection
     atomic_fetch_add(&exchange->server->open_count, 1);
     atomic_store_explicit(&exchange->server->last_activity_ns, exchange->started_ns,
                           memory_order_relaxed);
-    return begin(exchange);
+    return begin(exchange, version);
 }
 
 /* ---- The end --------------------------------------------------------------------------------- */

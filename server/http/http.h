@@ -1,16 +1,18 @@
 /*
- * The HTTP daemon. Its threads move bytes and check the key; each request then goes to the API,
+ * The HTTP daemon. Its threads move bytes and ask the door; each request then goes to the API,
  * and its connection sleeps until the reply is ready.
  */
 #ifndef INFERD_HTTP_HTTP_H
 #define INFERD_HTTP_HTTP_H
 
+#include "server/http/door.h"
 #include "server/service/service.h"
 
 struct http_server;
 
-/* Listens as the service's settings say. The service must outlive it. NULL on failure. */
-struct http_server *http_start(struct service *service, struct error *error);
+/* Listens as the service's settings say. Both must outlive it. NULL on failure. */
+struct http_server *http_start(struct service *service, const struct door *door,
+                               struct error *error);
 
 /* The port that was really taken. */
 int http_port(const struct http_server *server);

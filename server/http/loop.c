@@ -21,6 +21,7 @@ struct peer {
     int64_t silent_since_ns; /* 0 unless it is in the loop's list */
     struct peer *previous, *next;
     struct peer *next_woken;
+    struct certificate *certificate; /* NULL without TLS */
 };
 
 /* ---- Connections ----------------------------------------------------------------------------- */
@@ -61,6 +62,17 @@ void peer_resume(struct peer *peer)
         loop_wake(loop);
 }
 
+/* Before the handshake. If this fails, so does that. */
+static void give_certificate(struct peer *peer)
+{
+    peer->certificate = secrets_acquire_certificate(peer->loop->server->door->secrets);
+    if (!peer->certificate)
+        return;
+    gnutls_session_t session =
+        MHD_get_connection_info(peer->connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session;
+    gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, peer->certificate->credentials);
+}
+
 static struct peer *open_peer(struct loop *loop, struct MHD_Connection *connection)
 {
     struct http_server *server = loop->server;
@@ -77,6 +89,7 @@ static struct peer *open_peer(struct loop *loop, struct MHD_Connection *connecti
         MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT,
                                   (unsigned)SHORT_TIMEOUT_S);
     }
+    give_certificate(peer);
     peer_await_headers(peer, true);
     return peer;
 }
@@ -86,6 +99,7 @@ static void close_peer(struct peer *peer)
     peer_await_headers(peer, false);
     peer->loop->server->connection_count -= !peer->is_surplus;
     peer->loop->has_closed_one = true;
+    certificate_release(peer->certificate);
     free(peer);
 }
 

@@ -3,7 +3,7 @@
 #define INFERD_HTTP_SERVER_H
 
 #include "server/api/api.h"
-#include "server/http/access.h"
+#include "server/http/door.h"
 
 #include <microhttpd.h>
 #include <pthread.h>
@@ -26,10 +26,10 @@ struct loop {
 struct http_server {
     struct api api;
     const struct settings *settings;
-    struct bearer_key key;
-    struct text tls_cert, tls_key;
+    const struct door *door;
 
     int listener, port;
+    bool is_on_loopback;
     int64_t max_connections;
 
     /* They share the listener, and take connections as they are free to. */
@@ -78,6 +78,16 @@ void peer_await_headers(struct peer *peer, bool awaits);
 
 /* Any thread may call it, for a connection that is suspended by the time that this round ends. */
 void peer_resume(struct peer *peer);
+
+/* ---- framing.c and cors.c -------------------------------------------------------------------- */
+
+/* Why a request's head could be read in two ways, or NULL. The strings are the library's own. */
+const char *framing_flaw(struct MHD_Connection *connection, const char *method,
+                         const char *version);
+
+/* For a server with --cors-origin. `origin` is the request's header, or NULL. */
+void cors_add_headers(struct MHD_Response *response, const struct door *door, const char *origin,
+                      bool is_preflight);
 
 /* ---- exchange.c: libmicrohttpd's callbacks, each given the server ---------------------------- */
 

@@ -86,6 +86,32 @@ def test_no_request_is_lost(tmp_path):
     assert list(outcomes) == ["right"]
 
 
+def test_names_and_origins_through_the_proxy(tmp_path):
+    # 127.0.0.2 stands for an address on a network.
+    config = (ROOT / "conf" / "haproxy.cfg").read_text().replace("127.0.0.0/8", "127.0.0.1")
+    (tmp_path / "haproxy.cfg").write_text(config)
+    with ExitStack() as stack:
+        replica = stack.enter_context(Server(graphs.save(tmp_path, "m", graphs.scale(2))))
+        port, address = free_port(), f"127.0.0.1:{replica.port}"
+        front = f"127.0.0.2:{port},127.0.0.1:{port}"
+        env = os.environ | {"FRONT": front, "REPLICA_A": address, "REPLICA_B": address}
+        command = ["haproxy", "-db", "-f", tmp_path / "haproxy.cfg"]
+        stack.enter_context(background(tmp_path / "haproxy.log", *command, env=env))
+        wait_for(lambda: is_listening(port), "HAProxy")
+
+        def status(address, **headers):
+            with closing(http.client.HTTPConnection(address, port, timeout=PATIENCE_S)) as client:
+                client.request("POST", "/v1/models/m:predict", '{"instances": [[1]]}', headers)
+                return client.getresponse().status
+
+        assert status("127.0.0.2", Host="models.example") == 200
+        assert status("127.0.0.2", Host="models.example", Origin="https://models.example") == 200
+        assert status("127.0.0.2", Host="models.example", Origin="https://evil.example") == 403
+        assert status("127.0.0.2", Host="models.example", Origin="http://localhost") == 403
+        assert status("127.0.0.1", Origin=f"http://127.0.0.1:{port}") == 200
+        assert status("127.0.0.1", Host="rebound.example") == 403
+
+
 def test_requests_are_lost_without_the_drain_delay(tmp_path):
     """So the test above can fail."""
     assert roll(tmp_path, "--drain-delay-ms=0")["status 503"] > 0

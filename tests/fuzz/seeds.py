@@ -74,6 +74,11 @@ def request() -> Iterator[bytes]:
     yield from map(lines, ["/v1/models/%66/metadata", "/v2/models/i/config", "/v2/models/f/stats"])
 
 
+def door() -> Iterator[bytes]:
+    yield b"a.example,b:1\na.example.:80\nhttps://a.example\na.example:443, b\nBearer k\n#c\nk\r\n"
+    yield b"*\n[::1]:80\nhttp://[::1]\n127.0.0.1\nBearer x\ny"
+
+
 def config() -> Iterator[bytes]:
     image = {"preset": "imagenet", "resize": "letterbox", "size": [8, 8], "mean": [1, 0, 1]}
     padding = {"mask": "m", "values": {"x": 0}, "bucket": 8}
@@ -103,7 +108,7 @@ def onnx_model() -> Iterator[bytes]:
 
 def main(folder: Path) -> None:
     write_models(folder / "models")
-    for seeds in (tensor_json, request, config, onnx_model):
+    for seeds in (tensor_json, request, door, config, onnx_model):
         corpus = folder / "corpus" / seeds.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds()):

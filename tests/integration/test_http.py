@@ -2,13 +2,14 @@
 
 import http.client
 import json
+import re
 import signal
 import socket
 import ssl
 
 import pytest
 from graphs import save, scale
-from harness import PATIENCE_S, in_parallel, make_certificate, run, wait_for
+from harness import PATIENCE_S, ROOT, in_parallel, make_certificate, run, wait_for
 
 PREDICT = "/v1/models/net:predict"
 BODY = b'{"instances": [[1, 2]]}'
@@ -27,7 +28,14 @@ def server(serve_for_module, models):
 
 def send_head(server, path, length, *headers):
     client = socket.create_connection(("127.0.0.1", server.port), PATIENCE_S)
-    lines = [f"POST {path} HTTP/1.1", "Host: test", f"Content-Length: {length}", *headers, "", ""]
+    lines = [
+        f"POST {path} HTTP/1.1",
+        "Host: localhost",
+        f"Content-Length: {length}",
+        *headers,
+        "",
+        "",
+    ]
     client.sendall("\r\n".join(lines).encode())
     return client
 
@@ -68,7 +76,7 @@ def test_many_clients_get_their_own_answers(server):
 def test_pipelined_requests_are_answered_in_order(server):
     def request(number, connection):
         body = json.dumps({"instances": [[number]]})
-        head = f"Host: test\r\nConnection: {connection}\r\nContent-Length: {len(body)}"
+        head = f"Host: localhost\r\nConnection: {connection}\r\nContent-Length: {len(body)}"
         return f"POST {PREDICT} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode()
 
     with socket.create_connection(("127.0.0.1", server.port), PATIENCE_S) as client:
@@ -105,7 +113,17 @@ def test_every_documented_path_is_a_route(server):
     for template, item in document["paths"].items():
         (method,) = set(item) - {"parameters"}
         path = template.format(model="net", name="net", version=1, label="stable")
+        path = path.replace("/page/net", "/page/main.js")
         assert server.request(method.upper(), path).status in (200, 400, 403), template
+
+
+def test_every_route_is_documented(server):
+    table = (ROOT / "server" / "api" / "routes.c").read_text()
+    routes = set(re.findall(r'\{"([A-Z]+)",\s+"(/[^"]*)"', table))
+    assert ("POST", "/v1/models/{model}:predict") in routes
+    paths = server.get("/openapi.json").json()["paths"]
+    documented = {(method.upper(), path) for path, item in paths.items() for method in item}
+    assert routes - documented == set()
 
 
 def test_metrics_count_requests_and_take_no_names_from_them(serve, models):
@@ -174,13 +192,6 @@ def test_the_key_guards_everything_but_health(serve, models, tmp_path):
     assert "s3cre" not in server.log
 
 
-@pytest.mark.parametrize("content", [b"", b"\n", b"two\nkeys", "key".encode("utf-16")])
-def test_a_key_file_without_one_key_stops_the_start(models, tmp_path, content):
-    (tmp_path / "key").write_bytes(content)
-    flags = ["--port", 0, "--api-key-file", tmp_path / "key"]
-    assert "must hold one key" in run("serve", models, *flags, status=1).stderr
-
-
 def test_tls(serve, models, tmp_path):
     cert, key = make_certificate(tmp_path)
     server = serve(models, "--tls-cert-file", cert, "--tls-key-file", key)
@@ -203,7 +214,7 @@ def test_cors_is_opt_in(server, serve, models, tmp_path):
         reply = server.request(method, PREDICT, BODY, {"Origin": origin})
         return reply.status, reply.headers["Access-Control-Allow-Origin"]
 
-    assert allowed(server, "https://a.test") == (200, None)
+    assert allowed(server, "https://a.test") == (403, None)
     assert allowed(serve(models, "--cors-origin", "*"), "https://a.test") == (200, "*")
     (tmp_path / "key").write_text("key")
     origins = "https://a.test, https://b.test/"

@@ -145,11 +145,21 @@ def test_what_a_small_body_unfolds_into_is_refused_before_it_is_made(serve, mode
 
 
 def test_an_upload_that_is_cut_off_gives_its_room_back(serve, models):
-    server = serve(models, "--idle-timeout-s", 3600)
-    for _ in range(20):
-        with send_head(server, PREDICT, 1000) as client:
-            client.sendall(b"{")
+    server = serve(models, "--idle-timeout-s", 3600, "--max-inflight-bytes", "1M")
+    large = BODY.ljust(900_000)
+    with ExitStack() as stack:
+        for _ in range(20):
+            stack.enter_context(send_head(server, PREDICT, 20_000)).sendall(bytes(10_000))
+
+        def is_refused():
+            with send_head(
+                server, "/v2/repository/index", len(large), "Expect: 100-continue"
+            ) as probe:
+                return probe.recv(100).startswith(b"HTTP/1.1 503")
+
+        wait_for(is_refused, "the uploads to hold their room")
     wait_for(lambda: server.metric("inferd_requests_total", code=499) == 20)
+    assert server.post(PREDICT, BODY.ljust((1 << 20) - 5000)).status == 200
 
 
 def test_connections(serve, models):
