@@ -27,18 +27,27 @@ static bool bind_shape(struct image_pipeline *pipeline, const struct port *input
                        struct error *error)
 {
     struct image_config *config = &pipeline->config;
+    int rank = input->shape.rank;
+    if (!dtype_in(input->dtype, DTYPES_FLOAT) && input->dtype != DTYPE_U8)
+        return error_fail(error, ERROR_INVALID, "only float and UINT8 inputs take images");
+    if (rank != RANK_UNKNOWN && rank != 3 && rank != 4)
+        return error_fail(error, ERROR_INVALID,
+                          "only inputs of 3 or 4 axes take images; send this one a tensor");
     if (config->layout == IMAGE_AUTO)
         config->layout = image_layout_of(input);
     if (config->layout == IMAGE_AUTO)
         return error_fail(error, ERROR_INVALID,
                           "its shape does not show an axis of 1 or 3 colour channels; if it takes "
-                          "images, set image.layout, and image.preset or image.scale too");
+                          "images, set image.layout to %s",
+                          rank == 4   ? "nchw or nhwc"
+                          : rank == 3 ? "nhw, chw or hwc"
+                                      : "nchw, nhwc, nhw, chw or hwc");
 
     struct layout_axes axes = layout_axes(config->layout);
-    if (input->shape.rank != RANK_UNKNOWN && input->shape.rank != axes.rank)
+    if (rank != RANK_UNKNOWN && rank != axes.rank)
         return error_fail(error, ERROR_INVALID, "image.layout has %d axes", axes.rank);
     static const int64_t all_free[] = {-1, -1, -1, -1};
-    const int64_t *dims = input->shape.rank == RANK_UNKNOWN ? all_free : input->shape.dims;
+    const int64_t *dims = rank == RANK_UNKNOWN ? all_free : input->shape.dims;
     int64_t channels = axes.channels < 0 ? 1 : dims[axes.channels] < 0 ? 3 : dims[axes.channels];
     int64_t height = dims[axes.height], width = dims[axes.width];
     if ((channels != 1 && channels != 3) || height == 0 || width == 0 ||
@@ -101,13 +110,16 @@ static bool bind_levels(struct image_pipeline *pipeline, struct error *error)
 {
     const struct image_config *config = &pipeline->config;
     bool is_float = dtype_in(pipeline->dtype, DTYPES_FLOAT);
-    if (!is_float && pipeline->dtype != DTYPE_U8)
-        return error_fail(error, ERROR_INVALID, "only float and UINT8 inputs take images");
     if (is_float && !config->present)
         return error_fail(error, ERROR_INVALID,
-                          "the model's config does not say how to normalize an image; add a line "
-                          "such as \"image\": {\"preset\": \"imagenet\"} to its config.json, or "
-                          "start with --set image.preset=imagenet");
+                          "it needs an \"image\" block in config.json (or --set image.KEY=VALUE) "
+                          "that repeats the preprocessing of the model's training; any other gives "
+                          "wrong answers. Find that in the training code, or in "
+                          "preprocessor_config.json, where rescale_factor is scale (0.00392156863 "
+                          "if absent), image_mean is mean, image_std is std, resample 2 or 3 is "
+                          "filter bilinear or bicubic, crop_size is crop, and size is size, with "
+                          "resize shorter_side for a shortest_edge. docs/images.md lists the keys, "
+                          "and which library each preset reproduces");
     if (!is_float && config->normalization_given)
         return error_fail(error, ERROR_INVALID,
                           "it takes levels from 0 to 255, so leave out image.scale, mean and std");

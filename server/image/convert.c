@@ -26,14 +26,19 @@ static struct region stored_region(const struct image_file *file, struct region 
     return r;
 }
 
-static struct pixel_view upright_view(const struct image_file *file, uint32_t *pixels)
+/* The upright (x, y) is the stored pixel of index origin + x * step_x + y * step_y. */
+struct walk {
+    ptrdiff_t origin, step_x, step_y;
+};
+
+static struct walk upright_walk(const struct image_file *file)
 {
     struct turn turn = turns[file->orientation];
     struct region corner = stored_region(file, (struct region){0, 0, 1, 1});
     ptrdiff_t width = file->size.width;
     ptrdiff_t across = turn.mirror_x ? -1 : 1, down = turn.mirror_y ? -width : width;
-    return (struct pixel_view){pixels + corner.top * width + corner.left, turn.swap ? down : across,
-                               turn.swap ? across : down};
+    return (struct walk){corner.top * width + corner.left, turn.swap ? down : across,
+                         turn.swap ? across : down};
 }
 
 static uint32_t blend_onto(uint32_t pixel, const uint8_t background[3])
@@ -44,12 +49,12 @@ static uint32_t blend_onto(uint32_t pixel, const uint8_t background[3])
     return pixel_make(rgb[RED], rgb[GREEN], rgb[BLUE]);
 }
 
-/* The luma of ITU-R BT.601, with weights of 16 bits. */
 static uint32_t to_grey(uint32_t pixel)
 {
-    uint32_t grey = (19595 * pixel_channel(pixel, RED) + 38470 * pixel_channel(pixel, GREEN) +
-                     7471 * pixel_channel(pixel, BLUE) + 0x8000) >>
-                    16;
+    uint32_t grey =
+        (LUMA_RED * pixel_channel(pixel, RED) + LUMA_GREEN * pixel_channel(pixel, GREEN) +
+         LUMA_BLUE * pixel_channel(pixel, BLUE) + 0x8000) >>
+        16;
     return pixel_make(grey, grey, grey);
 }
 
@@ -128,19 +133,26 @@ static bool convert(const struct image_plan *plan, const struct image_pipeline *
 
     struct region needed = stored_region(
         file, (struct region){x.source_first, y.source_first, x.source_end, y.source_end});
-    uint32_t *pixels =
-        arena_alloc(arena, (size_t)file->size.width * file->size.height, sizeof *pixels);
+    void *pixels =
+        arena_alloc(arena, (size_t)file->size.width * file->size.height, pixel_bytes(file));
     if (!pixels)
         return error_no_memory(error);
     if (!file->codec->decode(file, needed, pixels, error))
         return false;
-    flatten(pipeline, pixels, file->size.width, needed);
+    struct walk walk = upright_walk(file);
+    if (file->is_deep) {
+        struct deep_view deep = {(struct deep_pixel *)pixels + walk.origin, walk.step_x,
+                                 walk.step_y};
+        return deep_convert(plan, pipeline, deep, &x, &y, row, arena) || error_no_memory(error);
+    }
 
+    flatten(pipeline, pixels, file->size.width, needed);
+    struct pixel_view upright = {(uint32_t *)pixels + walk.origin, walk.step_x, walk.step_y};
     size_t width = plan->output.width, count = width * plan->output.height;
     size_t corner = max_i64(plan->offset_y, 0) * width + max_i64(plan->offset_x, 0);
     uint32_t *canvas = padded_canvas(pipeline, count, arena);
-    if (!canvas || !resample(upright_view(file, pixels), &x, &y,
-                             (struct pixel_view){canvas + corner, 1, width}, arena))
+    if (!canvas ||
+        !resample(upright, &x, &y, (struct pixel_view){canvas + corner, 1, width}, arena))
         return error_no_memory(error);
     write_row(pipeline, canvas, count, row);
     return true;

@@ -78,7 +78,9 @@ struct image_file {
     size_t size_bytes;
     const struct image_codec *codec;
     struct image_size size; /* as stored */
-    int orientation;        /* EXIF's, from 1 to 8 */
+    size_t scratch_bytes;   /* what the decoder holds beside the pixels */
+    int orientation;        /* EXIF's, from 1 to 8; image_plan reads it */
+    bool is_deep; /* of 16 bits a sample; image_plan clears it if the input has room for only 8 */
 };
 
 /*
@@ -103,6 +105,8 @@ struct image_plan {
     /* Of this image alone: dims[0] is 1 if there is a batch axis. Free sizes differ by file. */
     struct shape shape;
     size_t row_bytes;
+
+    size_t decode_bytes; /* what image_convert holds of the decoded file while it runs */
 };
 
 /* Probes a file and places it, decoding nothing. `max_pixels` bounds the output too. */

@@ -1,12 +1,13 @@
 /* JPEG, through libjpeg-turbo. */
 #include "server/image/codec.h"
+#include "server/image/metadata.h"
 
 #include <stdio.h> /* which jpeglib.h needs, and does not include */
 
-#include <jerror.h>
 #include <jpeglib.h>
 #include <setjmp.h>
-#include <string.h>
+
+#include <jerror.h> /* whose codes depend on what jpeglib.h defines */
 
 enum {
     /* Encoders write about ten. Each scan is a pass over the image, and may be a few bytes long. */
@@ -14,6 +15,8 @@ enum {
 
     /* Chroma is interpolated from neighbours, so the edge of a cropped decode is not to be used. */
     CROP_MARGIN = 16,
+
+    MAX_EXIF_BYTES = 1 << 20, /* the standard allows one segment, of 64 KB */
 };
 
 struct reader {
@@ -22,6 +25,8 @@ struct reader {
     struct jpeg_progress_mgr progress;
     jmp_buf on_error;
     struct error *error;
+    bool may_end;   /* the file may stop without its end marker, since lost pixels will show */
+    bool has_ended; /* and it did */
 };
 
 static void on_error(j_common_ptr jpeg)
@@ -29,7 +34,7 @@ static void on_error(j_common_ptr jpeg)
     struct reader *reader = jpeg->client_data;
     char message[JMSG_LENGTH_MAX];
     jpeg->err->format_message(jpeg, message);
-    switch (jpeg->err->msg_code) {
+    switch (reader->has_ended ? JWRN_JPEG_EOF : jpeg->err->msg_code) {
     case JERR_OUT_OF_MEMORY: error_no_memory(reader->error); break;
     case JWRN_JPEG_EOF: error_set(reader->error, ERROR_INVALID, "the JPEG is cut off"); break;
     case JERR_BAD_PRECISION:
@@ -45,9 +50,13 @@ static void on_error(j_common_ptr jpeg)
 /* After these warnings libjpeg would make pixels up. The others are harmless quirks of cameras. */
 static void on_message(j_common_ptr jpeg, int level)
 {
+    struct reader *reader = jpeg->client_data;
     int code = jpeg->err->msg_code;
-    if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER ||
-                      code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
+    if (code == JWRN_JPEG_EOF && reader->may_end && !reader->has_ended)
+        reader->has_ended = true;
+    else if (level < 0 &&
+             (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE ||
+              code == JWRN_ARITH_BAD_CODE || code == JWRN_MUST_RESYNC))
         on_error(jpeg);
 }
 
@@ -74,24 +83,47 @@ static void reader_open(struct reader *reader, const struct image_file *file)
     jpeg_mem_src(&reader->jpeg, file->bytes, file->size_bytes);
 }
 
-/* Stands in for jpeg_save_markers, whose cost grows with the square of the number of segments. */
-static bool find_orientation(struct image_file *file, struct error *error)
+/*
+ * Stands in for jpeg_save_markers, whose cost grows with the square of the number of segments. EXIF
+ * may run on over several, and of XMP the last counts.
+ */
+static bool find_orientation(const struct image_file *file, int *orientation, struct error *error)
 {
-    enum { START_OF_SCAN = 0xDA, EXIF_SEGMENT = JPEG_APP0 + 1 };
-    for (size_t at = 2; at + 10 <= file->size_bytes;) {
+    enum { FIRST_SEGMENT = 0xC0, START_OF_SCAN = 0xDA, METADATA = JPEG_APP0 + 1 };
+    static const char xmp_prefix[] = "http://ns.adobe.com/xap/1.0/";
+    struct text exif = {0};
+    struct block xmp = {0};
+    for (size_t at = 2; at + 4 <= file->size_bytes;) {
         const uint8_t *segment = file->bytes + at;
-        if (segment[0] != 0xFF || segment[1] == 0xFF || segment[1] == 0) {
-            at++; /* filler */
+        int marker = segment[1];
+        if (segment[0] != 0xFF || marker == 0xFF || marker < FIRST_SEGMENT ||
+            (marker >= JPEG_RST0 && marker < JPEG_EOI)) {
+            at++; /* filler, or a marker that has no length */
             continue;
         }
-        size_t length = segment[2] << 8 | segment[3];
-        at += 2 + length;
-        if (segment[1] == START_OF_SCAN || at > file->size_bytes)
+        struct block data = {segment + 4, max_i64((segment[2] << 8 | segment[3]) - 2, 0)};
+        at += 4 + data.size_bytes;
+        if (marker == START_OF_SCAN || at > file->size_bytes)
             break;
-        if (segment[1] == EXIF_SEGMENT && length >= 8 && memcmp(segment + 4, "Exif\0", 6) == 0)
-            return exif_read_orientation(file, segment + 4, length - 2, error);
+        if (marker == METADATA && block_skip(&data, xmp_prefix, sizeof xmp_prefix))
+            xmp = data;
+        else if (marker == METADATA && block_skip(&data, EXIF_PREFIX, sizeof EXIF_PREFIX) &&
+                 exif.length < MAX_EXIF_BYTES)
+            text_append(&exif, data.bytes, data.size_bytes);
     }
-    return true;
+    *orientation = orientation_read(block_of_text(&exif), xmp);
+    bool failed = exif.failed;
+    text_free(&exif);
+    return !failed || error_no_memory(error);
+}
+
+/* With several scans, libjpeg keeps every coefficient until the last. */
+static size_t coefficient_bytes(struct jpeg_decompress_struct *jpeg)
+{
+    size_t blocks = 0;
+    for (int c = 0; c < jpeg->num_components; c++)
+        blocks += (size_t)jpeg->comp_info[c].width_in_blocks * jpeg->comp_info[c].height_in_blocks;
+    return jpeg_has_multiple_scans(jpeg) ? blocks * sizeof(JBLOCK) : 0;
 }
 
 static bool read_header(struct reader *reader, struct image_file *file)
@@ -101,13 +133,14 @@ static bool read_header(struct reader *reader, struct image_file *file)
     reader_open(reader, file);
     jpeg_read_header(&reader->jpeg, TRUE);
     file->size = (struct image_size){reader->jpeg.image_height, reader->jpeg.image_width};
+    file->scratch_bytes = coefficient_bytes(&reader->jpeg);
     return true;
 }
 
 static bool probe(struct image_file *file, struct error *error)
 {
     struct reader reader = {.error = error};
-    bool ok = read_header(&reader, file) && find_orientation(file, error);
+    bool ok = read_header(&reader, file);
     jpeg_destroy_decompress(&reader.jpeg);
     return ok;
 }
@@ -139,6 +172,21 @@ static void read_rows(struct jpeg_decompress_struct *jpeg, struct region needed,
     }
 }
 
+/* A file that is cut between two scans gives no warning, but lacks a colour or some detail. */
+static bool has_all_scans(const struct reader *reader)
+{
+    const struct jpeg_decompress_struct *jpeg = &reader->jpeg;
+    for (int c = 0; c < jpeg->num_components; c++) {
+        if (!jpeg->comp_info[c].quant_table)
+            return false;
+        /* One that has its end marker may have been written with less detail on purpose. */
+        for (int k = 0; jpeg->progressive_mode && reader->has_ended && k < DCTSIZE2; k++)
+            if (jpeg->coef_bits[c][k] != 0)
+                return false;
+    }
+    return true;
+}
+
 static bool read_image(struct reader *reader, const struct image_file *file, struct region needed,
                        uint32_t *pixels)
 {
@@ -148,12 +196,15 @@ static bool read_image(struct reader *reader, const struct image_file *file, str
     jpeg_read_header(&reader->jpeg, TRUE);
     if (reader->jpeg.out_color_space != JCS_CMYK)
         reader->jpeg.out_color_space = JCS_EXT_RGBA;
+    reader->may_end = !reader->jpeg.arith_code; /* whose decoder makes up zeros in silence */
     jpeg_start_decompress(&reader->jpeg);
+    if (!has_all_scans(reader))
+        return error_fail(reader->error, ERROR_INVALID, "the JPEG is cut off");
     read_rows(&reader->jpeg, needed, pixels);
     return true;
 }
 
-static bool decode(const struct image_file *file, struct region needed, uint32_t *pixels,
+static bool decode(const struct image_file *file, struct region needed, void *pixels,
                    struct error *error)
 {
     struct reader reader = {.error = error};
@@ -162,4 +213,4 @@ static bool decode(const struct image_file *file, struct region needed, uint32_t
     return ok;
 }
 
-const struct image_codec jpeg_codec = {probe, decode};
+const struct image_codec jpeg_codec = {probe, find_orientation, decode};

@@ -1,4 +1,5 @@
 /* Where an image lands in its tensor. Each mode rounds as the library that it is from. */
+#include "server/image/codec.h"
 #include "server/image/layout.h"
 
 #include <inttypes.h>
@@ -70,14 +71,27 @@ static void plan_shape(struct image_plan *plan, const struct image_pipeline *pip
     plan->row_bytes = shape_count(&plan->shape) * dtype_size(pipeline->dtype);
 }
 
+static bool plan_decoding(struct image_plan *plan, const struct image_pipeline *pipeline,
+                          struct error *error)
+{
+    struct image_file *file = &plan->file;
+    int orientation = 0;
+    if (!pipeline->config.ignore_exif && !file->codec->orientation(file, &orientation, error))
+        return false;
+    file->orientation = orientation ? orientation : 1;
+    file->is_deep &= pipeline->dtype != DTYPE_U8;
+    plan->decode_bytes =
+        pixel_bytes(file) * file->size.width * file->size.height + file->scratch_bytes;
+    return true;
+}
+
 bool image_plan(struct image_plan *plan, const struct image_pipeline *pipeline, const void *bytes,
                 size_t size_bytes, int64_t max_pixels, struct error *error)
 {
     const struct image_config *config = &pipeline->config;
-    if (!image_probe(&plan->file, bytes, size_bytes, max_pixels, error))
+    if (!image_probe(&plan->file, bytes, size_bytes, max_pixels, error) ||
+        !plan_decoding(plan, pipeline, error))
         return false;
-    if (config->ignore_exif)
-        plan->file.orientation = 1;
     struct image_size stored = plan->file.size, turned = {stored.width, stored.height};
     plan->original = plan->file.orientation > 4 ? turned : stored;
     plan->resized = resize(config, plan->original);

@@ -194,8 +194,7 @@ static struct pixel_view transposed(struct pixel_view view)
 bool resample(struct pixel_view source, const struct resample_axis *x,
               const struct resample_axis *y, struct pixel_view result, struct arena *arena)
 {
-    /* Pillow 13 goes down first here. The order shows in the result, as each pass clamps. */
-    if (y->from - y->to > 2 * max_i64(x->from - x->to, 0)) {
+    if (resample_goes_down_first(x, y)) {
         const struct resample_axis *across = x;
         x = y;
         y = across;

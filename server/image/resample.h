@@ -26,6 +26,13 @@ struct resample_axis {
 bool resample_axis_prepare(struct resample_axis *axis, const struct image_config *config,
                            struct arena *arena);
 
+/* As Pillow 13 chooses. The order shows in the result, as each pass clamps. */
+static inline bool resample_goes_down_first(const struct resample_axis *x,
+                                            const struct resample_axis *y)
+{
+    return y->from - y->to > 2 * max_i64(x->from - x->to, 0);
+}
+
 /* An image in any orientation: the pixel at (x, y) is origin[x * step_x + y * step_y]. */
 struct pixel_view {
     uint32_t *origin;
@@ -35,5 +42,15 @@ struct pixel_view {
 /* Writes `y->count` rows of `x->count` pixels, without alpha. False if memory is short. */
 bool resample(struct pixel_view source, const struct resample_axis *x,
               const struct resample_axis *y, struct pixel_view result, struct arena *arena);
+
+struct deep_view {
+    const struct deep_pixel *origin;
+    ptrdiff_t step_x, step_y;
+};
+
+/* Flattens, resamples, pads and normalizes into a plan's `row`. False if memory is short. */
+bool deep_convert(const struct image_plan *plan, const struct image_pipeline *pipeline,
+                  struct deep_view source, const struct resample_axis *x,
+                  const struct resample_axis *y, void *row, struct arena *arena);
 
 #endif

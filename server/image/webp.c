@@ -1,5 +1,6 @@
 /* Still WebP, lossy or lossless, through libwebp. */
 #include "server/image/codec.h"
+#include "server/image/metadata.h"
 
 #include <webp/decode.h>
 #include <webp/demux.h>
@@ -24,31 +25,49 @@ static bool probe(struct image_file *file, struct error *error)
                           "animated WebP images are not supported: send one frame");
     file->size = (struct image_size){features.height, features.width};
 
-    WebPData data = {file->bytes, file->size_bytes};
-    WebPDemuxer *chunks = WebPDemux(&data);
-    if (!chunks)
-        return error_fail(error, ERROR_INVALID, "the WebP is cut off or broken");
-    WebPChunkIterator exif;
-    bool ok = !WebPDemuxGetChunk(chunks, "EXIF", 1, &exif) ||
-              exif_read_orientation(file, exif.chunk.bytes, exif.chunk.size, error);
-    WebPDemuxReleaseChunkIterator(&exif);
+    /* A lossless picture, or a lossy one's alpha, is first decoded whole into 4 bytes a pixel. */
+    enum { LOSSY = 1 };
+    size_t planes = features.format != LOSSY ? 4 : features.has_alpha ? 5 : 0;
+    file->scratch_bytes = planes * features.width * features.height;
+
+    WebPDemuxer *chunks = WebPDemux(&(WebPData){file->bytes, file->size_bytes});
+    bool is_whole = chunks;
     WebPDemuxDelete(chunks);
-    return ok;
+    return is_whole || error_fail(error, ERROR_INVALID, "the WebP is cut off or broken");
 }
 
-static bool decode(const struct image_file *file, struct region needed, uint32_t *pixels,
+static struct block first_chunk(const WebPDemuxer *chunks, const char type[4])
+{
+    WebPChunkIterator found;
+    if (!WebPDemuxGetChunk(chunks, type, 1, &found))
+        return (struct block){0};
+    struct block data = {found.chunk.bytes, found.chunk.size};
+    WebPDemuxReleaseChunkIterator(&found);
+    return data;
+}
+
+static bool find_orientation(const struct image_file *file, int *orientation, struct error *error)
+{
+    WebPDemuxer *chunks = WebPDemux(&(WebPData){file->bytes, file->size_bytes});
+    if (!chunks)
+        return error_no_memory(error);
+    *orientation = orientation_read(first_chunk(chunks, "EXIF"), first_chunk(chunks, "XMP "));
+    WebPDemuxDelete(chunks);
+    return true;
+}
+
+static bool decode(const struct image_file *file, struct region needed, void *pixels,
                    struct error *error)
 {
     (void)needed;
     WebPDecoderConfig config;
     if (!WebPInitDecoderConfig(&config))
         return error_fail(error, ERROR_SYSTEM, "libwebp is not the version that was built against");
-    size_t row_bytes = file->size.width * sizeof *pixels;
+    size_t row_bytes = file->size.width * sizeof(uint32_t);
     config.output.colorspace = MODE_RGBA;
     config.output.is_external_memory = true;
-    config.output.u.RGBA =
-        (WebPRGBABuffer){(uint8_t *)pixels, (int)row_bytes, row_bytes * file->size.height};
+    config.output.u.RGBA = (WebPRGBABuffer){pixels, (int)row_bytes, row_bytes * file->size.height};
     return check_status(WebPDecode(file->bytes, file->size_bytes, &config), error);
 }
 
-const struct image_codec webp_codec = {probe, decode};
+const struct image_codec webp_codec = {probe, find_orientation, decode};

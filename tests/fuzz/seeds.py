@@ -11,6 +11,7 @@ from pathlib import Path
 
 import onnx
 import test_control_flow
+import test_image_files
 import test_passes
 from graphs import model, save
 from node_tests import node_tests
@@ -93,6 +94,21 @@ def config() -> Iterator[bytes]:
     yield b"image.mean=[1,2,3]"
 
 
+def image() -> Iterator[bytes]:
+    files = test_image_files
+    exif, xmp = files.exif(12, 2, code=5, format="II"), files.xmp(6)
+    yield from (file for file in files.WHOLE.values() if len(file) < 4096)
+    for kind in ("tEXt", "zTXt", "iTXt", "iTXt packed"):
+        yield files.png(files.text(kind, files.PROFILE_KEY, files.profile(exif)))
+        yield files.png(after=files.text(kind, files.XMP_KEY, xmp))
+    for channels in range(1, 5):
+        yield files.deep_png(files.deep_noise(3, 11, channels), 2 * channels)
+    yield files.encode(files.PICTURE.quantize(4), transparency=1)
+    for options in ({"exif": files.EXIF + exif}, {"xmp": xmp, "progressive": 1, "lossless": 1}):
+        yield from (files.encode(files.PICTURE, format, **options) for format in ("JPEG", "WEBP"))
+    yield files.encode(files.PICTURE.convert("CMYK"), "JPEG", restart_marker_blocks=1)
+
+
 def onnx_model() -> Iterator[bytes]:
     protos = [test_control_flow.model(body) for body in test_control_flow.BODIES.values()]
     protos += [test_passes.model(body) for body, _ in test_passes.CASES.values()]
@@ -108,7 +124,7 @@ def onnx_model() -> Iterator[bytes]:
 
 def main(folder: Path) -> None:
     write_models(folder / "models")
-    for seeds in (tensor_json, request, door, config, onnx_model):
+    for seeds in (tensor_json, request, door, config, image, onnx_model):
         corpus = folder / "corpus" / seeds.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds()):

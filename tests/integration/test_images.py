@@ -287,7 +287,8 @@ def test_endless_scans(server):
 
 def test_a_float_input_needs_a_config(server):
     reply = send(server, "bare", encode(noise(8, 8)))
-    assert reply.status == 400 and '"image": {"preset": "imagenet"}' in reply.error
+    assert reply.status == 400 and "preprocessor_config.json" in reply.error
+    assert "imagenet" not in reply.error and reply.error.endswith("each preset reproduces")
 
 
 def test_the_bundled_model_reads_its_sample(serve):

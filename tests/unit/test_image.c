@@ -45,13 +45,14 @@ static void test_mistakes_are_named(void **state)
     (void)state;
     const struct port grey = {"x", DTYPE_F32, {4, {-1, 1, 8, 8}}};
     const struct port vague = {"x", DTYPE_F32, {4, {-1, -1, -1, -1}}};
+    const struct port flat = {"x", DTYPE_F32, {2, {-1, 784}}};
     const struct port integers = {"x", DTYPE_I64, {4, {-1, 3, 8, 8}}};
     const struct {
         const char *block;
         const struct port *input;
         const char *words;
     } cases[] = {
-        {"null", &nchw, "\"image\": {\"preset\": \"imagenet\"}"},
+        {"null", &nchw, "which library each preset reproduces"},
         {"{'perset': 'imagenet'}", &nchw, "preset"},
         {"{'preset': 'keras'}", &nchw, "keras_tf"},
         {"{'size': 0}", &nchw, "image.size"},
@@ -72,7 +73,8 @@ static void test_mistakes_are_named(void **state)
         {"{'preset': 'imagenet'}", &grey, "one channel"},
         {"{'layout': 'nhwc'}", &nchw, "1 or 3 channels"},
         {"{'layout': 'chw'}", &nchw, "3 axes"},
-        {"{}", &vague, "layout"},
+        {"{}", &vague, "image.layout to nchw or nhwc"},
+        {"{}", &flat, "3 or 4 axes"},
         {"{}", &integers, "float and UINT8"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -123,7 +125,9 @@ static uint32_t next_random(uint64_t *state)
     return *state >> 33;
 }
 
-static struct text encode_jpeg(uint8_t *rgb, bool progressive)
+enum coding { BASELINE, PROGRESSIVE, SCAN_PER_COLOR, ARITHMETIC };
+
+static struct text encode_jpeg(uint8_t *rgb, enum coding coding)
 {
     struct jpeg_error_mgr errors;
     struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&errors)};
@@ -136,8 +140,14 @@ static struct text encode_jpeg(uint8_t *rgb, bool progressive)
     jpeg.input_components = 3;
     jpeg.in_color_space = JCS_RGB;
     jpeg_set_defaults(&jpeg);
-    if (progressive)
+    if (coding == PROGRESSIVE)
         jpeg_simple_progression(&jpeg);
+    static const jpeg_scan_info scans[] = {{1, {0}, 0, 63}, {1, {1}, 0, 63}, {1, {2}, 0, 63}};
+    if (coding == SCAN_PER_COLOR) {
+        jpeg.scan_info = scans;
+        jpeg.num_scans = COUNT_OF(scans);
+    }
+    jpeg.arith_code = coding == ARITHMETIC;
     jpeg_start_compress(&jpeg, TRUE);
     static const char exif[] = "Exif\0\0II*\0\10\0\0\0\1\0\x12\1\3\0\1\0\0\0\6\0\0\0\0\0\0";
     jpeg_write_marker(&jpeg, JPEG_APP0 + 1, (const JOCTET *)exif, sizeof exif);
@@ -192,7 +202,7 @@ static bool convert_copy(const struct image_pipeline *pipeline, const char *byte
 }
 
 /* The crop keeps only the middle, so most of these cuts are in rows that the tensor never sees. */
-static void test_every_cut_is_an_error(void **state)
+static void test_every_cut_in_the_pixels_is_an_error(void **state)
 {
     (void)state;
     struct image_pipeline pipeline;
@@ -201,10 +211,43 @@ static void test_every_cut_is_an_error(void **state)
     for (int kind = 0; kind < FILE_KINDS; kind++) {
         struct text file = noise_file(kind);
         assert_true(convert_copy(&pipeline, file.data, file.length, &error));
-        for (size_t length = 0; length < file.length; length++) {
+        /* After the pixels come JPEG's end marker, or two checksums and PNG's IEND. */
+        size_t whole = file.length - (kind < 2 ? 2 : kind == 2 ? 20 : 0);
+        assert_true(convert_copy(&pipeline, file.data, whole, &error));
+        /* The code that ends a deflate block may have the last two bytes to itself. */
+        for (size_t length = 0; length < whole - (kind == 2 ? 2 : 0); length++) {
             assert_false(convert_copy(&pipeline, file.data, length, &error));
             assert_int_equal(error.code, ERROR_INVALID);
         }
+        text_free(&file);
+    }
+}
+
+/* libjpeg goes on after each of these, and fills what is lost with grey. */
+static void test_a_jpeg_with_made_up_pixels_is_an_error(void **state)
+{
+    (void)state;
+    struct image_pipeline pipeline;
+    struct error error;
+    assert_true(bind_json(&pipeline, "{}", &nchw, &error));
+    uint8_t rgb[HEIGHT * WIDTH * 3];
+    for (size_t i = 0; i < sizeof rgb; i++)
+        rgb[i] = (uint8_t)(i * i);
+    for (enum coding coding = SCAN_PER_COLOR; coding <= ARITHMETIC; coding++) {
+        struct text file = encode_jpeg(rgb, coding);
+        assert_true(convert_copy(&pipeline, file.data, file.length, &error));
+        for (size_t length = 0; length < file.length - 2; length++)
+            assert_false(convert_copy(&pipeline, file.data, length, &error));
+        char *scan = memmem(file.data, file.length, "\xFF\xDA", 2);
+        if (coding == SCAN_PER_COLOR) {
+            char *second = memmem(scan + 2, file.data + file.length - scan - 2, "\xFF\xDA", 2);
+            second[1] = (char)JPEG_EOI;
+        } else {
+            for (int i = 14; i < 78; i++)
+                scan[i] = (char)(i % 2 ? 0 : 0xFF);
+        }
+        assert_false(convert_copy(&pipeline, file.data, file.length, &error));
+        assert_int_equal(error.code, ERROR_INVALID);
         text_free(&file);
     }
 }
@@ -254,15 +297,40 @@ static void test_pixel_limit_holds_for_file_and_tensor(void **state)
     }
 }
 
+static void test_the_plan_counts_what_decoding_holds(void **state)
+{
+    (void)state;
+    struct image_pipeline floats, bytes;
+    struct image_plan plan;
+    struct error error;
+    assert_true(bind_json(&floats, "{}", &nchw, &error));
+    assert_true(bind_json(&bytes, "null", &bytes_nhwc, &error));
+    /* A progressive JPEG has 5x3 blocks of luma and twice 3x2 of chroma, each of 128 bytes. */
+    const size_t scratch_bytes[FILE_KINDS] = {0, 27 * 128, 0, 0};
+    for (int kind = 0; kind < FILE_KINDS; kind++) {
+        struct text file = noise_file(kind);
+        assert_true(image_plan(&plan, &floats, file.data, file.length, 1000, &error));
+        assert_int_equal(plan.decode_bytes, WIDTH * HEIGHT * 4 + scratch_bytes[kind]);
+        text_free(&file);
+    }
+    static const char deep[] = "\x89PNG\r\n\x1a\n\0\0\0\15IHDR\0\0\0\5\0\0\0\3\20\0\0\0\0....";
+    assert_true(image_plan(&plan, &floats, deep, sizeof deep, 1000, &error));
+    assert_int_equal(plan.decode_bytes, 5 * 3 * 8);
+    assert_true(image_plan(&plan, &bytes, deep, sizeof deep, 1000, &error));
+    assert_int_equal(plan.decode_bytes, 5 * 3 * 4);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_mistakes_are_named),
         cmocka_unit_test(test_layout_follows_the_shape),
         cmocka_unit_test(test_preset_scales_to_the_model),
-        cmocka_unit_test(test_every_cut_is_an_error),
+        cmocka_unit_test(test_every_cut_in_the_pixels_is_an_error),
+        cmocka_unit_test(test_a_jpeg_with_made_up_pixels_is_an_error),
         cmocka_unit_test(test_damage_is_the_senders_error),
         cmocka_unit_test(test_pixel_limit_holds_for_file_and_tensor),
+        cmocka_unit_test(test_the_plan_counts_what_decoding_holds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
