@@ -27,7 +27,7 @@ clean: ## Remove build/
 # ---- Set-up -------------------------------------------------------------------------------------
 
 PACKAGES := gcc g++ libc6-dev pkg-config protobuf-c-compiler libprotobuf-c-dev libmicrohttpd-dev \
-	libjansson-dev libpng-dev libjpeg-dev libwebp-dev libexif-dev zlib1g-dev libhwloc-dev \
+	libjansson-dev libpng-dev libjpeg-dev libwebp-dev zlib1g-dev libhwloc-dev \
 	libgnutls28-dev libopenblas-dev libcmocka-dev python3-venv curl openssl
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
@@ -48,7 +48,7 @@ $(VENVS)/%/ready: %/requirements.txt | deps
 # ---- Build --------------------------------------------------------------------------------------
 
 ENGINE_LIBRARIES := libprotobuf-c hwloc
-SERVER_LIBRARIES := libmicrohttpd gnutls jansson libpng libjpeg libwebp libwebpdemux libexif zlib
+SERVER_LIBRARIES := libmicrohttpd gnutls jansson libpng libjpeg libwebp libwebpdemux zlib
 pkg = $(shell pkg-config $1 $2 2>/dev/null)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \
