@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-enum { IR_NEWEST = 13, NODES_AT_LEAST = 200000, NODES_PER_NODE = 16 };
+enum { IR_NEWEST = 14, NODES_AT_LEAST = 200000, NODES_PER_NODE = 16 };
 
 struct job {
     struct importer importer;
