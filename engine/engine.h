@@ -7,10 +7,12 @@
 
 #include "engine/base/arena.h"
 #include "engine/base/blob.h"
+#include "engine/base/budget.h"
 #include "engine/base/clock.h"
 #include "engine/base/error.h"
 #include "engine/base/numbers.h"
 #include "engine/base/pool.h"
+#include "engine/base/span.h"
 #include "engine/base/tensor.h"
 #include "engine/base/text.h"
 #include "engine/base/topology.h"

@@ -28,9 +28,13 @@ static size_t padding(const char *address, size_t alignment)
 
 static char *add_block(struct arena *arena, size_t size_bytes)
 {
-    struct arena_block *block = malloc(sizeof *block + size_bytes);
-    if (!block)
+    if (!budget_take(arena->account, size_bytes))
         return give_up(arena);
+    struct arena_block *block = malloc(sizeof *block + size_bytes);
+    if (!block) {
+        budget_give(arena->account, size_bytes);
+        return give_up(arena);
+    }
     block->next = arena->blocks;
     arena->blocks = block;
     arena->size_bytes += size_bytes;
@@ -120,7 +124,8 @@ bool arena_guard(struct arena *arena, bool (*build)(void *context), void *contex
 void arena_free(struct arena *arena)
 {
     struct arena_block *block = arena->blocks;
-    *arena = (struct arena){0};
+    budget_give(arena->account, arena->size_bytes);
+    *arena = (struct arena){.account = arena->account};
     while (block) {
         struct arena_block *next = block->next;
         free(block);

@@ -2,7 +2,7 @@
 #ifndef INFERD_BASE_ARENA_H
 #define INFERD_BASE_ARENA_H
 
-#include "engine/base/error.h"
+#include "engine/base/budget.h"
 
 #include <setjmp.h>
 #include <stddef.h>
@@ -11,8 +11,9 @@
 struct arena {
     struct arena_block *blocks;
     char *next, *end;
-    size_t size_bytes;   /* taken from the system so far */
-    jmp_buf *on_failure; /* see arena_guard */
+    size_t size_bytes;       /* taken from the system so far */
+    jmp_buf *on_failure;     /* see arena_guard */
+    struct account *account; /* that it is charged to, or NULL; it stays after arena_free */
 };
 
 /* Room for `count` items, aligned for any type, and to a cache line from 1 KB on. */

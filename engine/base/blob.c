@@ -1,5 +1,7 @@
 #include "engine/base/blob.h"
 
+#include "engine/base/budget.h"
+
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -56,13 +58,15 @@ static struct header *allocate(size_t size_bytes)
 
 void *blob_alloc(size_t size_bytes)
 {
-    if (size_bytes > PTRDIFF_MAX / 2)
+    if (size_bytes > PTRDIFF_MAX / 2 || !budget_take(NULL, size_bytes))
         return NULL;
     /* An empty blob takes a byte, or a leak checker would not see its address as a reference. */
     size_t total = sizeof(struct header) + (size_bytes ? size_bytes : 1);
     struct header *header = total >= MAPPED_BYTES ? map(total) : allocate(total);
-    if (!header)
+    if (!header) {
+        budget_give(NULL, size_bytes);
         return NULL;
+    }
     atomic_init(&header->references, 1);
     header->size_bytes = size_bytes;
     return header + 1;
@@ -90,10 +94,12 @@ void blob_release(void *blob)
     struct header *header = header_of(blob);
     if (atomic_fetch_sub_explicit(&header->references, 1, memory_order_acq_rel) > 1)
         return;
+    size_t size_bytes = header->size_bytes;
     if (header->mapping)
         munmap(header->mapping, header->mapping_bytes);
     else
         free(header);
+    budget_give(NULL, size_bytes);
 }
 
 size_t blob_size(const void *blob)

@@ -16,7 +16,8 @@ enum dtype {
     DTYPE_I16 = 5,
     DTYPE_I32 = 6,
     DTYPE_I64 = 7,
-    DTYPE_BOOL = 9, /* one byte, 0 or 1 */
+    DTYPE_BYTES = 8, /* a struct span, whose bytes belong to the request, the graph or the run */
+    DTYPE_BOOL = 9,  /* one byte, 0 or 1 */
     DTYPE_F16 = 10,
     DTYPE_F64 = 11,
     DTYPE_U32 = 12,

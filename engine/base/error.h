@@ -11,11 +11,20 @@ enum error_code {
     ERROR_INVALID,     /* the input is wrong */
     ERROR_UNSUPPORTED, /* the input may be right, but inferd cannot handle it */
     ERROR_NOT_FOUND,
-    ERROR_LIMIT,    /* the input is past a stated limit */
-    ERROR_BUSY,     /* no room now, memory included; the same input may work later */
-    ERROR_DEADLINE, /* out of time */
-    ERROR_SYSTEM,   /* the operating system or a library failed */
-    ERROR_FATAL,    /* a device is lost until the process starts again */
+    ERROR_LIMIT,     /* the input is past a stated limit */
+    ERROR_BUSY,      /* no room now, memory included; the same input may work later */
+    ERROR_DEADLINE,  /* out of time */
+    ERROR_SYSTEM,    /* the operating system or a library failed */
+    ERROR_FATAL,     /* a device is lost until the process starts again */
+    ERROR_CANCELLED, /* nobody waits for the result any more */
+
+    /* The ways in which a request, rather than its tensors, can be at fault. */
+    ERROR_MEDIA_TYPE, /* a format of file, or a coding, that inferd does not read */
+    ERROR_WRONG_METHOD,
+    ERROR_UNAUTHENTICATED,
+    ERROR_FORBIDDEN,
+    ERROR_TOO_SLOW, /* it did not arrive in time */
+    ERROR_CODE_COUNT
 };
 
 struct error {
@@ -28,10 +37,13 @@ void error_set(struct error *error, enum error_code code, const char *format, ..
 /* Puts context in front of the message: "<context>: <message>". */
 void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 
+/* Why an allocation of this thread has just failed: see budget.h. */
+void error_set_no_memory(struct error *error);
+
 /* Each is false, so that a function can end with `return error_fail(...)`. */
 #define error_fail(error, code, ...) (error_set(error, code, __VA_ARGS__), error_false())
 #define error_wrap(error, ...) (error_prefix(error, __VA_ARGS__), error_false())
-#define error_no_memory(error) error_fail(error, ERROR_BUSY, "out of memory")
+#define error_no_memory(error) (error_set_no_memory(error), error_false())
 
 /* A call rather than a literal, so that a caller may ignore the result without a warning. */
 static inline bool error_false(void)

@@ -8,24 +8,48 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { LEAST_STEP_BYTES = 256, CHARGED_AHEAD_SHARE = 8, MOST_AHEAD_BYTES = 256 << 10 };
+
+static bool grow(struct text *text, size_t needed)
+{
+    if (needed <= text->capacity)
+        return true;
+    size_t doubled = 2 * text->capacity + LEAST_STEP_BYTES;
+    size_t capacity = needed > doubled ? needed : doubled;
+    char *data = realloc(text->data, capacity);
+    if (!data)
+        return false;
+    data[text->length] = '\0';
+    text->data = data;
+    text->capacity = capacity;
+    return true;
+}
+
+/* A little more than is needed, so that most appends need not ask. */
+static bool charge(struct text *text, size_t needed)
+{
+    size_t ahead = text->charged_bytes / CHARGED_AHEAD_SHARE + LEAST_STEP_BYTES;
+    size_t step =
+        needed - text->charged_bytes + (ahead < MOST_AHEAD_BYTES ? ahead : MOST_AHEAD_BYTES);
+    if (!budget_take(text->account, step))
+        return false;
+    text->charged_bytes += step;
+    return true;
+}
+
 char *text_reserve(struct text *text, size_t size_bytes)
 {
     text->failed |= size_bytes > PTRDIFF_MAX / 2 - text->length;
-    if (text->failed)
-        return NULL;
     size_t needed = text->length + size_bytes + 1;
-    if (needed > text->capacity) {
-        size_t doubled = 2 * text->capacity + 256;
-        size_t capacity = needed > doubled ? needed : doubled;
-        char *data = realloc(text->data, capacity);
-        text->failed = !data;
-        if (!data)
-            return NULL;
-        data[text->length] = '\0';
-        text->data = data;
-        text->capacity = capacity;
-    }
-    return text->data + text->length;
+    text->failed = text->failed || (needed > text->charged_bytes && !charge(text, needed)) ||
+                   !grow(text, needed);
+    return text->failed ? NULL : text->data + text->length;
+}
+
+void text_expect(struct text *text, size_t size_bytes)
+{
+    if (size_bytes < PTRDIFF_MAX / 2 - text->length)
+        grow(text, text->length + size_bytes + 1);
 }
 
 void text_commit(struct text *text, size_t size_bytes)
@@ -98,5 +122,6 @@ const char *text_string(const struct text *text)
 void text_free(struct text *text)
 {
     free(text->data);
-    *text = (struct text){0};
+    budget_give(text->account, text->charged_bytes);
+    *text = (struct text){.account = text->account};
 }

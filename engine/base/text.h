@@ -2,7 +2,7 @@
 #ifndef INFERD_BASE_TEXT_H
 #define INFERD_BASE_TEXT_H
 
-#include "engine/base/error.h"
+#include "engine/base/budget.h"
 
 #include <stddef.h>
 
@@ -11,11 +11,18 @@ struct text {
     char *data;
     size_t length, capacity;
     bool failed; /* memory ran out, and later appends were dropped */
+
+    /* Pages that nothing has been written to cost nothing, so less than `capacity` is charged. */
+    struct account *account; /* may be NULL; it stays after text_free */
+    size_t charged_bytes;
 };
 
 /* Room for `size_bytes` more, or NULL. Write there, then call text_commit with what was used. */
 char *text_reserve(struct text *text, size_t size_bytes);
 void text_commit(struct text *text, size_t size_bytes);
+
+/* Spares the moves of growing, for bytes that are likely to come. It charges nothing for them. */
+void text_expect(struct text *text, size_t size_bytes);
 
 void text_append(struct text *text, const void *bytes, size_t size_bytes);
 void text_puts(struct text *text, const char *string);

@@ -91,13 +91,12 @@ bool inputs_finish(struct call *call)
 
 bool inputs_check(struct call *call)
 {
-    for (int i = 0; i < input_count(call); i++) {
-        if (!queue_check_input(call->servable->queue, i, &call->tensors[i], &call->error)) {
-            hint_at_shape(call, &call->inputs[i]);
-            return false;
-        }
-    }
-    return true;
+    int wrong;
+    if (queue_check_inputs(call->servable->queue, call->tensors, &wrong, &call->error))
+        return true;
+    if (wrong >= 0)
+        hint_at_shape(call, &call->inputs[wrong]);
+    return false;
 }
 
 bool inputs_are_read_in_place(const struct call *call)

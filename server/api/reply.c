@@ -10,9 +10,11 @@
 enum { MAX_LOGGED_PER_SECOND = 20 };
 
 static const int STATUSES[] = {
-    [ERROR_NONE] = 500,      [ERROR_INVALID] = 400, [ERROR_UNSUPPORTED] = 400,
-    [ERROR_NOT_FOUND] = 404, [ERROR_LIMIT] = 413,   [ERROR_BUSY] = 503,
-    [ERROR_DEADLINE] = 504,  [ERROR_SYSTEM] = 500,  [ERROR_FATAL] = 503,
+    [ERROR_NONE] = 500,        [ERROR_INVALID] = 400,
+    [ERROR_UNSUPPORTED] = 400, [ERROR_NOT_FOUND] = 404,
+    [ERROR_LIMIT] = 413,       [ERROR_BUSY] = 503,
+    [ERROR_DEADLINE] = 504,    [ERROR_SYSTEM] = 500,
+    [ERROR_FATAL] = 503,       [ERROR_CANCELLED] = STATUS_CLIENT_LEFT,
 };
 
 void reply_add_header(struct call *call, const char *name, const char *value)

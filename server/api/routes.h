@@ -2,7 +2,7 @@
 #ifndef INFERD_API_ROUTES_H
 #define INFERD_API_ROUTES_H
 
-#include "server/api/codec/span.h"
+#include "engine/engine.h"
 
 #include <stdint.h>
 

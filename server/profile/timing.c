@@ -99,6 +99,8 @@ static void summarize(const struct text *latencies_ns, struct timing_result *res
 
 bool timing_run(const struct timing *timing, struct timing_result *result, struct error *error)
 {
+    if (!queue_check_inputs(timing->queue, timing->inputs, &(int){0}, error))
+        return false;
     struct client *clients = calloc(timing->client_count, sizeof *clients);
     if (!clients)
         return error_no_memory(error);

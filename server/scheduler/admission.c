@@ -97,6 +97,18 @@ bool task_admit(struct task *task, struct queue *queue, size_t body_bytes, struc
     return true;
 }
 
+void task_move(struct task *task, struct queue *queue)
+{
+    struct task_state *state = &task->state;
+    if (state->queue == queue)
+        return;
+    pthread_mutex_lock(&queue->scheduler->lock);
+    state->queue->held_bytes -= state->size_bytes;
+    queue->held_bytes += state->size_bytes;
+    pthread_mutex_unlock(&queue->scheduler->lock);
+    state->queue = queue;
+}
+
 void task_end(struct task *task)
 {
     struct queue *queue = task->state.queue;

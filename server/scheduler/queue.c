@@ -255,8 +255,8 @@ void task_call(struct task *task, task_callback *callback)
     submit(task, &task->state.queue->calls, 0, callback);
 }
 
-bool queue_check_input(const struct queue *queue, int index, const struct tensor *tensor,
-                       struct error *error)
+static bool check_input(const struct queue *queue, int index, const struct tensor *tensor,
+                        struct error *error)
 {
     if (queue->batching->rule == ROWS_ONE_BY_ONE && tensor->shape.rank > 0 &&
         tensor->shape.dims[0] > 1) {
@@ -269,12 +269,13 @@ bool queue_check_input(const struct queue *queue, int index, const struct tensor
     return model_check_input(queue->model, index, tensor, error);
 }
 
-static bool check_inputs(const struct queue *queue, const struct tensor *inputs,
-                         struct error *error)
+bool queue_check_inputs(const struct queue *queue, const struct tensor *inputs, int *wrong,
+                        struct error *error)
 {
     const struct model_info *info = queue->batching->info;
     for (int i = 0; i < info->input_count; i++) {
-        if (!queue_check_input(queue, i, &inputs[i], error))
+        *wrong = check_input(queue, i, &inputs[i], error) ? -1 : i;
+        if (*wrong >= 0)
             return false;
         int64_t rows = inputs[i].shape.dims[0];
         if (queue->batching->rule == ROWS_ONE_BY_ONE && inputs[i].dtype != DTYPE_NONE &&
@@ -290,10 +291,6 @@ static bool check_inputs(const struct queue *queue, const struct tensor *inputs,
 void task_run(struct task *task, task_callback *callback)
 {
     struct queue *queue = task->state.queue;
-    if (task->error.code || !check_inputs(queue, task->inputs, &task->error)) {
-        task_call(task, callback);
-        return;
-    }
     size_t size_bytes = 0;
     for (int i = 0; i < queue->batching->info->input_count; i++)
         size_bytes += tensor_bytes(&task->inputs[i]);

@@ -33,10 +33,13 @@ enum { RETRY_AFTER_SECONDS = 1 };
 void task_call(struct task *task, task_callback *callback);
 
 /*
- * Checks the inputs, then runs the model on them, merged, padded or split as its config allows.
- * A wrong input is an ERROR_INVALID that names it.
+ * Runs the model, merged, padded or split as its config allows. The inputs must have passed
+ * queue_check_inputs().
  */
 void task_run(struct task *task, task_callback *callback);
+
+/* Takes an admitted task, between two steps, to another queue, which cannot refuse it. */
+void task_move(struct task *task, struct queue *queue);
 
 /* Gives back the task's room, and does nothing if it has none. The queue must still exist. */
 void task_end(struct task *task);
@@ -48,10 +51,12 @@ void task_end(struct task *task);
 void scheduler_begin_burst(void);
 void scheduler_end_burst(struct scheduler *scheduler);
 
-/* Checks one input as task_run() does. Use it rather than model_check_input(), as it allows many
- * rows where the model has a fixed batch of 1. */
-bool queue_check_input(const struct queue *queue, int index, const struct tensor *tensor,
-                       struct error *error);
+/*
+ * As model_check_input() for each, but it allows many rows where the model has a fixed batch of 1.
+ * On failure, `wrong` is the input whose own type or shape is at fault, or -1.
+ */
+bool queue_check_inputs(const struct queue *queue, const struct tensor *inputs, int *wrong,
+                        struct error *error);
 
 /* ---- Set-up ---------------------------------------------------------------------------------- */
 

@@ -2,7 +2,6 @@
 #define INFERD_API_CODEC_BASE64_H
 
 #include "engine/engine.h"
-#include "server/api/codec/span.h"
 
 /*
  * Decodes into the arena. It takes both alphabets, white space anywhere, padding or none, and the

@@ -3,7 +3,6 @@
 #define INFERD_API_CODEC_COMPRESSION_H
 
 #include "engine/engine.h"
-#include "server/api/codec/span.h"
 
 enum coding { CODING_IDENTITY, CODING_GZIP, CODING_DEFLATE, CODING_UNKNOWN };
 

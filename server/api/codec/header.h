@@ -2,7 +2,7 @@
 #ifndef INFERD_API_CODEC_HEADER_H
 #define INFERD_API_CODEC_HEADER_H
 
-#include "server/api/codec/span.h"
+#include "engine/engine.h"
 
 #include <stdint.h>
 

@@ -3,7 +3,6 @@
 #define INFERD_API_CODEC_MULTIPART_H
 
 #include "engine/engine.h"
-#include "server/api/codec/span.h"
 
 enum { MAX_BOUNDARY_BYTES = 200 }; /* the standard's own limit is 70 */
 

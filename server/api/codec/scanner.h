@@ -13,7 +13,6 @@
 #define INFERD_API_CODEC_SCANNER_H
 
 #include "engine/engine.h"
-#include "server/api/codec/span.h"
 
 /* A copy is a bookmark: scan on with it to read a value again. */
 struct scanner {

@@ -1,6 +1,6 @@
 /* Borrowed bytes, which need not end in a NUL. */
-#ifndef INFERD_API_CODEC_SPAN_H
-#define INFERD_API_CODEC_SPAN_H
+#ifndef INFERD_BASE_SPAN_H
+#define INFERD_BASE_SPAN_H
 
 #include <ctype.h>
 #include <stdbool.h>
