@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <gnutls/crypto.h>
+#include <gnutls/x509.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -149,6 +150,24 @@ static gnutls_datum_t datum_of(const struct text *text)
     return (gnutls_datum_t){(unsigned char *)text_string(text), (unsigned)text->length};
 }
 
+/*
+ * Returns GnuTLS's status. The chain is parsed alone first, as the call that takes it, and checks
+ * it against the key, leaks if it is cut off.
+ */
+static int set_pair(gnutls_certificate_credentials_t credentials, const struct text *files)
+{
+    gnutls_datum_t chain = datum_of(&files[0]), key = datum_of(&files[1]);
+    gnutls_x509_crt_t *list;
+    unsigned count;
+    int status = gnutls_x509_crt_list_import2(&list, &count, &chain, GNUTLS_X509_FMT_PEM, 0);
+    if (status < 0)
+        return status;
+    for (unsigned i = 0; i < count; i++)
+        gnutls_x509_crt_deinit(list[i]);
+    gnutls_free(list);
+    return gnutls_certificate_set_x509_key_mem(credentials, &chain, &key, GNUTLS_X509_FMT_PEM);
+}
+
 static bool install_certificate(struct secrets *secrets, const struct text *files,
                                 struct error *error)
 {
@@ -158,10 +177,7 @@ static bool install_certificate(struct secrets *secrets, const struct text *file
         return error_no_memory(error);
     }
     certificate->reference_count = 1;
-    /* This also checks that the key is the certificate's. */
-    gnutls_datum_t chain = datum_of(&files[0]), key = datum_of(&files[1]);
-    int status = gnutls_certificate_set_x509_key_mem(certificate->credentials, &chain, &key,
-                                                     GNUTLS_X509_FMT_PEM);
+    int status = set_pair(certificate->credentials, files);
     if (status >= 0) {
         pthread_mutex_lock(&secrets->lock);
         struct certificate *old = secrets->certificate;

@@ -302,6 +302,8 @@ def test_the_certificate_follows_its_files(serve, models, tmp_path):
         cert.write_bytes(content)
         hang_up(server, "keeping the old certificate")
         connect(trusts_old).close()
+    key.write_bytes(new_key.read_bytes()[:100])
+    hang_up(server, "keeping the old certificate")
     new_key.replace(key)
     server.wait_for_log("reloaded the certificate")
     connect(trusts_new).close()

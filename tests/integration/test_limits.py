@@ -145,7 +145,8 @@ def test_what_a_small_body_unfolds_into_is_refused_before_it_is_made(serve, mode
 
 
 def test_an_upload_that_is_cut_off_gives_its_room_back(serve, models):
-    server = serve(models, "--idle-timeout-s", 3600, "--max-inflight-bytes", "1M")
+    flags = ["--idle-timeout-s", 3600, "--max-inflight-bytes", "1M", "--http-threads", 1]
+    server = serve(models, *flags)
     large = BODY.ljust(900_000)
     with ExitStack() as stack:
         for _ in range(20):
