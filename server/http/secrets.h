@@ -2,7 +2,6 @@
 #ifndef INFERD_HTTP_SECRETS_H
 #define INFERD_HTTP_SECRETS_H
 
-#include "server/api/codec/span.h"
 #include "server/common/settings.h"
 
 #include <gnutls/gnutls.h>
