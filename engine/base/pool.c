@@ -29,6 +29,7 @@ struct loop {
     team_task *task;
     void *context;
     int64_t count;
+    const struct cancel *cancel;
     alignas(64) atomic_llong next;
 };
 
@@ -105,7 +106,8 @@ int64_t pool_helped_ns(const struct pool *pool, int worker)
 
 static void run_indices(struct loop *loop, int lane)
 {
-    for (int64_t i; (i = atomic_fetch_add(&loop->next, 1)) < loop->count;)
+    for (int64_t i;
+         (i = atomic_fetch_add(&loop->next, 1)) < loop->count && !cancel_is_set(loop->cancel);)
         loop->task(loop->context, i, lane);
 }
 
@@ -229,7 +231,7 @@ void team_for(const struct team *team, int64_t count, team_task *task, void *con
 {
     int helpers = (int)min_i64(team_lanes(team), count) - 1;
     if (helpers <= 0) {
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count && !team_is_cancelled(team); i++)
             task(context, i, 0);
         return;
     }
@@ -237,6 +239,7 @@ void team_for(const struct team *team, int64_t count, team_task *task, void *con
     loop->task = task;
     loop->context = context;
     loop->count = count;
+    loop->cancel = team->cancel;
     atomic_store(&loop->next, 0);
     atomic_store(&loop->open_lanes, helpers);
     atomic_fetch_add(&team->pool->loops, 1);
@@ -245,6 +248,25 @@ void team_for(const struct team *team, int64_t count, team_task *task, void *con
     run_indices(loop, 0);
     atomic_store(&loop->open_lanes, 0);
     wait_for_helpers(team, loop);
+}
+
+void cancel_set(struct cancel *cancel, enum error_code reason)
+{
+    atomic_compare_exchange_strong(&cancel->reason, &(enum error_code){ERROR_NONE}, reason);
+}
+
+bool team_goes_on(const struct team *team, struct error *error)
+{
+    struct cancel *cancel = team->cancel;
+    if (cancel && cancel->deadline_ns && clock_now_ns() >= cancel->deadline_ns)
+        cancel_set(cancel, ERROR_DEADLINE);
+    if (!cancel_is_set(cancel))
+        return true;
+    enum error_code reason = cancel->reason;
+    return error_fail(error, reason, "%s",
+                      reason == ERROR_DEADLINE    ? "the deadline has passed"
+                      : reason == ERROR_CANCELLED ? "the client has left"
+                                                  : "the server is stopping");
 }
 
 int64_t team_cpu_ns(const struct team *team)

@@ -10,6 +10,7 @@
 
 #include "engine/base/error.h"
 
+#include <stdatomic.h>
 #include <stdint.h>
 
 struct pool;
@@ -42,12 +43,39 @@ int64_t pool_busy_ns(struct pool *pool, int worker);
 /* The time that others have spent on the loops that a worker led. */
 int64_t pool_helped_ns(const struct pool *pool, int worker);
 
+/* The flag that stops one piece of work. Zeroed, the work goes on. Once set, it stays set. */
+struct cancel {
+    /* ERROR_DEADLINE; ERROR_CANCELLED, if nobody waits; or ERROR_BUSY, if the server stops. */
+    _Atomic enum error_code reason;
+
+    /* For work that no other thread watches: team_goes_on() then sets the flag. 0 is never. */
+    int64_t deadline_ns;
+};
+
+/* Any thread may call it. The first reason stands. */
+void cancel_set(struct cancel *cancel, enum error_code reason);
+
+static inline bool cancel_is_set(const struct cancel *cancel)
+{
+    return cancel && atomic_load_explicit(&cancel->reason, memory_order_relaxed) != ERROR_NONE;
+}
+
 /* The right of one thread to run parallel loops. Zeroed, it runs them on that thread alone. */
 struct team {
     struct pool *pool;
     int leader;  /* the calling worker; or the worker count, for one thread outside the pool */
     int threads; /* at most this many take part, the leader included */
+    struct cancel *cancel; /* may be NULL */
 };
+
+/* For a long loop within one index of a parallel loop, which just returns. It is one load. */
+static inline bool team_is_cancelled(const struct team *team)
+{
+    return cancel_is_set(team->cancel);
+}
+
+/* False, with the flag's reason as the error, once the work has been cancelled. */
+bool team_goes_on(const struct team *team, struct error *error);
 
 /* `lane` is below team_lanes(), and no two calls that overlap in time have the same one. */
 typedef void team_task(void *context, int64_t index, int lane);
@@ -60,7 +88,10 @@ static inline int team_lanes(const struct team *team)
 /* A clock of the calling leader's CPU time, plus the time that others have spent in its loops. */
 int64_t team_cpu_ns(const struct team *team);
 
-/* Calls `task` once for each index below `count`, and returns when all are done. No nesting. */
+/*
+ * Calls `task` once for each index below `count`, and returns when all are done. No nesting. Once
+ * the team is cancelled, no further index begins: ask team_goes_on() before trusting the results.
+ */
 void team_for(const struct team *team, int64_t count, team_task *task, void *context);
 
 #endif
