@@ -27,6 +27,20 @@ static bool import(struct builder *builder, struct node *node, struct value **re
     return node->op->import(&inner, node, results) && !inner.failed;
 }
 
+bool node_computes(const struct node *node)
+{
+    return !node->op->moved_inputs && !(node->op->flags & (OP_READS_SHAPE | OP_DYNAMIC)) &&
+           !node_is(node, "Cast") && !node_is(node, "BitCast") &&
+           !node_is(node, "QuantizeLinear") && !node_is(node, "DequantizeLinear");
+}
+
+/* Folded now, its result would be rounded to 16 bits. */
+static bool awaits_widening(const struct node *node)
+{
+    return node->outputs[0] && dtype_in(node->outputs[0]->tensor.dtype, DTYPES_HALF) &&
+           (node_computes(node) || attr_int(node, "implied"));
+}
+
 /* Leaves `results` empty if the node stays in the graph. */
 static bool settle(struct builder *builder, struct node *node, struct value **results)
 {
@@ -40,7 +54,8 @@ static bool settle(struct builder *builder, struct node *node, struct value **re
     }
     if (!infer_node(builder->graph, node, builder->error))
         return false;
-    fold_node(builder->graph, node, SMALL_ELEMENTS, results);
+    if (!awaits_widening(node))
+        fold_node(builder->graph, node, SMALL_ELEMENTS, results);
     return true;
 }
 
@@ -103,6 +118,9 @@ struct value *emit_scalar(struct builder *builder, enum dtype dtype, double scal
 
 struct value *emit_scalar_like(struct builder *builder, struct value *like, double scalar)
 {
+    if (dtype_in(like->tensor.dtype, DTYPES_HALF))
+        return emit_implied_cast(builder, emit_scalar(builder, DTYPE_F32, scalar),
+                                 like->tensor.dtype);
     if (like->tensor.dtype != DTYPE_NONE)
         return emit_scalar(builder, like->tensor.dtype, scalar);
     return emit(builder, "CastLike", emit_scalar(builder, DTYPE_F64, scalar), like);
@@ -113,6 +131,13 @@ struct value *emit_cast(struct builder *builder, struct value *value, enum dtype
     if (value->tensor.dtype == dtype)
         return value;
     return emit_with(builder, "Cast", ATTRS(ATTR_INT("to", dtype)), value);
+}
+
+struct value *emit_implied_cast(struct builder *builder, struct value *value, enum dtype dtype)
+{
+    if (value->tensor.dtype != DTYPE_F32 || !dtype_in(dtype, DTYPES_HALF))
+        return emit_cast(builder, value, dtype);
+    return emit_with(builder, "Cast", ATTRS(ATTR_INT("to", dtype), ATTR_INT("implied", 1)), value);
 }
 
 struct value *emit_transpose(struct builder *builder, struct value *value, const int64_t *perm,

@@ -53,6 +53,14 @@ struct value *emit_scalar_like(struct builder *builder, struct value *like, doub
 
 struct value *emit_cast(struct builder *builder, struct value *value, enum dtype dtype);
 
+#define DTYPES_HALF (DTYPES(F16) | DTYPES(BF16))
+
+/* One that only restores the file's type. From FP32 to 16 bits, widen_halves may see through it. */
+struct value *emit_implied_cast(struct builder *builder, struct value *value, enum dtype dtype);
+
+/* Whether a node does arithmetic, and does not just move, inspect or convert elements. */
+bool node_computes(const struct node *node);
+
 /* emit_transpose(builder, x, INTS(1, 0)) */
 struct value *emit_transpose(struct builder *builder, struct value *value, const int64_t *perm,
                              int rank);

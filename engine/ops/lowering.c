@@ -163,7 +163,7 @@ struct value *emit_per_channel(struct builder *builder, struct value *value, str
 
 struct value *emit_widened(struct builder *builder, struct value *value)
 {
-    if (value && dtype_in(value->tensor.dtype, DTYPES(F16) | DTYPES(BF16)))
+    if (value && dtype_in(value->tensor.dtype, DTYPES_HALF))
         return emit_cast(builder, value, DTYPE_F32);
     return value;
 }
@@ -172,7 +172,5 @@ struct value *emit_cast_like(struct builder *builder, struct value *value, struc
 {
     if (like->tensor.dtype == DTYPE_NONE)
         return emit(builder, "CastLike", value, like);
-    if (like->tensor.dtype == value->tensor.dtype)
-        return value;
-    return emit_cast(builder, value, like->tensor.dtype);
+    return emit_implied_cast(builder, value, like->tensor.dtype);
 }

@@ -10,13 +10,13 @@ static const struct pass {
     enum pass_phase phase;
     void (*run)(struct builder *builder);
 } passes[] = {
+    {"widen_halves", PHASE_SIMPLIFY, widen_halves},         /* before anything is folded */
     {"share_duplicates", PHASE_SIMPLIFY, share_duplicates}, /* or a shared weight is folded twice */
     {"lower_qdq", PHASE_INT8, lower_qdq},
     {"fold_constants", PHASE_SIMPLIFY, fold_constants},
     {"index_rows", PHASE_SIMPLIFY, index_rows},
     {"share_duplicates", PHASE_SIMPLIFY, share_duplicates},
     {"fuse_integers", PHASE_CPU, fuse_integers},
-    {"widen_halves", PHASE_OPTIMIZE, widen_halves},
     {"fuse_patterns", PHASE_OPTIMIZE, fuse_patterns},
     {"fold_pads", PHASE_OPTIMIZE, fold_pads},
     {"fold_scales", PHASE_OPTIMIZE, fold_scales},
