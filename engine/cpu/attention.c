@@ -43,10 +43,10 @@ static void attend(const struct job *job, const struct attention_matrix *at, int
 
     float factors[QUERIES_AT_ONCE];
     const float *masks = input_floats(call, ATTENTION_MASK);
-    routines->weigh_scores(
-        &(struct score_block){scores, count, attention->keys, job->score_stride, attention->scale,
-                              masks ? masks + mask->offset + first * mask->row_stride : NULL,
-                              mask->row_stride, attention->nan_to_zero, factors});
+    routines->weigh_scores(&(struct score_block){
+        scores, count, attention->keys, job->score_stride, attention->scale,
+        masks ? masks + mask->offset + first * mask->row_stride : NULL, mask->row_stride,
+        mask->column_stride == 0, attention->nan_to_zero, factors});
 
     /* The results are fewer than the weights, so it is they that are divided by the sum. */
     float *results = (float *)call->out[0]->data + y->offset + first * y->row_stride;
@@ -83,16 +83,14 @@ static bool accepts(const struct node *node)
     return node_is(node, "FusedAttention") && node->outputs[0]->tensor.dtype == DTYPE_F32;
 }
 
-/* Declines empty products, and a mask or keys that are broadcast from key to key. */
+/* Declines empty products, and keys that are broadcast from key to key. */
 static void plan(const struct call *call, struct kernel_plan *plan)
 {
     struct fused_attention *attention = arena_new(plan->arena, struct fused_attention, 1);
     *attention = fused_attention_of(call);
     plan->params = attention;
     int columns = attention->heads.rank + 1;
-    bool repeats =
-        attention->views[ATTENTION_K].strides[columns] == 0 ||
-        (call->in[ATTENTION_MASK] && attention->views[ATTENTION_MASK].strides[columns] == 0);
+    bool repeats = attention->views[ATTENTION_K].strides[columns] == 0;
     plan->declined =
         attention->depth == 0 || attention->keys == 0 || (attention->keys > 1 && repeats);
 }

@@ -3,8 +3,11 @@
  * once the image is padded, a tap lies at the same offset from every pixel.
  */
 #include "engine/cpu/convolution.h"
+#include "engine/cpu/parallel.h"
 #include "engine/cpu/taps.h"
 
+#include <math.h>
+#include <stdatomic.h>
 #include <string.h>
 
 /* ---- Weights --------------------------------------------------------------------------------- */
@@ -185,14 +188,67 @@ static void plan(const struct call *call, struct kernel_plan *plan)
     offer_row_stride(call, plan, &((struct conv_geometry *)plan->params)->output_stride);
 }
 
+struct scan {
+    const struct routines *routines;
+    const float *x;
+    atomic_bool *is_finite;
+};
+
+static void scan_range(const void *context, int64_t begin, int64_t end, int lane)
+{
+    (void)lane;
+    const struct scan *scan = context;
+    float sum;
+    scan->routines->reduce_rows(
+        &(struct reduction_block){REDUCTION_SUM, scan->x + begin, 1, end - begin, 0, 1, &sum});
+    if (!isfinite(sum))
+        *scan->is_finite = false;
+}
+
+static bool input_is_finite(const struct call *call, const struct routines *routines)
+{
+    atomic_bool is_finite = true;
+    parallel_arithmetic(call->team, tensor_count(call->in[0]), 1, scan_range,
+                        &(struct scan){routines, call->in[0]->data, &is_finite});
+    return is_finite;
+}
+
+/* The zeros beside the diagonal would carry an infinity or a NaN into the neighbouring groups. */
+static bool part_groups(const struct call *call, struct conv *conv, struct gemm *gemm)
+{
+    const struct routines *routines = conv->panels.routines;
+    int64_t groups = conv->groups * conv->joined, channels = conv->in_channels / conv->joined;
+    int64_t columns = conv->panels.columns / conv->joined, lanes = routines->lanes;
+    struct panels panels = panels_of(routines, conv->taps * channels, columns);
+    float *apart = call_scratch(call, groups * panels.floats, sizeof(float));
+    if (!apart)
+        return false;
+    memset(apart, 0, groups * panels.floats * sizeof(float));
+    for (int64_t group = 0; group < groups; group++) {
+        const float *block = gemm->b + group / conv->joined * conv->panels.floats +
+                             group % conv->joined * (channels * lanes + columns);
+        for (int64_t tap = 0; tap < conv->taps; tap++)
+            routines->copy(block + tap * conv->in_channels * lanes, lanes,
+                           apart + group * panels.floats + tap * channels * lanes, lanes, channels,
+                           columns);
+    }
+    *conv = (struct conv){panels, groups, channels, conv->taps, 1, apart};
+    gemm->panels = panels;
+    gemm->b = apart;
+    return true;
+}
+
 static bool run(const struct call *call)
 {
-    const struct conv *conv = call->state;
+    struct conv conv = *(const struct conv *)call->state;
     struct gemm gemm;
     if (!conv_as_product(call, &gemm))
         return false;
-    gemm_look_past(&gemm, conv->groups);
-    gemm_run(&gemm, conv->groups, conv->in_channels, call->team);
+    if (conv.joined > 1 && !input_is_finite(call, conv.panels.routines) &&
+        !part_groups(call, &conv, &gemm))
+        return false;
+    gemm_look_past(&gemm, conv.groups);
+    gemm_run(&gemm, conv.groups, conv.in_channels, call->team);
     return true;
 }
 

@@ -6,10 +6,10 @@
 static const struct reduction {
     const char *op;
     enum reduction_kind first, later; /* of the stages */
-    bool takes_mean, takes_root;
+    bool takes_root;
 } reductions[] = {
     {"ReduceSum", REDUCTION_SUM, REDUCTION_SUM},
-    {"ReduceMean", REDUCTION_SUM, REDUCTION_SUM, .takes_mean = true},
+    {"ReduceMean", REDUCTION_MEAN, REDUCTION_MEAN},
     {"ReduceL1", REDUCTION_SUM_OF_MAGNITUDES, REDUCTION_SUM},
     {"ReduceSumSquare", REDUCTION_SUM_OF_SQUARES, REDUCTION_SUM},
     {"ReduceL2", REDUCTION_SUM_OF_SQUARES, REDUCTION_SUM, .takes_root = true},
@@ -102,7 +102,7 @@ static bool run(const struct call *call)
         struct stage stage = {call->state,
                               folding,
                               i == 0 ? reduction->first : reduction->later,
-                              reduction->takes_mean ? 1 / (float)folding->length : 1,
+                              reduction->first == REDUCTION_MEAN ? 1 / (float)folding->length : 1,
                               is_last && reduction->takes_root,
                               x,
                               y};

@@ -81,6 +81,13 @@ struct winograd_tile {
     /* The square's first pixel is at this offset, though it may be padding. */
     int64_t offset, row_stride, pixel_stride;
     uint32_t rows, columns; /* a bit for each that lies in the image */
+    bool is_direct;         /* its first rows and columns of points are the results themselves */
+};
+
+/* A panel of transformed weights: for each point, a row of `stride` floats for each channel. */
+struct winograd_panel {
+    const float *weights;
+    int64_t point_stride, stride;
 };
 
 /* The output is dense. An operand's step from column to column is 1, or 0 to repeat an element. */
@@ -117,6 +124,8 @@ static inline int32_t merit_of(float x, bool wants_least)
 
 enum reduction_kind {
     REDUCTION_SUM,
+    REDUCTION_MEAN, /* a sum whose `scale` is one over its length; equal terms give just that term
+                     */
     REDUCTION_SUM_OF_MAGNITUDES,
     REDUCTION_SUM_OF_SQUARES,
     REDUCTION_MAX,
@@ -143,6 +152,7 @@ struct score_block {
     float scale;
     const float *mask; /* may be NULL */
     int64_t mask_stride;
+    bool mask_repeats; /* it has one element for each row */
     bool nan_to_zero;
     float *factors;
 };
@@ -189,7 +199,11 @@ struct routines {
     void (*gemm)(const struct gemm_block *block);
     void (*depthwise)(const struct window_row *rows, int count);
     void (*winograd_weights)(const struct winograd_tile *tile, const float *taps);
-    void (*winograd_input)(const struct winograd_tile *tile, const float *image);
+    /* False if a pixel is so large, or not a number, that it would spoil those around it. */
+    bool (*winograd_input)(const struct winograd_tile *tile, const float *image);
+    /* For such a tile of the input: puts plain sums in its points, for the columns of a panel. */
+    void (*winograd_direct)(const struct winograd_tile *tile, const float *image,
+                            const struct winograd_panel *panel);
     void (*winograd_output)(const struct winograd_tile *tile, float *image,
                             const struct epilogue *epilogue);
     void (*max_pool)(const struct window_row *rows, int count);

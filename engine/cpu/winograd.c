@@ -124,6 +124,8 @@ struct job {
     int64_t blocks, panel_parts;
     int64_t tile_stride, slot_floats;
     float *slots;
+    int64_t flag_stride;
+    bool *are_direct; /* for each lane, and each tile of its block */
 };
 
 /* The bits of those of `count` places from `first` on that lie in an axis of this size. */
@@ -132,24 +134,49 @@ static uint32_t places_inside(int64_t first, int count, int64_t size)
     return (1U << clamp_i64(size - first, 0, count)) - (1U << clamp_i64(-first, 0, count));
 }
 
-static void transform_inputs(const struct job *job, int64_t first, int64_t count, float *slots)
+/* Without its points. */
+static struct winograd_tile input_tile(const struct job *job, int64_t index)
 {
     const struct winograd *conv = job->call->state;
     const struct window *window = job->window;
     const struct window_axis *high = &window->axes[0], *wide = &window->axes[1];
-    struct winograd_tile tile = {conv->side,
-                                 window->in_channels,
-                                 slots + job->slot_floats,
-                                 job->slot_floats,
-                                 .row_stride = wide->input * window->in_channels,
-                                 .pixel_stride = window->in_channels};
-    for (int64_t i = first; i < first + count; i++, tile.points += job->tile_stride) {
-        int64_t x = i % job->across * conv->side - wide->pad_before, band = i / job->across;
-        int64_t y = band % job->down * conv->side - high->pad_before, image = band / job->down;
-        tile.offset = (image * high->input + y) * tile.row_stride + x * tile.pixel_stride;
-        tile.rows = places_inside(y, conv->side + 2, high->input);
-        tile.columns = places_inside(x, conv->side + 2, wide->input);
-        conv->panels.routines->winograd_input(&tile, job->call->in[0]->data);
+    int64_t x = index % job->across * conv->side - wide->pad_before, band = index / job->across;
+    int64_t y = band % job->down * conv->side - high->pad_before, image = band / job->down;
+    return (struct winograd_tile){conv->side,
+                                  window->in_channels,
+                                  .point_stride = job->slot_floats,
+                                  .offset = ((image * high->input + y) * wide->input + x) *
+                                            window->in_channels,
+                                  .row_stride = wide->input * window->in_channels,
+                                  .pixel_stride = window->in_channels,
+                                  .rows = places_inside(y, conv->side + 2, high->input),
+                                  .columns = places_inside(x, conv->side + 2, wide->input)};
+}
+
+static void transform_inputs(const struct job *job, int64_t first, int64_t count, float *slots,
+                             bool *are_direct)
+{
+    const struct winograd *conv = job->call->state;
+    for (int64_t i = 0; i < count; i++) {
+        struct winograd_tile tile = input_tile(job, first + i);
+        tile.points = slots + job->slot_floats + i * job->tile_stride;
+        are_direct[i] = !conv->panels.routines->winograd_input(&tile, job->call->in[0]->data);
+    }
+}
+
+/* Replaces the products of a tile that the transforms cannot carry. */
+static void convolve_directly(const struct job *job, int64_t index, struct gemm_part part,
+                              float *points)
+{
+    const struct winograd *conv = job->call->state;
+    const struct panels *panels = &conv->panels;
+    struct winograd_tile tile = input_tile(job, index);
+    for (int64_t panel = part.panel; panel < part.panel_end; panel++) {
+        tile.points = points + panel * panels->width;
+        panels->routines->winograd_direct(
+            &tile, job->call->in[0]->data,
+            &(struct winograd_panel){conv->weights + panel_offset(panels, panel), panels->floats,
+                                     panel_stride(panels, panel)});
     }
 }
 
@@ -170,7 +197,7 @@ static void multiply(const struct job *job, struct gemm_part part, float *slots)
 }
 
 static void transform_outputs(const struct job *job, int64_t first, struct gemm_part part,
-                              float *slots)
+                              float *slots, const bool *are_direct)
 {
     const struct winograd *conv = job->call->state;
     const struct window *window = job->window;
@@ -190,6 +217,9 @@ static void transform_outputs(const struct job *job, int64_t first, struct gemm_
         tile.offset = (image * height + y) * tile.row_stride + x * tile.pixel_stride + column;
         tile.rows = places_inside(y, conv->side, height);
         tile.columns = places_inside(x, conv->side, width);
+        tile.is_direct = are_direct[i - first];
+        if (tile.is_direct)
+            convolve_directly(job, i, part, tile.points - column);
         conv->panels.routines->winograd_output(&tile, job->call->out[0]->data, &epilogue);
     }
 }
@@ -199,15 +229,16 @@ static void run_items(const void *context, int64_t begin, int64_t end, int lane)
     const struct job *job = context;
     const struct winograd *conv = job->call->state;
     float *slots = job->slots + lane * (conv->points + 1) * job->slot_floats;
+    bool *are_direct = job->are_direct + lane * job->flag_stride;
     for (int64_t item = begin; item < end; item++) {
         int64_t block = item / job->panel_parts, across = item % job->panel_parts;
         int64_t first = part_start(job->tiles, job->blocks, block);
         struct gemm_part part = {0, part_start(job->tiles, job->blocks, block + 1) - first,
                                  part_start(conv->panels.count, job->panel_parts, across),
                                  part_start(conv->panels.count, job->panel_parts, across + 1)};
-        transform_inputs(job, first, part.row_end, slots);
+        transform_inputs(job, first, part.row_end, slots, are_direct);
         multiply(job, part, slots);
-        transform_outputs(job, first, part, slots);
+        transform_outputs(job, first, part, slots, are_direct);
     }
 }
 
@@ -254,9 +285,11 @@ static bool run(const struct call *call)
     job.slot_floats = div_up(job.tiles, job.blocks) * job.tile_stride | 16;
     job.slots = call_scratch(call, lanes * (conv->points + 1) * job.slot_floats, sizeof(float));
     int64_t items = job.blocks * job.panel_parts;
-    if (job.slots)
-        parallel_arithmetic(call->team, items, cost / (double)items, run_items, &job);
-    return job.slots;
+    job.flag_stride = round_up(div_up(job.tiles, job.blocks), 64);
+    if (!job.slots || !(job.are_direct = call_scratch(call, lanes * job.flag_stride, sizeof(bool))))
+        return false;
+    parallel_arithmetic(call->team, items, cost / (double)items, run_items, &job);
+    return true;
 }
 
 const struct kernel cpu_winograd = {"winograd", accepts, prepare, plan, run, INPUT(INPUT_RESIDUAL)};

@@ -101,6 +101,7 @@ static int64_t place(const struct attention_matrix *matrix, int64_t row, int64_t
     return matrix->offset + row * matrix->row_stride + column * matrix->column_stride;
 }
 
+/* Each step is rounded as its own node would be: a mask of -1e9 leaves nothing of a small score. */
 static void weigh_keys(const struct call *call, const struct fused_attention *attention,
                        const struct attention_matrix *at, int64_t query, double *weights)
 {
@@ -112,14 +113,16 @@ static void weigh_keys(const struct call *call, const struct fused_attention *at
         for (int64_t i = 0; i < attention->depth; i++)
             score += tensor_get(q, place(&at[ATTENTION_Q], query, i)) *
                      tensor_get(k, place(&at[ATTENTION_K], i, key));
-        weights[key] = score * attention->scale +
-                       (mask ? tensor_get(mask, place(&at[ATTENTION_MASK], query, key)) : 0);
+        score = (float)(score * attention->scale);
+        if (mask)
+            score += tensor_get(mask, place(&at[ATTENTION_MASK], query, key));
+        weights[key] = (float)score;
         largest = fmax(largest, weights[key]);
     }
     for (int64_t key = 0; key < attention->keys; key++)
         sum += weights[key] = exp(weights[key] - largest);
     for (int64_t key = 0; key < attention->keys; key++)
-        weights[key] = attention->nan_to_zero && isnan(sum) ? 0 : weights[key] / sum;
+        weights[key] = attention->nan_to_zero && isnan(sum) ? 0 : (float)(weights[key] / sum);
 }
 
 static bool run(const struct call *call)

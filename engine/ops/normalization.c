@@ -67,6 +67,18 @@ static bool infer_layer_norm(const struct call *call)
     return expect_shape(call, 1, "Scale", &row) && expect_shape(call, 2, "B", &row);
 }
 
+/* Returns the mean that it takes off. */
+static double centre(double *row, int64_t length)
+{
+    double mean = 0;
+    for (int64_t i = 0; i < length; i++)
+        mean += row[i];
+    mean /= (double)length;
+    for (int64_t i = 0; i < length; i++)
+        row[i] -= mean;
+    return mean;
+}
+
 static bool run_layer_norm(const struct call *call)
 {
     const struct shape *shape = &call->in[0]->shape;
@@ -78,12 +90,8 @@ static bool run_layer_norm(const struct call *call)
         return false;
     for (int64_t r = 0; r < rows; r++) {
         doubles_read(call->in[0], r * length, 1, length, row);
-        double mean = 0;
-        for (int64_t i = 0; i < length; i++)
-            mean += row[i];
-        mean /= (double)length;
-        for (int64_t i = 0; i < length; i++)
-            row[i] -= mean;
+        double mean = centre(row, length);
+        centre(row, length); /* what rounding left of it */
         double inverse = 1 / sqrt(doubles_dot(row, row, length) / (double)length + epsilon);
         for (int64_t i = 0; i < length; i++)
             row[i] = row[i] * inverse * scale[i] + bias[i];
@@ -144,18 +152,27 @@ static struct value *mean_over(struct builder *builder, struct value *x, struct 
     return emit_with(builder, "ReduceMean", ATTRS(ATTR_INT("keepdims", keep_dims)), x, axes);
 }
 
+/* The second mean is the rounding of the first, which may be large beside the deviations. */
+static struct value *centred(struct builder *builder, struct value *x, struct value *axes)
+{
+    for (int i = 0; i < 2; i++)
+        x = emit(builder, "Sub", x, mean_over(builder, x, axes, true));
+    return x;
+}
+
 static struct value *root_of_sum(struct builder *builder, struct value *x, double epsilon)
 {
     return emit(builder, "Sqrt", emit(builder, "Add", x, emit_scalar_like(builder, x, epsilon)));
 }
 
-/* In training mode the batch's own statistics replace the given ones, and update them. */
-static void measure_batch(struct builder *builder, const struct node *node, struct value *x,
-                          struct value *statistics[2], struct value **results)
+/* In training mode the batch's own statistics replace and update the given ones. Centres X. */
+static struct value *measure_batch(struct builder *builder, const struct node *node,
+                                   struct value *x, struct value *statistics[2],
+                                   struct value **results)
 {
     struct value *axes =
         emit_concat(builder, 0, VALUES(emit_int(builder, 0), emit_axes_from(builder, x, 2)));
-    struct value *deviation = emit(builder, "Sub", x, mean_over(builder, x, axes, true));
+    struct value *deviation = centred(builder, x, axes);
     struct value *terms[2] = {x, emit(builder, "Mul", deviation, deviation)};
     double momentum = attr_float(node, "momentum");
     for (int i = 0; i < 2; i++) {
@@ -166,6 +183,19 @@ static void measure_batch(struct builder *builder, const struct node *node, stru
                                                 emit_scalar_like(builder, x, 1 - momentum), old);
         results[1 + i] = emit_cast_like(builder, updated, node->inputs[3 + i]);
     }
+    return deviation;
+}
+
+/* If so, the mean can go into the shift, and save a step, without swamping the result. */
+static bool has_small_means(const struct node *node)
+{
+    const struct value *mean = node->inputs[3], *variance = node->inputs[4];
+    bool is_small = value_is_constant(mean) && value_is_constant(variance) &&
+                    shape_equal(&mean->tensor.shape, &variance->tensor.shape);
+    for (int64_t i = 0; is_small && i < tensor_count(&mean->tensor); i++)
+        is_small = fabs(tensor_get(&mean->tensor, i)) <=
+                   64 * sqrt(tensor_get(&variance->tensor, i) + attr_float(node, "epsilon"));
+    return is_small;
 }
 
 static bool import_batch_norm(struct builder *builder, struct node *node, struct value **results)
@@ -182,11 +212,16 @@ static bool import_batch_norm(struct builder *builder, struct node *node, struct
         given[i] = emit_cast_like(builder, node->inputs[1 + i], x);
     if (spatial)
         x = with_channels(builder, x, given[0]);
+    bool is_centred = training || !has_small_means(node);
     if (training)
-        measure_batch(builder, node, x, given + 2, results);
+        x = measure_batch(builder, node, x, given + 2, results);
+    else if (is_centred)
+        x = emit(builder, "Sub", x, spatial ? emit_per_channel(builder, given[2], x) : given[2]);
     struct value *scale =
         emit(builder, "Div", given[0], root_of_sum(builder, given[3], attr_float(node, "epsilon")));
-    struct value *shift = emit(builder, "Sub", given[1], emit(builder, "Mul", given[2], scale));
+    struct value *shift =
+        is_centred ? given[1]
+                   : emit(builder, "Sub", given[1], emit(builder, "Mul", given[2], scale));
     if (spatial) {
         scale = emit_per_channel(builder, scale, x);
         shift = emit_per_channel(builder, shift, x);
@@ -288,7 +323,7 @@ static bool import_mean_variance_norm(struct builder *builder, struct node *node
     struct value *axes =
         given ? emit_ints(builder, given->ints, given->count) : emit_ints(builder, INTS(0, 2, 3));
     struct value *x = emit_widened(builder, node->inputs[0]);
-    struct value *deviation = emit(builder, "Sub", x, mean_over(builder, x, axes, true));
+    struct value *deviation = centred(builder, x, axes);
     struct value *variance =
         mean_over(builder, emit(builder, "Mul", deviation, deviation), axes, true);
     struct value *spread = emit(builder, "Add", emit(builder, "Sqrt", variance),

@@ -4,6 +4,8 @@
 #include "engine/graph/infer.h"
 #include "engine/ops/lowering.h"
 
+#include <math.h>
+
 void builder_aim(struct builder *builder, struct node *node)
 {
     builder->before = node;
@@ -57,4 +59,9 @@ bool broadcasts_along(const struct value *value, int rank, int axis, int64_t siz
             return false;
     }
     return value_rank(value) != RANK_UNKNOWN && skipped >= 0;
+}
+
+bool is_moderate(double factor)
+{
+    return fabs(factor) >= 0x1p-20 && fabs(factor) <= 0x1p20;
 }

@@ -32,10 +32,23 @@ static bool is_pointwise(const struct node *node)
            is_all(node, "pads", 0);
 }
 
+/* Any other factor could take the weights out of range, where it would not take the image. */
+static bool is_from_0_to_1(const struct value *value)
+{
+    const struct node *node = value->producer;
+    if (!node)
+        return false;
+    if (node->op->flags & OP_VIEW || node_is(node, "Transpose"))
+        return is_from_0_to_1(node->inputs[0]);
+    struct activation activation = node->activation;
+    activation_of(node, &activation);
+    return activation.kind == ACTIVATION_SIGMOID || activation.kind == ACTIVATION_HARD_SIGMOID;
+}
+
 static bool is_gate_of(const struct value *gate, const struct value *x, const struct node *conv)
 {
     const int64_t *dims = x->tensor.shape.dims, *w = conv->inputs[WEIGHTS]->tensor.shape.dims;
-    return value_rank(x) == 4 && dims[3] == w[1] &&
+    return value_rank(x) == 4 && dims[3] == w[1] && is_from_0_to_1(gate) &&
            shape_same(&gate->tensor.shape, &(struct shape){4, {dims[0], 1, 1, dims[3]}}) &&
            dim_product(&x->tensor.shape, 1, 3) >= LEAST_RATIO * w[0];
 }

@@ -4,9 +4,12 @@
  */
 #include "engine/passes/passes.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { WEIGHTS = 1, BIAS = 2 };
+
+#define LARGEST_SHIFT 0x1p16f
 
 /* Where a layer has its output channels. */
 struct layer {
@@ -56,6 +59,32 @@ static bool is_per_channel(const struct value *value, const struct layer *layer,
     return true;
 }
 
+static float largest_magnitude(const struct value *constant)
+{
+    const float *data = constant ? constant->tensor.data : NULL;
+    float largest = 0;
+    for (int64_t i = 0, count = data ? tensor_count(&constant->tensor) : 0; i < count; i++)
+        largest = fabsf(data[i]) > largest ? fabsf(data[i]) : largest;
+    return largest;
+}
+
+/* It goes by the largest factor, as those of a network's dead channels are all but 0. */
+static bool can_scale(const struct layer *layer, const struct tensor *by, bool divides)
+{
+    double largest = 0;
+    for (int64_t i = 0; i < tensor_count(by); i++)
+        largest = fmax(largest, fabs(divides ? 1 / tensor_get(by, i) : tensor_get(by, i)));
+    return is_moderate(largest) &&
+           (largest <= 1 || largest * largest_magnitude(layer->node->inputs[WEIGHTS]) <= FLT_MAX);
+}
+
+/* A large shift rounds the sums away, as a mask is meant to, and a later one cannot undo that. */
+static bool can_shift(const struct layer *layer, const struct value *by)
+{
+    return largest_magnitude(by) <= LARGEST_SHIFT &&
+           largest_magnitude(layer->node->inputs[BIAS]) <= LARGEST_SHIFT;
+}
+
 /* Applies `op` to an input of the layer, which reads as `absent` if it is left out. */
 static void update(struct graph *graph, const struct layer *layer, int input, float absent, char op,
                    const struct tensor *by)
@@ -93,6 +122,8 @@ static bool fold(struct graph *graph, struct node *node, int side)
     const struct value *weights = layer.node->inputs[WEIGHTS];
     if (scales && weights && weights->user_count > 1)
         return false; /* each layer would get a copy */
+    if (scales ? !can_scale(&layer, &operand->tensor, op == 'D') : !can_shift(&layer, operand))
+        return false;
     if (scales)
         update(graph, &layer, WEIGHTS, 1, op, &operand->tensor);
     if (!scales || layer.node->inputs[BIAS])

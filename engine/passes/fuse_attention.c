@@ -5,8 +5,6 @@
 #include "engine/ops/fused_attention.h"
 #include "engine/passes/passes.h"
 
-#include <math.h>
-
 struct match {
     int rank;
     struct value *inputs[ATTENTION_MASK + 1];
@@ -34,7 +32,7 @@ static struct value *take_scale(struct match *match, struct value *value)
     bool divides = node_is(node, "Div");
     for (int side = 1; (divides || node_is(node, "Mul")) && side >= divides; side--) {
         double factor;
-        if (value_as_scalar(node->inputs[side], &factor) && isnormal(factor) &&
+        if (value_as_scalar(node->inputs[side], &factor) && is_moderate(factor) &&
             value_rank(node->inputs[1 - side]) == match->rank) {
             match->scale *= divides ? 1 / factor : factor;
             return take_scale(match, node->inputs[1 - side]);
@@ -97,7 +95,7 @@ static bool match_scores(struct match *match, struct value *scores, struct value
         return false;
     take_operand(match, ATTENTION_Q, product->producer->inputs[0]);
     take_operand(match, ATTENTION_K, product->producer->inputs[1]);
-    return isnormal((float)match->scale);
+    return is_moderate(match->scale);
 }
 
 /* Where(IsNaN(x), 0, x) is how PyTorch deals with a row that is masked entirely. */

@@ -32,7 +32,7 @@ static bool is_scalar(const struct value *value, double expected)
 static bool multiply(struct product *product, struct value *value, int depth)
 {
     double scalar;
-    if (as_scalar(value, &scalar)) {
+    if (as_scalar(value, &scalar) && is_moderate(scalar)) {
         product->constant *= scalar;
         return true;
     }
@@ -42,7 +42,7 @@ static bool multiply(struct product *product, struct value *value, int depth)
         if (node_is(node, "Mul"))
             return multiply(product, node->inputs[0], depth + 1) &&
                    multiply(product, node->inputs[1], depth + 1);
-        if (node_is(node, "Div") && as_scalar(node->inputs[1], &scalar)) {
+        if (node_is(node, "Div") && as_scalar(node->inputs[1], &scalar) && is_moderate(scalar)) {
             product->constant /= scalar;
             return multiply(product, node->inputs[0], depth + 1);
         }

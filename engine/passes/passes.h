@@ -75,6 +75,12 @@ struct value *emit_copy(struct builder *builder, const struct node *node,
 /* Whether a value broadcasts to this rank as one number, or as `size` of them along one axis. */
 bool broadcasts_along(const struct value *value, int rank, int axis, int64_t size);
 
+/*
+ * Whether a factor may change places with other arithmetic. A more extreme one is there to keep a
+ * result in range, or to take it out.
+ */
+bool is_moderate(double factor);
+
 /* The permutation of a Transpose, if the node is one and it is known; else NULL. */
 const int64_t *transpose_perm(const struct node *node);
 

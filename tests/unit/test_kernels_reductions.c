@@ -116,6 +116,29 @@ static void layer_norm(struct fixture *fixture, int seed)
         "layer-norm", 5e-5);
 }
 
+/* All equal, or a few steps of a float apart. */
+static struct value *nearly_equal(struct fixture *fixture, int seed, int64_t length)
+{
+    return kernel_input(fixture, DTYPE_F32, SHAPE(3, length), 77.7, seed % 2 ? 77.7 : 77.7001);
+}
+
+static void layer_norm_of_a_large_mean(struct fixture *fixture, int seed)
+{
+    struct value *x = nearly_equal(fixture, seed, (int64_t[]){384, 7, 1001, 9000}[seed / 2]);
+    kernel_check(
+        fixture,
+        emit_with(&fixture->builder, "LayerNormalization", ATTRS(ATTR_FLOAT("epsilon", 1e-12f)), x),
+        "layer-norm", seed % 2 ? 0 : 5e-5);
+}
+
+static void mean_of_close_terms_is_exact(struct fixture *fixture, int seed)
+{
+    struct value *x = nearly_equal(fixture, seed, (int64_t[]){384, 7, 1001, 13001}[seed / 2]);
+    kernel_check(fixture,
+                 emit(&fixture->builder, "ReduceMean", x, emit_ints(&fixture->builder, INTS(1))),
+                 "reduce", 0);
+}
+
 /* ---- Reductions ------------------------------------------------------------------------------ */
 
 /* One time in three, so long along some axis that the terms are cut into parts. */
@@ -309,12 +332,19 @@ static void resizes(struct fixture *fixture, int seed)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        KERNEL_SWEEP(softmax_of_rows, 60),  KERNEL_SWEEP(softmax_along_any_axis, 24),
-        KERNEL_SWEEP(masked_softmax, 90),   KERNEL_SWEEP(layer_norm, 60),
-        KERNEL_SWEEP(reductions, 330),      KERNEL_SWEEP(choices, 100),
-        KERNEL_SWEEP(choice_among_none, 1), KERNEL_SWEEP(running_sums, 48),
-        KERNEL_SWEEP(pools, 150),           KERNEL_SWEEP(depthwise, 100),
+        KERNEL_SWEEP(softmax_of_rows, 60),
+        KERNEL_SWEEP(softmax_along_any_axis, 24),
+        KERNEL_SWEEP(masked_softmax, 90),
+        KERNEL_SWEEP(layer_norm, 60),
+        KERNEL_SWEEP(reductions, 330),
+        KERNEL_SWEEP(choices, 100),
+        KERNEL_SWEEP(choice_among_none, 1),
+        KERNEL_SWEEP(running_sums, 48),
+        KERNEL_SWEEP(pools, 150),
+        KERNEL_SWEEP(depthwise, 100),
         KERNEL_SWEEP(resizes, 300),
+        KERNEL_SWEEP(layer_norm_of_a_large_mean, 8),
+        KERNEL_SWEEP(mean_of_close_terms_is_exact, 8),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -159,10 +159,12 @@ INLINE vec vec_erf(vec x)
     return vec_copy_sign(vec_if_less(size, vec_of(0.5f), small * size, large), x);
 }
 
+/* Minus infinity gives NaN, as it does in the formula. */
 INLINE vec vec_gelu(vec x)
 {
     vec size = vec_min(vec_of(NORMAL_TAIL_END), vec_abs(x));
-    return vec_fma(-size, vec_normal_tail(size), vec_max(vec_of(0), x));
+    vec relu = vec_if_less(x, vec_of(0), x * 0, x);
+    return vec_fma(-size, vec_normal_tail(size), relu);
 }
 
 /* (1 + tanh(u)) / 2 is the sigmoid of 2u. */

@@ -17,10 +17,11 @@ INLINE vec joined(enum reduction_kind kind, vec total, vec x)
     return total + x;
 }
 
-/* Only REDUCTION_LOG_SUM_EXP has a shift. */
+/* Only REDUCTION_MEAN and REDUCTION_LOG_SUM_EXP have a shift. */
 INLINE vec folded(enum reduction_kind kind, vec total, vec x, vec shift)
 {
     switch (kind) {
+    case REDUCTION_MEAN: return total + (x - shift);
     case REDUCTION_SUM_OF_MAGNITUDES: return total + vec_abs(x);
     case REDUCTION_SUM_OF_SQUARES: return vec_fma(x, x, total);
     case REDUCTION_LOG_SUM_EXP: return total + vec_exp2((x - shift) * LOG2_E);
@@ -55,6 +56,16 @@ INLINE vec shift_for(vec largest)
     return vec_clip(largest, vec_of(-FLT_MAX), vec_of(FLT_MAX));
 }
 
+/*
+ * A sum of terms that are nearly equal rounds away their differences, which a normalization is
+ * about to magnify. So where the first, middle and last terms agree, a mean is taken around them.
+ */
+INLINE vec pivot_for(vec first, vec middle, vec last)
+{
+    vec spread = vec_abs(middle - first) + vec_abs(last - first);
+    return vec_if_less(spread * 16, vec_abs(first), first, vec_of(0));
+}
+
 INLINE void reduce_vectors(enum reduction_kind kind, int vectors, struct reduction_block block,
                            int64_t at, int64_t lanes)
 {
@@ -65,11 +76,19 @@ INLINE void reduce_vectors(enum reduction_kind kind, int vectors, struct reducti
         for (int v = 0; v < vectors; v++)
             shifts[v] = shift_for(totals[v]);
     }
+    for (int v = 0; kind == REDUCTION_MEAN && v < vectors; v++) {
+        const float *top = block.input + at + v * LANES;
+        shifts[v] = pivot_for(vec_load_n(top, lanes),
+                              vec_load_n(top + block.rows / 2 * block.stride, lanes),
+                              vec_load_n(top + (block.rows - 1) * block.stride, lanes));
+    }
     fold_columns(kind, vectors, block.input + at, block.rows, block.stride, lanes, shifts, totals);
     UNROLL
     for (int v = 0; v < vectors; v++) {
         vec total = kind == REDUCTION_LOG_SUM_EXP ? vec_log(totals[v]) + shifts[v] : totals[v];
-        vec_store_n(block.output + at + v * LANES, total * block.scale, lanes);
+        total *= block.scale;
+        vec_store_n(block.output + at + v * LANES,
+                    kind == REDUCTION_MEAN ? total + shifts[v] : total, lanes);
     }
 }
 
@@ -111,15 +130,19 @@ INLINE void reduce_rows(enum reduction_kind kind, struct reduction_block block)
         vec shift = vec_of(0);
         if (kind == REDUCTION_LOG_SUM_EXP)
             shift = shift_for(vec_of(fold_row(REDUCTION_MAX, input, block.columns, shift)));
+        if (kind == REDUCTION_MEAN)
+            shift = pivot_for(vec_of(input[0]), vec_of(input[block.columns / 2]),
+                              vec_of(input[block.columns - 1]));
         float total = fold_row(kind, input, block.columns, shift);
-        block.output[row] =
-            (kind == REDUCTION_LOG_SUM_EXP ? logf(total) + shift[0] : total) * block.scale;
+        total = (kind == REDUCTION_LOG_SUM_EXP ? logf(total) + shift[0] : total) * block.scale;
+        block.output[row] = kind == REDUCTION_MEAN ? total + shift[0] : total;
     }
 }
 
 #define SWITCH_KIND(function, block)                                                          \
     switch ((block)->kind) {                                                                  \
     case REDUCTION_SUM: function(REDUCTION_SUM, *(block)); break;                             \
+    case REDUCTION_MEAN: function(REDUCTION_MEAN, *(block)); break;                           \
     case REDUCTION_SUM_OF_MAGNITUDES: function(REDUCTION_SUM_OF_MAGNITUDES, *(block)); break; \
     case REDUCTION_SUM_OF_SQUARES: function(REDUCTION_SUM_OF_SQUARES, *(block)); break;       \
     case REDUCTION_MAX: function(REDUCTION_MAX, *(block)); break;                             \
@@ -190,26 +213,50 @@ INLINE void rescale(const float *x, float *y, int64_t at, int64_t lanes, float m
                 lanes);
 }
 
+/* Whether the rounding of a mean would show beside the deviations from it. */
+INLINE bool swamps(float mean, float variance)
+{
+    return mean * mean > 256 * variance || variance == INFINITY;
+}
+
+/* Writes a row less its mean, and returns what is left of that mean, which a float could not hold.
+ */
+static float centre(const float *x, float *y, int64_t count, float share)
+{
+    float mean;
+    ROUTINE(reduce_rows)(&(struct reduction_block){REDUCTION_MEAN, x, 1, count, 0, share, &mean});
+    for (int64_t i = 0; i < count; i += LANES)
+        vec_store_n(y + i, vec_load_n(x + i, count - i) - mean, count - i);
+    ROUTINE(reduce_rows)(&(struct reduction_block){REDUCTION_SUM, y, 1, count, 0, share, &mean});
+    return mean;
+}
+
 /* Each pass goes over as many rows as stay in L1, so that none waits for its own row's sum. */
 void ROUTINE(normalize)(const float *x, float *y, int64_t rows, int64_t columns, const float *scale,
                         const float *shift, float epsilon)
 {
     int64_t at_once = clamp_i64(2048 / columns, 1, LANES);
-    float share = 1 / (float)columns, means[LANES], factors[LANES] = {0};
+    float share = 1 / (float)columns, means[LANES], variances[LANES] = {0}, factors[LANES];
     for (; rows > 0; rows -= at_once) {
         at_once = min_i64(at_once, rows);
         reduce_rows(REDUCTION_SUM, (struct reduction_block){REDUCTION_SUM, x, at_once, columns,
                                                             columns, share, means});
         for (int64_t row = 0; row < at_once; row++)
-            factors[row] = squared_deviations(x + row * columns, columns, means[row]);
-        vec_store(factors, 1 / vec_sqrt(vec_load(factors) * share + epsilon));
+            variances[row] = squared_deviations(x + row * columns, columns, means[row]) * share;
+        vec_store(factors, 1 / vec_sqrt(vec_load(variances) + epsilon));
         for (int64_t row = 0; row < at_once; row++, x += columns, y += columns) {
+            const float *from = x;
             float mean = means[row], factor = factors[row];
+            if (__builtin_expect(swamps(mean, variances[row]), false)) {
+                mean = centre(x, y, columns, share);
+                factor = 1 / sqrtf(squared_deviations(y, columns, mean) * share + epsilon);
+                from = y;
+            }
             int64_t i = 0;
             for (; i + LANES <= columns; i += LANES)
-                rescale(x, y, i, LANES, mean, factor, scale, shift);
+                rescale(from, y, i, LANES, mean, factor, scale, shift);
             if (i < columns)
-                rescale(x, y, i, columns - i, mean, factor, scale, shift);
+                rescale(from, y, i, columns - i, mean, factor, scale, shift);
         }
     }
 }

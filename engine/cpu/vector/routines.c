@@ -10,6 +10,7 @@ const struct routines SIMD_NAME(routines) = {
     .depthwise = ROUTINE(depthwise),
     .winograd_weights = ROUTINE(winograd_weights),
     .winograd_input = ROUTINE(winograd_input),
+    .winograd_direct = ROUTINE(winograd_direct),
     .winograd_output = ROUTINE(winograd_output),
     .max_pool = ROUTINE(max_pool),
     .average_pool = ROUTINE(average_pool),

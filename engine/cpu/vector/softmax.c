@@ -44,10 +44,10 @@ void ROUTINE(softmax_columns)(const float *x, float *y, int64_t rows, int64_t co
     }
 }
 
-INLINE vec adjust(float *scores, const float *mask, int64_t at, int64_t lanes, vec scale)
+INLINE vec adjust(float *scores, const float *mask, int64_t at, int64_t lanes, vec scale,
+                  vec offset)
 {
-    vec score =
-        vec_fma(vec_load(scores + at), scale, mask ? vec_load_n(mask + at, lanes) : vec_of(0));
+    vec score = vec_fma(vec_load(scores + at), scale, mask ? vec_load_n(mask + at, lanes) : offset);
     score = vec_first_n(score, lanes, vec_of(-INFINITY));
     vec_store(scores + at, score);
     return score;
@@ -56,11 +56,13 @@ INLINE vec adjust(float *scores, const float *mask, int64_t at, int64_t lanes, v
 static float adjust_scores(const struct score_block *block, float *scores, const float *mask)
 {
     vec largest = vec_of(-INFINITY), scale = vec_of(block->scale);
+    vec offset = vec_of(mask && block->mask_repeats ? *mask : 0);
+    mask = block->mask_repeats ? NULL : mask;
     int64_t i = 0, count = block->columns;
     for (; i + LANES <= count; i += LANES)
-        largest = vec_max(adjust(scores, mask, i, LANES, scale), largest);
+        largest = vec_max(adjust(scores, mask, i, LANES, scale, offset), largest);
     if (i < count)
-        largest = vec_max(adjust(scores, mask, i, count - i, scale), largest);
+        largest = vec_max(adjust(scores, mask, i, count - i, scale, offset), largest);
     return vec_largest(largest);
 }
 
@@ -71,11 +73,13 @@ void ROUTINE(weigh_scores)(const struct score_block *block)
     for (int64_t row = 0; row < block->rows; row++)
         factors[row] = adjust_scores(block, block->scores + row * block->stride,
                                      block->mask ? block->mask + row * block->mask_stride : NULL);
+    /* Terms that add up to 1 at most keep their product with the values from overflowing. */
+    float share = ldexpf(1, -1 - ilogbf((float)block->columns));
     for (int64_t row = 0, count = block->columns; row < block->rows; row++) {
         float *scores = block->scores + row * block->stride;
         vec sums = vec_of(0), shift = vec_of(factors[row]);
         for (int64_t i = 0; i < count; i += LANES) {
-            vec power = vec_exp2((vec_load(scores + i) - shift) * LOG2_E);
+            vec power = vec_exp2((vec_load(scores + i) - shift) * LOG2_E) * share;
             sums += power;
             vec_store(scores + i, power);
         }

@@ -22,6 +22,7 @@ DECLARE_ROUTINE(gemm);
 DECLARE_ROUTINE(depthwise);
 DECLARE_ROUTINE(winograd_weights);
 DECLARE_ROUTINE(winograd_input);
+DECLARE_ROUTINE(winograd_direct);
 DECLARE_ROUTINE(winograd_output);
 DECLARE_ROUTINE(max_pool);
 DECLARE_ROUTINE(average_pool);

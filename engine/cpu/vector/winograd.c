@@ -6,6 +6,9 @@
 
 enum { MAX_POINTS = 6 };
 
+/* Far above the activations of a network, and below the numbers that stand for missing data. */
+#define LARGEST_POINT 1e8f
+
 INLINE void weights_line(int side, const vec g[3], vec *u)
 {
     vec ends = g[0] + g[2];
@@ -22,6 +25,13 @@ INLINE void weights_line(int side, const vec g[3], vec *u)
     u[2] = (ends - g[1]) * (-1.0f / 6);
     u[3] = (even + odd) * (1.0f / 24);
     u[4] = (even - odd) * (1.0f / 24);
+}
+
+INLINE void taps_line(int side, const vec *u, vec g[3])
+{
+    g[0] = side == 2 ? u[0] : u[0] * 4;
+    g[1] = side == 2 ? u[1] - u[2] : (u[2] - u[1]) * 3;
+    g[2] = u[side + 1];
 }
 
 INLINE void input_line(int side, const vec *d, vec *v)
@@ -43,8 +53,12 @@ INLINE void input_line(int side, const vec *d, vec *v)
     v[5] = vec_fma(odd_2, vec_of(-4), d[5] - d[3]);
 }
 
-INLINE void output_line(int side, const vec *m, vec *y)
+INLINE void output_line(int side, bool is_direct, const vec *m, vec *y)
 {
+    if (is_direct) {
+        memcpy(y, m, side * sizeof *y);
+        return;
+    }
     vec even_1 = m[1] + m[2], odd_1 = m[1] - m[2];
     if (side == 2) {
         y[0] = m[0] + even_1;
@@ -80,9 +94,23 @@ INLINE void transform_weights(int side, struct winograd_tile tile, const float *
     }
 }
 
-INLINE void transform_input(int side, struct winograd_tile tile, const float *image)
+/* Between them, these five points have every pixel but the corners, which reach one result each. */
+INLINE vec add_squares(int side, const float *first, int64_t stride, vec sum)
+{
+    const int points = side + 2,
+              chosen[] = {1, points, points + 1, 2 * points - 1, (points - 1) * points + 1};
+    UNROLL
+    for (int i = 0; i < 5; i++) {
+        vec point = vec_load(first + chosen[i] * stride);
+        sum = vec_fma(point, point, sum);
+    }
+    return sum;
+}
+
+INLINE bool transform_input(int side, struct winograd_tile tile, const float *image)
 {
     const int points = side + 2;
+    vec squares = vec_of(0);
     for (int64_t channel = 0; channel < tile.channels; channel += LANES) {
         int64_t lanes = tile.channels - channel, at = tile.offset + channel;
         vec rows[MAX_POINTS][MAX_POINTS], line[MAX_POINTS], result[MAX_POINTS];
@@ -103,10 +131,44 @@ INLINE void transform_input(int side, struct winograd_tile tile, const float *im
             for (int y = 0; y < points; y++)
                 vec_store(tile.points + (y * points + x) * tile.point_stride + channel, result[y]);
         }
+        squares = add_squares(side, tile.points + channel, tile.point_stride, squares);
+    }
+    return vec_sum(squares) < LARGEST_POINT * LARGEST_POINT;
+}
+
+/* The weights are only kept transformed, so they are turned back. */
+static void recover_taps(int side, const float *u, int64_t point_stride, vec taps[3][3])
+{
+    vec columns[3][MAX_POINTS] = {0}, line[MAX_POINTS] = {0}, row[3];
+    for (int y = 0; y < side + 2; y++) {
+        for (int x = 0; x < side + 2; x++)
+            line[x] = vec_load(u + (y * (side + 2) + x) * point_stride);
+        taps_line(side, line, row);
+        for (int x = 0; x < 3; x++)
+            columns[x][y] = row[x];
+    }
+    for (int x = 0; x < 3; x++)
+        taps_line(side, columns[x], taps[x]);
+}
+
+/* `taps` is [column][row]. */
+static void add_channel(const struct winograd_tile *tile, const float *image, int64_t channel,
+                        vec taps[3][3], vec sums[MAX_POINTS][MAX_POINTS])
+{
+    for (int y = 0; y < tile->side + 2; y++) {
+        for (int x = 0; tile->rows >> y & 1 && x < tile->side + 2; x++) {
+            if (!(tile->columns >> x & 1))
+                continue;
+            vec pixel = vec_of(
+                image[tile->offset + y * tile->row_stride + x * tile->pixel_stride + channel]);
+            for (int i = 0; i < 3 && i <= y; i++)
+                for (int j = 0; j < 3 && j <= x; j++)
+                    sums[y - i][x - j] = vec_fma(pixel, taps[j][i], sums[y - i][x - j]);
+        }
     }
 }
 
-INLINE void transform_output(int side, struct winograd_tile tile, float *image,
+INLINE void transform_output(int side, bool is_direct, struct winograd_tile tile, float *image,
                              struct epilogue epilogue)
 {
     const int points = side + 2;
@@ -119,14 +181,14 @@ INLINE void transform_output(int side, struct winograd_tile tile, float *image,
             for (int y = 0; y < points; y++)
                 line[y] =
                     vec_load_n(tile.points + (y * points + x) * tile.point_stride + channel, lanes);
-            output_line(side, line, columns[x]);
+            output_line(side, is_direct, line, columns[x]);
         }
         vec bias = epilogue.bias ? vec_load_n(epilogue.bias + channel, lanes) : vec_of(0);
         for (int y = 0; tile.rows >> y & 1; y++) {
             UNROLL
             for (int x = 0; x < points; x++)
                 line[x] = columns[x][y];
-            output_line(side, line, result);
+            output_line(side, is_direct, line, result);
             int64_t at = tile.offset + y * tile.row_stride + channel;
             UNROLL
             for (int x = 0; x < side; x++, at += tile.pixel_stride) {
@@ -149,21 +211,39 @@ void ROUTINE(winograd_weights)(const struct winograd_tile *tile, const float *ta
         transform_weights(4, *tile, taps);
 }
 
-void ROUTINE(winograd_input)(const struct winograd_tile *tile, const float *image)
+bool ROUTINE(winograd_input)(const struct winograd_tile *tile, const float *image)
 {
-    if (tile->side == 2)
-        transform_input(2, *tile, image);
-    else
-        transform_input(4, *tile, image);
+    return tile->side == 2 ? transform_input(2, *tile, image) : transform_input(4, *tile, image);
+}
+
+void ROUTINE(winograd_direct)(const struct winograd_tile *tile, const float *image,
+                              const struct winograd_panel *panel)
+{
+    for (int64_t column = 0; column < panel->stride; column += LANES) {
+        vec taps[3][3], sums[MAX_POINTS][MAX_POINTS] = {0};
+        for (int64_t channel = 0; channel < tile->channels; channel++) {
+            recover_taps(tile->side, panel->weights + channel * panel->stride + column,
+                         panel->point_stride, taps);
+            add_channel(tile, image, channel, taps, sums);
+        }
+        for (int y = 0; y < tile->side; y++)
+            for (int x = 0; x < tile->side; x++)
+                vec_store(tile->points + (y * (tile->side + 2) + x) * tile->point_stride + column,
+                          sums[y][x]);
+    }
 }
 
 void ROUTINE(winograd_output)(const struct winograd_tile *tile, float *image,
                               const struct epilogue *epilogue)
 {
-    if (tile->side == 2)
-        transform_output(2, *tile, image, *epilogue);
+    if (tile->is_direct && tile->side == 2)
+        transform_output(2, true, *tile, image, *epilogue);
+    else if (tile->is_direct)
+        transform_output(4, true, *tile, image, *epilogue);
+    else if (tile->side == 2)
+        transform_output(2, false, *tile, image, *epilogue);
     else
-        transform_output(4, *tile, image, *epilogue);
+        transform_output(4, false, *tile, image, *epilogue);
     for (int y = 0; is_more_than_clip(&epilogue->activation) && tile->rows >> y & 1; y++) {
         float *row = image + tile->offset + y * tile->row_stride;
         ROUTINE(activate)

@@ -78,11 +78,26 @@ template <class Value> DEVICE Value combine(enum reduction_kind kind, Value a, V
 DEVICE float finish(const reduce_job &job, float total)
 {
     switch (job.kind) {
-    case REDUCE_MEAN: return total / (float)job.all_terms;
     case REDUCE_L2: return sqrtf(total);
     case REDUCE_LOG_SUM: return logf(total);
     default: return total;
     }
+}
+
+/* A mean is summed in doubles: a normalization may magnify the least error in it. */
+DEVICE float finish(const reduce_job &job, double total)
+{
+    return (float)(total / (double)job.all_terms);
+}
+
+DEVICE double combine(enum reduction_kind, double a, double b)
+{
+    return a + b;
+}
+
+DEVICE double term_of(enum reduction_kind, double x)
+{
+    return x;
 }
 
 DEVICE int64_t finish(const reduce_job &job, int64_t total)
@@ -99,7 +114,9 @@ template <class Value, enum dtype DTYPE>
 DEVICE Value read_term(const reduce_job &job, int32_t first, uint32_t place)
 {
     int32_t offset = first + locate(job.terms, place);
-    if constexpr (DTYPE != DTYPE_NONE)
+    if constexpr (DTYPE == DTYPE_F64)
+        return ((const double *)job.x)[offset];
+    else if constexpr (DTYPE != DTYPE_NONE)
         return load<Value>(job.x, DTYPE, offset);
     else if (is_choice(job.kind) && !job.reads_totals)
         return key_of(job, offset, place);
@@ -144,14 +161,24 @@ template <class Value, enum dtype DTYPE> KERNEL(reduce_terms, reduce_job)
         if (lane < half)
             totals[thread] = combine(job.kind, totals[thread], totals[thread + half * lane_stride]);
     }
-    if (lane == 0 && output < job.outputs.count)
-        store(job.y, job.y_dtype, (int64_t)part * job.outputs.count + output,
-              job.writes_totals ? totals[thread] : finish(job, totals[thread]));
+    if (lane != 0 || output >= job.outputs.count)
+        return;
+    if (job.writes_totals)
+        ((Value *)job.y)[(int64_t)part * job.outputs.count + output] = totals[thread];
+    else
+        store(job.y, job.y_dtype, output, finish(job, totals[thread]));
 }
 
 static bool is_on_floats(const struct reduction *reduction)
 {
     return is_float(reduction->y->dtype);
+}
+
+static enum dtype dtype_of_totals(const struct reduction *reduction)
+{
+    if (!is_on_floats(reduction))
+        return DTYPE_I64;
+    return reduction->kind == REDUCE_MEAN ? DTYPE_F64 : DTYPE_F32;
 }
 
 static void set_identity(reduce_job *job)
@@ -219,6 +246,10 @@ static int launch_job(CUstream_st *stream, const struct reduction *reduction, co
 {
     auto on_floats = either(job.x_dtype == DTYPE_F16, reduce_terms<float, DTYPE_F16>,
                             reduce_terms<float, DTYPE_F32>);
+    if (job.kind == REDUCE_MEAN)
+        on_floats = either(job.x_dtype == DTYPE_F64, reduce_terms<double, DTYPE_F64>,
+                           either(job.x_dtype == DTYPE_F16, reduce_terms<double, DTYPE_F16>,
+                                  reduce_terms<double, DTYPE_F32>));
     return launch_blocks(
         either(is_on_floats(reduction), on_floats, reduce_terms<int64_t, DTYPE_NONE>), stream,
         (int64_t)job.blocks_in_part.value * job.parts, job);
@@ -229,8 +260,7 @@ size_t reduction_scratch_bytes(const struct reduction *reduction)
     reduce_job job;
     if (!job_of(reduction, &job) || job.parts == 1)
         return 0;
-    return (is_on_floats(reduction) ? sizeof(float) : sizeof(int64_t)) * job.parts *
-           job.outputs.count;
+    return dtype_size(dtype_of_totals(reduction)) * job.parts * job.outputs.count;
 }
 
 int launch_reduction(CUstream_st *stream, const struct reduction *reduction, void *scratch)
@@ -243,7 +273,7 @@ int launch_reduction(CUstream_st *stream, const struct reduction *reduction, voi
 
     reduce_job second = first;
     second.x = first.y = scratch;
-    second.x_dtype = first.y_dtype = is_on_floats(reduction) ? DTYPE_F32 : DTYPE_I64;
+    second.x_dtype = dtype_of_totals(reduction);
     second.reads_totals = first.writes_totals = true;
     uint32_t outputs = first.outputs.count;
     second.outputs = {outputs, 1, {divisor_of(outputs)}, {1}};

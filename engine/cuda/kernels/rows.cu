@@ -256,6 +256,13 @@ template <enum dtype DTYPE, int WIDTH> KERNEL(normalize_rows, norm_job)
     };
     float mean = mean_of([](float x) { return x; });
     float variance = mean_of([&](float x) { return (x - mean) * (x - mean); });
+
+    /* Where the rounding of the mean would show, it is measured too. A row's threads all agree. */
+    float rest = 0;
+    if (mean * mean > 256 * variance || variance == INFINITY) {
+        rest = mean_of([&](float x) { return x - mean; });
+        variance = mean_of([&](float x) { return (x - mean - rest) * (x - mean - rest); });
+    }
     float inverse = 1 / sqrtf(variance + job.epsilon);
 
     each_pack<WIDTH>(job, [&](uint32_t column, int k) {
@@ -263,7 +270,7 @@ template <enum dtype DTYPE, int WIDTH> KERNEL(normalize_rows, norm_job)
         auto scale = job.scale ? load_floats<WIDTH>(job.scale, DTYPE, column) : repeat<WIDTH>(1.f);
         auto bias = job.bias ? load_floats<WIDTH>(job.bias, DTYPE, column) : repeat<WIDTH>(0.f);
         for_unrolled(i, WIDTH)
-            x.at[i] = (x.at[i] - mean) * inverse * scale.at[i] + bias.at[i];
+            x.at[i] = (x.at[i] - mean - rest) * inverse * scale.at[i] + bias.at[i];
         store_floats(job.y, DTYPE, start + column, x);
     });
 }
