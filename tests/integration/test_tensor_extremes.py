@@ -1,6 +1,7 @@
 """With an absurd index, axis, size, rank or attribute, an operator answers or refuses.
 
 This has most force under the sanitizers. Each case spoils one thing in a case that is valid.
+The first case of each operator is left whole, and must get its answer.
 """
 
 import os
@@ -8,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from differential import Trial, trial_server  # noqa: F401
+from differential import Trial, load_error, trial_server  # noqa: F401
 from tensor_cases import CASES, LEAST, MOST
 
 # No size here is small enough to be granted and yet large enough to take long.
@@ -56,7 +57,8 @@ def spoiled_trials():
     return [
         Trial(
             op,
-            [
+            [next(c for c in has_arguments if c.op == op)]
+            + [
                 spoil(rng.choice([c for c in has_arguments if c.op == op]))
                 for _ in range(COUNT // len(ops))
             ],
@@ -67,7 +69,11 @@ def spoiled_trials():
 
 @pytest.mark.parametrize("trial", spoiled_trials(), ids=str)
 def test_absurd_arguments(trial, trial_server):  # noqa: F811
-    for name, each, form, _ in trial.variants():
+    for name, each, form, turn in trial.variants():
+        if turn == 0:
+            each.check(trial_server, None, name, form)
+            continue
         reply = trial_server.try_infer(name, each.feeds(form))
         assert reply.status in (200, 400, 404, 413), (name, str(each), reply.body)
-        assert reply.status != 404 or "failed to load" in reply.error
+        if reply.status == 404:
+            assert "node 'subject'" in load_error(trial_server, name), (name, str(each))

@@ -328,7 +328,7 @@ static void a_transposed_convolution_does_not_compute_what_it_crops(void **state
               ATTR_INTS("pads", ((int64_t[]){30000, 30000, 30000, 30000}), 4));
     struct value *x = fixture_input(&f, SHAPE(1, 4, 8, 8)),
                  *w = fixture_constant(&f, SHAPE(4, 4, 3, 3));
-    sweep_check_optimized(&f, emit_with(&f.builder, "ConvTranspose", attrs, x, w),
+    sweep_check_rewritten(&f, emit_with(&f.builder, "ConvTranspose", attrs, x, w),
                           "Transpose Conv Transpose", TOLERANCE, "a dilation of 30000");
 }
 

@@ -84,7 +84,7 @@ static void finish(const struct check *check, int least_tuned)
     for (int set = 0; set < COUNT_OF(sets) && cpu_backend(sets[set]); set++)
         for (int threads = 1; threads <= 2; threads++)
             if (compare(check, cpu_backend(sets[set]), threads) < least_tuned)
-                fail_msg("%s: the kernel declined", check->description);
+                fail_msg("%s: a step was left to the reference", check->description);
     fixture_end(check->fixture);
 }
 
@@ -104,6 +104,28 @@ void sweep_check(struct fixture *fixture, struct value *result, const char *kern
     finish(&check, 1);
 }
 
+/* Returns how many steps must be tuned: all but moves that have no kernel, as those of bytes. */
+static int optimize(const struct check *check, const char *ops)
+{
+    struct fixture *fixture = check->fixture;
+    struct graph *graph = fixture->builder.graph;
+    if (!passes_run(graph, PHASE_CPU, NULL, &fixture->error))
+        fail_msg("%s: %s", check->description, fixture->error.message);
+    const struct backend *backend = cpu_backend(NULL);
+    const char *left = "";
+    int steps = 0;
+    graph_each_node(node, graph) {
+        if (node->op->flags & OP_VIEW)
+            continue;
+        left = arena_printf(&fixture->arena, "%s%s%s", left, *left ? " " : "", node->op->name);
+        steps += !node->op->moved_inputs || backend->select(backend, node);
+    }
+    if (fnmatch(ops, left, FNM_EXTMATCH) != 0)
+        fail_msg("%s: the graph is now %s", check->description, left);
+    compare(check, NULL, 1);
+    return steps;
+}
+
 void sweep_check_optimized(struct fixture *fixture, struct value *result, const char *ops,
                            double tolerance, const char *format, ...)
 {
@@ -112,17 +134,19 @@ void sweep_check_optimized(struct fixture *fixture, struct value *result, const 
     va_start(arguments, format);
     start(&check, result, format, arguments);
     va_end(arguments);
-    struct graph *graph = fixture->builder.graph;
-    if (!passes_run(graph, PHASE_CPU, NULL, &fixture->error))
-        fail_msg("%s: %s", check.description, fixture->error.message);
-    const char *left = "";
-    graph_each_node(node, graph)
-        if (!(node->op->flags & OP_VIEW))
-            left = arena_printf(&fixture->arena, "%s%s%s", left, *left ? " " : "", node->op->name);
-    if (fnmatch(ops, left, FNM_EXTMATCH) != 0)
-        fail_msg("%s: the graph is now %s", check.description, left);
-    compare(&check, NULL, 1);
-    finish(&check, 0);
+    finish(&check, optimize(&check, ops));
+}
+
+void sweep_check_rewritten(struct fixture *fixture, struct value *result, const char *ops,
+                           double tolerance, const char *format, ...)
+{
+    struct check check = {fixture, tolerance};
+    va_list arguments;
+    va_start(arguments, format);
+    start(&check, result, format, arguments);
+    va_end(arguments);
+    optimize(&check, ops);
+    fixture_end(fixture);
 }
 
 int64_t sweep_pick_from(struct fixture *fixture, const int64_t *choices, int count)

@@ -24,9 +24,14 @@ void sweep_check(struct fixture *fixture, struct value *result, const char *kern
 
 /*
  * The same for the graph that the passes make of it, which also runs on the reference code. Its
- * operators, views aside, must match a pattern such as "Conv Transpose*".
+ * operators, views aside, must match a pattern such as "Conv Transpose*", and each must run on a
+ * tuned kernel.
  */
 void sweep_check_optimized(struct fixture *fixture, struct value *result, const char *ops,
+                           double tolerance, const char *format, ...) PRINTF_LIKE(5);
+
+/* The same on the reference code alone, for a graph that no kernel is meant to run. */
+void sweep_check_rewritten(struct fixture *fixture, struct value *result, const char *ops,
                            double tolerance, const char *format, ...) PRINTF_LIKE(5);
 
 /* Valid until the next call. */
