@@ -16,6 +16,7 @@
 #include "engine/base/tensor.h"
 #include "engine/base/text.h"
 #include "engine/base/topology.h"
+#include "engine/base/zeros.h"
 
 /* ---- GPUs: any thread may call these ------------------------------------------------------- */
 
@@ -147,6 +148,12 @@ struct model_info {
 struct model *model_load(const char *path, const struct model_options *options,
                          struct load_report *report, struct error *error);
 void model_free(struct model *model); /* accepts NULL; no run may be under way */
+
+/* Appends the paths of the other files that a load would read, each with its NUL byte. */
+bool model_list_data_files(const char *path, struct text *paths, struct error *error);
+
+/* Looks in the files for weights that a copy has yet to write. */
+bool model_measure_zeros(const char *path, struct zeros *zeros, struct error *error);
 
 /* Valid for as long as the model. */
 const struct model_info *model_info(const struct model *model);

@@ -16,7 +16,16 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No version of {{ $labels.model }} is served on {{ $labels.instance }}"
-          description: It failed to load or was unloaded. The status page gives the reason.
+          description: It failed to load, was unloaded, or has lost its files. The log says which.
+
+      # A server that started on an empty folder has no series for the alert above.
+      - alert: InferdNoModels
+        expr: up{job="inferd"} == 1 unless on (instance) inferd_model_ready
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has found no model"
+          description: Its volume may not be mounted. The log names whatever was skipped.
 
       - alert: InferdLoadFailed
         expr: increase(inferd_model_load_failures_total[15m]) > 0

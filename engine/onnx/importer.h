@@ -65,6 +65,15 @@ struct value *import_tensor(struct importer *importer, struct graph *graph,
 struct value *import_sparse_tensor(struct importer *importer, struct graph *graph,
                                    const Onnx__SparseTensor *proto);
 
+struct external_data {
+    const char *location; /* relative to the model's folder */
+    size_t offset, size_bytes;
+};
+
+/* For a survey, these two fail in silence: with false, or with a size of 0. */
+bool tensor_find_external(const Onnx__Tensor *proto, struct external_data *external);
+const void *tensor_find_items(const Onnx__Tensor *proto, size_t *size_bytes);
+
 /* ---- scope.c ---- */
 
 struct scope scope_nested(struct scope *parent, struct frame *frame);

@@ -12,4 +12,9 @@
 bool onnx_import(const char *path, const struct model_options *options, struct graph *graph,
                  struct model_info *info, struct load_report *report, struct error *error);
 
+/* Shows `read` where each of the file's tensors is stored, and returns what that does. */
+typedef bool tensor_reader(const struct stored_tensor *tensors, size_t count, void *context,
+                           struct error *error);
+bool onnx_survey(const char *path, tensor_reader *read, void *context, struct error *error);
+
 #endif

@@ -2,6 +2,7 @@
 #include "engine/onnx/importer.h"
 
 #include "engine/base/blob.h"
+#include "engine/base/impostor.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -51,6 +52,27 @@ static bool is_inside(const char *path, const char *folder)
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || length == 1);
 }
 
+static bool leaves_folder(const char *location)
+{
+    for (const char *part = location; *part; part += strcspn(part, "/"), part += *part == '/')
+        if (strncmp(part, "..", 2) == 0 && (part[2] == '/' || !part[2]))
+            return true;
+    return *location == '/';
+}
+
+bool tensor_find_external(const Onnx__Tensor *proto, struct external_data *external)
+{
+    struct error unused;
+    struct tensor type = {proto->data_type};
+    *external = (struct external_data){or_empty(external_entry(proto, "location"))};
+    if (proto->data_location != LOCATION_EXTERNAL || leaves_folder(external->location) ||
+        !dtype_in(proto->data_type, DTYPES_ALL) ||
+        !read_shape(proto->dims, proto->n_dims, &type.shape, &unused))
+        return false;
+    external->size_bytes = tensor_bytes(&type);
+    return external_number(proto, "offset", &external->offset, &unused);
+}
+
 /*
  * The data must really lie in the model's folder, or in that of the file which the model is a link
  * to. The latter is how a Hugging Face cache keeps both.
@@ -60,18 +82,22 @@ static const char *locate(struct importer *importer, const char *location)
     struct arena *arena = &importer->arena;
     const char *folder = dirname(arena_printf(arena, "%s", importer->file.path));
     const char *path = arena_printf(arena, "%s/%s", folder, location);
-    bool escapes = *location == '/' || strstr(arena_printf(arena, "/%s/", location), "/../");
+    bool escapes = leaves_folder(location);
 
     char real[PATH_MAX], real_folder[PATH_MAX], real_model[PATH_MAX];
     if (!escapes && (!realpath(path, real) || !realpath(folder, real_folder) ||
                      !realpath(importer->file.path, real_model))) {
-        error_set(importer->error, ERROR_INVALID, "cannot open its data file %s: %s", path,
-                  strerror(errno));
+        bool is_missing = errno == ENOENT || errno == ENOTDIR;
+        error_set(importer->error, is_missing ? ERROR_INVALID : ERROR_SYSTEM,
+                  "cannot open its data file %s: %s%s", path, strerror(errno),
+                  is_missing ? "; copy it along with the model, under that name" : "");
         return NULL;
     }
     if (escapes || (!is_inside(real, real_folder) && !is_inside(real, dirname(real_model)))) {
         error_set(importer->error, ERROR_INVALID,
-                  "its data file '%s' is outside the model's folder", location);
+                  "its data file '%s' is outside the model's folder; %s", location,
+                  escapes ? "save the model again, with its data beside it"
+                          : "put the file itself there, in place of the link");
         return NULL;
     }
     return path;
@@ -91,13 +117,18 @@ static struct value *read_external(struct importer *importer, struct graph *grap
     struct file file;
     if (!file_open(&file, path, error))
         return NULL;
+    /* A small tensor would fit inside a pointer, and take its text for weights. */
+    const char *impostor = size_bytes ? impostor_placeholder(&file) : NULL;
     bool ok;
-    if (length != size_bytes && length != 0)
+    if (impostor)
+        ok = error_fail(error, ERROR_INVALID, "its data file %s is %s", path, impostor);
+    else if (length != size_bytes && length != 0)
         ok = error_fail(error, ERROR_INVALID, "it has %zu bytes in %s, but its shape needs %zu",
                         length, path, size_bytes);
     else if (offset > file.size_bytes || size_bytes > file.size_bytes - offset)
         ok = error_fail(error, ERROR_INVALID,
-                        "its %zu bytes at offset %zu are past the end of %s, which has %zu",
+                        "its %zu bytes at offset %zu are past the end of %s, which has %zu; "
+                        "copy the whole of the file that was saved with this model",
                         size_bytes, offset, path, file.size_bytes);
     else
         ok = file_read(&file, offset, blob_populate(value->tensor.data), size_bytes, error);
@@ -127,6 +158,15 @@ static struct items find_items(const Onnx__Tensor *proto, enum dtype dtype)
     case DTYPE_U64: return (struct items){proto->uint64_data, proto->n_uint64_data, 8};
     default: return (struct items){proto->int32_data, proto->n_int32_data, 4};
     }
+}
+
+const void *tensor_find_items(const Onnx__Tensor *proto, size_t *size_bytes)
+{
+    struct items items = {0};
+    if (dtype_in(proto->data_type, DTYPES_ALL) && !proto->raw_length)
+        items = find_items(proto, proto->data_type);
+    *size_bytes = items.count * items.item_bytes;
+    return items.data;
 }
 
 static struct value *read_internal(struct importer *importer, struct graph *graph,

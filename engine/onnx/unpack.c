@@ -1,8 +1,9 @@
 /* Parses the file. protobuf-c limits neither nesting nor memory, so its allocator does both. */
 #include "engine/onnx/importer.h"
 
+#include "engine/base/impostor.h"
+
 #include <stdlib.h>
-#include <string.h>
 
 #define MAX_FILE_BYTES ((size_t)INT32_MAX) /* protobuf's own limit */
 
@@ -17,6 +18,7 @@ struct budget {
     const char *stack_top;
     size_t bytes_left;
     const char *refusal;
+    bool is_out_of_memory;
 };
 
 static void *allocate(void *context, size_t size_bytes)
@@ -30,8 +32,7 @@ static void *allocate(void *context, size_t size_bytes)
         return NULL;
     budget->bytes_left -= size_bytes;
     void *memory = malloc(size_bytes);
-    if (!memory)
-        budget->refusal = "there is not enough memory to unpack it";
+    budget->is_out_of_memory |= !memory;
     return memory;
 }
 
@@ -41,20 +42,25 @@ static void release(void *context, void *memory)
     free(memory);
 }
 
-static const char *guess_cause(const struct text *file)
+static void explain(const struct file *file, const struct budget *budget, struct error *error)
 {
-    const char pointer[] = "version https://git-lfs";
-    if (file->length == 0)
-        return "it is empty";
-    if (strncmp(file->data, pointer, sizeof pointer - 1) == 0)
-        return "it is a Git LFS pointer; run 'git lfs pull'";
-    return "it is cut off, or in another format";
+    if (budget->is_out_of_memory)
+        error_no_memory(error);
+    else
+        error_set(error, ERROR_INVALID, "%s is not an ONNX model: %s", file->path,
+                  budget->refusal ?: "it is cut off, or in another format");
 }
 
 Onnx__Model *onnx_unpack(const struct file *file, struct error *error)
 {
+    const char *impostor = impostor_model(file);
+    if (impostor) {
+        error_set(error, ERROR_INVALID, "%s is not an ONNX model: it is %s", file->path, impostor);
+        return NULL;
+    }
     if (file->size_bytes > MAX_FILE_BYTES) {
-        error_set(error, ERROR_LIMIT, "%s has %zu bytes, and the limit is %zu", file->path,
+        error_set(error, ERROR_LIMIT,
+                  "%s has %zu bytes, and the limit is %zu; save it with external data", file->path,
                   file->size_bytes, MAX_FILE_BYTES);
         return NULL;
     }
@@ -66,8 +72,7 @@ Onnx__Model *onnx_unpack(const struct file *file, struct error *error)
         ProtobufCAllocator allocator = {allocate, release, &budget};
         model = onnx__model__unpack(&allocator, outline.length, (const uint8_t *)outline.data);
         if (!model || !model->graph) {
-            error_set(error, ERROR_INVALID, "%s is not an ONNX model: %s", file->path,
-                      budget.refusal ? budget.refusal : guess_cause(&outline));
+            explain(file, &budget, error);
             onnx__model__free_unpacked(model, NULL);
             model = NULL;
         }

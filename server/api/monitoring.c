@@ -10,13 +10,8 @@ bool write_live(struct call *call)
 /* The protocol's own schema says "live" here, and KServe's client reads "ready". */
 bool write_ready(struct call *call)
 {
-    const struct service *service = call->api->service;
-    const struct error *fatal = scheduler_fatal_error(service->scheduler);
-    if (fatal)
-        return error_fail(&call->error, ERROR_BUSY, "the server must restart: %s", fatal->message);
-    if (!service_is_ready(service))
-        return error_fail(&call->error, ERROR_BUSY, "the server is %s",
-                          service->is_draining ? "shutting down" : "loading its models");
+    if (!service_check_ready(call->api->service, &call->error))
+        return false;
     text_puts(&call->out, "{\"live\":true,\"ready\":true}\n");
     return true;
 }

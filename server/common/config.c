@@ -10,38 +10,87 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_CONFIG_BYTES = 1 << 20, MAX_COMPARED_LENGTH = 64 };
+enum { MAX_CONFIG_BYTES = 16 << 20, MAX_COMPARED_LENGTH = 64, MAX_SLIPS = 2 };
 
 static const char WHITESPACE[] = " \t\r\n";
 
 /* ---- Documents ------------------------------------------------------------------------------- */
 
-static bool parse(struct config *config, struct error *error)
+static bool parse(struct config_file *file, struct error *error)
 {
-    const char *start = text_string(&config->source);
-    if (!start[strspn(start, WHITESPACE)])
-        return error_fail(error, ERROR_INVALID, "%s is empty; delete it, or write {}",
-                          config->path);
+    const char *start = text_string(&file->source);
     json_error_t problem;
-    config->root = json_loads(start, JSON_REJECT_DUPLICATES, &problem);
-    if (!config->root)
-        return error_fail(error, ERROR_INVALID, "%s:%d: not valid JSON: %s", config->path,
-                          problem.line, problem.text);
-    return config_object(config_root(config), NULL, error);
+    if ((file->root = json_loads(start, JSON_REJECT_DUPLICATES, &problem)))
+        return true;
+    /* jansson has no words for most of its failures to allocate. */
+    if (!problem.text[0] || json_error_code(&problem) == json_error_out_of_memory)
+        return error_no_memory(error);
+    file->is_cut_off = json_error_code(&problem) == json_error_premature_end_of_input;
+    if (!start[strspn(start, WHITESPACE)])
+        return error_fail(error, ERROR_INVALID, "%s is empty; delete it, or write {}", file->path);
+    return error_fail(error, ERROR_INVALID, "%s:%d: not valid JSON: %s", file->path, problem.line,
+                      problem.text);
+}
+
+bool config_file_read(struct config_file *file, const char *path, struct error *error)
+{
+    *file = (struct config_file){path};
+    return utf8_read_file(&file->source, path, MAX_CONFIG_BYTES, error) && parse(file, error);
+}
+
+void config_file_free(struct config_file *file)
+{
+    json_decref(file->root);
+    text_free(&file->source);
+    *file = (struct config_file){0};
+}
+
+/* The upper keys stay first, for the blocks in which the first match counts. */
+static bool underlay(json_t *upper, json_t *lower)
+{
+    const char *key;
+    json_t *below;
+    json_object_foreach(lower, key, below) {
+        json_t *above = json_object_get(upper, key);
+        if (json_is_null(above))
+            json_object_del(upper, key);
+        else if (!above ? json_object_set(upper, key, below) != 0
+                        : json_is_object(above) && !underlay(above, below))
+            return false;
+    }
+    return true;
+}
+
+bool config_add_file(struct config *config, struct config_file *file, struct error *error)
+{
+    json_t *lower = config->root;
+    config->root =
+        json_incref(file->section ? json_object_get(file->root, file->section) : file->root);
+    config->files[config->file_count++] = *file;
+    *file = (struct config_file){0};
+    bool ok = config_object(config_root(config), NULL, error) &&
+              (underlay(config->root, lower) || error_no_memory(error));
+    json_decref(lower);
+    return ok;
 }
 
 bool config_read_file(struct config *config, const char *path, struct error *error)
 {
-    config->path = path;
-    return utf8_read_file(&config->source, path, MAX_CONFIG_BYTES, error) && parse(config, error);
+    struct config_file file;
+    bool ok = config_file_read(&file, path, error) && config_add_file(config, &file, error);
+    config_file_free(&file);
+    return ok;
 }
 
 bool config_read_string(struct config *config, const char *path, const char *json,
                         struct error *error)
 {
-    config->path = path;
-    text_puts(&config->source, json);
-    return config->source.failed ? error_no_memory(error) : parse(config, error);
+    struct config_file file = {path};
+    text_puts(&file.source, json);
+    bool ok = (file.source.failed ? error_no_memory(error) : parse(&file, error)) &&
+              config_add_file(config, &file, error);
+    config_file_free(&file);
+    return ok;
 }
 
 /* Takes the reference to `value`. */
@@ -73,7 +122,8 @@ bool config_override(struct config *config, const struct string_list *overrides,
 void config_free(struct config *config)
 {
     json_decref(config->root);
-    text_free(&config->source);
+    for (int i = 0; i < config->file_count; i++)
+        config_file_free(&config->files[i]);
     *config = (struct config){0};
 }
 
@@ -97,10 +147,18 @@ static json_t *take_value(const char **cursor)
     return value;
 }
 
+struct place {
+    const struct config_file *file;
+    const char *at;
+    size_t missing_length; /* of the end of the path, which the file lacks */
+};
+
 /* jansson keeps no positions, so the source is walked again: to the deepest part that is there. */
-static const char *locate(const char *container, const char *path)
+static struct place locate(const struct config_file *file, const char *path)
 {
-    const char *found = container;
+    const char *container = text_string(&file->source);
+    container += strspn(container, WHITESPACE);
+    struct place found = {file, container, strlen(path)};
     while (*path && (*container == '{' || *container == '[')) {
         const char *cursor = container + 1 + strspn(container + 1, WHITESPACE), *rest = NULL;
         for (int i = 0; !rest && !strchr("]}", *cursor); i++) {
@@ -109,7 +167,7 @@ static const char *locate(const char *container, const char *path)
             rest = key ? path_after(path, json_string_value(key), json_string_length(key)) : NULL;
             json_decref(key);
             if (rest)
-                found = start;
+                found = (struct place){file, start, strlen(rest)};
             else
                 json_decref(take_value(&cursor));
         }
@@ -132,19 +190,35 @@ static bool is_overridden(const struct config_value *value)
     return false;
 }
 
+/* In the last file of those that have the most of the path. */
+static struct place find_place(const struct config_value *value)
+{
+    struct place best = {.missing_length = SIZE_MAX};
+    for (int i = 0; i < value->config->file_count; i++) {
+        const struct config_file *file = &value->config->files[i];
+        char path[2 * sizeof value->path];
+        snprintf(path, sizeof path, "%s%s%s", file->section ?: "",
+                 file->section && *value->path ? "." : "", value->path);
+        struct place place = locate(file, path);
+        if (place.missing_length <= best.missing_length)
+            best = place;
+    }
+    return best;
+}
+
 void config_blame(struct config_value value, struct error *error)
 {
-    if (*value.path)
-        error_prefix(error, "%s", value.path);
-    if (is_overridden(&value)) {
-        error_prefix(error, "--set");
-    } else if (value.config->path) {
-        const char *start = text_string(&value.config->source);
-        const char *place = locate(start + strspn(start, WHITESPACE), value.path);
+    struct place place = is_overridden(&value) ? (struct place){0} : find_place(&value);
+    const char *section = place.file ? place.file->section : NULL;
+    if (section || *value.path)
+        error_prefix(error, "%s%s%s", section ?: "", section && *value.path ? "." : "", value.path);
+    if (place.file) {
         int line = 1;
-        for (const char *c = start; c < place; c++)
+        for (const char *c = text_string(&place.file->source); c < place.at; c++)
             line += *c == '\n';
-        error_prefix(error, "%s:%d", value.config->path, line);
+        error_prefix(error, "%s:%d", place.file->path, line);
+    } else if (is_overridden(&value)) {
+        error_prefix(error, "--set");
     }
 }
 
@@ -218,6 +292,11 @@ static int index_of(const char *name, const char *const *names)
         if (strcmp(name, names[i]) == 0)
             return i;
     return -1;
+}
+
+bool is_near_name(const char *name, const char *other)
+{
+    return edit_distance(name, other) <= MAX_SLIPS;
 }
 
 bool config_object(struct config_value value, const char *const *keys, struct error *error)

@@ -17,10 +17,21 @@ struct string_list {
     const char **items;
 };
 
-/* A document. Ready to use when zeroed; it borrows `path` and `overrides`. */
-struct config {
+/* One of the files that a document is made of. */
+struct config_file {
     const char *path;
     struct text source;
+    json_t *root;
+    bool is_cut_off;     /* it did not parse, as it ends too soon */
+    const char *section; /* the key that holds what counts, or NULL if all of it does */
+};
+
+enum { MAX_CONFIG_FILES = 2 };
+
+/* A document. Ready to use when zeroed; it borrows paths and `overrides`. */
+struct config {
+    int file_count;
+    struct config_file files[MAX_CONFIG_FILES]; /* the later wins */
     json_t *root;
     const struct string_list *overrides;
 };
@@ -37,6 +48,16 @@ struct config_value {
 bool config_read_file(struct config *config, const char *path, struct error *error);
 bool config_read_string(struct config *config, const char *path, const char *json,
                         struct error *error);
+
+/* The two halves of config_read_file, for a caller that looks at a file before it is used. */
+bool config_file_read(struct config_file *file, const char *path, struct error *error);
+void config_file_free(struct config_file *file);
+
+/*
+ * Takes the file over, and lays it on those before it, key by key at every depth. A null takes away
+ * a key of theirs.
+ */
+bool config_add_file(struct config *config, struct config_file *file, struct error *error);
 
 /* Applies KEY=VALUE items from --set. KEY is a dotted path; VALUE is JSON, or else a string. */
 bool config_override(struct config *config, const struct string_list *overrides,
@@ -78,5 +99,8 @@ int edit_distance(const char *a, const char *b);
 
 /* The one of `names` that takes the fewest edits to reach. They end with NULL. */
 const char *nearest_name(const char *name, const char *const *names);
+
+/* Whether two names differ by no more than a slip of the hand. */
+bool is_near_name(const char *name, const char *other);
 
 #endif

@@ -9,6 +9,20 @@
 
 /* ---- Lineups --------------------------------------------------------------------------------- */
 
+/* Where the version is, or would go. */
+static int rank_of(const struct lineup *lineup, int64_t version)
+{
+    int low = 0, high = lineup->slot_count;
+    while (low < high) {
+        int middle = low + (high - low) / 2;
+        if (lineup->slots[middle].version > version)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 bool lineup_put(struct lineup *lineup, const struct slot *slot)
 {
     struct slot *place = (struct slot *)lineup_find(lineup, slot->version);
@@ -23,6 +37,7 @@ bool lineup_put(struct lineup *lineup, const struct slot *slot)
         for (; place > slots && place[-1].version < slot->version; place--)
             *place = place[-1];
     }
+    lineup->served_count += (slot->servable != NULL) - (replaced != NULL);
     *place = *slot;
     utf8_repair(place->error.message);
     if (slot->servable)
@@ -33,18 +48,16 @@ bool lineup_put(struct lineup *lineup, const struct slot *slot)
 
 const struct slot *lineup_find(const struct lineup *lineup, int64_t version)
 {
-    for (int i = 0; i < lineup->slot_count; i++)
-        if (lineup->slots[i].version == version)
-            return &lineup->slots[i];
-    return NULL;
+    int i = rank_of(lineup, version);
+    return i < lineup->slot_count && lineup->slots[i].version == version ? &lineup->slots[i] : NULL;
 }
 
-int lineup_count_served(const struct lineup *lineup)
+const struct slot *lineup_find_served(const struct lineup *lineup, int64_t version)
 {
-    int count = 0;
-    for (int i = 0; i < lineup->slot_count; i++)
-        count += lineup->slots[i].servable != NULL;
-    return count;
+    for (int i = rank_of(lineup, version); lineup->served_count && i < lineup->slot_count; i++)
+        if (lineup->slots[i].servable)
+            return &lineup->slots[i];
+    return NULL;
 }
 
 void lineup_free(struct lineup *lineup)
@@ -81,11 +94,17 @@ struct entry *catalog_find(const struct repository *repository, const char *name
 struct entry *catalog_add(struct repository *repository, const struct model_source *source)
 {
     struct entry *entry = catalog_find(repository, source->name);
+    if (entry && entry->state == ENTRY_GONE) {
+        pthread_mutex_lock(&repository->lock);
+        entry->state = ENTRY_NEW;
+        entry->loading_version = source_highest_version(source);
+        pthread_mutex_unlock(&repository->lock);
+    }
     size_t name_bytes = strlen(source->name) + 1;
     if (entry || !(entry = calloc(1, sizeof *entry + name_bytes)))
         return entry;
     memcpy(entry->name, source->name, name_bytes);
-    entry->loading_version = source->versions[0].version;
+    entry->loading_version = source_highest_version(source);
 
     int i = position_of(repository, source->name);
     pthread_mutex_lock(&repository->lock);
@@ -108,6 +127,7 @@ void catalog_remove(struct repository *repository, struct entry *entry)
     struct entry **entries = repository->entries;
     int i = position_of(repository, entry->name);
     pthread_mutex_lock(&repository->lock);
+    repository->served_count -= entry->lineup.served_count;
     memmove(&entries[i], &entries[i + 1], (--repository->entry_count - i) * sizeof *entries);
     pthread_mutex_unlock(&repository->lock);
     lineup_free(&entry->lineup);
@@ -122,13 +142,14 @@ void catalog_mark_loading(struct repository *repository, struct entry *entry, in
 }
 
 void catalog_publish(struct repository *repository, struct entry *entry, struct lineup *lineup,
-                     bool is_unloaded)
+                     enum entry_state state)
 {
     struct lineup old = entry->lineup;
     pthread_mutex_lock(&repository->lock);
+    repository->served_count += lineup->served_count - old.served_count;
     entry->lineup = *lineup;
     entry->loading_version = -1;
-    entry->is_unloaded = is_unloaded;
+    entry->state = state;
     pthread_mutex_unlock(&repository->lock);
     *lineup = (struct lineup){0};
     lineup_free(&old);
@@ -142,15 +163,24 @@ static bool fail_unknown(const char *name, struct error *error)
                       name);
 }
 
+static const struct entry *find_present(const struct repository *repository, const char *name)
+{
+    const struct entry *entry = catalog_find(repository, name);
+    return entry && entry->state != ENTRY_GONE ? entry : NULL;
+}
+
 static bool resolve_label(const struct entry *entry, const char *label, int64_t *version,
                           struct error *error)
 {
-    for (int i = 0; i < entry->lineup.label_count; i++) {
-        *version = entry->lineup.labels[i].version;
-        if (strcmp(entry->lineup.labels[i].name, label) == 0)
-            return true;
-    }
-    return error_fail(error, ERROR_INVALID, "model '%s' has no version with the label '%.200s'",
+    const struct version_label *found =
+        entry->lineup.label_count == 0
+            ? NULL
+            : bsearch(&(struct version_label){label}, entry->lineup.labels,
+                      entry->lineup.label_count, sizeof *found, version_label_compare);
+    if (found)
+        *version = found->version;
+    return found ||
+           error_fail(error, ERROR_INVALID, "model '%s' has no version with the label '%.200s'",
                       entry->name, label);
 }
 
@@ -162,7 +192,7 @@ static void explain_absence(const struct entry *entry, int64_t version, struct e
     if (entry->loading_version >= 0 &&
         (version == VERSION_LATEST || version == entry->loading_version || !lineup->slots))
         error_set(error, ERROR_BUSY, "model '%s' is still loading", entry->name);
-    else if (entry->is_unloaded)
+    else if (entry->state == ENTRY_UNLOADED)
         error_set(error, ERROR_NOT_FOUND, "model '%s' has been unloaded", entry->name);
     else if (slot)
         error_set(error, ERROR_NOT_FOUND, "model '%s' version %" PRId64 " failed to load: %s",
@@ -177,13 +207,12 @@ static struct servable *pick(const struct entry *entry, int64_t version, const c
                              struct error *error)
 {
     const struct lineup *lineup = &entry->lineup;
-    if (label && lineup_count_served(lineup) > 0 && !resolve_label(entry, label, &version, error))
+    if (label && lineup->served_count > 0 && !resolve_label(entry, label, &version, error))
         return NULL;
-    for (int i = 0; i < lineup->slot_count; i++) {
-        const struct slot *slot = &lineup->slots[i];
-        if (slot->servable && (version == VERSION_LATEST || version == slot->version))
-            return servable_retain(slot->servable);
-    }
+    const struct slot *slot = version == VERSION_LATEST ? lineup_find_served(lineup, INT64_MAX)
+                                                        : lineup_find(lineup, version);
+    if (slot && slot->servable)
+        return servable_retain(slot->servable);
     explain_absence(entry, version, error);
     return NULL;
 }
@@ -192,7 +221,7 @@ struct servable *repository_acquire(struct repository *repository, const char *n
                                     int64_t version, const char *label, struct error *error)
 {
     pthread_mutex_lock(&repository->lock);
-    const struct entry *entry = catalog_find(repository, name);
+    const struct entry *entry = find_present(repository, name);
     struct servable *servable = entry ? pick(entry, version, label, error) : NULL;
     if (!entry && !repository->is_ready)
         error_set(error, ERROR_BUSY, "the server is still loading its models");
@@ -228,7 +257,7 @@ static bool list_entry(const struct entry *entry, struct arena *arena,
         }
         enum version_state state = slot->servable                     ? VERSION_READY
                                    : slot->version == loading.version ? VERSION_LOADING
-                                   : entry->is_unloaded               ? VERSION_UNLOADED
+                                   : entry->state == ENTRY_UNLOADED   ? VERSION_UNLOADED
                                                                       : VERSION_FAILED;
         struct version_status status = {entry->name, slot->version, state, slot->error.code,
                                         slot->error.message};
@@ -242,12 +271,38 @@ bool repository_list(struct repository *repository, const char *name, struct are
 {
     *index = (struct repository_index){0};
     pthread_mutex_lock(&repository->lock);
-    const struct entry *entry = name ? catalog_find(repository, name) : NULL;
+    const struct entry *entry = name ? find_present(repository, name) : NULL;
     bool ok = !entry || list_entry(entry, arena, index);
     for (int i = 0; ok && !name && i < repository->entry_count; i++)
-        ok = list_entry(repository->entries[i], arena, index);
+        ok = repository->entries[i]->state == ENTRY_GONE ||
+             list_entry(repository->entries[i], arena, index);
     pthread_mutex_unlock(&repository->lock);
     return !ok ? error_no_memory(error) : !name || entry || fail_unknown(name, error);
+}
+
+static const struct entry *find_unserved(const struct repository *repository)
+{
+    for (int i = 0; i < repository->entry_count; i++)
+        if (repository->entries[i]->state == ENTRY_UPDATED &&
+            repository->entries[i]->lineup.served_count == 0)
+            return repository->entries[i];
+    return NULL;
+}
+
+bool repository_check_all_served(struct repository *repository, struct error *error)
+{
+    pthread_mutex_lock(&repository->lock);
+    const struct entry *entry = find_unserved(repository);
+    pthread_mutex_unlock(&repository->lock);
+    /* Anyone may ask whether the server is ready, so the model is not named. */
+    return !entry || error_fail(error, ERROR_BUSY,
+                                "a model has no version to serve, and --strict-readiness is set; "
+                                "GET /v1/models says which, and why");
+}
+
+bool repository_serves_any(const struct repository *repository)
+{
+    return repository->served_count > 0;
 }
 
 /* ---- Metrics --------------------------------------------------------------------------------- */

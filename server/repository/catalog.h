@@ -10,29 +10,48 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+/* A manifest in short. All are 0 where there is none. */
+struct stamps {
+    uint64_t all, own; /* its signatures */
+    uint64_t parts[PART_COUNT];
+};
+
 struct slot {
     int64_t version;
     struct servable *servable; /* a reference; NULL if it is not served */
     uint64_t signature;        /* of the files that were tried last */
     struct error error;        /* what came of that */
+
+    struct stamps loaded;   /* what the servable was made from */
+    struct stamps withheld; /* what it was last kept from */
+    double gap_share;       /* of its weights */
 };
 
 /* The versions of a model at one time. Ready to use when zeroed. */
 struct lineup {
     struct arena arena;
-    int slot_count, label_count;
-    struct slot *slots; /* from the highest version down */
-    struct version_label *labels;
+    int slot_count, served_count, label_count;
+    struct slot *slots;           /* from the highest version down */
+    struct version_label *labels; /* by name */
+};
+
+enum entry_state {
+    ENTRY_NEW, /* no load of it has ended yet */
+    ENTRY_UPDATED,
+    ENTRY_UNLOADED, /* by an order */
+    ENTRY_GONE,     /* as are its files; only the metrics still show it */
 };
 
 struct entry {
     struct lineup lineup;
     int64_t loading_version; /* -1 if none is */
-    bool is_unloaded;
+    enum entry_state state;
     atomic_llong load_count, failure_count;
 
     /* The loading thread's own: the files' signature at the last update, and at the last scan. */
     uint64_t updated_signature, seen_signature;
+    int attempt_count; /* in a row that failed in a way that may pass */
+    int64_t attempt_ns, gone_ns;
     char name[];
 };
 
@@ -40,10 +59,14 @@ struct repository {
     struct repository_options options;
     pthread_mutex_t lock;
     int entry_count;
-    struct entry **entries; /* by name */
+    struct entry **entries;  /* by name */
+    atomic_int served_count; /* versions, of all models */
     atomic_bool is_ready, is_stopping;
 
-    enum folder_kind kind; /* the loading thread's own */
+    /* The loading thread's own. */
+    enum folder_kind kind;
+    struct scan last_scan;
+
     pthread_cond_t wake;
     struct repository_order *orders; /* under the lock */
 };
@@ -60,26 +83,33 @@ void catalog_mark_loading(struct repository *repository, struct entry *entry, in
 
 /* Takes `lineup` over, and lets go of the one before. */
 void catalog_publish(struct repository *repository, struct entry *entry, struct lineup *lineup,
-                     bool is_unloaded);
+                     enum entry_state state);
 
 /* Takes a reference of its own to the slot's servable, and replaces a slot of the same version. */
 bool lineup_put(struct lineup *lineup, const struct slot *slot);
 const struct slot *lineup_find(const struct lineup *lineup, int64_t version); /* or NULL */
-int lineup_count_served(const struct lineup *lineup);
+
+/* The highest that is served, up to that version; or NULL. */
+const struct slot *lineup_find_served(const struct lineup *lineup, int64_t version);
 void lineup_free(struct lineup *lineup);
 
 /* ---- update.c -------------------------------------------------------------------------------- */
 
 enum update_kind {
     UPDATE_FIRST,
-    UPDATE_WATCHED, /* comes to nothing if the files change meanwhile */
+    UPDATE_WATCHED,
+    UPDATE_RETRY,   /* loads again what failed in a way that may pass */
     UPDATE_ORDERED, /* loads even the versions that have not changed */
 };
 
-/* Brings a model in line with its files, and logs what it does. Returns the first failure. */
+/*
+ * Brings a model in line with its files, and logs what it does. Returns the first failure. Any but
+ * the first update comes to nothing if the files change meanwhile.
+ */
 bool entry_update(struct repository *repository, struct entry *entry,
                   const struct model_source *source, enum update_kind kind, struct error *error);
 
-bool entry_unload(struct repository *repository, struct entry *entry, struct error *error);
+bool entry_unload(struct repository *repository, struct entry *entry, enum entry_state state,
+                  struct error *error);
 
 #endif

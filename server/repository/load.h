@@ -5,12 +5,32 @@
 #include "server/repository/repository.h"
 #include "server/repository/scan.h"
 
+/* ---- load.c ---------------------------------------------------------------------------------- */
+
+/* Reads what a model's config says of its versions. Fails if they are unknown. Free even then. */
+bool policy_read(struct model_config *config, const struct repository_options *options,
+                 const struct model_source *source, struct error *error);
+
+struct version_load {
+    const struct repository_options *options;
+    const char *name;
+    const struct manifest *manifest;
+    struct load_report *report;
+
+    /* What is found of its weights. */
+    struct zeros zeros;
+    bool may_be_unfinished;
+};
+
+/* Loads one version with its config and labels, and returns its first reference. */
+struct servable *version_load(struct version_load *load, struct error *error);
+
+/* ---- servable.c ------------------------------------------------------------------------------ */
+
 /* Loads, checks and warms one version, and returns its first reference. It keeps no argument. */
-struct servable *servable_load(const struct repository_options *options,
-                               const struct model_source *model,
-                               const struct version_source *version,
-                               const struct model_config *config, struct load_report *report,
-                               struct error *error);
+struct servable *servable_load(const struct repository_options *options, const char *name,
+                               const struct manifest *manifest, const struct model_config *config,
+                               struct load_report *report, struct error *error);
 
 /* Over all of its replicas. */
 struct servable_usage {

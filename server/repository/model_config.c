@@ -1,7 +1,10 @@
 #include "server/repository/model_config.h"
 
+#include "server/repository/config_files.h"
+
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,6 +15,24 @@ const char *const PRECISION_NAMES[] = {[PRECISION_FP32] = "fp32",
                                        [PRECISION_TF32] = "tf32",
                                        [PRECISION_FP16] = "fp16",
                                        NULL};
+
+const char *const MODEL_CONFIG_KEYS[] = {"image",
+                                         "classify",
+                                         "batching",
+                                         "devices",
+                                         "placement",
+                                         "intra_op_threads",
+                                         "inter_op_threads",
+                                         "precision",
+                                         "gpu_check",
+                                         "disabled_passes",
+                                         "memory_limit_bytes",
+                                         "version_policy",
+                                         "version_labels",
+                                         "overridable",
+                                         "allow_newer_opset",
+                                         "allow_zero_weights",
+                                         NULL};
 
 static bool read_batching(struct config_value block, struct batching *batching, struct error *error)
 {
@@ -165,6 +186,17 @@ static bool read_overridable(struct config_value list, struct model_config *conf
     return true;
 }
 
+static int compare_versions(const void *a, const void *b)
+{
+    return (*(const int64_t *)a > *(const int64_t *)b) -
+           (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+int version_label_compare(const void *a, const void *b)
+{
+    return strcmp(((const struct version_label *)a)->name, ((const struct version_label *)b)->name);
+}
+
 static bool read_policy(struct config_value policy, struct model_config *config,
                         struct error *error)
 {
@@ -182,6 +214,7 @@ static bool read_policy(struct config_value policy, struct model_config *config,
     for (int i = 0; i < config->specific_count; i++)
         if (!config_int64(config_at(specific, i), 0, INT64_MAX, &config->specific[i], error))
             return false;
+    qsort(config->specific, config->specific_count, sizeof *config->specific, compare_versions);
     return true;
 }
 
@@ -191,7 +224,8 @@ static bool read_version_labels(struct config_value labels, struct model_config 
     if (!config_object(labels, NULL, error))
         return false;
     config->labels = arena_new(&config->arena, struct version_label, json_object_size(labels.json));
-    if (!config->labels)
+    config->labelled = arena_new(&config->arena, int64_t, json_object_size(labels.json));
+    if (!config->labels || !config->labelled)
         return error_no_memory(error);
     const char *name;
     json_t *member;
@@ -203,31 +237,50 @@ static bool read_version_labels(struct config_value labels, struct model_config 
         label->name = name;
         if (!config_int64(value, 0, INT64_MAX, &label->version, error))
             return false;
-        config->label_count++;
+        config->labelled[config->label_count++] = label->version;
     }
+    qsort(config->labels, config->label_count, sizeof *config->labels, version_label_compare);
+    qsort(config->labelled, config->label_count, sizeof *config->labelled, compare_versions);
     return true;
 }
 
-bool model_config_read(struct model_config *config, const char *path,
-                       const struct string_list *overrides, int cpu_count, struct error *error)
+bool model_config_is_block(const char *key, struct config_value value)
 {
-    if ((path && !config_read_file(&config->document, path, error)) ||
+    struct error unused;
+    return json_object_size(value.json) > 0 &&
+           ((is_near_name(key, "image") &&
+             image_config_read(value, &(struct image_config){0}, &unused)) ||
+            (is_near_name(key, "classify") &&
+             classify_config_read(value, &(struct classify_config){0}, &unused)) ||
+            (is_near_name(key, "batching") &&
+             read_batching(value, &(struct batching){0}, &unused)));
+}
+
+static bool read_document(struct model_config *config, struct config_paths paths,
+                          const struct string_list *overrides, struct error *error)
+{
+    if (!config_files_read(&config->document, paths, &config->warnings, error) ||
         !config_override(&config->document, overrides, error))
         return false;
     struct config_value root = config_root(&config->document);
-    if (config_get(root, "model_type").json || config_get(root, "architectures").json)
-        return error_fail(error, ERROR_INVALID,
-                          "%s is the config of Transformers, and not of inferd; rename it, or give "
-                          "the path of the .onnx file",
-                          path ?: "--set");
-    return config_object(root,
-                         CONFIG_NAMES("image", "classify", "batching", "devices", "placement",
-                                      "intra_op_threads", "inter_op_threads", "precision",
-                                      "gpu_check", "disabled_passes", "memory_limit_bytes",
-                                      "version_policy", "version_labels", "overridable",
-                                      "allow_newer_opset"),
-                         error) &&
-           image_config_read(config_get(root, "image"), &config->image, error) &&
+    return config_object(root, MODEL_CONFIG_KEYS, error) &&
+           read_policy(config_get(root, "version_policy"), config, error) &&
+           read_version_labels(config_get(root, "version_labels"), config, error);
+}
+
+bool model_config_read_versions(struct model_config *config, const char *path,
+                                const struct string_list *overrides, struct error *error)
+{
+    return read_document(config, (struct config_paths){path}, overrides, error);
+}
+
+bool model_config_read(struct model_config *config, struct config_paths paths,
+                       const struct string_list *overrides, int cpu_count, struct error *error)
+{
+    if (!read_document(config, paths, overrides, error))
+        return false;
+    struct config_value root = config_root(&config->document);
+    return image_config_read(config_get(root, "image"), &config->image, error) &&
            classify_config_read(config_get(root, "classify"), &config->classify, error) &&
            read_batching(config_get(root, "batching"), &config->batching, error) &&
            read_devices(config_get(root, "devices"), cpu_count, &config->devices, error) &&
@@ -239,22 +292,25 @@ bool model_config_read(struct model_config *config, const char *path,
            read_precision(config_get(root, "precision"), config, error) &&
            read_engine_options(root, config, error) &&
            read_overridable(config_get(root, "overridable"), config, error) &&
-           read_policy(config_get(root, "version_policy"), config, error) &&
-           read_version_labels(config_get(root, "version_labels"), config, error);
+           config_bool(config_get(root, "allow_zero_weights"), &config->allows_zero_weights, error);
 }
 
 void model_config_free(struct model_config *config)
 {
     config_free(&config->document);
+    text_free(&config->warnings);
     arena_free(&config->arena);
+}
+
+bool model_config_names(const struct model_config *config, int64_t version)
+{
+    return bsearch(&version, config->specific, config->specific_count, sizeof version,
+                   compare_versions) ||
+           bsearch(&version, config->labelled, config->label_count, sizeof version,
+                   compare_versions);
 }
 
 bool model_config_wants(const struct model_config *config, int64_t version, int higher_count)
 {
-    bool is_wanted = higher_count < config->latest_count;
-    for (int i = 0; i < config->specific_count; i++)
-        is_wanted |= config->specific[i] == version;
-    for (int i = 0; i < config->label_count; i++)
-        is_wanted |= config->labels[i].version == version;
-    return is_wanted;
+    return higher_count < config->latest_count || model_config_names(config, version);
 }

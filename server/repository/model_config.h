@@ -40,22 +40,38 @@ struct model_config {
     struct device_set devices, placed_devices;
     int placement_count;
     struct named_placement *placements;
+    bool allows_zero_weights;
 
     int latest_count; /* how many of the highest versions to serve, besides those below */
     int specific_count, label_count;
-    int64_t *specific;
-    struct version_label *labels;
+    int64_t *specific;            /* from the lowest up */
+    struct version_label *labels; /* by name */
+    int64_t *labelled;            /* their versions, from the lowest up */
+
+    struct text warnings; /* a line for each part of the files that is not used */
 };
 
-/*
- * `path` is NULL if there is no file. It borrows `path` and `overrides`. Free even after failure.
- */
-bool model_config_read(struct model_config *config, const char *path,
+/* Each is NULL if there is no such file. */
+struct config_paths {
+    const char *model, *version;
+};
+
+/* It borrows the paths and `overrides`. Free even after failure. */
+bool model_config_read(struct model_config *config, struct config_paths paths,
                        const struct string_list *overrides, int cpu_count, struct error *error);
+
+/* Only the keys about versions, since the rest may be incomplete without a version's own. */
+bool model_config_read_versions(struct model_config *config, const char *path,
+                                const struct string_list *overrides, struct error *error);
 void model_config_free(struct model_config *config);
+
+int version_label_compare(const void *a, const void *b); /* by name */
 
 /* The config's precision if a replica on this kind of device can use it, and otherwise FP32. */
 enum precision model_config_precision(const struct model_config *config, bool is_gpu);
+
+/* Whether the policy or a label gives this very number. */
+bool model_config_names(const struct model_config *config, int64_t version);
 
 /* Whether the policy or a label asks for a version, when `higher_count` higher ones are served. */
 bool model_config_wants(const struct model_config *config, int64_t version, int higher_count);

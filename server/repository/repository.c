@@ -10,6 +10,11 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#define MAX_RETRY_NS (INT64_C(300) * 1000000000)
+
+/* Long enough to be scraped, and too short to raise an alert over a model that was retired. */
+#define GONE_SHOWN_NS (INT64_C(120) * 1000000000)
+
 struct repository *repository_create(const struct repository_options *options)
 {
     struct repository *repository = calloc(1, sizeof *repository);
@@ -28,6 +33,7 @@ void repository_free(struct repository *repository)
     while (repository->entry_count > 0)
         catalog_remove(repository, repository->entries[repository->entry_count - 1]);
     free(repository->entries);
+    arena_free(&repository->last_scan.arena);
     pthread_cond_destroy(&repository->wake);
     pthread_mutex_destroy(&repository->lock);
     free(repository);
@@ -38,6 +44,20 @@ bool repository_is_ready(const struct repository *repository)
     return repository->is_ready;
 }
 
+static bool scan_repository(struct repository *repository, struct scan *scan,
+                            const struct scan *before, const char *name, struct error *error)
+{
+    struct scan_options options = {repository->options.path, &repository->kind, before, name};
+    return scan_path(scan, &options, error);
+}
+
+static void log_notices(const struct scan *scan)
+{
+    for (int i = 0; i < scan->notice_count; i++)
+        if (scan->notices[i].is_due)
+            log_printf(LOG_WARNING, "%s", scan->notices[i].text);
+}
+
 /* ---- One model ------------------------------------------------------------------------------- */
 
 static struct servable *load_highest(struct repository *repository,
@@ -45,7 +65,7 @@ static struct servable *load_highest(struct repository *repository,
                                      const struct model_config *config, struct load_report *report,
                                      struct error *error)
 {
-    const struct version_source *version = source->versions;
+    const struct manifest *version = source->versions;
     while (!model_config_wants(config, version->version, 0)) {
         if (++version == source->versions + source->version_count) {
             config_fail(config_get(config_root(&config->document), "version_policy"), error,
@@ -54,7 +74,8 @@ static struct servable *load_highest(struct repository *repository,
         }
     }
     struct slot slot = {version->version};
-    slot.servable = servable_load(&repository->options, source, version, config, report, error);
+    struct version_load load = {&repository->options, source->name, version, report};
+    slot.servable = version_load(&load, error);
     if (!slot.servable)
         return NULL;
     struct lineup lineup = {0};
@@ -64,7 +85,7 @@ static struct servable *load_highest(struct repository *repository,
         error_no_memory(error);
         return NULL;
     }
-    catalog_publish(repository, entry, &lineup, false);
+    catalog_publish(repository, entry, &lineup, ENTRY_UPDATED);
     repository->is_ready = true;
     return slot.servable;
 }
@@ -72,7 +93,7 @@ static struct servable *load_highest(struct repository *repository,
 static bool check_one_model(const struct scan *scan, const char *path, struct error *error)
 {
     if (scan->model_count == 0)
-        return error_fail(error, ERROR_NOT_FOUND, "%s holds no .onnx file", path);
+        return error_fail(error, ERROR_NOT_FOUND, "%s holds no model", path);
     return scan->model_count == 1 ||
            error_fail(error, ERROR_INVALID, "%s holds %d models; name one of them, such as %s",
                       path, scan->model_count, scan->models[0].path);
@@ -85,10 +106,11 @@ struct servable *repository_load_one(struct repository *repository, struct load_
     struct scan scan = {0};
     struct model_config config = {0};
     struct servable *servable = NULL;
-    if (scan_path(&scan, options->path, &repository->kind, error) &&
-        check_one_model(&scan, options->path, error) &&
-        model_config_read(&config, scan.models->config_path, options->overrides,
-                          scheduler_cpu_count(options->scheduler), error))
+    bool ok = scan_repository(repository, &scan, NULL, NULL, error);
+    for (int i = 0; ok && i < scan.notice_count; i++)
+        text_printf(&report->warnings, "%s\n", scan.notices[i].text);
+    if (ok && check_one_model(&scan, options->path, error) &&
+        policy_read(&config, options, scan.models, error))
         servable = load_highest(repository, scan.models, &config, report, error);
     model_config_free(&config);
     arena_free(&scan.arena);
@@ -103,16 +125,18 @@ static bool load_all(struct repository *repository, const struct scan *scan, str
     for (int i = 0; i < scan->model_count; i++)
         if (!catalog_add(repository, &scan->models[i]))
             return error_no_memory(error);
-    int served = 0;
+    log_notices(scan);
+    int served = 0, known = 0;
     for (int i = 0; i < scan->model_count && !repository->is_stopping; i++) {
         struct entry *entry = repository->entries[i];
         entry_update(repository, entry, &scan->models[i], UPDATE_FIRST, error);
-        served += lineup_count_served(&entry->lineup) > 0;
+        served += entry->lineup.served_count > 0;
+        known += !scan->models[i].problem;
     }
     if (repository->is_stopping)
         return true;
     const char *path = repository->options.path;
-    if (scan->model_count == 0)
+    if (known == 0)
         log_printf(LOG_WARNING, "%s holds no model yet", path);
     else if (served == 0)
         return error_fail(error, ERROR_INVALID, "no model in %s could be loaded", path);
@@ -124,10 +148,9 @@ static bool load_all(struct repository *repository, const struct scan *scan, str
 
 bool repository_load_all(struct repository *repository, struct error *error)
 {
-    struct scan scan = {0};
-    bool ok = scan_path(&scan, repository->options.path, &repository->kind, error) &&
-              load_all(repository, &scan, error);
-    arena_free(&scan.arena);
+    struct scan *scan = &repository->last_scan;
+    bool ok =
+        scan_repository(repository, scan, NULL, NULL, error) && load_all(repository, scan, error);
     malloc_trim(0);
     return ok;
 }
@@ -140,29 +163,86 @@ static bool has_settled(struct entry *entry, uint64_t signature)
     return is_same;
 }
 
-/* Returns whether anything changed. */
-static bool apply_changes(struct repository *repository, const struct scan *scan)
+/* Returns whether any was unloaded. */
+static bool remove_missing(struct repository *repository, const struct scan *scan)
 {
     bool has_changed = false;
     for (int i = repository->entry_count - 1; i >= 0; i--) {
         struct entry *entry = repository->entries[i];
-        if (!scan_find(scan, entry->name) && has_settled(entry, 0)) {
-            log_printf(LOG_INFO, "unloaded %s, as its files are gone", entry->name);
-            catalog_remove(repository, entry);
+        struct error unused;
+        if (scan_find(scan, entry->name) || !has_settled(entry, 0))
+            continue;
+        if (entry->state != ENTRY_GONE && entry_unload(repository, entry, ENTRY_GONE, &unused)) {
+            log_printf(LOG_WARNING, "unloaded %s, as its files are gone", entry->name);
+            entry->updated_signature = 0;
+            entry->gone_ns = clock_now_ns();
             has_changed = true;
         }
     }
+    return has_changed;
+}
+
+/* While nothing is served they stay, as that looks more like a lost mount than a choice. */
+static void forget_gone(struct repository *repository)
+{
+    for (int i = repository->entry_count - 1; i >= 0 && repository_serves_any(repository); i--) {
+        struct entry *entry = repository->entries[i];
+        if (entry->state == ENTRY_GONE && clock_now_ns() - entry->gone_ns > GONE_SHOWN_NS)
+            catalog_remove(repository, entry);
+    }
+}
+
+/* The wait doubles with each attempt. */
+static bool is_retry_due(const struct entry *entry, int64_t poll_ms)
+{
+    int64_t wait_ns = poll_ms * 1000000;
+    for (int i = 1; i < entry->attempt_count && wait_ns < MAX_RETRY_NS; i++)
+        wait_ns *= 2;
+    return entry->attempt_count > 0 &&
+           clock_now_ns() - entry->attempt_ns >= min_i64(wait_ns, MAX_RETRY_NS);
+}
+
+/* Returns whether anything changed. */
+static bool apply_changes(struct repository *repository, const struct scan *scan, int64_t poll_ms)
+{
+    bool did_serve = repository_serves_any(repository);
+    bool has_changed = remove_missing(repository, scan);
     for (int i = 0; i < scan->model_count && !repository->is_stopping; i++) {
         const struct model_source *source = &scan->models[i];
         struct entry *entry = catalog_add(repository, source);
-        if (!entry || !has_settled(entry, source->signature) || entry->is_unloaded ||
-            entry->updated_signature == source->signature)
+        if (!entry || !has_settled(entry, source->signature) || entry->state == ENTRY_UNLOADED)
             continue;
-        struct error logged;
-        entry_update(repository, entry, source, UPDATE_WATCHED, &logged);
-        has_changed = true;
+        bool is_new = entry->updated_signature != source->signature;
+        if (is_new || is_retry_due(entry, poll_ms)) {
+            struct error logged;
+            entry_update(repository, entry, source, is_new ? UPDATE_WATCHED : UPDATE_RETRY,
+                         &logged);
+            has_changed = true;
+        }
     }
+    if (did_serve && !repository_serves_any(repository))
+        log_printf(LOG_ERROR, "%s has nothing left to serve", repository->options.path);
+    forget_gone(repository);
     return has_changed;
+}
+
+/* Returns whether anything changed. */
+static bool poll_once(struct repository *repository, int64_t poll_ms, bool *is_readable)
+{
+    struct scan scan = {0};
+    struct error error;
+    bool was_readable = *is_readable;
+    *is_readable = scan_repository(repository, &scan, &repository->last_scan, NULL, &error);
+    if (!*is_readable) {
+        if (was_readable)
+            log_printf(LOG_WARNING, "%s; the models that are loaded stay so", error.message);
+        arena_free(&scan.arena);
+        return false;
+    }
+    arena_free(&repository->last_scan.arena);
+    repository->last_scan = scan;
+    log_notices(&scan);
+    return apply_changes(repository, &scan, poll_ms);
 }
 
 static bool carry_out(struct repository *repository, const struct scan *scan,
@@ -170,14 +250,26 @@ static bool carry_out(struct repository *repository, const struct scan *scan,
 {
     const struct model_source *source = scan_find(scan, order->name);
     struct entry *entry = catalog_find(repository, order->name);
-    if (order->unload ? !entry : !source)
+    if (order->unload ? !entry || entry->state == ENTRY_GONE : !source)
         return error_fail(&order->error, ERROR_NOT_FOUND,
                           "Request for unknown model: '%.200s' is not found", order->name);
     if (order->unload)
-        return entry_unload(repository, entry, &order->error);
+        return entry_unload(repository, entry, ENTRY_UNLOADED, &order->error);
     if (!(entry = catalog_add(repository, source)))
         return error_no_memory(&order->error);
     return entry_update(repository, entry, source, UPDATE_ORDERED, &order->error);
+}
+
+static void answer(struct repository *repository, struct repository_order *order, bool is_polling)
+{
+    struct scan scan = {0};
+    if (scan_repository(repository, &scan, NULL, order->name, &order->error)) {
+        if (!is_polling && !order->unload)
+            log_notices(&scan);
+        carry_out(repository, &scan, order);
+    }
+    arena_free(&scan.arena);
+    order->done(order);
 }
 
 /* The next order, or NULL when it is time to poll or to stop. */
@@ -195,29 +287,19 @@ static struct repository_order *await_order(struct repository *repository, int64
 
 void repository_watch(struct repository *repository, int64_t poll_ms)
 {
-    bool was_readable = true, had_changed = true;
+    bool is_readable = true, had_changed = true;
     for (int64_t poll_ns = 0; !repository->is_stopping;) {
         poll_ns = poll_ns ?: poll_ms ? clock_now_ns() + poll_ms * 1000000 : INT64_MAX;
         struct repository_order *order = await_order(repository, poll_ns);
         if (!order && repository->is_stopping)
             break;
-        struct scan scan = {0};
-        struct error error;
-        bool is_readable = scan_path(&scan, repository->options.path, &repository->kind,
-                                     order ? &order->error : &error);
         bool has_changed = order;
         if (order) {
-            if (is_readable)
-                carry_out(repository, &scan, order);
-            order->done(order);
+            answer(repository, order, poll_ms > 0);
         } else {
-            if (was_readable && !is_readable)
-                log_printf(LOG_WARNING, "%s; the models that are loaded stay so", error.message);
-            was_readable = is_readable;
-            has_changed = is_readable && apply_changes(repository, &scan);
+            has_changed = poll_once(repository, poll_ms, &is_readable);
             poll_ns = 0;
         }
-        arena_free(&scan.arena);
         /* Once more a turn later, since an old version is freed only by its last request. */
         if (has_changed || had_changed)
             malloc_trim(0);

@@ -92,6 +92,14 @@ struct servable *repository_load_one(struct repository *repository, struct load_
 /* Whether the first scan has ended. */
 bool repository_is_ready(const struct repository *repository);
 
+bool repository_serves_any(const struct repository *repository);
+
+/*
+ * An ERROR_BUSY if a model has no version to serve. One that was unloaded by an order does not
+ * count, and nor does one that has yet to load, or adding a model would fail every replica at once.
+ */
+bool repository_check_all_served(struct repository *repository, struct error *error);
+
 void repository_write_metrics(struct repository *repository, struct text *text);
 
 #endif

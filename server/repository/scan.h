@@ -1,41 +1,51 @@
-/* Finds the models under a path. It reads folders only, and no file's contents. */
+/* Finds the models under a path, and gives each version a manifest. */
 #ifndef INFERD_REPOSITORY_SCAN_H
 #define INFERD_REPOSITORY_SCAN_H
 
-#include "engine/engine.h"
-
-/* A signature changes whenever one of the files behind it does, through any symbolic links. */
-struct version_source {
-    int64_t version;
-    const char *path;   /* of the .onnx file, which may not be there yet */
-    uint64_t signature; /* of its files, the config and the labels */
-};
+#include "server/repository/manifest.h"
 
 struct model_source {
     const char *name; /* valid UTF-8 */
     const char *path;
-    const char *config_path, *labels_path; /* NULL if there is none */
-    const char *shadowed_path;             /* something else of the same name, or NULL */
-    int version_count;                     /* at least 1 */
-    struct version_source *versions;       /* from the highest down */
-    uint64_t signature;                    /* of all of them; never 0 */
+    bool is_bare; /* a file, and not a folder */
+    struct part config;
+    const char *problem;       /* why its versions are unknown, or NULL */
+    int version_count;         /* 0 only if there is a problem */
+    struct manifest *versions; /* from the highest down */
+    uint64_t signature;        /* of all of them; never 0 */
+};
+
+/* Says what was passed over, and why. */
+struct notice {
+    const char *text;
+    bool is_due;  /* to be logged after this scan: it has outlasted a copy that was under way */
+    bool was_due; /* now or earlier */
 };
 
 /* Ready to use when zeroed. Free its arena, even after a failure. */
 struct scan {
     struct arena arena;
-    int model_count;
+    int model_count, notice_count;
     struct model_source *models; /* by name */
+    struct notice *notices;      /* by text */
 };
 
 enum folder_kind { FOLDER_UNKNOWN, FOLDER_MODEL, FOLDER_REPOSITORY };
 
-/*
- * `path` is a repository, one model's folder, or one file. The first scan that finds a model sets
- * `kind`, and later ones keep to it, so that a stray file cannot change what the rest mean.
- */
-bool scan_path(struct scan *scan, const char *path, enum folder_kind *kind, struct error *error);
+struct scan_options {
+    const char *path; /* a repository, one model's folder, or one file */
+
+    /* The first scan to find a model sets it, so that no stray file changes what the rest mean. */
+    enum folder_kind *kind;
+
+    const struct scan *before; /* the last one, or NULL if this one is to be acted on at once */
+    const char *name;          /* if not NULL, other models may be left out */
+};
+
+/* Fails only if the path itself cannot be read, or memory is short. */
+bool scan_path(struct scan *scan, const struct scan_options *options, struct error *error);
 
 const struct model_source *scan_find(const struct scan *scan, const char *name); /* or NULL */
+int64_t source_highest_version(const struct model_source *source); /* 1 if none is known */
 
 #endif

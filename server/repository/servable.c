@@ -46,7 +46,7 @@ struct servable_usage servable_usage(const struct servable *servable)
     return usage;
 }
 
-static bool configure(struct loaded *loaded, const struct model_source *source,
+static bool configure(struct loaded *loaded, const char *labels_path,
                       const struct model_config *config, struct text *warnings, struct error *error)
 {
     struct servable *servable = &loaded->servable;
@@ -66,11 +66,10 @@ static bool configure(struct loaded *loaded, const struct model_source *source,
     servable->max_batch_size = loaded->batching.rule == ROWS_MERGED ? loaded->batching.max_size : 0;
     servable->runs_row_by_row = loaded->batching.rule == ROWS_ONE_BY_ONE;
     servable->classify = config->classify;
-    return (!source->labels_path ||
-            labels_read(source->labels_path, &servable->labels, &loaded->arena, error)) &&
+    return (!labels_path || labels_read(labels_path, &servable->labels, &loaded->arena, error)) &&
            classify_config_bind(config_get(config_root(&config->document), "classify"),
-                                servable->info, &servable->labels, source->labels_path,
-                                &servable->classify, warnings, error);
+                                servable->info, &servable->labels, labels_path, &servable->classify,
+                                warnings, error);
 }
 
 static bool open_queue(struct loaded *loaded, struct scheduler *scheduler, const char *name,
@@ -85,11 +84,9 @@ static bool open_queue(struct loaded *loaded, struct scheduler *scheduler, const
     return (servable->name && servable->series && servable->queue) || error_no_memory(error);
 }
 
-struct servable *servable_load(const struct repository_options *options,
-                               const struct model_source *model,
-                               const struct version_source *version,
-                               const struct model_config *config, struct load_report *report,
-                               struct error *error)
+struct servable *servable_load(const struct repository_options *options, const char *name,
+                               const struct manifest *manifest, const struct model_config *config,
+                               struct load_report *report, struct error *error)
 {
     struct loaded *loaded = calloc(1, sizeof *loaded);
     if (!loaded) {
@@ -98,16 +95,12 @@ struct servable *servable_load(const struct repository_options *options,
     }
     loaded->references = 1;
     loaded->metrics = options->metrics;
-    loaded->servable.version = version->version;
-    if (replicas_load(&loaded->replicas, options->scheduler, version->path, config, report,
-                      error) &&
-        configure(loaded, model, config, &report->warnings, error) &&
-        open_queue(loaded, options->scheduler, model->name, config->threads, error)) {
-        if (model->shadowed_path)
-            text_printf(&report->warnings, "%s is ignored, as a folder stands for the same model\n",
-                        model->shadowed_path);
+    loaded->servable.version = manifest->version;
+    if (replicas_load(&loaded->replicas, options->scheduler, manifest->parts[PART_WEIGHTS].path,
+                      config, report, error) &&
+        configure(loaded, manifest_labels_path(manifest), config, &report->warnings, error) &&
+        open_queue(loaded, options->scheduler, name, config->threads, error))
         return &loaded->servable;
-    }
     scheduler_report(options->scheduler, error);
     servable_release(&loaded->servable);
     return NULL;

@@ -1,63 +1,24 @@
 /* Builds a model's next lineup beside the one that is serving, and then swaps the two. */
-#include "server/repository/catalog.h"
+#include "server/repository/update.h"
 
 #include "server/common/log.h"
 
 #include <inttypes.h>
-#include <limits.h>
-#include <stdio.h>
 
-struct update {
-    struct repository *repository;
-    struct entry *entry;
-    const struct model_source *source;
-    enum update_kind kind;
-    struct model_config config;
-    struct lineup next;
-    struct error failure; /* the first */
-};
-
-static void note_failure(struct update *update, const struct error *error)
+bool update_repeats(const struct update *update, const struct error *error)
 {
-    if (!update->failure.code)
-        update->failure = *error;
+    return update->kind == UPDATE_RETRY && error_may_pass(error);
 }
 
-/* A version that fails keeps the servable that it had. */
-static bool load_slot(struct update *update, const struct version_source *version, struct slot slot)
+void update_fail(struct update *update, const char *action, const char *subject,
+                 const struct error *error)
 {
-    struct entry *entry = update->entry;
-    char title[NAME_MAX + 64];
-    snprintf(title, sizeof title, "%s version %" PRId64, entry->name, version->version);
-    log_printf(LOG_DEBUG, "loading %s from %s", title, version->path);
-    catalog_mark_loading(update->repository, entry, version->version);
-
-    struct load_report report = {0};
-    struct error error = {0};
-    int64_t start_ns = clock_now_ns();
-    struct servable *servable = servable_load(&update->repository->options, update->source, version,
-                                              &update->config, &report, &error);
-    log_lines(LOG_WARNING, title, text_string(&report.warnings));
-    log_lines(LOG_ERROR, title, text_string(&report.unsupported));
-    if (report.unsupported.length > 0) /* for those who see the status, and not the log */
-        error_set(&error, error.code, "not supported: %.*s", (int)report.unsupported.length - 1,
-                  report.unsupported.data);
-    text_free(&report.warnings);
-    text_free(&report.unsupported);
-    entry->load_count++;
-    if (servable) {
-        log_printf(LOG_INFO, "loaded %s in %.0f ms", title,
-                   (double)(clock_now_ns() - start_ns) / 1e6);
-    } else {
-        log_printf(LOG_ERROR, "cannot load %s: %s", title, error.message);
-        entry->failure_count++;
-        note_failure(update, &error);
-    }
-    slot = (struct slot){version->version, servable ?: slot.servable, version->signature,
-                         servable ? (struct error){0} : error};
-    bool ok = lineup_put(&update->next, &slot);
-    servable_release(servable);
-    return ok;
+    log_printf(update_repeats(update, error) ? LOG_DEBUG : LOG_ERROR, "%s %s: %s", action, subject,
+               error->message);
+    update->entry->load_count++;
+    update->entry->failure_count++;
+    if (!update->failure.code)
+        update->failure = *error;
 }
 
 /*
@@ -66,15 +27,9 @@ static bool load_slot(struct update *update, const struct version_source *versio
 static bool fill_slots(struct update *update)
 {
     for (int i = 0; i < update->source->version_count && !update->repository->is_stopping; i++) {
-        const struct version_source *version = &update->source->versions[i];
-        if (!model_config_wants(&update->config, version->version,
-                                lineup_count_served(&update->next)))
-            continue;
-        const struct slot *old = lineup_find(&update->entry->lineup, version->version);
-        bool is_current =
-            old && old->signature == version->signature && update->kind != UPDATE_ORDERED;
-        if (!(is_current ? lineup_put(&update->next, old)
-                         : load_slot(update, version, old ? *old : (struct slot){0})))
+        const struct manifest *manifest = &update->source->versions[i];
+        if (model_config_wants(&update->config, manifest->version, update->next.served_count) &&
+            !slot_update(update, manifest))
             return false;
     }
     return true;
@@ -121,31 +76,38 @@ static bool fall_back(struct update *update)
     const struct lineup *old = &update->entry->lineup;
     struct lineup kept = {0};
     bool ok = copy_labels(&kept, old->labels, old->label_count);
-    for (int i = 0; i < update->next.slot_count; i++)
-        ok &= update->next.slots[i].servable || lineup_put(&kept, &update->next.slots[i]);
-    for (int i = 0; i < old->slot_count; i++)
-        ok &= !old->slots[i].servable || lineup_put(&kept, &old->slots[i]);
+    const struct lineup *next = &update->next;
+    for (int i = 0, k = 0; i < old->slot_count || k < next->slot_count;) {
+        int64_t old_version = i < old->slot_count ? old->slots[i].version : -1;
+        int64_t new_version = k < next->slot_count ? next->slots[k].version : -1;
+        const struct slot *before = old_version >= new_version ? &old->slots[i++] : NULL;
+        const struct slot *after = new_version >= old_version ? &next->slots[k++] : NULL;
+        if (before && before->servable)
+            ok &= lineup_put(&kept, before);
+        else if (after && !after->servable)
+            ok &= lineup_put(&kept, after);
+    }
     lineup_free(&update->next);
     update->next = kept;
     return ok;
 }
 
-/* A config that cannot be followed shows in the status of each version, until it is changed. */
-static bool reject_config(struct update *update, const struct error *problem)
+/* What stops the whole update shows in the status of each version, until the files change. */
+static bool reject(struct update *update, const struct error *problem)
 {
+    const struct model_source *source = update->source;
     struct lineup *next = &update->next;
-    log_printf(LOG_ERROR, "cannot apply the config of %s: %s", update->entry->name,
-               problem->message);
-    update->entry->load_count++;
-    update->entry->failure_count++;
-    note_failure(update, problem);
-    if (lineup_count_served(&update->entry->lineup) > 0 && !fall_back(update))
+    update_fail(update,
+                source->problem ? "cannot tell the versions of" : "cannot apply the config of",
+                source->name, problem);
+    if (update->entry->lineup.served_count > 0 && !fall_back(update))
         return false;
     if (next->slot_count == 0)
-        return lineup_put(next,
-                          &(struct slot){update->source->versions[0].version, .error = *problem});
+        return lineup_put(next, &(struct slot){source_highest_version(source), .error = *problem});
     for (int i = 0; i < next->slot_count; i++) {
-        struct slot slot = {next->slots[i].version, next->slots[i].servable, .error = *problem};
+        struct slot slot = next->slots[i];
+        slot.signature = 0;
+        slot.error = *problem;
         if (slot.servable && !lineup_put(next, &slot))
             return false;
     }
@@ -155,38 +117,47 @@ static bool reject_config(struct update *update, const struct error *problem)
 /* False only when memory is short. */
 static bool build_lineup(struct update *update)
 {
-    const struct repository_options *options = &update->repository->options;
     struct model_config *config = &update->config;
     struct error problem;
-    if (!model_config_read(config, update->source->config_path, options->overrides,
-                           scheduler_cpu_count(options->scheduler), &problem))
-        return reject_config(update, &problem);
+    if (!policy_read(config, &update->repository->options, update->source, &problem))
+        return reject(update, &problem);
     if (!fill_slots(update) || !copy_labels(&update->next, config->labels, config->label_count))
         return false;
     if (!check_named_versions(update, &problem))
-        return reject_config(update, &problem);
-    return lineup_count_served(&update->next) > 0 || fall_back(update);
+        return reject(update, &problem);
+    return update->next.served_count > 0 || fall_back(update);
 }
 
 /* Weights that were read while they were being written may load well, and still be wrong. */
-static bool files_are_unchanged(const struct update *update)
+static bool check_unchanged(struct update *update)
 {
-    struct scan scan = {0};
-    struct error unused;
-    const struct model_source *source =
-        scan_path(&scan, update->repository->options.path, &update->repository->kind, &unused)
-            ? scan_find(&scan, update->entry->name)
-            : NULL;
-    bool is_unchanged = source != NULL;
-    for (int i = 0; is_unchanged && i < update->source->version_count; i++) {
-        const struct version_source *before = &update->source->versions[i];
-        const struct slot *slot = lineup_find(&update->next, before->version);
-        for (int j = 0; slot && slot->servable && j < source->version_count; j++)
-            is_unchanged &= source->versions[j].version != before->version ||
-                            source->versions[j].signature == before->signature;
+    for (int i = 0; i < update->source->version_count; i++) {
+        const struct manifest *manifest = &update->source->versions[i];
+        const struct slot *slot = lineup_find(&update->next, manifest->version);
+        const struct slot *old = lineup_find(&update->entry->lineup, manifest->version);
+        if (slot && slot->servable && !(old && old->servable == slot->servable) &&
+            !manifest_is_current(manifest)) {
+            log_printf(LOG_INFO, "dropped what was loaded of %s, as its files changed meanwhile",
+                       update->entry->name);
+            return error_fail(&update->failure, ERROR_BUSY,
+                              "the files of '%s' changed while they were read; ask again once they "
+                              "are whole",
+                              update->entry->name);
+        }
     }
-    arena_free(&scan.arena);
-    return is_unchanged;
+    return true;
+}
+
+static void plan_retry(const struct update *update, bool is_published)
+{
+    struct entry *entry = update->entry;
+    bool may_pass = !is_published;
+    for (int i = 0; i < entry->lineup.slot_count; i++)
+        may_pass |= error_may_pass(&entry->lineup.slots[i].error);
+    entry->attempt_count = !may_pass                      ? 0
+                           : update->kind == UPDATE_RETRY ? entry->attempt_count + 1
+                                                          : 1;
+    entry->attempt_ns = clock_now_ns();
 }
 
 static void log_retirements(const struct entry *entry, const struct lineup *next)
@@ -201,16 +172,18 @@ static void log_retirements(const struct entry *entry, const struct lineup *next
 bool entry_update(struct repository *repository, struct entry *entry,
                   const struct model_source *source, enum update_kind kind, struct error *error)
 {
-    struct update update = {repository, entry, source, kind};
+    struct update update = {repository, entry, source, kind, .failed_version = -1};
     bool is_built = build_lineup(&update) || error_no_memory(&update.failure);
-    if (is_built && !repository->is_stopping &&
-        (kind != UPDATE_WATCHED || files_are_unchanged(&update))) {
+    bool is_good =
+        is_built && !repository->is_stopping && (kind == UPDATE_FIRST || check_unchanged(&update));
+    if (is_good) {
         log_retirements(entry, &update.next);
-        catalog_publish(repository, entry, &update.next, false);
+        catalog_publish(repository, entry, &update.next, ENTRY_UPDATED);
         entry->updated_signature = entry->seen_signature = source->signature;
     } else if (entry->lineup.slot_count > 0) {
         catalog_mark_loading(repository, entry, -1);
     }
+    plan_retry(&update, is_good);
     lineup_free(&update.next);
     model_config_free(&update.config);
     if (update.failure.code)
@@ -218,7 +191,8 @@ bool entry_update(struct repository *repository, struct entry *entry,
     return !update.failure.code;
 }
 
-bool entry_unload(struct repository *repository, struct entry *entry, struct error *error)
+bool entry_unload(struct repository *repository, struct entry *entry, enum entry_state state,
+                  struct error *error)
 {
     struct lineup next = {0};
     for (int i = 0; i < entry->lineup.slot_count; i++) {
@@ -228,6 +202,7 @@ bool entry_unload(struct repository *repository, struct entry *entry, struct err
         }
     }
     log_retirements(entry, &next);
-    catalog_publish(repository, entry, &next, true);
+    catalog_publish(repository, entry, &next, state);
+    entry->attempt_count = 0;
     return true;
 }

@@ -26,6 +26,21 @@ bool service_is_ready(const struct service *service)
            !scheduler_fatal_error(service->scheduler);
 }
 
+bool service_check_ready(const struct service *service, struct error *error)
+{
+    const struct error *fatal = scheduler_fatal_error(service->scheduler);
+    if (fatal)
+        return error_fail(error, ERROR_BUSY, "the server must restart: %s", fatal->message);
+    if (!service_is_ready(service))
+        return error_fail(error, ERROR_BUSY, "the server is %s",
+                          service->is_draining ? "shutting down" : "loading its models");
+    /* A server that clients load must be reachable while it is empty. */
+    if (!repository_serves_any(service->repository) && !service->settings->allow_model_control)
+        return error_fail(error, ERROR_BUSY, "the server has no model to serve");
+    return !service->settings->strict_readiness ||
+           repository_check_all_served(service->repository, error);
+}
+
 void service_write_metrics(const struct service *service, struct text *text)
 {
     metrics_write(service->metrics, text);

@@ -27,6 +27,10 @@ void service_stop(struct service *service);
 /* From the end of the first scan until draining begins, or a GPU is lost. */
 bool service_is_ready(const struct service *service);
 
+/* Whether it should be sent requests, which also takes models to serve. An ERROR_BUSY says why not.
+ */
+bool service_check_ready(const struct service *service, struct error *error);
+
 /* Every metric, in Prometheus's text format 0.0.4. */
 void service_write_metrics(const struct service *service, struct text *text);
 

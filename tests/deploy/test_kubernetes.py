@@ -143,3 +143,14 @@ def test_inferd_takes_the_settings_and_passes_the_probes(name):
         check_digit(server)
         paths = [value["httpGet"]["path"] for key, value in container.items() if "Probe" in key]
         assert {server.get(path).status for path in paths} == {200}
+
+
+@pytest.mark.parametrize("name", ["base", "gpu", "kserve"])
+def test_a_pod_that_lacks_a_model_is_not_ready(name, tmp_path):
+    container = container_of(render(MANIFESTS / name))
+    env = {each["name"]: each["value"] for each in container.get("env", [])}
+    shutil.copytree(DIGITS, tmp_path / "digits")
+    (tmp_path / "broken.onnx").touch()
+    flags = [*container["args"][2:], "--port=0", "--drain-delay-ms=0"]
+    with Server(tmp_path, *flags, env=env) as server:
+        assert server.get(container["readinessProbe"]["httpGet"]["path"]).status == 503

@@ -1,4 +1,4 @@
-/* The input is read as a model's config.json, as the server's --config file, and as a --set. */
+/* The input is read as a model's and a version's config.json, as --config, and as a --set. */
 #include "server/repository/model_config.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static void read_model_config(const char *path, const struct string_list *overrides)
+static void read_model_config(struct config_paths paths, const struct string_list *overrides)
 {
     static const struct port input = {"x", DTYPE_F32, {4, {-1, 3, -1, -1}}};
     static const struct port output = {"y", DTYPE_F32, {2, {-1, 10}}};
@@ -15,7 +15,7 @@ static void read_model_config(const char *path, const struct string_list *overri
     struct classify_config classify;
     struct text warnings = {0};
     struct error error = {0};
-    bool ok = model_config_read(&config, path, overrides, 2, &error) &&
+    bool ok = model_config_read(&config, paths, overrides, 2, &error) &&
               model_config_bind_image(&config, &info, &warnings, &error) &&
               model_config_bind_classify(&config, &info, &classify, &error);
     REQUIRE(ok || error.message[0]);
@@ -46,13 +46,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
     REQUIRE(fd >= 0 && write(fd, bytes, size_bytes) == (ssize_t)size_bytes);
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    read_model_config(path, &(struct string_list){0});
+    read_model_config((struct config_paths){path}, &(struct string_list){0});
+    read_model_config((struct config_paths){NULL, path}, &(struct string_list){0});
+    read_model_config((struct config_paths){path, path}, &(struct string_list){0});
     read_server_config(path);
     close(fd);
 
     char *override = strndup((const char *)bytes, size_bytes);
     REQUIRE(override);
-    read_model_config(NULL, &(struct string_list){1, (const char *[]){override}});
+    read_model_config((struct config_paths){0},
+                      &(struct string_list){1, (const char *[]){override}});
     free(override);
     return 0;
 }

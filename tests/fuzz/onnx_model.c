@@ -59,6 +59,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
         run(model, &arena);
         arena_free(&arena);
     }
+    struct zeros zeros;
+    model_list_data_files(path, &report.warnings, &error);
+    REQUIRE(!model_measure_zeros(path, &zeros, &error) || zeros.gap_share <= 1);
     model_free(model);
     text_free(&report.unsupported);
     text_free(&report.warnings);

@@ -118,9 +118,10 @@ def test_a_version_waits_for_its_external_data(serve, tmp_path):
 
 def test_models_come_and_go(serve, tmp_path):
     server = serve(tmp_path, *QUICK)
-    assert server.get("/v2/health/ready").status == 200
+    assert "no model to serve" in server.get("/v2/health/ready").error
     folder = graphs.save(tmp_path, "net", graphs.scale(3))
     await_answer(server, 3)
+    assert server.get("/v2/health/ready").status == 200
     shutil.rmtree(folder)
     wait_for(lambda: server.get("/v1/models/net").status == 404)
 

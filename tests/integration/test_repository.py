@@ -121,7 +121,6 @@ def test_version_policies(serve, tmp_path, policy, versions):
         ('{"disabled_passes": ["no_such_pass"]}', "no_such_pass"),
         ('{\n"precision": "fp32",\n}', "config.json:3: not valid JSON"),
         ("[]", "expected an object"),
-        ('{"model_type": "bert"}', "the config of Transformers"),
         ("\n", "config.json is empty"),
         ('{"batching": {"max_size": null}}', "but got null"),
         ('{"batching": {"max_size": 2.5}}', "but got 2.5"),

@@ -69,6 +69,31 @@ tests:
         exp_samples:
           - {labels: '{alertname="InferdModelNotServed"}', value: 1}
 
+  - name: A server that started on an empty folder
+    interval: 1m
+    input_series:
+      - series: 'up{job="inferd",instance="empty"}'
+        values: 1x25
+      - series: 'up{job="inferd",instance="full"}'
+        values: 1x25
+      - series: 'inferd_model_ready{instance="full",model="net",version="1"}'
+        values: 1x25
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="InferdNoModels",instance="empty"}', value: 1}
+
+  - name: A model that was retired on purpose raises nothing
+    interval: 1m
+    input_series:
+      - series: 'inferd_model_ready{model="net",version="1"}'
+        values: 1x17 0 0 0 stale
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertstate="firing"}[25m]))
+        eval_time: 25m
+        exp_samples: []
+
   - name: A broken rollout
     interval: 1m
     input_series:

@@ -20,6 +20,7 @@ spec:
         - --port=8080
         - --drain-delay-ms=10000
         - --max-inflight-bytes=512M
+        - --strict-readiness
         - --log-format=json
       resources:
         requests: {cpu: "2", memory: 2Gi}

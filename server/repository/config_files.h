@@ -1,0 +1,18 @@
+/* Other tools write a config.json too. This decides which part of each file is meant for us. */
+#ifndef INFERD_REPOSITORY_CONFIG_FILES_H
+#define INFERD_REPOSITORY_CONFIG_FILES_H
+
+#include "server/repository/model_config.h"
+
+/* Makes one document of the files. Whatever is left out gets a line in `warnings`. */
+bool config_files_read(struct config *document, struct config_paths paths, struct text *warnings,
+                       struct error *error);
+
+/* ---- What it needs of model_config.c --------------------------------------------------------- */
+
+extern const char *const MODEL_CONFIG_KEYS[]; /* ends with NULL */
+
+/* Whether this is unmistakably one of our blocks, though its key may be misspelt. */
+bool model_config_is_block(const char *key, struct config_value value);
+
+#endif

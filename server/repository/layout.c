@@ -1,0 +1,79 @@
+/* Tells one model's folder from a repository. A folder named by a number can belong to either. */
+#include "server/repository/walk.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Versions are counted from 1, or are timestamps. A number between is rather a name, as 2024 is. */
+enum { LEAST_NAME = 100, LEAST_TIMESTAMP = 1000000000 };
+
+/* What people leave beside a model's versions. */
+static const char LEFTOVERS[] =
+    "@(?(v)+([0-9])?([-_.\\ ]*)|*backup*|?(*[-_.])@(old|new|bak|tmp|temp)|"
+    "archive*|staging|latest|current)";
+
+struct census {
+    int numbered;        /* folders that have a model's file in them */
+    bool looks_counted;  /* one of their numbers is like a version's */
+    int flat, versioned; /* the models that would stand beside them in a repository */
+    int in_folders;      /* all the models that a repository would have in folders */
+};
+
+static bool has_version(struct walk *walk, const struct folder *folder)
+{
+    for (int i = 0; i < folder->count; i++) {
+        if (!item_is_version(&folder->items[i]))
+            continue;
+        struct folder inner = folder_enter(walk, &folder->items[i]);
+        if (inner.problem || model_files_in(&inner).count > 0)
+            return true;
+    }
+    return false;
+}
+
+bool layout_holds_model(struct walk *walk, const struct folder *folder)
+{
+    return model_files_in(folder).count > 0 || has_version(walk, folder);
+}
+
+static void count_folder(struct walk *walk, const struct item *item, struct census *census)
+{
+    struct folder folder = folder_enter(walk, item);
+    struct model_files files = model_files_in(&folder);
+    bool is_versioned = has_version(walk, &folder);
+    census->in_folders += is_versioned || files.chosen;
+    if (item_is_version(item) && (folder.problem || files.count > 0)) {
+        int64_t number = strtoll(item->name, NULL, 10);
+        census->numbered++;
+        census->looks_counted |= number < LEAST_NAME || number >= LEAST_TIMESTAMP;
+    } else if (!name_is_like(item->name, LEFTOVERS)) {
+        census->versioned += is_versioned;
+        census->flat += files.chosen != NULL;
+    }
+}
+
+enum folder_kind layout_guess(struct walk *walk, const struct folder *root)
+{
+    struct census census = {0};
+    for (int i = 0; i < root->count; i++)
+        if (item_may_be_folder(&root->items[i]))
+            count_folder(walk, &root->items[i], &census);
+    const struct item *file = model_files_in(root).chosen;
+    bool has_usual_file = file && strcmp(file->name, USUAL_MODEL_FILE) == 0;
+    bool has_notes = folder_part(walk, root->path, CONFIG_FILE).presence != PART_ABSENT ||
+                     folder_part(walk, root->path, LABELS_FILE).presence != PART_ABSENT;
+    if (census.numbered == 0) {
+        bool is_model =
+            census.in_folders ? has_notes && has_usual_file : has_usual_file || (has_notes && file);
+        return is_model ? FOLDER_MODEL : FOLDER_REPOSITORY;
+    }
+    census.flat += has_usual_file ? 0 : model_files_in(root).count;
+    if (has_notes || !(census.versioned || (census.flat && !census.looks_counted)))
+        return FOLDER_MODEL;
+    notice_add(walk,
+               "%s is taken for a repository, so a numbered folder in it is a model; if those are "
+               "the versions of one model, put a " CONFIG_FILE " that holds {} beside them, and "
+               "start again",
+               root->path);
+    return FOLDER_REPOSITORY;
+}

@@ -1,0 +1,53 @@
+/* From a manifest to a servable: all of its parts, or none. */
+#include "server/repository/load.h"
+
+static bool find_gaps(struct version_load *load, const struct model_config *config,
+                      struct error *error)
+{
+    if (!model_measure_zeros(load->manifest->parts[PART_WEIGHTS].path, &load->zeros, error))
+        return false;
+    load->may_be_unfinished = load->zeros.gap_share > 0 && !config->allows_zero_weights;
+    if (load->may_be_unfinished)
+        text_printf(&load->report->warnings,
+                    "its weights are zeros where a copy may not have written them, as in %s; if "
+                    "they are meant, say so with \"allow_zero_weights\": true in its config\n",
+                    load->zeros.first_gap);
+    return true;
+}
+
+struct servable *version_load(struct version_load *load, struct error *error)
+{
+    const struct repository_options *options = load->options;
+    const struct part *parts = load->manifest->parts;
+    struct config_paths paths = {part_path(&parts[MODEL_CONFIG]), part_path(&parts[OWN_CONFIG])};
+    struct model_config config = {0};
+    bool ok = manifest_check(load->manifest, error) &&
+              model_config_read(&config, paths, options->overrides,
+                                scheduler_cpu_count(options->scheduler), error);
+    if (config.warnings.length > 0)
+        text_puts(&load->report->warnings, config.warnings.data);
+    struct servable *servable =
+        ok ? servable_load(options, load->name, load->manifest, &config, load->report, error)
+           : NULL;
+    if (servable && !find_gaps(load, &config, error)) {
+        servable_release(servable);
+        servable = NULL;
+    }
+    model_config_free(&config);
+    return servable;
+}
+
+bool policy_read(struct model_config *config, const struct repository_options *options,
+                 const struct model_source *source, struct error *error)
+{
+    if (source->problem)
+        return error_fail(error, ERROR_NOT_FOUND, "%s", source->problem);
+    if (!part_check(&source->config, error))
+        return false;
+    const char *path = part_path(&source->config);
+    for (int i = 0; i < source->version_count; i++)
+        if (source->versions[i].parts[OWN_CONFIG].presence != PART_ABSENT)
+            return model_config_read_versions(config, path, options->overrides, error);
+    return model_config_read(config, (struct config_paths){path}, options->overrides,
+                             scheduler_cpu_count(options->scheduler), error);
+}

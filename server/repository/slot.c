@@ -1,0 +1,184 @@
+/* What becomes of one version in an update: it stays as it is, or is swapped whole. */
+#include "server/repository/update.h"
+
+#include "server/common/log.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+
+/* How much more of a version than of the one before may be zeros, as a model's padding varies. */
+#define GAP_TOLERANCE 1.25
+
+static struct stamps stamps_of(const struct manifest *manifest)
+{
+    struct stamps stamps = {manifest->signature, manifest->own_signature};
+    for (int role = 0; role < PART_COUNT; role++)
+        stamps.parts[role] = manifest->parts[role].stamp;
+    return stamps;
+}
+
+/* ---- The model's files, which all versions share --------------------------------------------- */
+
+/*
+ * A config or labels that change while a higher version fails may be meant for that one. They are
+ * then kept from this one until they change again, even if the other is taken away.
+ */
+static bool is_withheld(const struct update *update, const struct slot *slot,
+                        const struct manifest *manifest, enum part_role role)
+{
+    const struct part *part = &manifest->parts[role];
+    if (!slot->servable || !part->path || part->stamp == slot->loaded.parts[role])
+        return false;
+    return update->failed_version >= 0 ||
+           (update->kind != UPDATE_ORDERED && slot->withheld.own == manifest->own_signature &&
+            slot->withheld.parts[role] == part->stamp);
+}
+
+static bool withhold(const struct update *update, struct slot *slot,
+                     const struct manifest *manifest, const char *title)
+{
+    const char *path = NULL;
+    struct stamps withheld = stamps_of(manifest);
+    for (enum part_role role = MODEL_CONFIG; role <= MODEL_LABELS; role++) {
+        if (is_withheld(update, slot, manifest, role))
+            path = manifest->parts[role].path;
+        else
+            withheld.parts[role] = slot->loaded.parts[role];
+    }
+    slot->withheld = path ? withheld : (struct stamps){0};
+    if (!path)
+        return false;
+    error_set(
+        &slot->error, ERROR_INVALID,
+        "it keeps the config and labels that it was loaded with, as %s changed while a higher "
+        "version failed to load, and may be meant for that one; to apply it here, mend or "
+        "delete that version, and then save the file again",
+        path);
+    log_printf(LOG_WARNING, "%s: %s", title, slot->error.message);
+    return true;
+}
+
+/* Nothing shows which version they were written for, if this one was not being served. */
+static void warn_of_shared_labels(const struct update *update, const struct manifest *manifest,
+                                  struct text *warnings)
+{
+    const char *path = part_path(&manifest->parts[MODEL_LABELS]);
+    if (path && update->failed_version >= 0)
+        text_printf(warnings,
+                    "it shares %s with version %" PRId64 ", which failed; if their classes differ, "
+                    "put a labels.txt in the folder of each\n",
+                    path, update->failed_version);
+}
+
+/* ---- Unfinished copies ----------------------------------------------------------------------- */
+
+/* The version that this one would replace: one that is served, or else the next below on disk. */
+static bool find_forerunner(const struct update *update, const struct manifest *manifest,
+                            int64_t *version, double *gap_share)
+{
+    const struct slot *slot = lineup_find_served(&update->entry->lineup, manifest->version);
+    if (slot) {
+        *version = slot->version;
+        *gap_share = slot->gap_share;
+        return true;
+    }
+    const struct manifest *below = manifest + 1;
+    struct zeros zeros;
+    struct error unused;
+    if (below == update->source->versions + update->source->version_count ||
+        model_config_names(&update->config, manifest->version) ||
+        !model_measure_zeros(below->parts[PART_WEIGHTS].path, &zeros, &unused))
+        return false;
+    *version = below->version;
+    *gap_share = zeros.gap_share;
+    return true;
+}
+
+static bool check_finished(const struct update *update, const struct version_load *load,
+                           struct error *error)
+{
+    int64_t version;
+    double gap_share;
+    if (!load->may_be_unfinished ||
+        !find_forerunner(update, load->manifest, &version, &gap_share) ||
+        load->zeros.gap_share <= GAP_TOLERANCE * gap_share)
+        return true;
+    return error_fail(error, ERROR_INVALID,
+                      "%.3g%% of its weights are zeros that version %" PRId64
+                      " did not have, as in "
+                      "%s, so its copy seems unfinished; if they are meant, put "
+                      "\"allow_zero_weights\": true in its config.json",
+                      100 * (load->zeros.gap_share - gap_share), version, load->zeros.first_gap);
+}
+
+/* ---- Loading --------------------------------------------------------------------------------- */
+
+static void log_report(struct load_report *report, const char *title, bool is_repeat,
+                       struct error *error)
+{
+    log_lines(is_repeat ? LOG_DEBUG : LOG_WARNING, title, text_string(&report->warnings));
+    log_lines(is_repeat ? LOG_DEBUG : LOG_ERROR, title, text_string(&report->unsupported));
+    if (report->unsupported.length > 0) /* for those who see the status, and not the log */
+        error_set(error, error->code, "not supported: %.*s", (int)report->unsupported.length - 1,
+                  report->unsupported.data);
+    text_free(&report->warnings);
+    text_free(&report->unsupported);
+}
+
+/* Returns a new servable. If there is none, the slot keeps the one that it had. */
+static struct servable *load_slot(struct update *update, struct slot *slot,
+                                  const struct manifest *manifest, const char *title)
+{
+    log_printf(LOG_DEBUG, "loading %s from %s", title, manifest->parts[PART_WEIGHTS].path);
+    catalog_mark_loading(update->repository, update->entry, manifest->version);
+    struct load_report report = {0};
+    struct version_load load = {&update->repository->options, update->entry->name, manifest,
+                                &report};
+    struct error error = {0};
+    int64_t start_ns = clock_now_ns();
+    struct servable *servable = version_load(&load, &error);
+    if (servable && !check_finished(update, &load, &error)) {
+        servable_release(servable);
+        servable = NULL;
+    }
+    if (servable && !slot->servable)
+        warn_of_shared_labels(update, manifest, &report.warnings);
+    bool is_repeat = !servable && update_repeats(update, &error);
+    log_report(&report, title, is_repeat, &error);
+    if (!servable) {
+        update_fail(update, "cannot load", title, &error);
+        slot->error = error;
+        return NULL;
+    }
+    update->entry->load_count++;
+    log_printf(LOG_INFO, "loaded %s in %.0f ms", title, (double)(clock_now_ns() - start_ns) / 1e6);
+    *slot = (struct slot){manifest->version, servable, .loaded = stamps_of(manifest),
+                          .gap_share = load.zeros.gap_share};
+    return servable;
+}
+
+bool slot_update(struct update *update, const struct manifest *manifest)
+{
+    char title[NAME_MAX + 64];
+    snprintf(title, sizeof title, "%s version %" PRId64, update->entry->name, manifest->version);
+    const struct slot *old = lineup_find(&update->entry->lineup, manifest->version);
+    struct slot slot = old ? *old : (struct slot){manifest->version};
+    bool may_stay = update->kind != UPDATE_ORDERED;
+    bool was_tried = slot.signature == manifest->signature &&
+                     !(update->kind == UPDATE_RETRY && error_may_pass(&slot.error));
+
+    struct servable *servable = NULL;
+    if (may_stay && slot.servable && slot.loaded.all == manifest->signature) {
+        slot.error = (struct error){0};
+        slot.withheld = (struct stamps){0};
+    } else if (!(may_stay && was_tried) && !withhold(update, &slot, manifest, title)) {
+        servable = load_slot(update, &slot, manifest, title);
+    }
+    slot.signature = manifest->signature;
+    if (slot.error.code && !slot.withheld.all)
+        update->failed_version = slot.version;
+    bool ok = lineup_put(&update->next, &slot);
+    servable_release(servable);
+    return ok;
+}

@@ -1,0 +1,87 @@
+/* What the files of the scan share. Its arena is guarded, so nothing here can lack memory. */
+#ifndef INFERD_REPOSITORY_WALK_H
+#define INFERD_REPOSITORY_WALK_H
+
+#include "server/repository/scan.h"
+
+#include <dirent.h>
+
+#define CONFIG_FILE "config.json"
+#define LABELS_FILE "labels.txt"
+
+struct walk {
+    struct scan *scan;
+    const struct scan_options *options;
+    struct error *error;
+    DIR *open_folder; /* to close if the walk is abandoned */
+};
+
+/* ---- folder.c -------------------------------------------------------------------------------- */
+
+struct item {
+    const char *name, *path;
+    bool is_folder;
+    int error_number; /* if it is unknown what it is */
+};
+
+/* Without its hidden items, among which are the workings of a Kubernetes volume. */
+struct folder {
+    const char *path;
+    const char *problem; /* why it cannot be read, or NULL */
+    int count;
+    struct item *items; /* by name */
+};
+
+struct folder folder_read(struct walk *walk, const char *path);
+struct folder folder_enter(struct walk *walk, const struct item *item);
+struct part folder_part(struct walk *walk, const char *folder_path, const char *name);
+
+bool item_may_be_folder(const struct item *item);
+bool item_is_version(const struct item *item);
+bool name_is_version(const char *name);
+
+/* By an extended glob, in any case. */
+bool name_is_like(const char *name, const char *pattern);
+
+/* ---- model_file.c: all that the scan knows of formats ---------------------------------------- */
+
+extern const char USUAL_MODEL_FILE[], MODEL_FILE_SUFFIX[];
+
+bool is_model_file(const struct item *item);
+
+/* A model in a format that is not served, or under a name that is not quite right. */
+bool is_other_model_file(const struct item *item);
+
+/* The length of a file's name without its format's suffix. */
+size_t model_file_stem(const char *name);
+
+struct model_files {
+    int count;
+    const struct item *first, *chosen; /* the only one, or that of the usual name; or NULL */
+};
+
+struct model_files model_files_in(const struct folder *folder);
+
+/* ---- layout.c -------------------------------------------------------------------------------- */
+
+enum folder_kind layout_guess(struct walk *walk, const struct folder *root);
+
+/* Whether a folder has a model's file, or a numbered folder that has one. */
+bool layout_holds_model(struct walk *walk, const struct folder *folder);
+
+/* ---- notices.c ------------------------------------------------------------------------------- */
+
+void notice_add(struct walk *walk, const char *format, ...) PRINTF_LIKE(2);
+
+/* Each notices what in a folder looks as if it were used, and is not. */
+void notice_in_model(struct walk *walk, const struct folder *folder, const struct item *used,
+                     bool has_versions);
+void notice_in_repository(struct walk *walk, const struct folder *folder);
+void notice_beside_file(struct walk *walk, const struct folder *folder);
+
+/* For a path that leads into a version's folder, and so past the files of its model. */
+void notice_above(struct walk *walk, const char *folder_path);
+
+void notices_finish(struct walk *walk);
+
+#endif
