@@ -120,8 +120,8 @@ $(SCHEMA).o: $(SCHEMA).c
 	@$(COMPILE) -w -c -o $@ $<
 
 $(call objects,$(call sources,engine/onnx)): $(SCHEMA).c
-$(call objects,server/api/openapi.c): server/api/openapi.json
-$(call objects,server/api/status.c): $(wildcard server/api/page/*)
+$(call objects,server/protocol/admin/openapi.c): server/protocol/admin/openapi.json
+$(call objects,server/protocol/admin/status.c): $(wildcard server/protocol/admin/page/*)
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 

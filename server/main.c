@@ -1,4 +1,4 @@
-#include "server/command.h"
+#include "server/commands/command.h"
 
 #include <stdio.h>
 #include <stdlib.h>

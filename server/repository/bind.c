@@ -40,11 +40,11 @@ bool model_config_bind_image(const struct model_config *config, const struct mod
     struct error problem = {ERROR_INVALID, "the model has no input"};
     /* Backwards, so that the message that is kept is of the first input that looks like images. */
     for (int i = info->input_count - 1; i >= 0; i--) {
-        struct image_pipeline pipeline;
+        struct image_transform pipeline;
         struct error unused;
         bool is_likely = info->inputs[i].shape.rank >= 3 || i == info->input_count - 1;
-        if (image_pipeline_bind(&pipeline, &config->image, &info->inputs[i],
-                                is_likely ? &problem : &unused)) {
+        if (image_transform_bind(&pipeline, &config->image, &info->inputs[i],
+                                 is_likely ? &problem : &unused)) {
             warn_of_raw_levels(config, &info->inputs[i], warnings);
             return true;
         }

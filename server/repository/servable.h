@@ -2,7 +2,7 @@
 #ifndef INFERD_REPOSITORY_SERVABLE_H
 #define INFERD_REPOSITORY_SERVABLE_H
 
-#include "server/image/image.h"
+#include "server/processing/image/image.h"
 #include "server/repository/classify.h"
 #include "server/scheduler/scheduler.h"
 

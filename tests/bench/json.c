@@ -5,7 +5,7 @@
  *     json nested|flat ROUNDS
  */
 #include "engine/base/clock.h"
-#include "server/api/codec/tensor_reader.h"
+#include "server/protocol/codec/tensor_reader.h"
 
 #include <err.h>
 #include <jansson.h>

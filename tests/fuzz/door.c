@@ -1,6 +1,6 @@
 /* The input's first lines are the lists of the settings and four headers. The rest is a key file.
  */
-#include "server/http/door.h"
+#include "server/transport/door.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <sys/mman.h>

@@ -1,12 +1,12 @@
 /* The input is an image file, for a UINT8 input and for a float one, which keeps 16 bits. */
-#include "server/image/image.h"
+#include "server/processing/image/image.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>
 
 enum { SIDE = 8, VALUES = 3 * SIDE * SIDE, MAX_PIXELS = 1 << 16 };
 
-static struct image_pipeline bytes_pipeline, floats_pipeline;
+static struct image_transform bytes_pipeline, floats_pipeline;
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
@@ -17,21 +17,21 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     struct image_config config = {.scale = 1, .std = {1, 1, 1}, .present = true};
     struct error error;
     config.resize = RESIZE_SHORTER_SIDE;
-    REQUIRE(image_pipeline_bind(&bytes_pipeline, &config, &bytes, &error));
+    REQUIRE(image_transform_bind(&bytes_pipeline, &config, &bytes, &error));
     config.resize = RESIZE_LETTERBOX;
     config.filter = FILTER_BICUBIC;
     config.has_background = true;
-    REQUIRE(image_pipeline_bind(&floats_pipeline, &config, &floats, &error));
+    REQUIRE(image_transform_bind(&floats_pipeline, &config, &floats, &error));
     return 0;
 }
 
-static bool convert(const struct image_pipeline *pipeline, const uint8_t *bytes, size_t size_bytes,
-                    void *row)
+static bool convert(const struct image_transform *transform, const uint8_t *bytes,
+                    size_t size_bytes, void *row)
 {
     struct image_plan plan;
     struct error error = {0};
-    if (image_plan(&plan, pipeline, bytes, size_bytes, MAX_PIXELS, &error) &&
-        image_convert(&plan, pipeline, row, &error))
+    if (image_plan(&plan, transform, bytes, size_bytes, MAX_PIXELS, &error) &&
+        image_convert(&plan, transform, row, &error))
         return true;
     REQUIRE(error.code == ERROR_INVALID || error.code == ERROR_UNSUPPORTED ||
             error.code == ERROR_LIMIT);

@@ -3,9 +3,9 @@
  * input is a line each for the path, the JSON's length, Content-Type, Content-Encoding and
  * Accept-Encoding, and then the body.
  */
-#include "server/api/api.h"
-#include "server/api/codec/scanner.h"
 #include "server/common/log.h"
+#include "server/protocol/codec/scanner.h"
+#include "server/protocol/exchange.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct arena arena;

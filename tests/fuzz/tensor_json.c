@@ -1,6 +1,6 @@
 /* A byte picks the type, and JSON follows. What is read must come back the same once written. */
-#include "server/api/codec/tensor_reader.h"
-#include "server/api/codec/writer.h"
+#include "server/protocol/codec/tensor_reader.h"
+#include "server/protocol/codec/writer.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool read_all(struct tensor_reader *reader, struct span json, struct arena *arena)

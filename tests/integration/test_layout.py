@@ -29,7 +29,7 @@ def test_no_folders_include_each_other():
         assert (ROOT / target).is_file(), f"{source} includes {target}"
         needs[layer(source)] |= {layer(target)} - {layer(source)}
     order = list(graphlib.TopologicalSorter(needs).static_order())  # a cycle raises, with its path
-    assert order.index("engine/base") < order.index("server/api") < order.index("server/http")
+    assert order.index("engine/base") < order.index("server/protocol") < order.index("server")
 
 
 def test_the_server_and_the_engine_meet_in_one_header():

@@ -3,7 +3,7 @@
 import graphs
 from harness import ROOT
 
-PAGE = ROOT / "server" / "api" / "page"
+PAGE = ROOT / "server" / "protocol" / "admin" / "page"
 
 
 def test_the_page_needs_no_key_but_its_data_does(serve, tmp_path):

@@ -1,9 +1,9 @@
 /* Tensors in JSON, base64, multipart bodies and content codings. */
-#include "server/api/codec/base64.h"
-#include "server/api/codec/compression.h"
-#include "server/api/codec/multipart.h"
-#include "server/api/codec/tensor_reader.h"
-#include "server/api/codec/writer.h"
+#include "server/protocol/codec/base64.h"
+#include "server/protocol/codec/compression.h"
+#include "server/protocol/codec/multipart.h"
+#include "server/protocol/codec/tensor_reader.h"
+#include "server/protocol/codec/writer.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

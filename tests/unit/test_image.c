@@ -1,5 +1,5 @@
 /* Configs, bindings and damaged files. The pixels are compared with Pillow's over HTTP. */
-#include "server/image/image.h"
+#include "server/processing/image/image.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -18,8 +18,8 @@ static const struct port nchw = {"x", DTYPE_F32, {4, {-1, 3, 16, 16}}};
 static const struct port free_size = {"x", DTYPE_F32, {4, {-1, 3, -1, -1}}};
 static const struct port bytes_nhwc = {"x", DTYPE_U8, {4, {-1, -1, -1, 3}}};
 
-static bool bind_json(struct image_pipeline *pipeline, const char *block, const struct port *input,
-                      struct error *error)
+static bool bind_json(struct image_transform *transform, const char *block,
+                      const struct port *input, struct error *error)
 {
     char json[256];
     snprintf(json, sizeof json, "{\"image\": %s}", block);
@@ -29,7 +29,7 @@ static bool bind_json(struct image_pipeline *pipeline, const char *block, const 
     struct image_config config;
     bool ok = config_read_string(&document, "config.json", json, error) &&
               image_config_read(config_get(config_root(&document), "image"), &config, error) &&
-              image_pipeline_bind(pipeline, &config, input, error);
+              image_transform_bind(transform, &config, input, error);
     config_free(&document);
     return ok;
 }
@@ -78,9 +78,9 @@ static void test_mistakes_are_named(void **state)
         {"{}", &integers, "float and UINT8"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        struct image_pipeline pipeline;
+        struct image_transform transform;
         struct error error;
-        assert_false(bind_json(&pipeline, cases[i].block, cases[i].input, &error));
+        assert_false(bind_json(&transform, cases[i].block, cases[i].input, &error));
         assert_int_equal(error.code, ERROR_INVALID);
         assert_mentions(&error, cases[i].words);
     }
@@ -110,11 +110,11 @@ static void test_preset_scales_to_the_model(void **state)
 {
     (void)state;
     const struct port inception = {"x", DTYPE_F32, {4, {-1, 3, 299, 299}}};
-    struct image_pipeline pipeline;
+    struct image_transform transform;
     struct error error;
-    assert_true(bind_json(&pipeline, "{'preset': 'imagenet'}", &inception, &error));
-    assert_int_equal(pipeline.config.size.width, 342);
-    assert_int_equal(pipeline.config.crop.width, 299);
+    assert_true(bind_json(&transform, "{'preset': 'imagenet'}", &inception, &error));
+    assert_int_equal(transform.config.size.width, 342);
+    assert_int_equal(transform.config.crop.width, 299);
 }
 
 /* ---- Files ----------------------------------------------------------------------------------- */
@@ -189,14 +189,14 @@ static struct text noise_file(int kind)
 }
 
 /* Works on a copy of the exact size, so that a sanitizer sees any read past its end. */
-static bool convert_copy(const struct image_pipeline *pipeline, const char *bytes,
+static bool convert_copy(const struct image_transform *transform, const char *bytes,
                          size_t size_bytes, struct error *error)
 {
     char *copy = memcpy(malloc(max_i64(size_bytes, 1)), bytes, size_bytes);
     float row[3 * 16 * 16];
     struct image_plan plan;
-    bool ok = image_plan(&plan, pipeline, copy, size_bytes, 100000, error) &&
-              image_convert(&plan, pipeline, row, error);
+    bool ok = image_plan(&plan, transform, copy, size_bytes, 100000, error) &&
+              image_convert(&plan, transform, row, error);
     free(copy);
     return ok;
 }
@@ -205,18 +205,18 @@ static bool convert_copy(const struct image_pipeline *pipeline, const char *byte
 static void test_every_cut_in_the_pixels_is_an_error(void **state)
 {
     (void)state;
-    struct image_pipeline pipeline;
+    struct image_transform transform;
     struct error error;
-    assert_true(bind_json(&pipeline, "{'size': 64, 'crop': 16}", &nchw, &error));
+    assert_true(bind_json(&transform, "{'size': 64, 'crop': 16}", &nchw, &error));
     for (int kind = 0; kind < FILE_KINDS; kind++) {
         struct text file = noise_file(kind);
-        assert_true(convert_copy(&pipeline, file.data, file.length, &error));
+        assert_true(convert_copy(&transform, file.data, file.length, &error));
         /* After the pixels come JPEG's end marker, or two checksums and PNG's IEND. */
         size_t whole = file.length - (kind < 2 ? 2 : kind == 2 ? 20 : 0);
-        assert_true(convert_copy(&pipeline, file.data, whole, &error));
+        assert_true(convert_copy(&transform, file.data, whole, &error));
         /* The code that ends a deflate block may have the last two bytes to itself. */
         for (size_t length = 0; length < whole - (kind == 2 ? 2 : 0); length++) {
-            assert_false(convert_copy(&pipeline, file.data, length, &error));
+            assert_false(convert_copy(&transform, file.data, length, &error));
             assert_int_equal(error.code, ERROR_INVALID);
         }
         text_free(&file);
@@ -227,17 +227,17 @@ static void test_every_cut_in_the_pixels_is_an_error(void **state)
 static void test_a_jpeg_with_made_up_pixels_is_an_error(void **state)
 {
     (void)state;
-    struct image_pipeline pipeline;
+    struct image_transform transform;
     struct error error;
-    assert_true(bind_json(&pipeline, "{}", &nchw, &error));
+    assert_true(bind_json(&transform, "{}", &nchw, &error));
     uint8_t rgb[HEIGHT * WIDTH * 3];
     for (size_t i = 0; i < sizeof rgb; i++)
         rgb[i] = (uint8_t)(i * i);
     for (enum coding coding = SCAN_PER_COLOR; coding <= ARITHMETIC; coding++) {
         struct text file = encode_jpeg(rgb, coding);
-        assert_true(convert_copy(&pipeline, file.data, file.length, &error));
+        assert_true(convert_copy(&transform, file.data, file.length, &error));
         for (size_t length = 0; length < file.length - 2; length++)
-            assert_false(convert_copy(&pipeline, file.data, length, &error));
+            assert_false(convert_copy(&transform, file.data, length, &error));
         char *scan = memmem(file.data, file.length, "\xFF\xDA", 2);
         if (coding == SCAN_PER_COLOR) {
             char *second = memmem(scan + 2, file.data + file.length - scan - 2, "\xFF\xDA", 2);
@@ -246,7 +246,7 @@ static void test_a_jpeg_with_made_up_pixels_is_an_error(void **state)
             for (int i = 14; i < 78; i++)
                 scan[i] = (char)(i % 2 ? 0 : 0xFF);
         }
-        assert_false(convert_copy(&pipeline, file.data, file.length, &error));
+        assert_false(convert_copy(&transform, file.data, file.length, &error));
         assert_int_equal(error.code, ERROR_INVALID);
         text_free(&file);
     }
@@ -255,9 +255,9 @@ static void test_a_jpeg_with_made_up_pixels_is_an_error(void **state)
 static void test_damage_is_the_senders_error(void **state)
 {
     (void)state;
-    struct image_pipeline pipeline;
+    struct image_transform transform;
     struct error error;
-    assert_true(bind_json(&pipeline, "{'preset': 'clip'}", &nchw, &error));
+    assert_true(bind_json(&transform, "{'preset': 'clip'}", &nchw, &error));
     uint64_t random = 2;
     for (int kind = 0; kind < FILE_KINDS; kind++) {
         struct text file = noise_file(kind);
@@ -265,7 +265,7 @@ static void test_damage_is_the_senders_error(void **state)
         for (int trial = 0; trial < 1000; trial++) {
             char *byte = &file.data[next_random(&random) % file.length], intact = *byte;
             *byte = (char)next_random(&random);
-            if (!convert_copy(&pipeline, file.data, file.length, &error)) {
+            if (!convert_copy(&transform, file.data, file.length, &error)) {
                 assert_true(error.code == ERROR_INVALID || error.code == ERROR_UNSUPPORTED ||
                             error.code == ERROR_LIMIT);
                 refused++;
@@ -280,7 +280,7 @@ static void test_damage_is_the_senders_error(void **state)
 static void test_pixel_limit_holds_for_file_and_tensor(void **state)
 {
     (void)state;
-    struct image_pipeline same, larger;
+    struct image_transform same, larger;
     struct image_plan plan;
     struct error error;
     assert_true(bind_json(&same, "null", &bytes_nhwc, &error));
@@ -300,7 +300,7 @@ static void test_pixel_limit_holds_for_file_and_tensor(void **state)
 static void test_the_plan_counts_what_decoding_holds(void **state)
 {
     (void)state;
-    struct image_pipeline floats, bytes;
+    struct image_transform floats, bytes;
     struct image_plan plan;
     struct error error;
     assert_true(bind_json(&floats, "{}", &nchw, &error));

@@ -1,0 +1,60 @@
+/* What the commands share: the command line, --help, and starting a service on one model. */
+#ifndef INFERD_COMMANDS_COMMAND_H
+#define INFERD_COMMANDS_COMMAND_H
+
+#include "server/inference/service.h"
+
+enum { EXIT_USAGE = 2 };
+
+/* A parsed command line. It lives until the command returns. */
+struct invocation {
+    struct settings settings;
+    struct string_list operands;
+    struct string_list set; /* from --set */
+    void *options;          /* the command's own struct, filled in from its table */
+    struct arena arena;
+};
+
+struct command {
+    const char *name;
+    const char *operands; /* for --help: "MODEL INPUT..." */
+    const char *summary;
+    int min_operands, max_operands;
+
+    /* The command's own flags, ending with a row that has no name. May be NULL. */
+    const struct option_spec *options;
+    size_t options_bytes;
+
+    bool is_server;      /* takes every setting; the others log only warnings and errors */
+    bool is_client;      /* runs no model, so it takes no settings */
+    bool loads_no_model; /* so it takes no --set */
+
+    /* On failure the error is printed, and the exit code is 1. */
+    bool (*run)(const struct invocation *invocation, struct error *error);
+};
+
+extern const struct command SERVE_COMMAND, PREDICT_COMMAND, INSPECT_COMMAND, BENCH_COMMAND,
+    TUNE_COMMAND, DOCTOR_COMMAND, HEALTH_COMMAND;
+
+/* Parses the words after the command's name, which end with NULL, and runs it.
+ * Returns the exit code. */
+int command_main(const struct command *command, int argc, char **argv);
+
+/*
+ * Starts `service` on the model that the first operand names (a folder or an .onnx file), and
+ * returns a reference to it, or NULL. Either way, call service_stop() once it has been released.
+ */
+struct servable *command_open_model(const struct invocation *invocation, struct service *service,
+                                    struct error *error);
+
+/* The same, but it leaves the load's findings in `report` and does not log them. */
+struct servable *command_load_model(const struct invocation *invocation, struct service *service,
+                                    struct load_report *report, struct error *error);
+
+/* Prints a report and frees it. Control characters, which a terminal would obey, become '?'. */
+bool command_print_text(struct text *text, struct error *error);
+
+/* Prints a report, and drops the reference. NULL, from a build that failed, is an error. */
+bool command_print_json(json_t *json, struct error *error);
+
+#endif

@@ -1,0 +1,163 @@
+/*
+ * inferd serve. The main thread loads the models, because only its heap gives all that is free back
+ * to the system. A second thread waits for signals, and follows the secrets' files meanwhile.
+ */
+#include "server/commands/command.h"
+
+#include "server/common/log.h"
+#include "server/common/thread.h"
+#include "server/transport/http/http.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+struct stopper {
+    struct service *service;
+    struct door door;
+    struct http_server *server;
+    sigset_t signals;
+    pthread_barrier_t all_done;
+    atomic_bool has_failed_to_start;
+};
+
+static void begin_to_stop(void)
+{
+    kill(getpid(), SIGTERM);
+}
+
+static void exit_at_once(int number)
+{
+    _exit(128 + number);
+}
+
+/*
+ * Process 1 gets only the signals that it blocks or handles, so SIGINT is always one or the other.
+ */
+static void let_interrupt_exit(void)
+{
+    sigset_t interrupt;
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, SIGINT);
+    signal(SIGINT, exit_at_once);
+    pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
+}
+
+/* Returns the signal that stops the server. */
+static int refresh_until_stopped(struct stopper *stopper)
+{
+    static const struct timespec PERIOD = {.tv_nsec = 250000000};
+    for (;;) {
+        int number = sigtimedwait(&stopper->signals, NULL, &PERIOD);
+        if (number == SIGTERM || number == SIGINT)
+            return number;
+        secrets_refresh(stopper->door.secrets, number == SIGHUP);
+    }
+}
+
+static void *stop_on_signal(void *argument)
+{
+    struct stopper *stopper = argument;
+    struct service *service = stopper->service;
+    int number = refresh_until_stopped(stopper);
+    service->is_draining = true;
+    let_interrupt_exit();
+    const struct error *fatal = scheduler_fatal_error(service->scheduler);
+    if (fatal)
+        log_printf(LOG_ERROR, "the server must restart: %s", fatal->message);
+
+    /* The delay lets a load balancer see the failing readiness. Someone at a terminal has none. */
+    int64_t delay_ms =
+        number == SIGTERM && !stopper->has_failed_to_start ? service->settings->drain_delay_ms : 0;
+    if (repository_is_ready(service->repository))
+        log_printf(LOG_INFO, "stopping: new requests are taken for %" PRId64 " ms more", delay_ms);
+    struct timespec delay = {delay_ms / 1000, delay_ms % 1000 * 1000000};
+    while (nanosleep(&delay, &delay) != 0)
+        continue;
+    http_stop(stopper->server);
+    repository_stop(service->repository);
+    /* A load may still be under way, and an interrupt must end that too. */
+    pthread_barrier_wait(&stopper->all_done);
+    return NULL;
+}
+
+static bool serve_until_stopped(struct stopper *stopper, struct error *error)
+{
+    struct service *service = stopper->service;
+    pthread_t thread;
+    pthread_barrier_init(&stopper->all_done, NULL, 2);
+    if (!thread_start(&thread, "stopper", stop_on_signal, stopper, error)) {
+        /* Nothing would answer a request to load, so the daemon cannot be drained. */
+        log_printf(LOG_ERROR, "%s", error->message);
+        _exit(1);
+    }
+    scheduler_set_alarm(service->scheduler, begin_to_stop);
+    bool ok = repository_load_all(service->repository, error);
+    stopper->has_failed_to_start = !ok;
+    if (!ok)
+        begin_to_stop();
+    /* Even after a failure, the orders that were accepted must be answered. */
+    repository_watch(service->repository, ok ? service->settings->poll_ms : 0);
+    pthread_barrier_wait(&stopper->all_done);
+    pthread_join(thread, NULL);
+    pthread_barrier_destroy(&stopper->all_done);
+    const struct error *fatal = scheduler_fatal_error(service->scheduler);
+    return fatal ? error_fail(error, ERROR_FATAL, "stopped by a GPU's error: %s", fatal->message)
+                 : ok;
+}
+
+static void announce(const struct settings *settings, int port)
+{
+    char url[512];
+    bool is_ipv6 = strchr(settings->host, ':');
+    snprintf(url, sizeof url, "%s://%s%s%s:%d", settings->tls_cert_file ? "https" : "http",
+             is_ipv6 ? "[" : "", settings->host, is_ipv6 ? "]" : "", port);
+    log_printf(LOG_INFO, "inferd %s (%s) is listening on %s", INFERD_VERSION,
+               engine_instruction_set(), url);
+    if (!settings->url_file)
+        return;
+    FILE *file = fopen(settings->url_file, "we");
+    if (file)
+        fprintf(file, "%s\n", url);
+    if (!file || fclose(file) != 0)
+        log_printf(LOG_WARNING, "--url-file %s: %s", settings->url_file, strerror(errno));
+}
+
+static bool serve(const struct invocation *invocation, struct error *error)
+{
+    const struct settings *settings = &invocation->settings;
+    struct service service;
+    struct stopper stopper = {&service};
+    /* Blocked before any thread starts, so that all inherit it. */
+    sigemptyset(&stopper.signals);
+    sigaddset(&stopper.signals, SIGTERM);
+    sigaddset(&stopper.signals, SIGINT);
+    sigaddset(&stopper.signals, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &stopper.signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+
+    bool ok =
+        service_start(&service, settings, invocation->operands.items[0], &invocation->set, error) &&
+        door_open(&stopper.door, settings, error) &&
+        (stopper.server = http_start(&service, &stopper.door, error));
+    if (ok) {
+        announce(settings, http_port(stopper.server));
+        ok = serve_until_stopped(&stopper, error);
+    }
+    door_close(&stopper.door);
+    service_stop(&service);
+    return ok;
+}
+
+const struct command SERVE_COMMAND = {
+    .name = "serve",
+    .operands = "PATH",
+    .summary = "Serve a repository, one model's folder or one .onnx file",
+    .min_operands = 1,
+    .max_operands = 1,
+    .is_server = true,
+    .run = serve,
+};

@@ -1,0 +1,326 @@
+/* inferd tune. Each choice is loaded as a server would load it, so what is printed was measured. */
+#include "server/commands/command.h"
+
+#include "server/commands/samples.h"
+#include "server/commands/search.h"
+#include "server/commands/timing.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MOST_BATCH_SIZE = 128, MOST_REPLICAS = 16, BAR_WIDTH = 30 };
+
+/* A trial lasts at least this many latencies, and the default limit is this many lone ones. */
+enum { TRIAL_LATENCIES = 5, LIMIT_LATENCIES = 10 };
+
+struct tune_options {
+    int64_t max_latency_ms, clients, trial_ms;
+    int64_t batch, length;
+    struct string_list shape;
+    bool json;
+};
+
+struct tuner {
+    const struct invocation *invocation;
+    const struct tune_options *options;
+    struct arena arena;
+    cpu_set_t affinity; /* which each service narrows */
+    bool shows_progress;
+
+    /* From the defaults. */
+    const char *name;
+    struct core_plan cores;
+    const struct tensor *inputs;
+    struct search search;
+
+    /* The choice that is loaded. */
+    struct choice choice;
+    struct invocation variant;
+    struct service service;
+    struct servable *servable;
+};
+
+/* ---- A choice as settings -------------------------------------------------------------------- */
+
+/* The cores of one replica, as a list for cpu_devices. NULL if memory is short. */
+static const char *replica_cores(struct tuner *tuner, int replica, int replica_count)
+{
+    const int *cores = tuner->cores.cores;
+    int end = (replica + 1) * tuner->cores.worker_count / replica_count;
+    const char *list = "";
+    for (int first = replica * tuner->cores.worker_count / replica_count, last; list && first < end;
+         first = last + 1) {
+        for (last = first; last + 1 < end && cores[last + 1] == cores[last] + 1;)
+            last++;
+        list = arena_printf(&tuner->arena, "%s%s%d", list, *list ? "," : "", cores[first]);
+        if (list && last > first)
+            list = arena_printf(&tuner->arena, "%s-%d", list, cores[last]);
+    }
+    return list;
+}
+
+static bool append(struct tuner *tuner, struct string_list *list, const char *item)
+{
+    const char **items = item ? arena_new(&tuner->arena, const char *, list->count + 1) : NULL;
+    if (!items)
+        return false;
+    for (int i = 0; i < list->count; i++)
+        items[i] = list->items[i];
+    items[list->count++] = item;
+    list->items = items;
+    return true;
+}
+
+static bool make_variant(struct tuner *tuner, const int *knobs)
+{
+    struct invocation *variant = &tuner->variant;
+    struct arena *arena = &tuner->arena;
+    *variant = *tuner->invocation;
+    if (knobs[KNOB_REPLICAS]) {
+        variant->settings.cores = NULL;
+        variant->settings.cpu_devices.count = 0;
+    }
+    bool ok = true;
+    for (int i = 0; i < knobs[KNOB_REPLICAS]; i++)
+        ok &= append(tuner, &variant->settings.cpu_devices,
+                     replica_cores(tuner, i, knobs[KNOB_REPLICAS]));
+    if (knobs[KNOB_THREADS])
+        ok &= append(tuner, &variant->set,
+                     arena_printf(arena, "intra_op_threads=%d", knobs[KNOB_THREADS]));
+    if (knobs[KNOB_BATCH_SIZE])
+        ok &= append(tuner, &variant->set,
+                     arena_printf(arena, "batching.max_size=%d", knobs[KNOB_BATCH_SIZE])) &&
+              append(tuner, &variant->set, "batching.adaptive=false");
+    return ok;
+}
+
+/* The keys to add to the model's config.json. */
+static json_t *config_json(const int *knobs)
+{
+    json_t *threads = knobs[KNOB_THREADS] ? json_integer(knobs[KNOB_THREADS]) : NULL;
+    json_t *batching = knobs[KNOB_BATCH_SIZE] ? json_pack("{s:i, s:b}", "max_size",
+                                                          knobs[KNOB_BATCH_SIZE], "adaptive", false)
+                                              : NULL;
+    return json_pack("{s:o*, s:o*}", "intra_op_threads", threads, "batching", batching);
+}
+
+/* The keys to add to the server's --config file. */
+static json_t *settings_json(struct tuner *tuner, const int *knobs)
+{
+    json_t *devices = knobs[KNOB_REPLICAS] ? json_array() : NULL;
+    for (int i = 0; i < knobs[KNOB_REPLICAS]; i++)
+        json_array_append_new(
+            devices, json_pack("{s:s}", "cores", replica_cores(tuner, i, knobs[KNOB_REPLICAS])));
+    return json_pack("{s:o*}", "cpu_devices", devices);
+}
+
+/* ---- Measuring ------------------------------------------------------------------------------- */
+
+static void unload(struct tuner *tuner)
+{
+    servable_release(tuner->servable);
+    tuner->servable = NULL;
+    service_stop(&tuner->service);
+    tuner->service = (struct service){0};
+    sched_setaffinity(0, sizeof tuner->affinity, &tuner->affinity);
+}
+
+static bool load(struct tuner *tuner, const struct choice *choice, struct error *error)
+{
+    unload(tuner);
+    tuner->choice = *choice;
+    if (!make_variant(tuner, choice->knobs))
+        return error_no_memory(error);
+    struct load_report report = {0}; /* it was logged for the defaults */
+    tuner->servable = command_load_model(&tuner->variant, &tuner->service, &report, error);
+    text_free(&report.unsupported);
+    text_free(&report.warnings);
+    return tuner->servable;
+}
+
+/* The first part warms up, and tells how long the second must be. */
+static bool run_trial(const struct tuner *tuner, int clients, struct timing_result *result,
+                      struct error *error)
+{
+    int64_t trial_ns = tuner->options->trial_ms * 1000000;
+    struct timing timing = {tuner->servable->queue, tuner->inputs, clients, trial_ns / 2,
+                            TIMING_MAX_REQUESTS};
+    if (!timing_run(&timing, result, error))
+        return false;
+    timing.duration_ns = max_i64(trial_ns, (int64_t)(TRIAL_LATENCIES * result->p50_us * 1e3));
+    return timing_run(&timing, result, error);
+}
+
+static bool measure(void *context, struct outcome *outcome, struct error *error)
+{
+    struct tuner *tuner = context;
+    struct timing_result result;
+    bool is_new = !choice_is_same(&outcome->choice, &tuner->choice);
+    if (is_new && !load(tuner, &outcome->choice, error))
+        return false;
+    /*
+     * A new scheduler has yet to learn what batches cost, which would count against the defaults.
+     */
+    if ((is_new && !run_trial(tuner, outcome->clients, &result, error)) ||
+        !run_trial(tuner, outcome->clients, &result, error)) {
+        *outcome = (struct outcome){outcome->choice, outcome->clients, 0, INFINITY, INFINITY};
+        return error->code == ERROR_BUSY || error->code == ERROR_LIMIT;
+    }
+    outcome->requests_per_second = (double)result.request_count / result.seconds;
+    outcome->p50_us = result.p50_us;
+    outcome->p99_us = result.p99_us;
+    return true;
+}
+
+static void show_progress(void *context, int done, int total)
+{
+    const struct tuner *tuner = context;
+    char bar[BAR_WIDTH + 1] = {0};
+    memset(bar, '#', BAR_WIDTH * done / total);
+    if (tuner->shows_progress)
+        fprintf(stderr, "\rTuning [%-*s] %3d%%", BAR_WIDTH, bar, 100 * done / total);
+}
+
+/* Loads the defaults, and learns from them what there is to search. */
+static bool prepare(struct tuner *tuner, struct error *error)
+{
+    const struct tune_options *options = tuner->options;
+    if (!(tuner->servable = command_open_model(tuner->invocation, &tuner->service, error)))
+        return false;
+    struct sample_sizes sizes = {options->batch, options->length, options->shape};
+    struct timing_result lone;
+    if (!(tuner->inputs = samples_make(tuner->servable->info, &sizes, &tuner->arena, error)) ||
+        !run_trial(tuner, 1, &lone, error))
+        return false;
+
+    const struct scheduler *scheduler = tuner->service.scheduler;
+    tuner->cores = *scheduler_device_cores(scheduler, 0);
+    int workers = tuner->cores.worker_count;
+    bool may_split = scheduler_device_count(scheduler) == 1 && tuner->cores.is_pinned;
+    double limit_ms = options->max_latency_ms ? (double)options->max_latency_ms
+                                              : ceil(LIMIT_LATENCIES * lone.p50_us / 1e3);
+    tuner->search = (struct search){
+        .most = {[KNOB_REPLICAS] = may_split ? (int)min_i64(workers, MOST_REPLICAS) : 0,
+                 [KNOB_THREADS] = workers > 1 ? workers : 0,
+                 [KNOB_BATCH_SIZE] = tuner->servable->max_batch_size ? MOST_BATCH_SIZE : 0},
+        .max_latency_us = limit_ms * 1e3,
+        .clients = (int)options->clients,
+        .measure = measure,
+        .on_progress = show_progress,
+        .context = tuner,
+    };
+    tuner->name = arena_printf(&tuner->arena, "%s", tuner->servable->name);
+    return tuner->name || error_no_memory(error);
+}
+
+/* ---- Reports --------------------------------------------------------------------------------- */
+
+/* Latencies are null where the load was refused. */
+static json_t *outcome_json(struct tuner *tuner, const struct outcome *outcome)
+{
+    return json_pack("{s:o, s:o, s:i, s:f, s:{s:o?, s:o?}}", "config",
+                     config_json(outcome->choice.knobs), "settings",
+                     settings_json(tuner, outcome->choice.knobs), "clients", outcome->clients,
+                     "requests_per_second", outcome->requests_per_second, "latency_us", "p50",
+                     json_real(outcome->p50_us), "p99", json_real(outcome->p99_us));
+}
+
+static bool print_json(struct tuner *tuner, const struct findings *findings, struct error *error)
+{
+    json_t *tried = json_array();
+    for (int i = 0; i < findings->tried_count; i++)
+        json_array_append_new(tried, outcome_json(tuner, &findings->tried[i]));
+    return command_print_json(json_pack("{s:s, s:f, s:o, s:o, s:o}", "model", tuner->name,
+                                        "max_latency_us", tuner->search.max_latency_us, "defaults",
+                                        outcome_json(tuner, &findings->defaults), "best",
+                                        outcome_json(tuner, &findings->best), "tried", tried),
+                              error);
+}
+
+static void write_row(struct text *text, const char *title, const struct outcome *outcome)
+{
+    text_printf(text, "%-9s", title);
+    for (enum knob knob = 0; knob < KNOB_COUNT; knob++)
+        if (outcome->choice.knobs[knob])
+            text_printf(text, " %8d", outcome->choice.knobs[knob]);
+        else
+            text_printf(text, " %8s", "-");
+    text_printf(text, " %8d %11.1f %9.3f %9.3f\n", outcome->clients, outcome->requests_per_second,
+                outcome->p50_us / 1e3, outcome->p99_us / 1e3);
+}
+
+/* Takes the reference. */
+static void write_keys(struct text *text, const char *title, json_t *keys)
+{
+    char *line = json_dumps(keys, 0);
+    text->failed |= !line;
+    if (line && json_object_size(keys) > 0)
+        text_printf(text, "\n%s\n  %s\n", title, line);
+    free(line);
+    json_decref(keys);
+}
+
+static bool print_text(struct tuner *tuner, const struct findings *findings, struct error *error)
+{
+    struct text text = {0};
+    text_printf(&text, "%s, with 99%% of requests answered within %g ms\n\n", tuner->name,
+                tuner->search.max_latency_us / 1e3);
+    text_printf(&text, "%-9s %8s %8s %8s %8s %11s %9s %9s\n", "", "replicas", "threads", "batch",
+                "clients", "requests/s", "p50 ms", "p99 ms");
+    for (int i = 1; i < findings->tried_count; i++)
+        write_row(&text, i == 1 ? "Tried" : "", &findings->tried[i]);
+    write_row(&text, "Defaults", &findings->defaults);
+    if (choice_is_same(&findings->best.choice, &findings->defaults.choice))
+        text_puts(&text, "\nKeep the defaults: nothing else was better every time.\n");
+    else
+        write_row(&text, "Best", &findings->best);
+    write_keys(&text, "Add to the model's config.json:", config_json(findings->best.choice.knobs));
+    write_keys(&text, "Add to the server's --config file, in place of any cores:",
+               settings_json(tuner, findings->best.choice.knobs));
+    return command_print_text(&text, error);
+}
+
+static bool run_tune(const struct invocation *invocation, struct error *error)
+{
+    const struct tune_options *options = invocation->options;
+    struct tuner tuner = {invocation, options, .shows_progress = isatty(STDERR_FILENO)};
+    sched_getaffinity(0, sizeof tuner.affinity, &tuner.affinity);
+    struct findings findings;
+    bool ok = prepare(&tuner, error) && search_run(&tuner.search, &findings, error);
+    if (tuner.shows_progress)
+        fputs("\r\033[K", stderr);
+    ok = ok && (options->json ? print_json : print_text)(&tuner, &findings, error) &&
+         (findings.best.p99_us <= tuner.search.max_latency_us ||
+          error_fail(error, ERROR_LIMIT, "no setting keeps the latency within %g ms",
+                     tuner.search.max_latency_us / 1e3));
+    unload(&tuner);
+    arena_free(&tuner.arena);
+    return ok;
+}
+
+#define FLAG(member) OPTION(struct tune_options, member)
+
+static const struct option_spec OPTIONS[] = {
+    {FLAG(max_latency_ms), OPTION_INT, NULL,
+     "Limit on the 99th percentile (ten times a lone request's latency)", 1, 3600000},
+    {FLAG(clients), OPTION_INT, NULL, "Requests under way at once (as many as the limit allows)", 1,
+     4096},
+    {FLAG(trial_ms), OPTION_INT, "400", "How long each measurement lasts", 1, 3600000},
+    SAMPLE_OPTIONS(struct tune_options),
+    {FLAG(json), OPTION_BOOL, NULL, "Print JSON"},
+    {0},
+};
+
+const struct command TUNE_COMMAND = {
+    .name = "tune",
+    .operands = "MODEL",
+    .summary = "Search replicas, threads and batch size under a latency limit",
+    .min_operands = 1,
+    .max_operands = 1,
+    .options = OPTIONS,
+    .options_bytes = sizeof(struct tune_options),
+    .run = run_tune,
+};

@@ -1,0 +1,58 @@
+/* The decoders, one to a file format. */
+#ifndef INFERD_PROCESSING_IMAGE_CODEC_H
+#define INFERD_PROCESSING_IMAGE_CODEC_H
+
+#include "server/processing/image/image.h"
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+/* A pixel is a uint32_t with a byte for each of these, from the lowest up. */
+enum { RED, GREEN, BLUE, ALPHA };
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "decoders write pixels as bytes");
+
+static inline uint32_t pixel_channel(uint32_t pixel, int channel)
+{
+    return pixel >> 8 * channel & 0xFF;
+}
+
+static inline uint32_t pixel_make(uint32_t red, uint32_t green, uint32_t blue)
+{
+    return red | green << 8 | blue << 16 | UINT32_C(0xFF) << 24;
+}
+
+/* The luma of ITU-R BT.601, with weights of 16 bits. */
+enum { LUMA_RED = 19595, LUMA_GREEN = 38470, LUMA_BLUE = 7471 };
+
+/* A pixel of a file that `is_deep`. */
+struct deep_pixel {
+    uint16_t channels[4];
+};
+
+static inline size_t pixel_bytes(const struct image_file *file)
+{
+    return file->is_deep ? sizeof(struct deep_pixel) : sizeof(uint32_t);
+}
+
+/* The columns from `left` up to `right`, in the rows from `top` up to `bottom`. */
+struct region {
+    int left, top, right, bottom;
+};
+
+struct image_codec {
+    /* Fills in the file's size, `is_deep` and `scratch_bytes`. */
+    bool (*probe)(struct image_file *file, struct error *error);
+
+    /* From 1 to 8, or 0 if the file does not say. */
+    bool (*orientation)(const struct image_file *file, int *orientation, struct error *error);
+
+    /*
+     * `pixels` has room for the whole image, as stored. Only those in `needed` must be written, but
+     * damage anywhere in the file is an error.
+     */
+    bool (*decode)(const struct image_file *file, struct region needed, void *pixels,
+                   struct error *error);
+};
+
+extern const struct image_codec jpeg_codec, png_codec, webp_codec;
+
+#endif

@@ -1,0 +1,136 @@
+/*
+ * The status page, and the data behind it. Its files need no key, as they say nothing of a server.
+ */
+#include "server/common/utf8.h"
+#include "server/protocol/admin/embed.h"
+#include "server/protocol/protocol.h"
+#include "server/repository/description.h"
+
+#define PAGE "server/protocol/admin/page/"
+EMBED_FILE(page_index, PAGE "index.html");
+EMBED_FILE(page_icon, PAGE "icon.svg");
+EMBED_FILE(page_style, PAGE "style.css");
+EMBED_FILE(page_charts, PAGE "charts.js");
+EMBED_FILE(page_client, PAGE "client.js");
+EMBED_FILE(page_dom, PAGE "dom.js");
+EMBED_FILE(page_main, PAGE "main.js");
+EMBED_FILE(page_metrics, PAGE "metrics.js");
+EMBED_FILE(page_models, PAGE "models.js");
+EMBED_FILE(page_results, PAGE "results.js");
+EMBED_FILE(page_trial, PAGE "trial.js");
+
+#define SCRIPT "text/javascript; charset=utf-8"
+static const struct page_file {
+    const char *name, *type, *text;
+} FILES[] = {
+    {"icon.svg", "image/svg+xml", page_icon},
+    {"style.css", "text/css; charset=utf-8", page_style},
+    {"charts.js", SCRIPT, page_charts},
+    {"client.js", SCRIPT, page_client},
+    {"dom.js", SCRIPT, page_dom},
+    {"main.js", SCRIPT, page_main},
+    {"metrics.js", SCRIPT, page_metrics},
+    {"models.js", SCRIPT, page_models},
+    {"results.js", SCRIPT, page_results},
+    {"trial.js", SCRIPT, page_trial},
+};
+
+/* Trusted types make the browser refuse to parse any string as HTML. */
+static const char POLICY[] =
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'";
+
+static bool write_file(struct call *call, const char *type, const char *text)
+{
+    reply_add_header(call, "Content-Security-Policy", POLICY);
+    reply_add_header(call, "X-Content-Type-Options", "nosniff");
+    reply_add_header(call, "Cache-Control", "no-cache");
+    call->content_type = type;
+    text_puts(&call->out, text);
+    return true;
+}
+
+bool write_page(struct call *call)
+{
+    return write_file(call, "text/html; charset=utf-8", page_index);
+}
+
+bool write_page_file(struct call *call)
+{
+    for (const struct page_file *file = FILES; file < FILES + COUNT_OF(FILES); file++)
+        if (span_is(call->target.name, file->name))
+            return write_file(call, file->type, file->text);
+    return error_fail(&call->error, ERROR_NOT_FOUND, "the status page has no file '%.*s'",
+                      SPAN_QUOTE(call->target.name));
+}
+
+/* What it takes to turn the tensor back into a picture. */
+static json_t *describe_image(const struct port *input, const struct image_transform *pipeline)
+{
+    static const char *const LAYOUTS[] = {[IMAGE_NCHW] = "nchw",
+                                          [IMAGE_NHWC] = "nhwc",
+                                          [IMAGE_NHW] = "nhw",
+                                          [IMAGE_CHW] = "chw",
+                                          [IMAGE_HWC] = "hwc"};
+    static const struct image_config LEVELS = {.scale = 1, .std = {1, 1, 1}};
+    const struct image_config *config = &pipeline->config,
+                              *values = input->dtype == DTYPE_U8 ? &LEVELS : config;
+    return json_pack("{so ss sb sf s[fff] s[fff]}", "input", utf8_json(input->name), "layout",
+                     LAYOUTS[config->layout], "bgr", config->bgr, "scale", values->scale, "mean",
+                     values->mean[0], values->mean[1], values->mean[2], "std", values->std[0],
+                     values->std[1], values->std[2]);
+}
+
+static json_t *describe_servable(const struct service *service, const struct servable *servable)
+{
+    json_t *json = servable_describe(servable, service->scheduler);
+    for (int i = 0; i < servable->info->input_count; i++) {
+        const struct port *input = &servable->info->inputs[i];
+        struct image_transform pipeline;
+        struct error takes_none;
+        if (image_transform_bind(&pipeline, servable->image, input, &takes_none)) {
+            json_object_add(&json, "image", describe_image(input, &pipeline));
+            break;
+        }
+    }
+    return json;
+}
+
+static json_t *describe_version(const struct service *service, const struct version_status *status)
+{
+    static const char *const STATES[] = {[VERSION_LOADING] = "loading",
+                                         [VERSION_READY] = "ready",
+                                         [VERSION_FAILED] = "failed",
+                                         [VERSION_UNLOADED] = "unloaded"};
+    struct error not_ready;
+    struct servable *servable =
+        repository_acquire(service->repository, status->name, status->version, NULL, &not_ready);
+    /* It may have come or gone since the list was made. */
+    enum version_state state = servable                         ? VERSION_READY
+                               : status->state == VERSION_READY ? VERSION_UNLOADED
+                                                                : status->state;
+    json_t *json = servable ? describe_servable(service, servable)
+                            : json_pack("{ss sI}", "name", status->name, "version",
+                                        (json_int_t)status->version);
+    servable_release(servable);
+    json_object_add(&json, "state", json_string(STATES[state]));
+    json_object_add(&json, "error", json_string(status->error_message));
+    return json;
+}
+
+bool write_status(struct call *call)
+{
+    const struct service *service = call->api->service;
+    struct repository_index index;
+    if (!repository_list(service->repository, NULL, &call->arena, &index, &call->error))
+        return false;
+    json_t *models = json_array();
+    for (int i = 0; i < index.count; i++)
+        json_list_add(&models, describe_version(service, &index.versions[i]));
+    const char *state = service_is_ready(service)                  ? "ready"
+                        : repository_is_ready(service->repository) ? "draining"
+                                                                   : "loading";
+    return reply_json(call, json_pack("{ss ss ss so}", "version", INFERD_VERSION, "instruction_set",
+                                      engine_instruction_set(), "state", state, "models", models));
+}

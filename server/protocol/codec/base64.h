@@ -1,0 +1,15 @@
+#ifndef INFERD_PROTOCOL_CODEC_BASE64_H
+#define INFERD_PROTOCOL_CODEC_BASE64_H
+
+#include "engine/engine.h"
+
+/*
+ * Decodes into the arena. It takes both alphabets, white space anywhere, padding or none, and the
+ * "data:image/png;base64," that a browser puts in front.
+ */
+bool base64_decode(struct span text, struct arena *arena, struct span *bytes, struct error *error);
+
+/* Whether the text begins as a PNG, a JPEG or a WebP does in base64, or as a data URL. */
+bool base64_starts_image(struct span text);
+
+#endif

@@ -1,0 +1,42 @@
+/* Reads nested JSON lists straight into a tensor's memory. The nesting gives the shape. */
+#ifndef INFERD_PROTOCOL_CODEC_TENSOR_READER_H
+#define INFERD_PROTOCOL_CODEC_TENSOR_READER_H
+
+#include "server/protocol/codec/scanner.h"
+
+struct tensor_reader {
+    enum dtype dtype;
+    size_t max_bytes; /* more is an ERROR_LIMIT */
+    bool is_full;     /* that has happened */
+
+    /*
+     * The elements may all be files instead: {"b64": "..."}, or a bare string of base64 if this
+     * is set. Each is then a `struct span`, whose bytes are in the scanner's arena.
+     */
+    bool strings_are_files;
+    bool holds_files;
+
+    struct shape shape;
+    char *elements; /* from malloc; may be NULL if there are none */
+    size_t size_bytes, capacity;
+
+    int64_t position[MAX_RANK]; /* of the value that is being read */
+};
+
+struct tensor_reader tensor_reader_start(enum dtype dtype, size_t max_bytes);
+void tensor_reader_free(struct tensor_reader *reader);
+
+/* Read either one whole tensor, or any number of rows, which add an axis in front. */
+bool tensor_read(struct tensor_reader *reader, struct scanner *scanner);
+bool tensor_read_row(struct tensor_reader *reader, struct scanner *scanner);
+
+/* Makes `count` rows, 1 or more, out of the only one. */
+bool tensor_repeat_row(struct tensor_reader *reader, int64_t count, struct error *error);
+
+/* Adds a row that is a file, which is borrowed. */
+bool tensor_add_file(struct tensor_reader *reader, struct span file, struct error *error);
+
+/* Whether {"b64": "..."} is next. */
+bool scan_sees_b64(const struct scanner *scanner);
+
+#endif

@@ -1,0 +1,23 @@
+/*
+ * The HTTP daemon. Its threads move bytes and ask the door; each request then goes to the API,
+ * and its connection sleeps until the reply is ready.
+ */
+#ifndef INFERD_TRANSPORT_HTTP_H
+#define INFERD_TRANSPORT_HTTP_H
+
+#include "server/inference/service.h"
+#include "server/transport/door.h"
+
+struct http_server;
+
+/* Listens as the service's settings say. Both must outlive it. NULL on failure. */
+struct http_server *http_start(struct service *service, const struct door *door,
+                               struct error *error);
+
+/* The port that was really taken. */
+int http_port(const struct http_server *server);
+
+/* Stops listening, answers every request that was accepted, and frees it all. Accepts NULL. */
+void http_stop(struct http_server *server);
+
+#endif

@@ -1,0 +1,100 @@
+/* The state that the daemon's files share. */
+#ifndef INFERD_TRANSPORT_HTTP_SERVER_H
+#define INFERD_TRANSPORT_HTTP_SERVER_H
+
+#include "server/protocol/exchange.h"
+#include "server/transport/door.h"
+
+#include <microhttpd.h>
+#include <pthread.h>
+
+/* A network thread, and the daemon of the library's that it drives. */
+struct loop {
+    struct http_server *server;
+    struct MHD_Daemon *daemon;
+    pthread_t thread;
+
+    int bell; /* an eventfd */
+    atomic_bool is_asleep;
+    struct peer *_Atomic woken; /* a stack of the connections to resume */
+
+    /* The rest is the thread's own. */
+    struct peer *first_silent, *last_silent; /* those that await headers, the oldest first */
+    bool has_closed_one;                     /* in this round */
+};
+
+struct http_server {
+    struct api api;
+    const struct settings *settings;
+    const struct door *door;
+
+    int listener, port;
+    bool is_on_loopback;
+    int64_t max_connections;
+
+    /* They share the listener, and take connections as they are free to. */
+    int loop_count;
+    struct loop loops[MAX_HTTP_THREADS];
+
+    _Atomic int64_t connection_count;
+    _Atomic int64_t open_count;    /* requests, from their headers to the end of their reply */
+    _Atomic int64_t running_count; /* those that await a reply, and workers that are waking one */
+    _Atomic int64_t sending_count; /* those whose reply is on its way */
+    _Atomic int64_t last_activity_ns;
+    atomic_bool is_stopping; /* every reply closes its connection */
+    atomic_bool is_closed;   /* no request may start, so no connection is suspended again */
+    atomic_bool is_deaf;     /* the listener is shut down */
+    atomic_bool is_finished; /* the loops end */
+
+    uint32_t id_prefix;
+    _Atomic uint64_t id_count;
+};
+
+enum { SHORT_TIMEOUT_S = 2 };
+
+/* ---- loop.c ---------------------------------------------------------------------------------- */
+
+/* Gives the daemon a thread. Either this, if it fails, or loop_join() stops the daemon. */
+bool loop_start(struct loop *loop, struct error *error);
+
+/* Has it look at the server's flags. */
+void loop_wake(struct loop *loop);
+
+/* The server must be finished. */
+void loop_join(struct loop *loop);
+
+/* libmicrohttpd's callback, given the loop. */
+void loop_notify_connection(void *context, struct MHD_Connection *connection, void **state,
+                            enum MHD_ConnectionNotificationCode event);
+
+/* A connection's state. NULL if there was no memory for it, and the connection is being closed. */
+struct peer *peer_of(struct MHD_Connection *connection);
+
+/* A connection past the limit lives just long enough to be told so. */
+bool peer_is_surplus(const struct peer *peer);
+
+/* Starts or stops the time that a connection has for a request's headers. */
+void peer_await_headers(struct peer *peer, bool awaits);
+
+/* Any thread may call it, for a connection that is suspended by the time that this round ends. */
+void peer_resume(struct peer *peer);
+
+/* ---- framing.c and cors.c -------------------------------------------------------------------- */
+
+/* Why a request's head could be read in two ways, or NULL. The strings are the library's own. */
+const char *framing_flaw(struct MHD_Connection *connection, const char *method,
+                         const char *version);
+
+/* For a server with --cors-origin. `origin` is the request's header, or NULL. */
+void cors_add_headers(struct MHD_Response *response, const struct door *door, const char *origin,
+                      bool is_preflight);
+
+/* ---- exchange.c: libmicrohttpd's callbacks, each given the server ---------------------------- */
+
+enum MHD_Result exchange_handle(void *context, struct MHD_Connection *connection, const char *path,
+                                const char *method, const char *version, const char *bytes,
+                                size_t *size_bytes, void **state);
+void exchange_end(void *context, struct MHD_Connection *connection, void **state,
+                  enum MHD_RequestTerminationCode cause);
+
+#endif
