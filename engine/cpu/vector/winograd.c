@@ -94,17 +94,13 @@ INLINE void transform_weights(int side, struct winograd_tile tile, const float *
     }
 }
 
-/* Between them, these five points have every pixel but the corners, which reach one result each. */
-INLINE vec add_squares(int side, const float *first, int64_t stride, vec sum)
+/* Row 1 and column 1 of the points have every pixel but the corners, which reach one result each.
+ */
+INLINE vec add_squares(int side, int x, const vec *column, vec sum)
 {
-    const int points = side + 2,
-              chosen[] = {1, points, points + 1, 2 * points - 1, (points - 1) * points + 1};
-    UNROLL
-    for (int i = 0; i < 5; i++) {
-        vec point = vec_load(first + chosen[i] * stride);
-        sum = vec_fma(point, point, sum);
-    }
-    return sum;
+    if (x == 1)
+        sum = vec_fma(column[0], column[0], vec_fma(column[side + 1], column[side + 1], sum));
+    return vec_fma(column[1], column[1], sum);
 }
 
 INLINE bool transform_input(int side, struct winograd_tile tile, const float *image)
@@ -130,8 +126,8 @@ INLINE bool transform_input(int side, struct winograd_tile tile, const float *im
             UNROLL
             for (int y = 0; y < points; y++)
                 vec_store(tile.points + (y * points + x) * tile.point_stride + channel, result[y]);
+            squares = add_squares(side, x, result, squares);
         }
-        squares = add_squares(side, tile.points + channel, tile.point_stride, squares);
     }
     return vec_sum(squares) < LARGEST_POINT * LARGEST_POINT;
 }
