@@ -122,10 +122,7 @@ static bool is_true_fp32(const struct conv_problem *problem)
     return problem->dtype == DTYPE_F32 && !problem->allows_tf32;
 }
 
-/*
- * Many engines copy the operands to another layout, or pad the channels to a multiple of 8.
- * Winograd, which leads in true FP32 before Hopper, widens 3 by 3 weights to 6 by 6.
- */
+/* Many engines copy the operands to another layout, or pad the channels to a multiple of 8. */
 size_t conv_workspace_bytes(const struct conv_problem *problem, int64_t batch)
 {
     static const enum conv_operand copied[] = {CONV_X, CONV_W, CONV_RESIDUAL, CONV_Y};
@@ -133,8 +130,7 @@ size_t conv_workspace_bytes(const struct conv_problem *problem, int64_t batch)
     for (int i = 0; i < COUNT_OF(copied); i++) {
         struct shape shape = shape_of(problem, batch, copied[i]);
         shape.dims[1] = round_up(shape.dims[1], 8);
-        bool may_widen = copied[i] == CONV_W && is_true_fp32(problem) && shape.dims[2] == 3;
-        size_bytes += shape_count(&shape) * dtype_size(problem->dtype) * (may_widen ? 4 : 1);
+        size_bytes += shape_count(&shape) * dtype_size(problem->dtype);
     }
     return max_i64((int64_t)size_bytes, STREAM_WORKSPACE_BYTES);
 }
@@ -290,8 +286,8 @@ static descriptor add_graph(struct engines *engines)
 /* ---- Engines --------------------------------------------------------------------------------- */
 
 /*
- * An FFT's error follows the largest value in the image, and not the result. Winograd holds 1e-4
- * with small tiles in FP32, and not otherwise. On FP32 data, a tensor core means TF32.
+ * An FFT's error follows the largest value in the image, and not the result. Winograd spreads an
+ * infinity or a NaN over its tile. On FP32 data, a tensor core means TF32.
  */
 static bool is_too_coarse(const struct conv_problem *problem, cudnnBackendNumericalNote_t note)
 {
@@ -300,8 +296,8 @@ static bool is_too_coarse(const struct conv_problem *problem, cudnnBackendNumeri
     case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
     case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
     case CUDNN_NUMERICAL_NOTE_FFT:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD:
     case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13: return true;
-    case CUDNN_NUMERICAL_NOTE_WINOGRAD: return !is_true_fp32(problem);
     case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return is_true_fp32(problem);
     default: return false;
     }
