@@ -31,7 +31,7 @@ static bool mentions(const struct config_file *file, const char *const *keys)
 static bool is_foreign_text(const struct config_file *file, bool is_of_version)
 {
     if (file->is_cut_off || strlen(text_string(&file->source)) != file->source.length ||
-        strstr(text_string(&file->source), SECTION))
+        mentions(file, CONFIG_NAMES(SECTION)))
         return false;
     return mentions(file, OWN_KEYS) || (is_of_version && !mentions(file, MODEL_CONFIG_KEYS) &&
                                         strchr(text_string(&file->source), '"'));
