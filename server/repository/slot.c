@@ -83,16 +83,19 @@ static bool find_forerunner(const struct update *update, const struct manifest *
         *gap_share = slot->gap_share;
         return true;
     }
-    const struct manifest *below = manifest + 1;
-    struct zeros zeros;
-    struct error unused;
-    if (below == update->source->versions + update->source->version_count ||
-        model_config_names(&update->config, manifest->version) ||
-        !model_measure_zeros(below->parts[PART_WEIGHTS].path, &zeros, &unused))
+    if (model_config_names(&update->config, manifest->version))
         return false;
-    *version = below->version;
-    *gap_share = zeros.gap_share;
-    return true;
+    const struct manifest *end = update->source->versions + update->source->version_count;
+    for (const struct manifest *below = manifest + 1; below < end; below++) {
+        struct zeros zeros;
+        struct error unused;
+        if (model_measure_zeros(below->parts[PART_WEIGHTS].path, &zeros, &unused)) {
+            *version = below->version;
+            *gap_share = zeros.gap_share;
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool check_finished(const struct update *update, const struct version_load *load,
@@ -176,7 +179,9 @@ bool slot_update(struct update *update, const struct manifest *manifest)
         servable = load_slot(update, &slot, manifest, title);
     }
     slot.signature = manifest->signature;
-    if (slot.error.code && !slot.withheld.all)
+    /* A version that only waits to be loaded again puts the model's files in no doubt. */
+    bool only_waits = slot.loaded.own == manifest->own_signature && error_may_pass(&slot.error);
+    if (slot.error.code && !slot.withheld.all && !only_waits)
         update->failed_version = slot.version;
     bool ok = lineup_put(&update->next, &slot);
     servable_release(servable);

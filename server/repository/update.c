@@ -83,7 +83,7 @@ static bool fall_back(struct update *update)
         const struct slot *before = old_version >= new_version ? &old->slots[i++] : NULL;
         const struct slot *after = new_version >= old_version ? &next->slots[k++] : NULL;
         if (before && before->servable)
-            ok &= lineup_put(&kept, before);
+            ok &= lineup_put(&kept, after && after->servable == before->servable ? after : before);
         else if (after && !after->servable)
             ok &= lineup_put(&kept, after);
     }

@@ -133,6 +133,19 @@ def test_labels_that_were_held_back_apply_once_they_are_saved_again(serve, tmp_p
     assert classes(server) == ["x", "y", "z"]
 
 
+def test_a_config_that_names_the_broken_version_holds_the_labels_back_too(serve, tmp_path):
+    folder = graphs.save(tmp_path, "net", SCORES, labels="abc")
+    server = serve(tmp_path, *QUICK)
+    make(folder, {"2/model.onnx": CUT_OFF, "config.json": {"version_labels": {"stable": 2}}})
+    write(folder / "labels.txt", "x\ny\nz\n")
+    server.wait_for_log("as .*labels.txt changed")
+    await_error(server, 1, "version 2 failed to load")
+    (folder / "config.json").unlink()
+    shutil.rmtree(folder / "2")
+    let_scans_pass(server, tmp_path)
+    assert classes(server) == ["a", "b", "c"]
+
+
 def test_a_versions_own_files_win_key_by_key(serve, tmp_path):
     shared = {"version_policy": "all", "classify": {"top_k": 2}, "batching": {"max_size": 8}}
     for version in (1, 2, 3):
@@ -401,6 +414,18 @@ def test_a_load_that_lacked_memory_is_tried_again(serve, tmp_path):
     assert server.log.count("out of memory") == 1
 
 
+def test_a_lack_of_descriptors_unloads_nothing_and_passes(serve, tmp_path):
+    folder = graphs.save(tmp_path, "net", graphs.scale(1))
+    server = serve(tmp_path, *QUICK)
+    before = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, before[1]))
+    write(folder / "2/model.onnx", graphs.scale(2))
+    server.wait_for_log("Too many open files")
+    assert "unloaded" not in server.log
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, before)
+    await_version(server, 2)
+
+
 def test_a_broken_file_is_not_tried_again(serve, tmp_path):
     graphs.save(tmp_path, "net", graphs.scale(1))
     graphs.save(tmp_path, "net", CUT_OFF, 2)
@@ -460,6 +485,13 @@ def test_a_stalled_copy_does_not_replace_a_version(serve, tmp_path, width, start
     inputs = {"x": np.ones((1, width), "f")}
     expected = graphs.reference(proto)(inputs)["y"]
     np.testing.assert_allclose(server.infer("net", inputs)["y"], expected, atol=1e-4)
+
+
+def test_a_stalled_copy_is_compared_with_the_last_whole_version(serve, tmp_path):
+    folder = graphs.save(tmp_path, "net", graphs.mlp(3, 3))
+    make(folder, {"2/model.onnx": CUT_OFF, "3/model.onnx": zeroed(graphs.mlp(3, 3), "w0")})
+    server = serve(tmp_path)
+    assert [status(server, version)[0] for version in (1, 2, 3)] == ["AVAILABLE", "END", "END"]
 
 
 def test_a_models_own_zeros_are_served(serve, tmp_path):
