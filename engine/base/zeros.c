@@ -67,23 +67,32 @@ static void close_file(struct census *census)
     census->file.path = NULL;
 }
 
-static bool turn_to(struct census *census, const char *path)
+/* A load never reads a tensor that nothing uses, so it is no error if that one's data is missing.
+ */
+static bool turn_to(struct census *census, const struct stored_tensor *tensor, bool *is_there)
 {
-    if (census->file.path && strcmp(census->file.path, path) == 0)
-        return true;
-    close_file(census);
-    census->open_bytes = 0;
-    return file_open(&census->file, path, census->error) && find_tail(census);
+    struct file *file = &census->file;
+    if (!file->path || strcmp(file->path, tensor->path) != 0) {
+        close_file(census);
+        census->open_bytes = 0;
+        struct error problem;
+        if (!file_open(file, tensor->path, &problem) && problem.code == ERROR_SYSTEM) {
+            *census->error = problem;
+            return false;
+        }
+        if (file->path && !find_tail(census))
+            return false;
+    }
+    *is_there = file->path && tensor->offset <= file->size_bytes &&
+                tensor->size_bytes <= file->size_bytes - tensor->offset;
+    return true;
 }
 
 /* Samples the tensor, so that weights with no gap cost little to read. */
 static bool measure_stored(struct census *census, const struct stored_tensor *tensor, bool *is_zero,
                            size_t *gap_bytes)
 {
-    if (!turn_to(census, tensor->path))
-        return false;
-    size_t start = at_most(tensor->offset, census->file.size_bytes);
-    size_t end = start + at_most(tensor->size_bytes, census->file.size_bytes - start);
+    size_t start = tensor->offset, end = start + tensor->size_bytes;
     size_t written_end = census->tail > start ? at_most(census->tail, end) : start;
     for (size_t at = start; at < written_end; at += GAP_BYTES) {
         size_t run_start = at;
@@ -118,7 +127,11 @@ static void add(struct tally *tally, const struct stored_tensor *tensor, size_t 
 
 static bool count_tensor(struct census *census, const struct stored_tensor *tensor)
 {
-    bool is_zero = false;
+    bool is_zero = false, is_there = true;
+    if (tensor->path && !turn_to(census, tensor, &is_there))
+        return false;
+    if (!is_there)
+        return true;
     size_t gap_bytes = 0;
     if (!tensor->path)
         is_zero = leading_zeros(tensor->bytes, tensor->size_bytes) == tensor->size_bytes;

@@ -15,8 +15,8 @@ static const struct {
      "its batching, versions and labels have no effect; give them in " CONFIG_FILE
      " and " LABELS_FILE},
     {"preprocessor_config.json", NULL,
-     "images are prepared only as \"image\" in " CONFIG_FILE " says; copy its size, mean and std "
-     "there"},
+     "images are prepared only as \"image\" in " CONFIG_FILE " says; see images.md in the manual "
+     "for the keys that match it"},
     {"@(conf|config|configs|cofig|confg|conifg|configuration|inferd|model[-_.]config)?( )"
      "?(.@(json|jsn|jsonc|json5|js|yaml|yml|toml|txt))?(.@(txt|json))?( )",
      CONFIG_FILE, "a config must be JSON, and be named " CONFIG_FILE},

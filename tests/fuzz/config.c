@@ -12,12 +12,13 @@ static void read_model_config(struct config_paths paths, const struct string_lis
     static const struct port output = {"y", DTYPE_F32, {2, {-1, 10}}};
     static const struct model_info info = {1, 1, &input, &output};
     struct model_config config = {0};
-    struct classify_config classify;
     struct text warnings = {0};
     struct error error = {0};
-    bool ok = model_config_read(&config, paths, overrides, 2, &error) &&
-              model_config_bind_image(&config, &info, &warnings, &error) &&
-              model_config_bind_classify(&config, &info, &classify, &error);
+    bool ok =
+        model_config_read(&config, paths, overrides, 2, &error) &&
+        model_config_bind_image(&config, &info, &warnings, &error) &&
+        classify_config_bind(config_get(config_root(&config.document), "classify"), &info,
+                             &(struct string_list){0}, NULL, &config.classify, &warnings, &error);
     REQUIRE(ok || error.message[0]);
     text_free(&warnings);
     model_config_free(&config);

@@ -526,6 +526,12 @@ def test_layers_that_are_all_zeros_inside_the_file_are_refused(serve, tmp_path):
     assert "weights are zeros" in run("inspect", folder).stdout
 
 
+def test_an_unused_tensor_needs_no_data(tmp_path):
+    proto = graphs.model("(float[N] x) => (float[N] y) { y = Neg(x) }", unused=np.ones((4, 4), "f"))
+    with_data(proto, tmp_path).unlink()
+    assert "zeros" not in run("inspect", tmp_path).stdout
+
+
 # ---- What is taken for a model
 
 
