@@ -32,15 +32,12 @@ static void widen_input(struct builder *builder, struct node *node, int input)
 static void narrow_outputs(struct builder *builder, struct node *node)
 {
     struct value **old = node_renew_outputs(builder, node);
-    for (int i = 0; i < node->output_count; i++) {
-        if (!old[i])
-            continue;
-        node->outputs[i]->item_dtype = old[i]->item_dtype;
-        value_replace(builder->graph, old[i],
-                      is_half(old[i])
-                          ? emit_implied_cast(builder, node->outputs[i], old[i]->tensor.dtype)
-                          : node->outputs[i]);
-    }
+    for (int i = 0; i < node->output_count; i++)
+        if (old[i])
+            value_replace(builder->graph, old[i],
+                          is_half(old[i])
+                              ? emit_implied_cast(builder, node->outputs[i], old[i]->tensor.dtype)
+                              : node->outputs[i]);
 }
 
 /* ---- If and Loop ----------------------------------------------------------------------------- */
@@ -109,6 +106,21 @@ static void widen_loop(struct builder *builder, struct node *node)
 
 /* ---- Other nodes ----------------------------------------------------------------------------- */
 
+static bool reads_sequence(const struct node *node)
+{
+    return node_is(node, "SequenceAt") || node_is(node, "ConcatFromSequence") ||
+           node_is(node, "SequenceLength");
+}
+
+/* Such a sequence meets no other, and so can change its type alone. */
+static bool makes_local_sequence(const struct node *node)
+{
+    bool is_local = node_is(node, "SplitToSequence") || node_is(node, "SequenceConstruct");
+    for (int i = 0; is_local && i < node->outputs[0]->user_count; i++)
+        is_local = reads_sequence(node->outputs[0]->users[i]);
+    return is_local;
+}
+
 /* These need the model's own type, or put it where no Cast can follow. */
 static bool keeps_type(const struct node *node)
 {
@@ -116,12 +128,14 @@ static bool keeps_type(const struct node *node)
         return true;
     for (int i = 0; i < node->output_count; i++)
         if (node->outputs[i] && !dtype_in(node->outputs[i]->tensor.dtype, DTYPES_ALL))
-            return true;
+            return !makes_local_sequence(node);
     return false;
 }
 
 static bool should_widen(const struct node *node)
 {
+    if (reads_sequence(node))
+        return is_half(node->outputs[0]) && node->inputs[0]->item_dtype == DTYPE_F32;
     for (int i = 0; !keeps_type(node) && i < node->input_count; i++)
         if (is_half(node->inputs[i]) && (node_computes(node) || wide_source(node->inputs[i])))
             return true;

@@ -133,6 +133,8 @@ HALF_BODIES = {
     "concat": f"l, h = Split<axis=1, num_outputs=2>(x)  a = Concat<axis=1>(l, h)  {RMS}",
     "constants": f"p = Mul(row, row)  {FINISH}",
     "moved": f"q = Mul(x, x)  t = Transpose(q)  p = Transpose(t)  {FINISH}",
+    "sequence": "q = Mul(x, x)  s = SplitToSequence<axis=1>(q)"
+    f"  p = ConcatFromSequence<axis=1>(s)  {FINISH}",
     "lowered": "q = Mul(x, x)  t = Transpose(q)"
     f" n = BatchNormalization<epsilon=0.0>(t, one, zero, zero, one)  p = Transpose(n)  {FINISH}",
     "out_of_if": f"p = If<then_branch={BRANCH.format('t', 'Mul(x, x)')},"
