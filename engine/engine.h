@@ -206,8 +206,7 @@ struct step_profile {
 };
 
 struct run_options {
-    struct team team;    /* the threads that may share each step */
-    int64_t deadline_ns; /* on clock_now_ns(); 0 is none. Checked between steps and iterations */
+    struct team team; /* the threads that may share each step, and the flag that stops the run */
 
     /* If set, called after each step by the thread that ran it. Steps then run one at a time. */
     void (*on_step)(void *context, const struct step_profile *step);

@@ -272,7 +272,7 @@ static bool run_direction(const struct call *call, struct pass *pass)
                   (1 + (double)pass->rnn.batch * MULTIPLY_ADD_COST);
     pass->parts = min_i64(layer->slices, team_lanes(call->team));
     for (pass->step = 0; pass->step < pass->rnn.steps; pass->step++) {
-        if (!call_in_time(call))
+        if (!call_goes_on(call))
             return false;
         for (pass->stage = 0; pass->stage < layer->stage_count; pass->stage++)
             parallel_arithmetic(call->team, pass->parts, cost / (double)pass->parts, step_parts,

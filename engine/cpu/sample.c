@@ -11,7 +11,7 @@ enum { RUN_POINTS = 64 };
 /* Of working out the taps of a point. */
 enum { POINT_COST = 200 };
 
-/* Along one axis of a bin. More are left to the reference, which watches the deadline. */
+/* Along one axis of a bin. More are left to the reference, which can stop within a bin. */
 enum { MOST_SAMPLES = 64 };
 
 /* An item is a run of the points of one region, or of one image's grid. */

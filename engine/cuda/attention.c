@@ -172,7 +172,7 @@ static bool run(const struct call *call)
             stacks[part] = slice_of(call, geometry, part, length);
             stacks[part].data = slice_data(call, part, place);
         }
-        if (!call_in_time(call) || !attend(call, stacks))
+        if (!call_goes_on(call) || !attend(call, stacks))
             return false;
     }
     return true;

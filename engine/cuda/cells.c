@@ -139,7 +139,7 @@ static bool run(const struct call *call)
         ok = copy_state(call, rnn, states[i], data_or_null(call->in[RECURRENT_INITIAL_H + i]));
     /* With no steps, one is still taken to check the lengths and to clear the states. */
     for (; ok && step.step < max_i64(rnn->steps, 1); step.step++)
-        ok = call_in_time(call) && take_step(call, rnn, &step);
+        ok = call_goes_on(call) && take_step(call, rnn, &step);
     for (int i = 0; ok && i < state_count; i++)
         ok = !call->out[1 + i] || copy_state(call, rnn, call->out[1 + i]->data, states[i]);
     return ok;

@@ -1,7 +1,5 @@
 #include "engine/graph/call.h"
 
-#include "engine/base/clock.h"
-
 #include <inttypes.h>
 
 int64_t call_length(const struct call *call, int input)
@@ -46,10 +44,4 @@ bool call_allocate(const struct call *call, int output, const struct shape *shap
     tensor->shape = *shape;
     tensor->data = workspace_take(call->workspace, tensor_bytes(tensor), call->error);
     return tensor->data != NULL;
-}
-
-bool call_in_time(const struct call *call)
-{
-    return call->deadline_ns == 0 || clock_now_ns() < call->deadline_ns ||
-           error_fail(call->error, ERROR_DEADLINE, "the deadline has passed");
 }

@@ -21,7 +21,6 @@ struct call {
     /* The rest is set only while running. */
     struct workspace *workspace;
     const struct team *team;
-    int64_t deadline_ns;
     const void *state, *params; /* from a kernel's `prepare` and `plan` */
 
     /* Only for a kernel of a back end that has streams. */
@@ -61,7 +60,13 @@ void *call_scratch(const struct call *call, int64_t count, size_t item_bytes);
 /* For OP_DYNAMIC: gives an output its shape and memory. On failure the caller cleans up. */
 bool call_allocate(const struct call *call, int output, const struct shape *shape);
 
-/* For long loops. False, with the error set, once the deadline has passed. */
-bool call_in_time(const struct call *call);
+/*
+ * For long loops. False, with the error set, once the run has been cancelled. A step may also just
+ * leave its work undone then, as its outputs are never read.
+ */
+static inline bool call_goes_on(const struct call *call)
+{
+    return team_goes_on(call->team, call->error);
+}
 
 #endif

@@ -146,7 +146,7 @@ static bool iterate(const struct call *call, int64_t iteration, struct tensor *i
     int carried = (int)attr_int(call->node, "carried");
     for (int i = 0; i < carried; i++)
         in[FIRST_CARRIED + i] = *call->out[i];
-    if (!call_in_time(call) || !run_body(call, iteration, in, out))
+    if (!call_goes_on(call) || !run_body(call, iteration, in, out))
         return false;
 
     bool ok = read_scalar(call, &out[0], "the condition", goes_on);

@@ -100,7 +100,7 @@ static bool run_conv(const struct call *call)
     for (int64_t n = 0; n < conv.window.batch; n++) {
         read_image(call, &conv, n);
         for (int64_t pixel = 0; pixel < conv.out_size; pixel++) {
-            if (!call_in_time(call))
+            if (!call_goes_on(call))
                 return false;
             convolve_pixel(&conv, pixel);
             doubles_finish(call, n * filters * conv.out_size + pixel * steps.pixel, steps.channel,
@@ -164,7 +164,7 @@ static bool run_conv_transpose(const struct call *call)
         for (int64_t i = 0; i < y_count; i++)
             conv.image[i] = conv.bias[i / y_size];
         for (int64_t pixel = 0; pixel < x_size; pixel++) {
-            if (!call_in_time(call))
+            if (!call_goes_on(call))
                 return false;
             doubles_read(call->in[0], n * window.in_channels * x_size + pixel, x_size,
                          window.in_channels, conv.sums);
@@ -274,7 +274,7 @@ static bool run_deform_conv(const struct call *call)
     for (int64_t n = 0; n < conv.window.batch; n++) {
         read_image(call, &conv, n);
         for (int64_t pixel = 0; pixel < size; pixel++) {
-            if (!call_in_time(call))
+            if (!call_goes_on(call))
                 return false;
             doubles_read(call->in[DEFORM_OFFSET], n * offsets * size + pixel, size, offsets,
                          places);

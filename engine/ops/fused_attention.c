@@ -132,7 +132,7 @@ static bool run(const struct call *call)
     double *weights = doubles_scratch(call, attention.keys);
     for (int64_t row = 0; weights && row < shape_count(&attention.heads) * attention.queries;
          row++) {
-        if (!call_in_time(call))
+        if (!call_goes_on(call))
             return false;
         struct attention_matrix at[ATTENTION_PARTS];
         for (int part = 0; part < ATTENTION_PARTS; part++)

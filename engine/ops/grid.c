@@ -94,7 +94,7 @@ static bool run_grid_sample(const struct call *call)
     for (int64_t n = 0; n < x->dims[0]; n++) {
         doubles_read(call->in[0], n * channels * size, 1, channels * size, image);
         for (int64_t point = 0; point < points; point++) {
-            if (!call_in_time(call))
+            if (!call_goes_on(call))
                 return false;
             int64_t last = (n * points + point + 1) * sampler.rank - 1;
             for (int axis = 0; axis < sampler.rank; axis++)
@@ -141,7 +141,7 @@ static bool run_affine_grid(const struct call *call)
     if (!theta)
         return false;
     for (int64_t i = 0; i < shape_span(grid, 0, rank + 1); i++) {
-        if (!call_in_time(call))
+        if (!call_goes_on(call))
             return false;
         double point[MAX_RANK];
         int64_t rest = i;

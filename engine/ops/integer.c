@@ -125,7 +125,7 @@ static bool run_matmul_integer(const struct call *call)
                      zero_point(call->in[B_ZERO], b_matrix * count + j), columns + j * width);
         loaded = b_matrix;
         for (int64_t left = product.rows; left > 0; left -= BLOCK_ROWS) {
-            if (!call_in_time(call))
+            if (!call_goes_on(call))
                 return false;
             block.row_count = min_i64(left, BLOCK_ROWS);
             for (int64_t i = 0; i < block.row_count; i++, row++)
@@ -190,7 +190,7 @@ static bool convolve_image(const struct call *call, const struct integer_conv *c
     struct window_steps steps =
         window_steps(&conv->window, conv->window.out_channels, conv->out_size);
     for (int64_t pixel = 0; pixel < conv->out_size; pixel += BLOCK_ROWS) {
-        if (!call_in_time(call))
+        if (!call_goes_on(call))
             return false;
         int64_t count = min_i64(conv->out_size - pixel, BLOCK_ROWS);
         for (int64_t i = 0; i < count; i++)

@@ -164,7 +164,7 @@ static bool run_linear_attention(const struct call *call)
                          job.state + v * keys);
         for (int64_t t = 0; t < job.length; t++) {
             int64_t slot = (i / job.heads * job.length + t) * job.heads + i % job.heads;
-            if (!call_in_time(call))
+            if (!call_goes_on(call))
                 return false;
             absorb(call, &job, slot);
             answer_queries(call, &job, slot);

@@ -93,7 +93,7 @@ static bool multiply_floats(const struct call *call, const struct product *produ
             doubles_read(b, b_matrix * depth * columns + j, columns, depth, b_columns + j * depth);
         loaded = b_matrix;
         for (int64_t i = 0; i < product->rows; i++) {
-            if (!call_in_time(call))
+            if (!call_goes_on(call))
                 return false;
             doubles_read(a, (a_matrix * product->rows + i) * depth, 1, depth, row);
             for (int64_t j = 0; j < columns; j++)
@@ -116,7 +116,7 @@ static bool multiply_integers(const struct call *call, const struct product *pro
     for (int64_t i = 0; i < b_count; i++)
         b_values[i] = tensor_get_int(b, i);
     for (int64_t i = 0; i < shape_count(&product->batch) * product->rows; i++) {
-        if (!call_in_time(call))
+        if (!call_goes_on(call))
             return false;
         int64_t matrix = i / product->rows;
         int64_t row =
@@ -235,7 +235,7 @@ static bool run_det(const struct call *call)
         double determinant = 1;
         doubles_read(x, i * size * size, 1, size * size, matrix);
         for (int64_t k = 0; k < size; k++) {
-            if (!call_in_time(call))
+            if (!call_goes_on(call))
                 return false;
             determinant *= eliminate(matrix, size, k);
         }

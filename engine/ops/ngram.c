@@ -136,7 +136,7 @@ static bool count_row(const struct call *call, int64_t start, int64_t length, fl
             continue;
         int64_t widest = s.n == 1 ? 1 : attr_int(node, "max_skip_count") + 1;
         for (int64_t step = 1; step <= widest && (s.n - 1) * step < length; step++) {
-            if (!call_in_time(call))
+            if (!call_goes_on(call))
                 return false;
             for (int64_t i = 0; i + (s.n - 1) * step < length; i++) {
                 int64_t column = find_column(&s, call->in[0], start + i, step);

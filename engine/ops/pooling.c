@@ -128,7 +128,7 @@ static bool run_pool(const struct call *call)
         doubles_read(call->in[0], n * channels * pool.in_size, 1, channels * pool.in_size,
                      pool.image);
         for (int64_t pixel = 0; pixel < pool.out_size; pixel++) {
-            if (!call_in_time(call))
+            if (!call_goes_on(call))
                 return false;
             pool.tap_count = window_taps(window, pixel, pool.taps);
             if (kind == POOL_MAX)

@@ -275,7 +275,7 @@ static bool run_row(const struct call *call, const struct cell *cell, int direct
             memset(cell->states[i], 0, hidden * sizeof(double));
 
     for (int64_t i = 0; i < length; i++) {
-        if (!call_in_time(call))
+        if (!call_goes_on(call))
             return false;
         int64_t t = rnn->backwards[direction] ? length - 1 - i : i;
         doubles_read(call->in[RECURRENT_X], (t * rnn->batch + row) * rnn->input_size, 1,

@@ -118,7 +118,7 @@ static bool align_bin(const struct call *call, const struct region *region, cons
         struct neighbours near[2];
         if (!neighbours_of(&rows, i, &near[0]))
             continue;
-        if (!call_in_time(call))
+        if (!call_goes_on(call))
             return false;
         for (int64_t j = 0; j < columns.count; j++)
             if (neighbours_of(&columns, j, &near[1])) {
@@ -174,7 +174,7 @@ static bool run_regions(const struct call *call)
         struct region region;
         int64_t image =
             aligns ? tensor_get_int(call->in[2], r) : tensor_get_int(call->in[1], 5 * r);
-        if (!call_in_time(call) || !region_read(call, image, aligns ? 4 * r : 5 * r + 1, &region))
+        if (!call_goes_on(call) || !region_read(call, image, aligns ? 4 * r : 5 * r + 1, &region))
             return false;
         const double *pixels = images + image * shape_span(&call->in[0]->shape, 1, 4);
         for (int64_t bin = 0; bin < bins; bin++) {

@@ -425,7 +425,7 @@ static bool resample(const struct call *call, const struct resize *resize, int a
                      struct shape *shape, const double *from, double *to)
 {
     struct filter filter;
-    if (!call_in_time(call) || !filter_of(call, resize, axis, &filter))
+    if (!call_goes_on(call) || !filter_of(call, resize, axis, &filter))
         return false;
     const struct resize_axis *along = &resize->axes[axis];
     int64_t outer = shape_span(shape, 0, axis), inner = shape_span(shape, axis + 1, shape->rank);

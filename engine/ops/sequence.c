@@ -201,7 +201,7 @@ static bool run_split(const struct call *call)
         part.shape.dims[axis] = is_list ? tensor_get_int(split, i) : min_i64(step, left);
         if (part.shape.dims[axis] < 0 || part.shape.dims[axis] > left)
             return call_fail(call, "the parts do not add up to the axis");
-        part.data = call_in_time(call)
+        part.data = call_goes_on(call)
                         ? workspace_take(call->workspace, tensor_bytes(&part), call->error)
                         : NULL;
         if (!part.data)

@@ -211,7 +211,7 @@ static bool run_dft(const struct call *call)
     struct series from = {call->in[0], x->dims[last], inner, x->dims[dft.axis]};
     struct series to = {call->out[0], y->dims[last], inner, y->dims[dft.axis]};
     for (int64_t i = 0; i < count; i++) {
-        if (!call_in_time(call))
+        if (!call_goes_on(call))
             return false;
         read_series(&from, i / inner * from.count * inner + i % inner, &fourier);
         if (dft.inverse && dft.onesided)
@@ -277,7 +277,7 @@ static bool run_stft(const struct call *call)
     struct series from = {call->in[0], x->rank == 3 ? x->dims[2] : 1, 1, length};
     struct series to = {call->out[0], 2, 1, y->dims[2]};
     for (int64_t i = 0, frames = y->dims[1]; i < y->dims[0] * frames; i++) {
-        if (!call_in_time(call))
+        if (!call_goes_on(call))
             return false;
         read_series(&from, i / frames * x->dims[1] + i % frames * step, &fourier);
         for (int64_t k = 0; k < length; k++)
@@ -318,7 +318,7 @@ static bool run_window(const struct call *call)
     const double *a = terms[call->node->op->variant];
     int64_t size = tensor_count(call->out[0]), period = size - !attr_int(call->node, "periodic");
     for (int64_t i = 0; i < size; i++) {
-        if (!call_in_time(call))
+        if (!call_goes_on(call))
             return false;
         double angle = period ? 2 * M_PI * (double)i / (double)period : M_PI;
         tensor_set(call->out[0], i, a[0] - a[1] * cos(angle) + a[2] * cos(2 * angle));
@@ -361,7 +361,7 @@ static bool run_mel_weights(const struct call *call)
     }
     for (int64_t row = 0; row < rows; row++)
         for (int64_t i = 0; i < bins; i++) {
-            if (i == 0 && !call_in_time(call))
+            if (i == 0 && !call_goes_on(call))
                 return false;
             double x = (double)row, peak = points[i + 1], foot = points[x < peak ? i : i + 2];
             double weight = x == peak ? 1 : foot == peak ? 0 : (x - foot) / (peak - foot);

@@ -108,7 +108,7 @@ static bool run_suppression(const struct call *call)
     for (int64_t list = 0; list < lists; list++) {
         int64_t count = rank_boxes(call, list, boxes), kept = 0;
         for (int64_t i = 0; i < count && kept < most; i++) {
-            if (!call_in_time(call))
+            if (!call_goes_on(call))
                 return false;
             int64_t k = 0;
             while (k < kept && !overlaps(&boxes[k], &boxes[i], threshold))

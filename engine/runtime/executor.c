@@ -66,7 +66,7 @@ static struct plan *find_plan(const struct run *run, const struct stage *stage,
                                        key,
                                        run->program->inter_op_threads > 1,
                                        &run->executor->workspace,
-                                       run->options->deadline_ns};
+                                       {.cancel = run->options->team.cancel}};
         plan = plan_create(&request, run->error);
         if (plan)
             plan_cache_add(stage->plans, plan);

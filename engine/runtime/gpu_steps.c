@@ -72,7 +72,9 @@ static bool run_or_replay(struct launch *launch)
         channel_replay(channel, plan->serial, (int)(launch->steps - plan->steps));
     if (replay->runs == 1) {
         replay->recording = channel->functions->record(channel->stream, queue_steps, launch);
-        replay->runs++;
+        /* A recording that was cut short is tried again. */
+        replay->runs +=
+            replay->recording || !team_is_cancelled(&launch->stretch->run->options->team);
     }
     if (replay->recording)
         return channel->functions->replay(channel->stream, replay->recording,
@@ -166,11 +168,11 @@ bool stretch_run_on_gpu(const struct stretch *stretch)
     const struct run *run = stretch->run;
     struct launch launch = {stretch, channel_find(run->executor->channels, stretch->steps->gpu),
                             stretch->steps};
-    struct call first = step_call(run, stretch->steps->unit, stretch->operands);
-    bool ok = call_in_time(&first) &&
-              launch.channel->functions->enter(launch.channel->stream, run->error);
+    bool ok = launch.channel->functions->enter(launch.channel->stream, run->error);
     const struct step *end = stretch->steps + stretch->count;
     for (; ok && launch.steps < end; launch.steps += launch.count) {
+        if (!team_goes_on(&run->options->team, run->error))
+            return false;
         launch.count = launch.steps->is_copy ? 1 : count_launch(run, launch.steps, end);
         ok = launch.steps->is_copy     ? run_copy(stretch, launch.channel, launch.steps)
              : run->executor->observer ? run_observed(&launch, launch.steps)

@@ -39,14 +39,8 @@ static bool infer_unit(struct planner *planner, const struct unit *unit, struct 
         struct local *local = output_of(planner, unit, i);
         out[i] = local ? &local->tensor : arena_new(&planner->scratch, struct tensor, 1);
     }
-    static const struct team alone;
-    *call = (struct call){node,
-                          in,
-                          out,
-                          planner->error,
-                          planner->request->workspace,
-                          &alone,
-                          planner->request->deadline_ns};
+    *call = (struct call){
+        node, in, out, planner->error, planner->request->workspace, &planner->request->team};
     if (!infer_call(call))
         return false;
 
@@ -91,7 +85,7 @@ static bool evaluate(struct planner *planner, const struct unit *unit, const str
     size_t depth = call->workspace->stack_depth_bytes;
     bool ok = count_outputs(call) == 0 || unit->node->op->run(call);
     workspace_pop(call->workspace, depth);
-    return ok;
+    return call_goes_on(call) && ok; /* a plan is kept, so it must hold no half-made value */
 }
 
 static bool plan_unit(struct planner *planner, const struct unit *unit)
@@ -134,7 +128,8 @@ static bool build(void *context)
             local->tensor.data = local; /* an empty tensor is known, whatever its address */
     }
     for (int i = 0; i < stage->unit_count; i++)
-        if (!plan_unit(planner, &stage->units[i]))
+        if (!team_goes_on(&planner->request->team, planner->error) ||
+            !plan_unit(planner, &stage->units[i]))
             return false;
 
     planner_fetch_outputs(planner);

@@ -69,7 +69,7 @@ struct plan_request {
     struct plan_key key;
     bool in_waves; /* otherwise each step is a wave of its own, which takes less memory */
     struct workspace *workspace;
-    int64_t deadline_ns;
+    struct team team; /* of one thread, for the values that decide shapes */
 };
 
 /* Returns one reference, or NULL with the error set. */

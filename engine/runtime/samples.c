@@ -47,9 +47,9 @@ bool sample_make(struct sample *sample, const struct graph *graph, struct arena 
 bool sample_run(struct sample *sample, const struct program *program, struct executor *executor,
                 struct arena *arena, struct error *error)
 {
-    struct run_options options = {0};
-    if (program->first_child)
-        options.deadline_ns = clock_now_ns() + LOOP_TIME_NS;
+    struct cancel cancel = {.deadline_ns =
+                                program->first_child ? clock_now_ns() + LOOP_TIME_NS : 0};
+    struct run_options options = {.team.cancel = &cancel};
     int count = program->graph->sink.input_count;
     struct tensor *outputs = sample->outputs = arena_new(arena, struct tensor, count);
     if (!executor_run_program(executor, program, sample->inputs, outputs, &options, error))

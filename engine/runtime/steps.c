@@ -13,7 +13,6 @@ struct call step_call(const struct run *run, const struct unit *unit, struct ten
         .error = run->error,
         .workspace = &run->executor->workspace,
         .team = &run->options->team,
-        .deadline_ns = run->options->deadline_ns,
         .state = unit->state,
     };
 }
@@ -53,13 +52,16 @@ bool step_compute(const struct kernel *kernel, const struct call *call)
     size_t depth = call->workspace->stack_depth_bytes;
     bool ok = kernel ? kernel->run(call) : call->node->op->run(call);
     workspace_pop(call->workspace, depth);
+    /* A cancelled step may have left its outputs unwritten, or have tripped over them. */
+    if (team_is_cancelled(call->team))
+        return call_goes_on(call);
     return ok || call_blame(call);
 }
 
 static bool perform(const struct run *run, const struct unit *unit, const struct kernel *kernel,
                     const struct call *call)
 {
-    if (!call_in_time(call))
+    if (!call_goes_on(call))
         return false;
     /* The steps of a subgraph report themselves, unless a kernel runs them all as one. */
     bool profiled = run->options->on_step && (kernel || !node_has_subgraph(unit->node));
@@ -86,13 +88,29 @@ static int device_of(const struct run *run, const struct unit *unit)
     return run->options->run_on ? unit->device : ANY_DEVICE;
 }
 
+struct visit {
+    void (*job)(void *argument, const struct team *team);
+    void *argument;
+    struct cancel *cancel;
+};
+
+/* Another device lends its threads, but the flag stays the run's own. */
+static void run_visit(void *argument, const struct team *lent)
+{
+    const struct visit *visit = argument;
+    struct team team = *lent;
+    team.cancel = visit->cancel;
+    visit->job(visit->argument, &team);
+}
+
 static void run_job(const struct run *run, int device,
                     void (*job)(void *argument, const struct team *team), void *argument)
 {
     if (device == ANY_DEVICE)
         job(argument, &run->options->team);
     else
-        run->options->run_on(run->options->devices, device, job, argument);
+        run->options->run_on(run->options->devices, device, run_visit,
+                             &(struct visit){job, argument, run->options->team.cancel});
 }
 
 struct dynamic_job {
@@ -105,8 +123,9 @@ struct dynamic_job {
 static void run_dynamic(void *argument, const struct team *team)
 {
     struct dynamic_job *job = argument;
-    job->call->team = team;
-    job->ok = perform(job->run, job->unit, NULL, job->call);
+    struct call call = *job->call;
+    call.team = team;
+    job->ok = perform(job->run, job->unit, NULL, &call);
 }
 
 bool step_run_dynamic(const struct run *run, const struct unit *unit, struct call *call)
@@ -165,7 +184,7 @@ static void run_in_lane(void *context, int64_t index, int lane_index)
     struct call call = stretch_bind(stretch, step, lane_index);
     call.workspace = &lane->workspace;
     call.error = &lane->error;
-    call.team = &(struct team){0};
+    call.team = &(struct team){.cancel = call.team->cancel};
     if (lane->error.code == ERROR_NONE && perform(stretch->run, step->unit, step->kernel, &call))
         lane->error.code = ERROR_NONE;
 }
@@ -201,7 +220,7 @@ static bool run_at_once(struct stretch *stretch, int lanes)
             return false;
         }
     }
-    return true;
+    return team_goes_on(&team, run->error);
 }
 
 /* How many steps, from the first on, are on its device and, if that is asked, in its wave. */

@@ -212,11 +212,10 @@ static bool execute(struct run *run, struct error *error)
                                   .run_on = batch->run_on,
                                   .devices = batch->devices};
     /* A run goes on for as long as anyone waits for it. */
+    struct cancel cancel = {0};
     for (int t = 0; t < batch->count; t++)
-        options.deadline_ns =
-            max_i64(options.deadline_ns, batch->tasks[t]->deadline_ns ?: INT64_MAX);
-    if (options.deadline_ns == INT64_MAX)
-        options.deadline_ns = 0;
+        cancel.deadline_ns = max_i64(cancel.deadline_ns, batch->tasks[t]->deadline_ns ?: INT64_MAX);
+    options.team.cancel = &cancel;
 
     int64_t start_ns = clock_now_ns();
     bool ok = executor_run(run->runner->executor, batch->model, run->inputs, run->outputs, &options,

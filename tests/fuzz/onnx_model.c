@@ -32,7 +32,8 @@ static void run(const struct model *model, struct arena *arena)
             return;
     struct error error;
     struct executor *executor = executor_create();
-    struct run_options options = {.deadline_ns = clock_now_ns() + RUN_NS};
+    struct cancel cancel = {.deadline_ns = clock_now_ns() + RUN_NS};
+    struct run_options options = {.team.cancel = &cancel};
     bool ok = executor_run(executor, model, inputs, outputs, &options, &error);
     REQUIRE(ok || error.code != ERROR_SYSTEM);
     for (int i = 0; ok && i < info->output_count; i++)
