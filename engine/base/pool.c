@@ -250,9 +250,9 @@ void team_for(const struct team *team, int64_t count, team_task *task, void *con
     wait_for_helpers(team, loop);
 }
 
-void cancel_set(struct cancel *cancel, enum error_code reason)
+bool cancel_set(struct cancel *cancel, enum error_code reason)
 {
-    atomic_compare_exchange_strong(&cancel->reason, &(enum error_code){ERROR_NONE}, reason);
+    return atomic_compare_exchange_strong(&cancel->reason, &(enum error_code){ERROR_NONE}, reason);
 }
 
 bool team_goes_on(const struct team *team, struct error *error)

@@ -52,8 +52,8 @@ struct cancel {
     int64_t deadline_ns;
 };
 
-/* Any thread may call it. The first reason stands. */
-void cancel_set(struct cancel *cancel, enum error_code reason);
+/* Any thread may call it. The first reason stands, and only its call returns true. */
+bool cancel_set(struct cancel *cancel, enum error_code reason);
 
 static inline bool cancel_is_set(const struct cancel *cancel)
 {

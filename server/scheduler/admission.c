@@ -1,5 +1,9 @@
 /* Who is let into a queue: by the bytes that it holds, and by the wait that is expected. */
-#include "server/scheduler/state.h"
+#include "server/scheduler/admission.h"
+
+#include "server/scheduler/backlog.h"
+#include "server/scheduler/queue.h"
+#include "server/scheduler/watch.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -11,13 +15,16 @@
  */
 enum { OVERLOAD_DIVISOR = 5, OVERLOAD_HOLD_MS = 1000 };
 
+/* However much the large tasks hold, the others may hold this part of max_queue_bytes. */
+enum { SMALL_SHARE_DIVISOR = 4 };
+
 /* What a request holds besides its body, roughly. */
 enum { TASK_OVERHEAD_BYTES = 4096 };
 
-/* What the waiting tasks will cost one kind of device. A call has its run still to come. */
-static double backlog_ns(const struct queue *queue, enum device_kind kind)
+/* What waiting tasks will cost one kind of device. A call has its run still to come. */
+static double lists_ns(const struct queue *queue, const struct task_list *calls,
+                       const struct task_list *runs, enum device_kind kind)
 {
-    const struct task_list *calls = &queue->calls, *runs = &queue->runs;
     double calls_ns =
         kind == KIND_CPU ? task_list_cost_ns(calls, calls->count, (double)calls->work) : 0;
     if (kind != queue->lead)
@@ -28,38 +35,66 @@ static double backlog_ns(const struct queue *queue, enum device_kind kind)
            task_list_cost_ns(runs, runs->count, (double)runs->work);
 }
 
-/* While this queue's backlog is served, each other one gets as much time, if it can use it. */
-static double crew_wait_ns(const struct queue *queue, enum device_kind kind)
+static double backlog_ns(const struct queue *queue, enum device_kind kind)
 {
-    const struct crew *crew = &queue->crews[kind];
-    double own_ns = backlog_ns(queue, kind), total_ns = 0;
-    for (const struct queue *other = queue->scheduler->active; other; other = other->next_active)
-        if (crew->devices & other->crews[kind].devices)
-            total_ns += fmin(own_ns, backlog_ns(other, kind));
-    return total_ns / (crew->worker_count ?: 1);
+    return lists_ns(queue, &queue->calls, &queue->runs, kind);
+}
+
+/* One large task is no backlog: it takes one worker, and its parts go behind those who wait. */
+static double backlog_of_small_ns(const struct queue *queue, enum device_kind kind)
+{
+    struct task_list calls = queue->calls, runs = queue->runs;
+    struct task_list *list = runs.large_count ? &runs : &calls;
+    if (list->large_count) {
+        list->count--;
+        list->work -= list->large_work / list->large_count;
+    }
+    return lists_ns(queue, &calls, &runs, kind);
 }
 
 /* CPUs parse while GPUs compute, so the slower of the two sets the pace. */
-static double expected_wait_ms(const struct queue *queue)
+static double expected_wait_ms(const struct queue *queue, bool is_large)
 {
-    return fmax(crew_wait_ns(queue, KIND_CPU), crew_wait_ns(queue, KIND_GPU)) / NS_PER_MS;
+    double wait_ns = 0;
+    for (enum device_kind kind = 0; kind < KIND_COUNT; kind++) {
+        double own_ns = (is_large ? backlog_ns : backlog_of_small_ns)(queue, kind);
+        wait_ns = fmax(wait_ns, backlog_shared_ns(queue, kind, own_ns, backlog_ns) /
+                                    (queue->crews[kind].worker_count ?: 1));
+    }
+    return wait_ns / NS_PER_MS;
+}
+
+static bool has_room(const struct queue *queue, int64_t size_bytes, bool is_large)
+{
+    int64_t limit_bytes = queue->scheduler->settings->max_queue_bytes;
+    return queue->held_bytes == 0 || size_bytes <= limit_bytes - queue->held_bytes ||
+           (!is_large && size_bytes <= limit_bytes / SMALL_SHARE_DIVISOR - queue->small_bytes);
+}
+
+static void hold(struct queue *queue, int64_t size_bytes, int change)
+{
+    queue->held_bytes += change * size_bytes;
+    if (!queue_finds_large(queue, size_bytes))
+        queue->small_bytes += change * size_bytes;
 }
 
 static bool admit(struct queue *queue, int64_t size_bytes, bool reserves, int64_t now_ns,
                   struct error *error)
 {
     const struct settings *settings = queue->scheduler->settings;
+    bool is_large = queue_finds_large(queue, size_bytes);
     pthread_mutex_lock(&queue->scheduler->lock);
     int64_t held_bytes = queue->held_bytes;
-    double wait_ms = expected_wait_ms(queue);
+    double wait_ms = expected_wait_ms(queue, is_large);
     bool is_overloaded = now_ns < queue->overloaded_until_ns;
     bool is_late =
         wait_ms * (is_overloaded ? OVERLOAD_DIVISOR : 1) > (double)settings->max_queue_ms;
-    bool is_full = held_bytes > 0 && size_bytes > settings->max_queue_bytes - held_bytes;
-    if (is_late || is_full)
+    bool is_full = !has_room(queue, size_bytes, is_large);
+    /* That a large task did not fit says nothing of the load, and must cost the others nothing. */
+    if (is_late || (is_full && !is_large))
         queue->overloaded_until_ns = now_ns + OVERLOAD_HOLD_MS * NS_PER_MS;
-    else if (reserves)
-        queue->held_bytes += size_bytes;
+    if (reserves && !is_late && !is_full)
+        hold(queue, size_bytes, 1);
     pthread_mutex_unlock(&queue->scheduler->lock);
 
     if (!is_late && !is_full)
@@ -80,6 +115,16 @@ static bool admit(struct queue *queue, int64_t size_bytes, bool reserves, int64_
 int64_t admission_bytes(size_t size_bytes)
 {
     return (size_bytes < INT64_MAX / 4 ? (int64_t)size_bytes : INT64_MAX / 4) + TASK_OVERHEAD_BYTES;
+}
+
+void admission_grow(struct task *task, int64_t size_bytes)
+{
+    struct task_state *state = &task->state;
+    if (size_bytes <= state->size_bytes)
+        return;
+    hold(state->queue, state->size_bytes, -1);
+    state->size_bytes = size_bytes;
+    hold(state->queue, state->size_bytes, 1);
 }
 
 bool queue_has_room(struct queue *queue, size_t body_bytes, struct error *error)
@@ -103,10 +148,10 @@ void task_move(struct task *task, struct queue *queue)
     if (state->queue == queue)
         return;
     pthread_mutex_lock(&queue->scheduler->lock);
-    state->queue->held_bytes -= state->size_bytes;
-    queue->held_bytes += state->size_bytes;
-    pthread_mutex_unlock(&queue->scheduler->lock);
+    hold(state->queue, state->size_bytes, -1);
     state->queue = queue;
+    hold(state->queue, state->size_bytes, 1);
+    pthread_mutex_unlock(&queue->scheduler->lock);
 }
 
 void task_end(struct task *task)
@@ -115,7 +160,8 @@ void task_end(struct task *task)
     if (!queue)
         return;
     pthread_mutex_lock(&queue->scheduler->lock);
-    queue->held_bytes -= task->state.size_bytes;
+    watch_forget(task);
+    hold(queue, task->state.size_bytes, -1);
     pthread_mutex_unlock(&queue->scheduler->lock);
     task->state.queue = NULL;
 }

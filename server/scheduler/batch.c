@@ -211,11 +211,6 @@ static bool execute(struct run *run, struct error *error)
                                   .context = batch->tasks[0]->context,
                                   .run_on = batch->run_on,
                                   .devices = batch->devices};
-    /* A run goes on for as long as anyone waits for it. */
-    struct cancel cancel = {0};
-    for (int t = 0; t < batch->count; t++)
-        cancel.deadline_ns = max_i64(cancel.deadline_ns, batch->tasks[t]->deadline_ns ?: INT64_MAX);
-    options.team.cancel = &cancel;
 
     int64_t start_ns = clock_now_ns();
     bool ok = executor_run(run->runner->executor, batch->model, run->inputs, run->outputs, &options,
@@ -319,12 +314,7 @@ bool batch_run(const struct batch *batch, struct runner *runner)
         blob_release(runner->staging);
         runner->staging = NULL;
     }
-    for (int t = 0; !ok && t < batch->count; t++) {
-        struct batch alone = *batch;
-        alone.tasks += t;
-        alone.count = 1;
-        if (batch->count == 1 || error.code == ERROR_FATAL || !run_together(&alone, runner, &error))
-            batch->tasks[t]->error = error;
-    }
+    for (int t = 0; !ok && t < batch->count; t++)
+        batch->tasks[t]->error = error;
     return ok;
 }

@@ -78,8 +78,8 @@ struct batch {
 };
 
 /*
- * Gives each task its outputs or its error, except that a task being split only moves on by one
- * run. If a merged run fails, its tasks are run apart. Returns whether the first run succeeded.
+ * Gives each task its outputs, except that a task being split only moves on by one run. If it
+ * fails, they all get its error, and may be run again once that is cleared.
  */
 bool batch_run(const struct batch *batch, struct runner *runner);
 

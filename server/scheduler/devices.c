@@ -1,8 +1,11 @@
 /* The scheduler's life, and that of its devices: each is a pool of workers on a set of cores. */
-#include "server/scheduler/state.h"
+#include "server/scheduler/devices.h"
 
 #include "server/common/log.h"
 #include "server/metrics/exposition.h"
+#include "server/scheduler/dispatch.h"
+#include "server/scheduler/placement.h"
+#include "server/scheduler/sweeper.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -160,6 +163,32 @@ const char *scheduler_node_device(const struct scheduler *scheduler, struct node
     return home && strncmp(home, "gpu", 3) == 0 ? "cpu" : home;
 }
 
+static void write_gpu_metrics(const struct scheduler *scheduler, struct text *text)
+{
+    static const struct {
+        const char *name, *type, *help;
+    } FAMILIES[] = {
+        {"inferd_gpu_busy_seconds_total", "counter", "Time that each GPU has worked."},
+        {"inferd_gpu_utilization_ratio", "gauge", "Share of the recent time that it has worked."},
+        {"inferd_gpu_memory_used_bytes", "gauge", "Memory in use on each GPU."},
+    };
+    int first = scheduler->cpu_count, end = scheduler->device_count;
+    struct gpu_usage usages[MAX_DEVICES];
+    for (int i = first; i < end; i++)
+        usages[i] = gpu_usage(scheduler->devices[i]->gpu);
+    for (int f = 0; f < COUNT_OF(FAMILIES) && first < end; f++) {
+        exposition_family(text, FAMILIES[f].name, FAMILIES[f].type, FAMILIES[f].help);
+        for (int i = first; i < end; i++) {
+            const double values[] = {usages[i].busy_seconds, usages[i].utilization,
+                                     (double)usages[i].memory_used_bytes};
+            char labels[32];
+            snprintf(labels, sizeof labels, "device=\"%s\"", scheduler->devices[i]->name);
+            if (values[f] >= 0)
+                exposition_sample(text, FAMILIES[f].name, labels, values[f]);
+        }
+    }
+}
+
 void scheduler_write_metrics(const struct scheduler *scheduler, struct text *text)
 {
     const char *name = "inferd_core_busy_seconds_total";
@@ -174,5 +203,5 @@ void scheduler_write_metrics(const struct scheduler *scheduler, struct text *tex
             exposition_sample(text, name, labels, (double)scheduler_busy_ns(scheduler, i, w) / 1e9);
         }
     }
-    gpus_write_metrics(scheduler, text);
+    write_gpu_metrics(scheduler, text);
 }

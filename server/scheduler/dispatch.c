@@ -3,7 +3,14 @@
  * had the least, and a queue that was idle rejoins level with the one served last. So a tiny model
  * waits for one run of a slow one, never for its backlog.
  */
-#include "server/scheduler/state.h"
+#include "server/scheduler/dispatch.h"
+
+#include "server/scheduler/backlog.h"
+#include "server/scheduler/mixed.h"
+#include "server/scheduler/placement.h"
+#include "server/scheduler/queue.h"
+#include "server/scheduler/wake.h"
+#include "server/scheduler/watch.h"
 
 #include <stdlib.h>
 
@@ -34,47 +41,42 @@ struct turn {
     bool is_brief;
 };
 
-/* The device of a worker in its turn's last callback. It will look for more work unprompted. */
-static _Thread_local const struct device *returning_to;
-
-void dispatch_notify(struct scheduler *scheduler, uint64_t devices)
-{
-    if (returning_to && devices & device_bit(returning_to)) {
-        uint64_t cpus = UINT64_MAX >> (MAX_DEVICES - scheduler->cpu_count);
-        devices &= returning_to->gpu ? cpus : ~cpus;
-        returning_to = NULL;
-    }
-    for (; devices; devices &= devices - 1)
-        pool_notify(scheduler->devices[__builtin_ctzll(devices)]->pool, 1);
-}
-
 /* ---- Taking work, under the lock ------------------------------------------------------------- */
 
-static int64_t rejoin(struct replica *replica, const struct device *device)
+/* The least served of the replicas whose tasks the device would take now, or NULL. */
+static struct replica *first_ready(const struct device *device, int64_t now_ns)
 {
-    return replica->served_ns = max_i64(replica->served_ns, device->virtual_ns);
+    for (const struct link *link = device->waiting.first; link; link = link->next) {
+        struct replica *replica = link_owner(link, struct replica, link);
+        if (queue_takers(replica->queue, now_ns) & device_bit(device))
+            return replica;
+    }
+    return NULL;
 }
 
 /* NULL if there is none, or if a placed job's turn comes first. */
 static struct queue *next_queue(struct device *device, int64_t now_ns)
 {
-    struct queue *next = NULL;
-    struct replica *least = placement_next(device);
-    if (least)
-        rejoin(least, device);
-    for (struct queue *queue = device->scheduler->active; queue; queue = queue->next_active) {
-        if (!(queue_takers(queue, now_ns) & device_bit(device)))
-            continue;
-        struct replica *replica = &queue->replicas[device->index];
-        int64_t served_ns = rejoin(replica, device);
-        if (!least || served_ns < least->served_ns) {
-            least = replica;
-            next = queue;
-        }
-    }
-    if (least)
-        device->virtual_ns = least->served_ns;
-    return next;
+    struct replica *ready = first_ready(device, now_ns), *placed = placement_next(device);
+    bool is_placed =
+        placed && (!ready || placed->served_ns <= max_i64(ready->served_ns, device->virtual_ns));
+    struct replica *least = is_placed ? placed : ready;
+    if (!least)
+        return NULL;
+    queue_charge(least->queue, device, max_i64(device->virtual_ns - least->served_ns, 0));
+    device->virtual_ns = least->served_ns;
+    return is_placed ? NULL : least->queue;
+}
+
+/* The devices that have work to take now. */
+static uint64_t find_wanted(const struct device *own, int64_t now_ns)
+{
+    const struct scheduler *scheduler = own->scheduler;
+    uint64_t devices = own->placed.first ? device_bit(own) : 0;
+    for (int i = 0; scheduler->active_count > 0 && i < scheduler->device_count; i++)
+        if (first_ready(scheduler->devices[i], now_ns))
+            devices |= device_bit(scheduler->devices[i]);
+    return devices;
 }
 
 /*
@@ -84,7 +86,8 @@ static struct queue *next_queue(struct device *device, int64_t now_ns)
 static bool prefers_call(const struct turn *turn)
 {
     const struct queue *queue = turn->queue;
-    const struct task *call = queue->calls.first, *run = queue->runs.first;
+    const struct task *call = task_at(queue->calls.tasks.first),
+                      *run = task_at(queue->runs.tasks.first);
     if (queue->lead == KIND_GPU)
         return call && !turn->worker->device->gpu;
     if (!call || !run || !queue_has_due_run(queue, turn->start_ns))
@@ -104,12 +107,14 @@ static int find_candidates(const struct turn *turn)
 {
     const struct batching *batching = turn->queue->batching;
     const struct task_list *runs = &turn->queue->runs;
-    struct task *first = turn->is_helping ? runs->last : runs->first, *task = first;
+    struct task *first = task_at(turn->is_helping ? runs->tasks.last : runs->tasks.first),
+                *task = first;
     double gpu_ns = turn->is_helping ? mixed_gpu_answer_ns(turn->queue, turn->start_ns) : 0;
     struct candidate batch = {0, INT64_MAX};
     int count = 0;
     for (int64_t rows = 0, seen = 0; task && seen < MAX_BATCH_TASKS && rows < batching->max_size;
-         task = turn->is_helping ? task->state.previous : task->state.next, seen++) {
+         task = task_at(turn->is_helping ? task->state.link.previous : task->state.link.next),
+                 seen++) {
         if (task != first && (rows + task->state.rows > batching->max_size ||
                               !batching_can_merge(batching, first, task)))
             continue;
@@ -172,10 +177,10 @@ static void take_call(struct turn *turn)
 {
     struct queue *queue = turn->queue;
     turn->count = 1;
-    turn->worker->tasks[0] = queue->calls.first;
-    turn->work = queue->calls.first->state.work;
+    struct task *task = turn->worker->tasks[0] = task_at(queue->calls.tasks.first);
+    turn->work = task->state.work;
     turn->charged_ns = (int64_t)task_list_cost_ns(&queue->calls, 1, (double)turn->work);
-    queue_remove(queue, &queue->calls, queue->calls.first, turn->start_ns);
+    queue_remove(queue, &queue->calls, task, turn->start_ns);
 }
 
 /* False if there is nothing to do. */
@@ -192,18 +197,18 @@ static bool begin_turn(struct turn *turn)
         turn->list = prefers_call(turn) ? &queue->calls : &queue->runs;
         (turn->list == &queue->runs ? take_run : take_call)(turn);
         queue->running_tasks += turn->count;
-        queue->replicas[device->index].served_ns += turn->charged_ns;
+        queue_charge(queue, device, turn->charged_ns);
+        watch_begin(&turn->worker->watch, NULL, turn->start_ns);
+        for (int t = 0; t < turn->count; t++)
+            watch_add(&turn->worker->watch, turn->worker->tasks[t]);
     } else {
         turn->placed = placement_take(device);
     }
-    if (queue || turn->placed) {
-        wanted_devices = device->first_placed ? device_bit(device) : 0;
-        for (const struct queue *other = scheduler->active; other; other = other->next_active)
-            wanted_devices |= queue_takers(other, turn->start_ns);
-    }
+    if (queue || turn->placed)
+        wanted_devices = find_wanted(device, turn->start_ns);
     pthread_mutex_unlock(&scheduler->lock);
     /* Not every task has woken a worker of its own, so each one who leaves work wakes another. */
-    dispatch_notify(scheduler, wanted_devices);
+    wake_devices(scheduler, wanted_devices);
     return queue || turn->placed;
 }
 
@@ -239,6 +244,34 @@ static int64_t run_clock_ns(const struct turn *turn)
                : core_clock_ns(&turn->team);
 }
 
+static void rewatch(struct worker *worker, struct task *only)
+{
+    pthread_mutex_lock(&worker->device->scheduler->lock);
+    watch_begin(&worker->watch, only, clock_now_ns());
+    pthread_mutex_unlock(&worker->device->scheduler->lock);
+}
+
+/* After a merged run has failed, so that only the task at fault does. */
+static void run_apart(const struct batch *batch, struct worker *worker)
+{
+    const struct error *last = &batch->tasks[0]->error;
+    for (int t = 0; t < batch->count; t++) {
+        struct task *task = batch->tasks[t];
+        if (last->code == ERROR_FATAL) {
+            task->error = *last;
+        } else if (!task_is_unwanted(task, clock_now_ns(), false)) {
+            struct batch alone = *batch;
+            alone.tasks += t;
+            alone.count = 1;
+            task->error.code = ERROR_NONE;
+            rewatch(worker, task);
+            batch_run(&alone, &worker->runner);
+            last = &task->error;
+        }
+    }
+    rewatch(worker, NULL);
+}
+
 static void run(struct turn *turn, int count)
 {
     struct worker *worker = turn->worker;
@@ -249,14 +282,19 @@ static void run(struct turn *turn, int count)
                           worker->tasks,    count,
                           placement_run_on, &placer};
     int64_t start_ns = run_clock_ns(turn);
-    batch_run(&batch, &worker->runner);
+    if (!batch_run(&batch, &worker->runner) && count > 1 && !team_is_cancelled(&turn->team))
+        run_apart(&batch, worker);
     turn->run_ns = run_clock_ns(turn) - start_ns;
+    int64_t now_ns = clock_now_ns();
     /* A batch that works only apart, as one too large for a GPU does, is learnt as a costly one. */
     for (int t = 0; t < count; t++) {
         struct task *task = worker->tasks[t];
         task->device = worker->device->name;
         turn->is_typical &= !task->error.code;
         scheduler_report(queue->scheduler, &task->error);
+        /* Each has its own fate, whatever became of the run that the others waited for. */
+        if (task_is_unwanted(task, now_ns, false))
+            team_goes_on(&(struct team){.cancel = &task->state.cancel}, &task->error);
     }
     struct task *first = worker->tasks[0];
     if (!first->error.code && first->state.rows_done < first->state.rows)
@@ -268,7 +306,8 @@ static void end_turn(const struct turn *turn, int64_t spent_ns)
     struct queue *queue = turn->queue;
     struct device *device = turn->worker->device;
     pthread_mutex_lock(&device->scheduler->lock);
-    queue->replicas[device->index].served_ns += spent_ns - turn->charged_ns;
+    queue_charge(queue, device, spent_ns - turn->charged_ns);
+    watch_end(&turn->worker->watch);
     turn->worker->free_at_ns = 0;
     queue->is_trying_cpu &= !turn->is_helping;
     if (turn->is_typical && !turn->is_helping) {
@@ -289,7 +328,7 @@ static void end_turn(const struct turn *turn, int64_t spent_ns)
     if (queue->is_freed && queue->running_tasks == 0)
         free(queue);
     pthread_mutex_unlock(&device->scheduler->lock);
-    dispatch_notify(device->scheduler, wanted_devices);
+    wake_devices(device->scheduler, wanted_devices);
 }
 
 static bool has_large_reply(const struct turn *turn, const struct task *task)
@@ -305,18 +344,19 @@ static void call_back(const struct turn *turn, int count)
     const struct device *device = turn->worker->device;
     for (int t = 0; t < count; t++) {
         struct task *task = turn->worker->tasks[t];
-        returning_to = t == count - 1 ? device : NULL;
+        wake_expect_return(t == count - 1 ? device : NULL);
         if (device->gpu && count > 1 && has_large_reply(turn, task))
             task_call(task, task->state.callback);
         else
             task->state.callback(task, &turn->team);
     }
-    returning_to = NULL;
+    wake_expect_return(NULL);
 }
 
 static void serve_queue(struct turn *turn)
 {
     turn->team = worker_team(turn->worker, turn->is_brief ? 1 : turn->queue->threads);
+    turn->team.cancel = &turn->worker->watch.cancel;
     int64_t start_ns = core_clock_ns(&turn->team);
     int count = drop_stale(turn);
     turn->is_typical = count == turn->count;
@@ -324,6 +364,7 @@ static void serve_queue(struct turn *turn)
         run(turn, count);
     if (!turn->unfinished)
         call_back(turn, count);
+    turn->is_typical &= !team_is_cancelled(&turn->team);
     end_turn(turn, core_clock_ns(&turn->team) - start_ns);
 }
 
@@ -331,7 +372,7 @@ bool dispatch_work(void *context, int worker_index)
 {
     struct device *device = context;
     struct turn turn = {&device->workers[worker_index]};
-    if (gpus_run_errand(turn.worker))
+    if (wake_run_errand(turn.worker))
         return true;
     if (!begin_turn(&turn))
         return false;

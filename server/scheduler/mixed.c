@@ -2,7 +2,9 @@
  * CPU replicas beside GPUs. The GPUs take from the front of the queue. A CPU takes from the back,
  * where the wait is longest, and only what it is sure to answer sooner than they would.
  */
-#include "server/scheduler/state.h"
+#include "server/scheduler/mixed.h"
+
+#include "server/scheduler/backlog.h"
 
 #include <math.h>
 
@@ -10,7 +12,7 @@
 enum { UNTRIED_SLOWDOWN = 16 };
 
 /* The time of one worker for all the waiting runs, in the best batches that they allow. */
-static double gpu_backlog_ns(const struct queue *queue)
+static double backlog_ns(const struct queue *queue, enum device_kind kind)
 {
     const struct task_list *runs = &queue->runs;
     if (runs->count == 0)
@@ -19,7 +21,7 @@ static double gpu_backlog_ns(const struct queue *queue)
         clamp_i64(div_up(queue->waiting_rows, queue->batching->max_size), 1, runs->count);
     if (queue->batching->rule == ROWS_WHOLE)
         batches = runs->count;
-    return (double)batches * costs_least_ns(&queue->crews[KIND_GPU].costs, runs->work / batches);
+    return (double)batches * costs_least_ns(&queue->crews[kind].costs, runs->work / batches);
 }
 
 static int64_t first_free_ns(const struct scheduler *scheduler, uint64_t devices)
@@ -36,18 +38,15 @@ static int64_t first_free_ns(const struct scheduler *scheduler, uint64_t devices
 double mixed_gpu_answer_ns(const struct queue *queue, int64_t now_ns)
 {
     const struct crew *gpus = &queue->crews[KIND_GPU];
-    double own_ns = gpu_backlog_ns(queue), total_ns = 0;
-    for (const struct queue *other = queue->scheduler->active; other; other = other->next_active)
-        if (gpus->devices & other->crews[KIND_GPU].devices)
-            total_ns += fmin(own_ns, gpu_backlog_ns(other));
+    double total_ns = backlog_shared_ns(queue, KIND_GPU, backlog_ns(queue, KIND_GPU), backlog_ns);
     return (double)max_i64(first_free_ns(queue->scheduler, gpus->devices) - now_ns, 0) +
            fmax(total_ns / gpus->worker_count,
-                costs_least_ns(&gpus->costs, queue->runs.last->state.work));
+                costs_least_ns(&gpus->costs, task_at(queue->runs.tasks.last)->state.work));
 }
 
 bool mixed_wants_cpu(const struct queue *queue, int64_t now_ns)
 {
-    int64_t work = queue->runs.last->state.work;
+    int64_t work = task_at(queue->runs.tasks.last)->state.work;
     double cpu_ns = costs_most_ns(&queue->crews[KIND_CPU].costs, work)
                         ?: UNTRIED_SLOWDOWN * costs_most_ns(&queue->crews[KIND_GPU].costs, work);
     return !queue->is_trying_cpu && cpu_ns > 0 && cpu_ns < mixed_gpu_answer_ns(queue, now_ns);

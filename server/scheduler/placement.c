@@ -5,7 +5,9 @@
  * own device. So every job finds a worker, however the models are placed. Its time counts
  * as its model's on the device that does it, so the models there still get their turns.
  */
-#include "server/scheduler/state.h"
+#include "server/scheduler/placement.h"
+
+#include "server/scheduler/queue.h"
 
 /* It lives on the stack of the worker that waits for it. */
 struct placed_job {
@@ -15,21 +17,24 @@ struct placed_job {
     struct device *home;
 
     /* Under the lock. */
-    struct placed_job *next;
-    bool is_done;
+    struct link link;
+    bool is_taken, is_done;
     int64_t cpu_ns;
 };
 
 struct replica *placement_next(const struct device *device)
 {
-    return device->first_placed ? &device->first_placed->queue->replicas[device->index] : NULL;
+    const struct placed_job *job = link_owner(device->placed.first, struct placed_job, link);
+    return job ? &job->queue->replicas[device->index] : NULL;
 }
 
 struct placed_job *placement_take(struct device *device)
 {
-    struct placed_job *job = device->first_placed;
-    if (job)
-        device->first_placed = job->next;
+    struct placed_job *job = link_owner(device->placed.first, struct placed_job, link);
+    if (job) {
+        order_remove(&device->placed, &job->link);
+        job->is_taken = true;
+    }
     return job;
 }
 
@@ -43,7 +48,7 @@ void placement_serve(struct worker *worker, struct placed_job *job)
     worker->borrowed_ns -= cpu_ns;
 
     pthread_mutex_lock(&device->scheduler->lock);
-    job->queue->replicas[device->index].served_ns += cpu_ns;
+    queue_charge(job->queue, device, cpu_ns);
     job->cpu_ns = cpu_ns;
     job->is_done = true;
     pthread_cond_broadcast(&job->home->placed_news);
@@ -57,11 +62,7 @@ static bool submit(struct placed_job *job, struct device *target)
     pthread_mutex_lock(&scheduler->lock);
     bool is_open = !scheduler->is_stopping;
     if (is_open) {
-        if (target->first_placed)
-            target->last_placed->next = job;
-        else
-            target->first_placed = job;
-        target->last_placed = job;
+        order_insert(&target->placed, &job->link, NULL);
         job->home->waiting_workers++;
         pthread_cond_broadcast(&target->placed_news);
     }
@@ -71,11 +72,16 @@ static bool submit(struct placed_job *job, struct device *target)
     return is_open;
 }
 
-static void await(const struct placed_job *job, struct worker *worker)
+/* False if the run was cancelled while the job still stood in line, so that it was taken back. */
+static bool await(struct placed_job *job, struct worker *worker, struct device *target)
 {
     struct device *home = worker->device;
     pthread_mutex_lock(&home->scheduler->lock);
     while (!job->is_done) {
+        if (!job->is_taken && cancel_is_set(&worker->watch.cancel)) {
+            order_remove(&target->placed, &job->link);
+            break;
+        }
         struct placed_job *other = placement_take(home);
         if (other) {
             pthread_mutex_unlock(&home->scheduler->lock);
@@ -89,6 +95,7 @@ static void await(const struct placed_job *job, struct worker *worker)
     if (--home->waiting_workers == 0 && home->scheduler->is_stopping)
         pthread_cond_broadcast(&home->placed_news);
     pthread_mutex_unlock(&home->scheduler->lock);
+    return job->is_done;
 }
 
 void placement_run_on(void *context, int device,
@@ -98,9 +105,7 @@ void placement_run_on(void *context, int device,
     struct worker *worker = placer->worker;
     struct device *target = worker->device->scheduler->devices[device];
     struct placed_job job = {function, argument, placer->queue, worker->device};
-    if (target != worker->device && submit(&job, target)) {
-        await(&job, worker);
-    } else {
+    if (target == worker->device || !submit(&job, target) || !await(&job, worker, target)) {
         struct team team = worker_team(worker, placer->queue->threads);
         function(argument, &team);
     }

@@ -1,4 +1,4 @@
-/* What the scheduler's own files share. */
+/* The structs that the scheduler's one lock guards. */
 #ifndef INFERD_SCHEDULER_STATE_H
 #define INFERD_SCHEDULER_STATE_H
 
@@ -19,17 +19,24 @@ enum { BRIEF_RUN_NS = 500000 };
 
 /* The most urgent first, and then the oldest. Work is a call's bytes, or a run's input elements. */
 struct task_list {
-    struct task *first, *last;
-    int count;
-    int64_t work;
+    struct order tasks;
+    int count, large_count; /* see queue_finds_large() */
+    int64_t work, large_work;
     struct average unit_ns, task_work; /* of those that were served lately */
 };
+
+static inline struct task *task_at(const struct link *link)
+{
+    return link_owner(link, struct task, state.link);
+}
 
 /* A queue on one device. */
 struct replica {
     const struct model *model; /* NULL if it does not run there */
     bool uses_gpu;             /* so its runs are not timed on the CPU clock */
     int64_t served_ns;         /* its place in the device's virtual time */
+    struct queue *queue;
+    struct link link; /* in its device's `waiting` */
 };
 
 /*
@@ -55,10 +62,10 @@ struct queue {
     bool is_mixed;         /* CPUs have replicas too, and take from the back */
 
     /* The rest is under the scheduler's lock. */
-    struct queue *next_active;
-    struct task_list calls, runs; /* the averages of `runs` are the lead's */
-    int64_t waiting_rows;         /* of `runs` */
-    int64_t held_bytes;
+    struct link link;                /* in the scheduler's `active` */
+    struct task_list calls, runs;    /* the averages of `runs` are the lead's */
+    int64_t waiting_rows;            /* of `runs` */
+    int64_t held_bytes, small_bytes; /* of all its tasks, and of those that are not large */
     int64_t overloaded_until_ns;
     bool is_trying_cpu; /* a mixed queue's first run on a CPU is under way */
 
@@ -68,8 +75,22 @@ struct queue {
     struct replica replicas[];
 };
 
+static inline struct queue *queue_at(const struct link *link)
+{
+    return link_owner(link, struct queue, link);
+}
+
+/* The tasks that a worker has taken, until each is passed on or ended. */
+struct watch {
+    struct cancel cancel; /* of the worker's team; set and cleared under the lock */
+    struct order tasks;
+    struct task *only; /* if set, the flag speaks for this one alone */
+    int64_t asked_ns;  /* when its clients were last known to be there */
+};
+
 struct worker {
     struct device *device;
+    struct watch watch;
     struct runner runner;
     struct task *tasks[MAX_BATCH_TASKS];
     struct candidate candidates[MAX_BATCH_TASKS];
@@ -92,8 +113,9 @@ struct device {
     uint64_t streams; /* a bit for each GPU that all of its workers have a stream on */
 
     /* The rest is under the lock. */
-    int64_t virtual_ns; /* the place of the queue that was served last */
-    struct placed_job *first_placed, *last_placed;
+    int64_t virtual_ns;         /* the place of the queue that was served last */
+    struct order waiting;       /* the replicas of the active queues, the least served first */
+    struct order placed;        /* jobs, the oldest first */
     int waiting_workers;        /* its own, for jobs on other devices */
     pthread_cond_t placed_news; /* for those: a job has come, or one of theirs is done */
 };
@@ -120,7 +142,8 @@ static inline struct team worker_team(const struct worker *worker, int threads)
 struct scheduler {
     const struct settings *settings;
     pthread_mutex_t lock;
-    struct queue *active; /* those with tasks that wait */
+    struct order active; /* the queues with tasks that wait */
+    int active_count;
 
     pthread_t sweeper;
     pthread_cond_t sweeper_wake;
@@ -135,94 +158,5 @@ struct scheduler {
     atomic_int device_count; /* raised once a device is whole */
     struct device *devices[MAX_DEVICES];
 };
-
-/* ---- devices.c ------------------------------------------------------------------------------- */
-
-/* Starts the workers of the next device, on the calling thread's cores unless they are pinned. */
-bool device_start(struct scheduler *scheduler, const struct gpu *gpu, const struct core_plan *cores,
-                  struct error *error);
-
-/* ---- gpus.c ---------------------------------------------------------------------------------- */
-
-/* Does the worker's errand, or returns false if it has none. Call it without the lock. */
-bool gpus_run_errand(struct worker *worker);
-
-void gpus_write_metrics(const struct scheduler *scheduler, struct text *text);
-
-/* ---- queue.c: hold the lock for any task that is in a list ---------------------------------- */
-
-void queue_insert(struct queue *queue, struct task_list *list, struct task *task, int64_t now_ns);
-void queue_remove(struct queue *queue, struct task_list *list, struct task *task, int64_t now_ns);
-
-/* When a task that waits in `runs` stops waiting for others to merge with. */
-int64_t queue_due_ns(const struct queue *queue, const struct task *task);
-bool queue_has_due_run(const struct queue *queue, int64_t now_ns);
-
-/* The devices that would take a run now, and those that would take a run or a call. */
-uint64_t queue_run_takers(const struct queue *queue, int64_t now_ns);
-uint64_t queue_takers(const struct queue *queue, int64_t now_ns);
-
-/* When a waiting task fails, if no worker has come for it. */
-int64_t queue_expiry_ns(const struct queue *queue, const struct task *task);
-
-/* Sets the error of a task that is not worth starting any more, and says whether it is one. */
-bool queue_fail_stale(const struct queue *queue, struct task *task, int64_t now_ns,
-                      bool asks_client);
-
-/* What so many tasks are expected to cost, if they hold so much work. */
-double task_list_cost_ns(const struct task_list *list, double count, double work);
-
-bool task_is_more_urgent(const struct task *a, const struct task *b);
-
-/* ---- admission.c ----------------------------------------------------------------------------- */
-
-/* What a task of this size counts as, against max_queue_bytes. */
-int64_t admission_bytes(size_t size_bytes);
-
-/* ---- mixed.c: for a queue with replicas on both kinds, and runs that wait. Hold the lock */
-
-/* How soon its GPUs might answer the last of them. */
-double mixed_gpu_answer_ns(const struct queue *queue, int64_t now_ns);
-
-/* Whether a CPU would be sooner. */
-bool mixed_wants_cpu(const struct queue *queue, int64_t now_ns);
-
-/* ---- dispatch.c ------------------------------------------------------------------------------ */
-
-/* A pool's `work`, whose context is a device. */
-bool dispatch_work(void *context, int worker_index);
-
-/* Wakes a worker for a new task, on each of a set of devices. */
-void dispatch_notify(struct scheduler *scheduler, uint64_t devices);
-
-/* ---- placement.c ----------------------------------------------------------------------------- */
-
-struct placer {
-    struct worker *worker; /* that leads the run */
-    struct queue *queue;
-};
-
-/* A run's `run_on`, whose context is a placer. */
-void placement_run_on(void *context, int device,
-                      void (*function)(void *argument, const struct team *team), void *argument);
-
-/* The replica that the device's oldest placed job counts for, or NULL. Hold the lock. */
-struct replica *placement_next(const struct device *device);
-
-/* Takes that job, or NULL, under the lock. Do it without. */
-struct placed_job *placement_take(struct device *device);
-void placement_serve(struct worker *worker, struct placed_job *job);
-
-/* Waits for the jobs that were handed over. Later ones run where they arise. */
-void placement_stop(struct scheduler *scheduler);
-
-/* ---- sweeper.c ------------------------------------------------------------------------------- */
-
-/* The thread that fails stale tasks while the workers are busy, and ends the wait of held ones. */
-bool sweeper_start(struct scheduler *scheduler, struct error *error);
-void sweeper_stop(struct scheduler *scheduler);
-
-/* Tells it of a task that has begun to wait. It needs the lock. */
-void sweeper_watch(struct queue *queue, const struct task *task, int64_t now_ns);
 
 #endif

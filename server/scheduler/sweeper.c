@@ -1,9 +1,9 @@
-#include "server/scheduler/state.h"
+#include "server/scheduler/sweeper.h"
 
 #include "server/common/thread.h"
-
-/* How often waiting clients are asked whether they are still there. */
-#define ASK_PERIOD_NS (50 * NS_PER_MS)
+#include "server/scheduler/queue.h"
+#include "server/scheduler/wake.h"
+#include "server/scheduler/watch.h"
 
 /*
  * A sweep holds the lock, so however long the queues, it rests this many times as long as it ran.
@@ -13,39 +13,31 @@ enum { REST_FACTOR = 20 };
 struct sweep {
     int64_t now_ns, next_ns;
     bool asks_clients;
-    uint64_t devices;   /* those that a held run is now due on */
-    struct task *stale; /* linked by `next` */
+    uint64_t devices; /* those that a held run is now due on */
+    struct order stale;
 };
-
-/* The first moment after now at which a waiting task needs the sweeper. */
-static int64_t next_event_ns(const struct queue *queue, const struct task *task, int64_t now_ns)
-{
-    int64_t due_ns = queue_due_ns(queue, task);
-    return min_i64(min_i64(queue_expiry_ns(queue, task), now_ns + ASK_PERIOD_NS),
-                   due_ns > now_ns ? due_ns : INT64_MAX);
-}
-
-void sweeper_watch(struct queue *queue, const struct task *task, int64_t now_ns)
-{
-    struct scheduler *scheduler = queue->scheduler;
-    int64_t event_ns = next_event_ns(queue, task, now_ns);
-    if (event_ns < scheduler->sweep_ns) {
-        scheduler->sweep_ns = event_ns;
-        pthread_cond_signal(&scheduler->sweeper_wake);
-    }
-}
 
 static void sweep_list(struct sweep *sweep, struct queue *queue, struct task_list *list)
 {
-    for (struct task *task = list->first, *next; task; task = next) {
-        next = task->state.next;
+    for (struct task *task = task_at(list->tasks.first), *next; task; task = next) {
+        next = task_at(task->state.link.next);
         if (queue_fail_stale(queue, task, sweep->now_ns, sweep->asks_clients)) {
             queue_remove(queue, list, task, sweep->now_ns);
-            task->state.next = sweep->stale;
-            sweep->stale = task;
+            order_insert(&sweep->stale, &task->state.link, NULL);
         } else {
-            sweep->next_ns = min_i64(sweep->next_ns, next_event_ns(queue, task, sweep->now_ns));
+            sweep->next_ns =
+                min_i64(sweep->next_ns, queue_next_event_ns(queue, task, sweep->now_ns));
         }
+    }
+}
+
+static void sweep_workers(struct sweep *sweep, const struct scheduler *scheduler)
+{
+    for (int i = 0; i < scheduler->device_count; i++) {
+        struct device *device = scheduler->devices[i];
+        for (int w = 0; w < device->cores.worker_count; w++)
+            sweep->next_ns =
+                min_i64(sweep->next_ns, watch_check(&device->workers[w], sweep->now_ns));
     }
 }
 
@@ -53,20 +45,22 @@ static void sweep_list(struct sweep *sweep, struct queue *queue, struct task_lis
 static void sweep_queues(struct scheduler *scheduler, int64_t now_ns, bool asks_clients)
 {
     struct sweep sweep = {now_ns, INT64_MAX, asks_clients};
-    for (struct queue *queue = scheduler->active, *next; queue; queue = next) {
-        next = queue->next_active;
+    for (struct queue *queue = queue_at(scheduler->active.first), *next; queue; queue = next) {
+        next = queue_at(queue->link.next);
         sweep_list(&sweep, queue, &queue->calls);
         sweep_list(&sweep, queue, &queue->runs);
         if (queue->batching->max_wait_us > 0)
             sweep.devices |= queue_run_takers(queue, now_ns);
     }
+    /* Every task waited before it was taken, so no worker needs to call the sweeper. */
+    sweep_workers(&sweep, scheduler);
     int64_t rest_ns = min_i64(REST_FACTOR * (clock_now_ns() - now_ns), ASK_PERIOD_NS);
     scheduler->sweep_ns = max_i64(sweep.next_ns, now_ns + rest_ns);
 
     pthread_mutex_unlock(&scheduler->lock);
-    dispatch_notify(scheduler, sweep.devices);
-    for (struct task *task = sweep.stale, *next; task; task = next) {
-        next = task->state.next;
+    wake_devices(scheduler, sweep.devices);
+    for (struct task *task = task_at(sweep.stale.first), *next; task; task = next) {
+        next = task_at(task->state.link.next);
         task->state.callback(task, &(struct team){0});
     }
     pthread_mutex_lock(&scheduler->lock);

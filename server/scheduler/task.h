@@ -3,15 +3,18 @@
 #define INFERD_SCHEDULER_TASK_H
 
 #include "engine/engine.h"
+#include "server/scheduler/order.h"
 
 struct task;
 
 /*
  * Called exactly once for each task_call() or task_run(), on a thread of the scheduler's. If
  * `task->error.code` is set, the task has failed and should only be answered: ERROR_DEADLINE when
- * its deadline passed, ERROR_BUSY when it waited too long or was abandoned, or the error of the
- * run. The scheduler does not touch the task again, so the callback may pass it on, or end and free
- * it. `team` is for parallel loops within the callback.
+ * its deadline passed, ERROR_CANCELLED when its client left, ERROR_BUSY when it waited too long, or
+ * the error of the run. The callback may pass the task on, or end and free it.
+ *
+ * `team` is for parallel loops within the callback. Until the task is passed on or ended, its
+ * deadline and its client's leaving cancel the team: ask team_goes_on() after each such loop.
  */
 typedef void task_callback(struct task *task, const struct team *team);
 
@@ -19,10 +22,13 @@ typedef void task_callback(struct task *task, const struct team *team);
 struct task {
     /* Set by the caller. Any of these may change between one step and the next. */
     void *context;
-    uint64_t priority;   /* 1 is the most urgent; 0 is the default, which yields to all others */
-    int64_t deadline_ns; /* on clock_now_ns(); 0 is none */
+    uint64_t priority; /* 1 is the most urgent; 0 is the default, which yields to all others */
+    _Atomic int64_t deadline_ns; /* on clock_now_ns(); 0 is none. A callback may change it */
 
-    /* If set, asked now and then while the task waits. It must not block or call the scheduler. */
+    /*
+     * If set, asked now and then until task_end(), on any thread, and also while a callback runs.
+     * It must not block or call the scheduler.
+     */
     bool (*is_abandoned)(struct task *task);
 
     /*
@@ -43,7 +49,9 @@ struct task {
 
     struct task_state {
         struct queue *queue;
-        struct task *previous, *next;
+        struct link link;     /* in a list of the queue, or of a watch */
+        struct watch *watch;  /* of the worker that has it, or NULL */
+        struct cancel cancel; /* set once nobody waits for it */
         task_callback *callback;
         int64_t place_ns; /* orders tasks of equal priority */
         int64_t queued_ns, size_bytes, work;

@@ -112,6 +112,40 @@ static bool work(void *context, int worker)
     return true;
 }
 
+struct countdown {
+    struct cancel cancel;
+    atomic_int visits;
+};
+
+static void cancel_at_the_tenth(void *context, int64_t index, int lane)
+{
+    (void)index, (void)lane;
+    struct countdown *countdown = context;
+    if (++countdown->visits >= 10)
+        cancel_set(&countdown->cancel, ERROR_CANCELLED);
+}
+
+static void a_cancelled_team_begins_no_further_index(void **state)
+{
+    (void)state;
+    struct error error;
+    struct pool *pool = pool_create(&(struct pool_options){WORKERS}, &error);
+    for (int threads = 1; threads <= WORKERS; threads++) {
+        struct countdown countdown = {0};
+        struct team team = {pool, WORKERS, threads, &countdown.cancel};
+        assert_true(team_goes_on(&team, &error));
+        team_for(&team, 1000000, cancel_at_the_tenth, &countdown);
+        assert_in_range(countdown.visits, 10, 9 + threads);
+        assert_false(cancel_set(&countdown.cancel, ERROR_DEADLINE));
+        assert_false(team_goes_on(&team, &error));
+        assert_int_equal(error.code, ERROR_CANCELLED);
+    }
+    pool_destroy(pool);
+    assert_false(
+        team_goes_on(&(struct team){.cancel = &(struct cancel){.deadline_ns = 1}}, &error));
+    assert_int_equal(error.code, ERROR_DEADLINE);
+}
+
 static void a_pool_does_each_job_and_each_index_once(void **state)
 {
     (void)state;
@@ -158,6 +192,7 @@ int main(void)
         cmocka_unit_test(a_workspace_reuses_memory_and_keeps_to_its_limit),
         cmocka_unit_test(every_half_rounds_to_nearest_even),
         cmocka_unit_test(a_pool_does_each_job_and_each_index_once),
+        cmocka_unit_test(a_cancelled_team_begins_no_further_index),
         cmocka_unit_test(a_worker_is_pinned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

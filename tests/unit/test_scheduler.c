@@ -2,6 +2,7 @@
 #include "server/scheduler/scheduler.h"
 
 #include "server/common/log.h"
+#include "server/scheduler/state.h"
 
 #include <semaphore.h>
 #include <setjmp.h>
@@ -249,10 +250,59 @@ static void stale_requests_leave_while_the_worker_is_busy(void **state)
     call(gone, 0);
     await(2);
     assert_int_equal(late->task.error.code, ERROR_DEADLINE);
-    assert_int_equal(gone->task.error.code, ERROR_BUSY);
+    assert_int_equal(gone->task.error.code, ERROR_CANCELLED);
     release_worker_and_await(1);
     assert_int_equal(patient->task.error.code, ERROR_NONE);
     assert_int_equal(series_statistics(world.series).row_count, 1);
+}
+
+static void work_until_cancelled(struct task *task, const struct team *team)
+{
+    sem_post(&world.entered);
+    while (team_goes_on(team, &task->error))
+        usleep(1000);
+    finish(task, team);
+}
+
+static void a_callback_is_cancelled_by_its_client_or_by_a_deadline_that_it_learns(void **state)
+{
+    (void)state;
+    struct request *gone = admit(0, 0), *late = admit(0, 0);
+    task_call(&gone->task, work_until_cancelled);
+    sem_wait(&world.entered);
+    gone->has_left = true;
+    await(1);
+    assert_int_equal(gone->task.error.code, ERROR_CANCELLED);
+
+    task_call(&late->task, work_until_cancelled);
+    sem_wait(&world.entered);
+    late->task.deadline_ns = clock_now_ns();
+    await(1);
+    assert_int_equal(late->task.error.code, ERROR_DEADLINE);
+
+    struct request *next = run(admit(0, 0), 1);
+    await(1);
+    assert_int_equal(next->task.error.code, ERROR_NONE);
+}
+
+static void one_large_request_is_no_backlog_to_a_small_one(void **state)
+{
+    (void)state;
+    world.settings.max_queue_bytes = 1000000;
+    world.settings.max_queue_ms = 10000;
+    call(admit(0, 100000), 20000);
+    await(1);
+    hold_worker();
+    struct request *large = admit(0, 100000);
+    call(large, 0);
+    struct error error;
+    pthread_mutex_lock(&world.scheduler->lock);
+    world.settings.max_queue_ms = 10;
+    large->task.state.queued_ns += 3600000 * NS_PER_MS; /* so that it does not expire */
+    pthread_mutex_unlock(&world.scheduler->lock);
+    assert_true(queue_has_room(world.queues[0], 0, &error));
+    assert_false(queue_has_room(world.queues[0], 100000, &error));
+    release_worker_and_await(1);
 }
 
 static void nothing_waits_past_twice_the_limit(void **state)
@@ -273,7 +323,16 @@ static void bounds_the_bytes_of_each_model(void **state)
     world.settings.max_queue_bytes = 1000000;
     struct request *first = admit(0, 5000000); /* however large, one alone gets in */
     assert_int_equal(first->task.error.code, ERROR_NONE);
-    assert_int_equal(admit(0, 1)->task.error.code, ERROR_BUSY);
+    assert_int_equal(admit(0, 100000)->task.error.code, ERROR_BUSY);
+
+    /* It does not shut out small ones, which have a quarter of the limit. */
+    struct request *small = &world.requests[world.request_count];
+    int count = 0;
+    while (count < 100 && !admit(0, 10000 - 4096)->task.error.code)
+        count++;
+    assert_int_equal(count, 25);
+    while (count > 0)
+        task_end(&small[--count].task);
     struct request *other = admit(1, 1);
     assert_int_equal(other->task.error.code, ERROR_NONE);
     task_end(&first->task);
@@ -346,6 +405,8 @@ int main(void)
         TEST(merges_a_backlog_up_to_the_largest_size),
         TEST(a_small_request_does_not_wait_for_all_of_a_large_one),
         TEST(stale_requests_leave_while_the_worker_is_busy),
+        TEST(a_callback_is_cancelled_by_its_client_or_by_a_deadline_that_it_learns),
+        TEST(one_large_request_is_no_backlog_to_a_small_one),
         TEST(nothing_waits_past_twice_the_limit),
         TEST(bounds_the_bytes_of_each_model),
         TEST(refuses_by_the_expected_wait_and_then_keeps_the_queue_short),

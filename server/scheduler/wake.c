@@ -1,0 +1,82 @@
+#include "server/scheduler/wake.h"
+
+#include <semaphore.h>
+
+/* The device of a worker in its turn's last callback. It will look for more work unprompted. */
+static _Thread_local const struct device *returning_to;
+
+void wake_devices(struct scheduler *scheduler, uint64_t devices)
+{
+    if (returning_to && devices & device_bit(returning_to)) {
+        uint64_t cpus = UINT64_MAX >> (MAX_DEVICES - scheduler->cpu_count);
+        devices &= returning_to->gpu ? cpus : ~cpus;
+        returning_to = NULL;
+    }
+    for (; devices; devices &= devices - 1)
+        pool_notify(scheduler->devices[__builtin_ctzll(devices)]->pool, 1);
+}
+
+void wake_expect_return(const struct device *device)
+{
+    returning_to = device;
+}
+
+/* ---- Streams --------------------------------------------------------------------------------- */
+
+/* It lives on the stack of the thread that waits for it. */
+struct errand {
+    const struct gpu *gpu;
+    struct error error;
+    sem_t done;
+};
+
+bool wake_run_errand(struct worker *worker)
+{
+    struct errand *errand = worker->errand;
+    if (!errand)
+        return false;
+    runner_open_stream(&worker->runner, errand->gpu, &errand->error);
+    worker->errand = NULL;
+    sem_post(&errand->done);
+    return true;
+}
+
+bool wake_for_stream(struct worker *worker, const struct gpu *gpu, struct error *error)
+{
+    struct errand errand = {gpu};
+    sem_init(&errand.done, 0, 0);
+    worker->errand = &errand;
+    pool_notify(worker->device->pool, worker->device->cores.worker_count);
+    while (sem_wait(&errand.done) != 0)
+        continue;
+    sem_destroy(&errand.done);
+    if (errand.error.code)
+        *error = errand.error;
+    return !errand.error.code;
+}
+
+/* ---- The loss of a GPU ----------------------------------------------------------------------- */
+
+void scheduler_set_alarm(struct scheduler *scheduler, void (*alarm)(void))
+{
+    scheduler->alarm = alarm;
+}
+
+void scheduler_report(struct scheduler *scheduler, const struct error *error)
+{
+    if (error->code != ERROR_FATAL)
+        return;
+    pthread_mutex_lock(&scheduler->lock);
+    bool is_first = !scheduler->is_broken;
+    if (is_first)
+        scheduler->fatal = *error;
+    scheduler->is_broken = true;
+    pthread_mutex_unlock(&scheduler->lock);
+    if (is_first && scheduler->alarm)
+        scheduler->alarm();
+}
+
+const struct error *scheduler_fatal_error(const struct scheduler *scheduler)
+{
+    return scheduler->is_broken ? &scheduler->fatal : NULL;
+}
