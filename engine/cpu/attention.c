@@ -18,6 +18,7 @@ struct job {
     struct panels keys, values;
     int64_t parts_of_head, score_stride, lane_floats;
     float *scratch;
+    int64_t *packed_heads; /* whose keys and values each lane has */
 };
 
 static void pack(const struct panels *panels, const float *data, struct attention_matrix matrix,
@@ -64,11 +65,12 @@ static void run_items(const void *context, int64_t begin, int64_t end, int lane)
     float *keys = job->scratch + lane * job->lane_floats, *values = keys + job->keys.floats,
           *scores = values + job->values.floats;
     for (int64_t item = begin; item < end; item++) {
-        int64_t part = item % job->parts_of_head;
+        int64_t head = item / job->parts_of_head, part = item % job->parts_of_head;
         struct attention_matrix at[ATTENTION_PARTS];
         for (int i = 0; i < ATTENTION_PARTS; i++)
-            at[i] = attention_matrix(attention, i, item / job->parts_of_head);
-        if (item == begin || part == 0) {
+            at[i] = attention_matrix(attention, i, head);
+        if (job->packed_heads[lane] != head) {
+            job->packed_heads[lane] = head;
             pack(&job->keys, input_floats(job->call, ATTENTION_K), at[ATTENTION_K], keys);
             pack(&job->values, input_floats(job->call, ATTENTION_V), at[ATTENTION_V], values);
         }
@@ -105,13 +107,17 @@ static bool run(const struct call *call)
     int64_t rows = min_i64(attention->queries, QUERIES_AT_ONCE);
     job.lane_floats = round_up(job.keys.floats + job.values.floats + rows * job.score_stride, 16);
     job.scratch = call_scratch(call, job.lane_floats, team_lanes(call->team) * sizeof(float));
+    job.packed_heads = call_scratch(call, team_lanes(call->team), sizeof(int64_t));
+    if (!job.scratch || !job.packed_heads)
+        return false;
+    for (int lane = 0; lane < team_lanes(call->team); lane++)
+        job.packed_heads[lane] = -1;
     double cost =
         (double)(job.keys.floats + job.values.floats) * (1 + (double)rows * MULTIPLY_ADD_COST) +
         (double)(rows * attention->keys * SCORE_COST);
-    if (job.scratch)
-        parallel_arithmetic(call->team, shape_count(&attention->heads) * job.parts_of_head, cost,
-                            run_items, &job);
-    return job.scratch;
+    parallel_arithmetic(call->team, shape_count(&attention->heads) * job.parts_of_head, cost,
+                        run_items, &job);
+    return true;
 }
 
 const struct kernel cpu_attention = {"attention", accepts, gemm_prepare, plan, run};

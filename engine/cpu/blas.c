@@ -1,5 +1,7 @@
 #include "engine/cpu/blas.h"
 
+#include "engine/cpu/parallel.h"
+
 #include "engine/cpu/gemm.h"
 
 #include <cblas.h>
@@ -105,8 +107,14 @@ void blas_gemm_block(const struct gemm_block *block, int64_t b_stride)
 void blas_add_product_f64(int rows, int columns, int depth, const double *a, const double *b,
                           double *c)
 {
-    enter();
-    blas.dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows, columns, depth, 1, a, depth, b,
-               columns, 1, c, columns);
-    leave();
+    enum { BLOCK = 512 };
+    for (int64_t j = 0; j < columns; j += BLOCK) {
+        for (int64_t k = 0; k < depth && !parallel_is_cancelled(); k += BLOCK) {
+            enter();
+            blas.dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows,
+                       (int)min_i64(BLOCK, columns - j), (int)min_i64(BLOCK, depth - k), 1, a + k,
+                       depth, b + k * columns + j, columns, 1, c + j, columns);
+            leave();
+        }
+    }
 }

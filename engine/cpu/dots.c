@@ -110,7 +110,7 @@ static void run_panel(const struct dot_product *product, struct dot_chunk all, i
                               .result_step = product->result ? matrix->columns * sizeof(float) : 0,
                               .next = (uintptr_t)next->weights,
                               .next_step = tiles ? div_up(next_bytes, tiles * words) : 0};
-    for (int64_t row = 0; row < all.rows; row += chunk_rows) {
+    for (int64_t row = 0; row < all.rows && !parallel_is_cancelled(); row += chunk_rows) {
         block.rows = min_i64(chunk_rows, all.rows - row);
         block.row_offsets = row_offsets + row;
         block.result = (uintptr_t)product->result + (all.row + row) * block.result_step +

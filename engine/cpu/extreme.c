@@ -1,6 +1,7 @@
 /* ArgMax, ArgMin and TopK in FP32. Of equal elements, the first wins. */
 #include "engine/cpu/folding.h"
 #include "engine/cpu/kernels.h"
+#include "engine/cpu/parallel.h"
 
 static bool accepts(const struct node *node)
 {
@@ -52,20 +53,20 @@ static void sift_down(int64_t *heap, int64_t size, int64_t at, int64_t entry)
     heap[at] = entry;
 }
 
-/* Leaves the entries of the best in `heap`, from the best down. */
+/* Leaves the entries of the best in `heap`, from the best down, unless it is cancelled. */
 static void search_row(const struct routines *routines, const struct search *search, const float *x,
                        int64_t *heap)
 {
     int64_t size = search->wanted, length = search->folding.length;
     bool wants_least = search->wants_least;
-    for (int64_t i = size - 1; i >= 0; i--)
+    for (int64_t i = size - 1; i >= 0 && !parallel_is_cancelled(); i--)
         sift_down(heap, size, i, entry_of(x, i, wants_least));
-    for (int64_t i = size; i < length; i++) {
+    for (int64_t i = size; i < length && !parallel_is_cancelled(); i++) {
         i += routines->find_better(x + i, length - i, (int32_t)(heap[0] >> 32), wants_least);
         if (i < length)
             sift_down(heap, size, 0, entry_of(x, i, wants_least));
     }
-    while (--size > 0) {
+    while (--size > 0 && !parallel_is_cancelled()) {
         int64_t least = heap[0];
         sift_down(heap, size, 0, heap[size]);
         heap[size] = least;
@@ -96,6 +97,8 @@ static void search_lines(const void *context, const struct lines *lines)
     int64_t *heap = job->heaps + lines->lane * job->heap_stride;
     for (int64_t row = lines->first; row < lines->first + lines->count; row++) {
         search_row(routines, search, x, heap);
+        if (parallel_is_cancelled())
+            return; /* the heap may hold no places yet */
         for (int64_t i = 0, to = row * search->wanted; i < search->wanted; i++, to++) {
             uint32_t place = ~(uint32_t)heap[i];
             if (job->values)

@@ -123,13 +123,18 @@ static void look_ahead(const struct gemm *gemm, struct gemm_part part, int64_t p
     block->next_bytes = min_i64(depth, panels->depth - k) * stride * sizeof(float);
 }
 
-/* Multiplies one block of A by every panel. Sums from earlier blocks come in as the addend. */
-static void run_panels(const struct gemm *gemm, struct gemm_part part, int64_t k,
+/*
+ * Multiplies one block of A by every panel, or is false if it is cancelled. Sums from earlier
+ * blocks come in as the addend.
+ */
+static bool run_panels(const struct gemm *gemm, struct gemm_part part, int64_t k,
                        struct gemm_block *block)
 {
     const struct panels *panels = &gemm->panels;
     int64_t k_end = k + block->taps * block->tap_depth;
     for (int64_t i = part.panel; i < part.panel_end; i++) {
+        if (parallel_is_cancelled())
+            return false;
         int64_t panel = gemm->is_reversed ? part.panel_end - 1 - (i - part.panel) : i;
         int64_t column = panel * panels->width, offset = part.row * gemm->c_stride + column;
         block->columns = panel_columns(panels, panel);
@@ -145,6 +150,7 @@ static void run_panels(const struct gemm *gemm, struct gemm_part part, int64_t k
             look_ahead(gemm, part, panel, k, k_end, block);
         panels->routines->gemm(block);
     }
+    return true;
 }
 
 void gemm_run_part(const struct gemm *gemm, struct gemm_part part)
@@ -164,7 +170,8 @@ void gemm_run_part(const struct gemm *gemm, struct gemm_part part)
             for (int64_t at = 0; at < blocking.whole_tap_depth; at += blocking.tap_depth) {
                 block.a = gemm->a.data + at;
                 block.tap_depth = min_i64(blocking.tap_depth, blocking.whole_tap_depth - at);
-                run_panels(gemm, part, tap * blocking.whole_tap_depth + at, &block);
+                if (!run_panels(gemm, part, tap * blocking.whole_tap_depth + at, &block))
+                    return;
             }
         }
     }

@@ -132,10 +132,8 @@ const struct kernel cpu_batched_matmul = {"batched-matmul", accepts_batched, gem
 
 /* ---- FP64 ------------------------------------------------------------------------------------ */
 
-static void run_rows_f64(const void *context, int64_t begin, int64_t end, int lane)
+static void run_rows_f64(const struct call *call, int64_t begin, int64_t end)
 {
-    (void)lane;
-    const struct call *call = context;
     const struct product *product = call->params;
     const double *a = call->in[0]->data, *b = call->in[1]->data;
     const struct tensor *bias = call->in[INPUT_BIAS], *residual = call->in[INPUT_RESIDUAL];
@@ -156,6 +154,22 @@ static void run_rows_f64(const void *context, int64_t begin, int64_t end, int la
         c[i] = activation_apply(activation, c[i]);
 }
 
+/* OpenBLAS packs B anew in each call, so an item has enough rows to repay that. */
+enum { MOST_BLOCK_ROWS_F64 = 256 };
+
+struct blocks {
+    const struct call *call;
+    int64_t rows, count;
+};
+
+static void run_blocks_f64(const void *context, int64_t begin, int64_t end, int lane)
+{
+    (void)lane;
+    const struct blocks *blocks = context;
+    run_rows_f64(blocks->call, part_start(blocks->rows, blocks->count, begin),
+                 part_start(blocks->rows, blocks->count, end));
+}
+
 static bool accepts_f64(const struct node *node)
 {
     return node_is(node, "MatMul") && node->inputs[0]->tensor.dtype == DTYPE_F64;
@@ -169,9 +183,13 @@ static bool prepare_f64(struct preparation *preparation)
 static bool run_f64(const struct call *call)
 {
     const struct product *product = call->params;
-    double row_cost = 2 * MULTIPLY_ADD_COST * (double)(product->depth * product->columns);
-    parallel_arithmetic(call->team, shape_count(&product->batch) * product->rows, row_cost,
-                        run_rows_f64, call);
+    int64_t rows = shape_count(&product->batch) * product->rows;
+    double cost =
+        2 * MULTIPLY_ADD_COST * (double)rows * (double)(product->depth * product->columns);
+    int64_t count = min_i64(
+        rows, round_up(div_up(rows, MOST_BLOCK_ROWS_F64), parallel_parts(call->team, cost)));
+    parallel_arithmetic(call->team, count, cost / (double)count, run_blocks_f64,
+                        &(struct blocks){call, rows, count});
     return true;
 }
 

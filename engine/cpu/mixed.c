@@ -135,7 +135,9 @@ static void run_reference(const struct call *call, const struct grid_walk *walk)
     struct tensor block = {call->out[0]->dtype,
                            {2, {walk->rows, walk->columns}},
                            element_at(call->out[0], walk->position)};
-    call->node->op->run(&(struct call){call->node, in, (struct tensor *[]){&block}});
+    struct error unused; /* it can only be cancelled */
+    call->node->op->run(
+        &(struct call){call->node, in, (struct tensor *[]){&block}, &unused, .team = call->team});
 }
 
 static void run_range(const void *context, int64_t begin, int64_t end, int lane)

@@ -2,8 +2,14 @@
 
 #include "engine/base/numbers.h"
 
+#include <math.h>
+#include <stddef.h>
+
 /* Some five microseconds, which is several times what it takes to hand a part to another core. */
 #define LEAST_PART_COST 16384
+
+/* Some three milliseconds, after which a thread looks at the flag again. */
+#define MOST_SLICE_COST 1e7
 
 /* More than one, so that a core that comes late or runs slowly holds up the others less. */
 #define PARTS_PER_LANE 2
@@ -35,14 +41,22 @@ static void set_float_mode(unsigned mode)
 struct loop {
     range_task *task;
     const void *context;
-    int64_t count, parts;
+    int64_t count, parts, slices; /* of each part */
+    const struct cancel *cancel;
 };
+
+_Thread_local const struct cancel *parallel_cancel;
 
 static void run_part(void *context, int64_t part, int lane)
 {
     const struct loop *loop = context;
-    loop->task(loop->context, part_start(loop->count, loop->parts, part),
-               part_start(loop->count, loop->parts, part + 1), lane);
+    int64_t begin = part_start(loop->count, loop->parts, part),
+            end = part_start(loop->count, loop->parts, part + 1);
+    int64_t slice = loop->slices > 1 ? div_up(end - begin, loop->slices) : end - begin;
+    parallel_cancel = loop->cancel;
+    for (; begin < end && !parallel_is_cancelled(); begin += slice)
+        loop->task(loop->context, begin, min_i64(begin + slice, end), lane);
+    parallel_cancel = NULL;
 }
 
 static void run_part_flushed(void *context, int64_t part, int lane)
@@ -63,7 +77,12 @@ int64_t parallel_parts(const struct team *team, double cost)
 
 static void run_loop(const struct team *team, struct loop loop, double item_cost, team_task *run)
 {
-    loop.parts = min_i64(loop.count, parallel_parts(team, (double)loop.count * item_cost));
+    double cost = (double)loop.count * item_cost;
+    loop.parts = min_i64(loop.count, parallel_parts(team, cost));
+    loop.cancel = team->cancel;
+    if (cost > MOST_SLICE_COST)
+        loop.slices =
+            (int64_t)fmin(cost / MOST_SLICE_COST / (double)loop.parts + 1, (double)loop.count);
     team_for(team, loop.parts, run, &loop);
 }
 

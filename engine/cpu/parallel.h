@@ -9,7 +9,8 @@ typedef void range_task(const void *context, int64_t begin, int64_t end, int lan
 
 /*
  * The cost of an item is counted in floats that a simple loop would pass over in the same time.
- * A loop that costs little stays on the calling thread.
+ * A loop that costs little stays on the calling thread. A long one is given to the task some
+ * milliseconds at a time, and is left unfinished once the team is cancelled.
  */
 void parallel_for(const struct team *team, int64_t count, double item_cost, range_task *task,
                   const void *context);
@@ -17,6 +18,14 @@ void parallel_for(const struct team *team, int64_t count, double item_cost, rang
 /* The same, with denormals read and written as zero: some CPUs take 150 cycles over each. */
 void parallel_arithmetic(const struct team *team, int64_t count, double item_cost, range_task *task,
                          const void *context);
+
+extern _Thread_local const struct cancel *parallel_cancel;
+
+/* For a task in which a single item can take long: whether the loop that it serves is cancelled. */
+static inline bool parallel_is_cancelled(void)
+{
+    return cancel_is_set(parallel_cancel);
+}
 
 /* The number of parts, at least 1, that work of this cost is worth cutting into. */
 int64_t parallel_parts(const struct team *team, double cost);

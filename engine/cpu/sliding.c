@@ -35,7 +35,7 @@ void slider_run(const struct slider *slider, int64_t begin, int64_t end, float *
 {
     int64_t length = slider->row.axis->output * slider->row.channels;
     float *output = strip ? strip : slider->row.output + begin * length;
-    while (begin < end) {
+    while (begin < end && !parallel_is_cancelled()) {
         struct window_row rows[ROWS_AT_ONCE];
         int count = (int)min_i64(end - begin, ROWS_AT_ONCE);
         for (int i = 0; i < count; i++, begin++, output += length) {

@@ -117,8 +117,8 @@ static void run_bands(const void *context, int64_t first_band, int64_t end_band,
     if (job->has_first)
         slider.input = ring;
     int64_t end = part_start(job->rows, job->bands, end_band), filled = 0;
-    for (int64_t row = part_start(job->rows, job->bands, first_band), rows; row < end;
-         row += rows) {
+    for (int64_t row = part_start(job->rows, job->bands, first_band), rows;
+         row < end && !parallel_is_cancelled(); row += rows) {
         int64_t y = row % high->output, image = row / high->output * high->input;
         rows = min_i64(job->strip_rows, min_i64(end - row, high->output - y));
         if (job->has_first) {

@@ -21,6 +21,8 @@ static bool combine_inputs(const struct call *call, enum wide_kind kind, const e
     struct walk walk;
     start_walk(call, &walk);
     while (walk_next(&walk)) {
+        if (!call_goes_on(call))
+            return false;
         wide_read(x, kind, call->in[0], walk.at[0], walk.step[0], walk.length);
         for (int i = 1; i < call->node->input_count; i++) {
             if (!call->in[i])
@@ -72,9 +74,9 @@ static bool run_where(const struct call *call)
 {
     struct walk walk;
     start_walk(call, &walk);
-    while (walk_next(&walk))
+    while (walk_next(&walk) && !team_is_cancelled(call->team))
         copy_chosen(call->out[0], call->in, &walk);
-    return true;
+    return call_goes_on(call);
 }
 
 static struct value *emit_chain(struct builder *builder, const char *op, const struct node *node)

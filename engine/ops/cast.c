@@ -47,6 +47,8 @@ static bool run_cast(const struct call *call)
     enum wide_kind kind = wide_kind_of(x->dtype);
     union wide run[WIDE_RUN];
     for (int64_t at = 0, total = tensor_count(x); at < total; at += WIDE_RUN) {
+        if (!call_goes_on(call))
+            return false;
         int64_t count = min_i64(total - at, WIDE_RUN);
         wide_read(run, kind, x, at, 1, count);
         wide_write(call->out[0], at, run, kind, count);

@@ -71,6 +71,8 @@ static bool run_arg(const struct call *call)
     if (variant == HARDMAX)
         memset(call->out[0]->data, 0, tensor_bytes(call->out[0]));
     for (int64_t line = 0; line < lines.count; line++) {
+        if (!call_goes_on(call))
+            return false;
         int64_t start = line_start(&lines, line, lines.length);
         order_keys(lines.keys, call->in[0], start, lines.stride, lines.length, variant != ARG_MIN);
         int64_t best = place_of_least(lines.keys, lines.length, prefer_last);
@@ -120,9 +122,12 @@ static bool run_top(const struct call *call)
     if (!order || !start_lines(call, &lines))
         return false;
     for (int64_t line = 0; line < lines.count; line++) {
+        if (!call_goes_on(call))
+            return false;
         int64_t from = line_start(&lines, line, lines.length), to = line_start(&lines, line, k);
         order_keys(lines.keys, x, from, lines.stride, lines.length, largest);
-        order_least(order, k, lines.keys, lines.length, 1);
+        if (!order_least(order, k, lines.keys, lines.length, 1, call->team->cancel))
+            return call_goes_on(call);
         for (int64_t i = 0; i < k; i++, to += lines.stride) {
             if (values)
                 memcpy(element_at(values, to), element_at(x, from + order[i] * lines.stride),

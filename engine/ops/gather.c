@@ -165,6 +165,8 @@ static bool run_elements(const struct call *call)
     struct walk walk;
     walk_start(&walk, &call->in[INDICES]->shape, &view, 1, WIDE_RUN);
     while (walk_next(&walk)) {
+        if (!call_goes_on(call))
+            return false;
         for (int64_t i = 0; i < walk.length; i++)
             places[i] = walk.at[0] + i * walk.step[0];
         if (!add_indices(call, places, walk.length, walk.position, 1, axis, stride))
@@ -243,6 +245,8 @@ static bool run_nd(const struct call *call)
     struct walk walk;
     walk_start(&walk, &tuples, &view, 1, WIDE_RUN);
     while (walk_next(&walk)) {
+        if (!call_goes_on(call))
+            return false;
         for (int64_t i = 0; i < walk.length; i++)
             places[i] = walk.at[0] + i * walk.step[0];
         for (int i = 0; i < width; i++)

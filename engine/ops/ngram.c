@@ -70,7 +70,7 @@ static void sort_pool(struct graph *graph, struct node *node)
     int64_t *new_columns = arena_new(graph->arena, int64_t, columns.count);
     int64_t *order = arena_new(graph->arena, int64_t, columns.count);
     for (struct section s = {0}; next_section(node, &s);) {
-        order_least(order, s.count, (const uint64_t *)s.grams, s.count, s.n);
+        order_least(order, s.count, (const uint64_t *)s.grams, s.count, s.n, NULL);
         for (int64_t i = 0; i < s.count; i++) {
             memcpy(new_pool + (s.grams - pool.ints) + i * s.n, s.grams + order[i] * s.n,
                    s.n * sizeof *s.grams);

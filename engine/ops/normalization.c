@@ -89,6 +89,8 @@ static bool run_layer_norm(const struct call *call)
     if (!row || !scale || !bias)
         return false;
     for (int64_t r = 0; r < rows; r++) {
+        if (!call_goes_on(call))
+            return false;
         doubles_read(call->in[0], r * length, 1, length, row);
         double mean = centre(row, length);
         centre(row, length); /* what rounding left of it */

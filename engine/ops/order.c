@@ -65,18 +65,20 @@ static void sift_down(const struct heap *heap, int64_t place, int64_t row)
     heap->rows[place] = row;
 }
 
-void order_least(int64_t *order, int64_t wanted, const uint64_t *keys, int64_t count, int64_t width)
+bool order_least(int64_t *order, int64_t wanted, const uint64_t *keys, int64_t count, int64_t width,
+                 const struct cancel *cancel)
 {
     struct heap heap = {order, wanted, keys, width};
-    for (int64_t row = wanted - 1; row >= 0; row--)
+    for (int64_t row = wanted - 1; row >= 0 && !cancel_is_set(cancel); row--)
         sift_down(&heap, row, row);
-    for (int64_t row = wanted; wanted > 0 && row < count; row++)
+    for (int64_t row = wanted; wanted > 0 && row < count && !cancel_is_set(cancel); row++)
         if (is_before(&heap, row, order[0]))
             sift_down(&heap, 0, row);
-    while (heap.size > 1) {
+    while (heap.size > 1 && !cancel_is_set(cancel)) {
         int64_t last = order[0];
         heap.size--;
         sift_down(&heap, 0, order[heap.size]);
         order[heap.size] = last;
     }
+    return !cancel_is_set(cancel);
 }

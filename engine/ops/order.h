@@ -2,6 +2,7 @@
 #ifndef INFERD_OPS_ORDER_H
 #define INFERD_OPS_ORDER_H
 
+#include "engine/base/pool.h"
 #include "engine/base/tensor.h"
 
 /*
@@ -16,9 +17,10 @@ int order_compare(const uint64_t *a, const uint64_t *b, int64_t width);
 
 /*
  * Of `count` rows of `width` keys, writes the numbers of the `wanted` least to `order`, from the
- * least up. Equal rows stay in their order. `wanted` is at most `count`.
+ * least up. Equal rows stay in their order. `wanted` is at most `count`. False, with nothing
+ * of use in `order`, if the flag is set meanwhile.
  */
-void order_least(int64_t *order, int64_t wanted, const uint64_t *keys, int64_t count,
-                 int64_t width);
+bool order_least(int64_t *order, int64_t wanted, const uint64_t *keys, int64_t count, int64_t width,
+                 const struct cancel *cancel);
 
 #endif

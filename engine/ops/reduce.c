@@ -125,6 +125,8 @@ static bool run_reduce(const struct call *call)
     struct walk walk;
     walk_start(&walk, &x->shape, &view, 1, WIDE_RUN);
     while (walk_next(&walk)) {
+        if (!call_goes_on(call))
+            return false;
         wide_read(run, kind, x, walk.position, 1, walk.length);
         prepare_terms(reduction, kind, run, walk.length);
         if (walk.step[0] == 0)
@@ -190,6 +192,8 @@ static bool run_running(const struct call *call)
     bool is_exclusive = attr_int(call->node, "exclusive"),
          is_reverse = attr_int(call->node, "reverse");
     for (int64_t o = 0, outer = shape_span(shape, 0, axis); o < outer; o++) {
+        if (!call_goes_on(call))
+            return false;
         int64_t first = (o * steps + (is_reverse ? steps - 1 : 0)) * inner;
         for (int64_t i = 0; i < inner; i += WIDE_RUN)
             accumulate(call, is_exclusive, first + i, is_reverse ? -inner : inner, steps,

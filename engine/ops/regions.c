@@ -174,10 +174,12 @@ static bool run_regions(const struct call *call)
         struct region region;
         int64_t image =
             aligns ? tensor_get_int(call->in[2], r) : tensor_get_int(call->in[1], 5 * r);
-        if (!call_goes_on(call) || !region_read(call, image, aligns ? 4 * r : 5 * r + 1, &region))
+        if (!region_read(call, image, aligns ? 4 * r : 5 * r + 1, &region))
             return false;
         const double *pixels = images + image * shape_span(&call->in[0]->shape, 1, 4);
         for (int64_t bin = 0; bin < bins; bin++) {
+            if (!call_goes_on(call))
+                return false;
             if (!aligns)
                 pool_bin(&region, pixels, bin, results);
             else if (!align_bin(call, &region, pixels, bin, results))

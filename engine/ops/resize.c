@@ -425,13 +425,15 @@ static bool resample(const struct call *call, const struct resize *resize, int a
                      struct shape *shape, const double *from, double *to)
 {
     struct filter filter;
-    if (!call_goes_on(call) || !filter_of(call, resize, axis, &filter))
+    if (!filter_of(call, resize, axis, &filter))
         return false;
     const struct resize_axis *along = &resize->axes[axis];
     int64_t outer = shape_span(shape, 0, axis), inner = shape_span(shape, axis + 1, shape->rank);
     double outside = attr_float(call->node, "extrapolation_value");
     for (int64_t block = 0; block < outer; block++, from += along->input * inner)
         for (int64_t i = 0; i < along->output; i++) {
+            if (!call_goes_on(call))
+                return false;
             const double *weights = filter.weights + i * filter.width;
             const double *taps = from + filter.firsts[i] * inner;
             for (int64_t j = 0; j < inner; j++) {

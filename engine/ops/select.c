@@ -129,8 +129,11 @@ static bool find_equals(const struct call *call, struct slices *s)
         for (int64_t i = 0; i < s->count; i++)
             order_keys(keys + i * width + o * s->inner, call->in[0], (o * s->count + i) * s->inner,
                        1, s->inner, false);
-    order_least(s->order, s->count, keys, s->count, width);
+    if (!order_least(s->order, s->count, keys, s->count, width, call->team->cancel))
+        return call_goes_on(call);
     for (int64_t i = 0; i < s->count; i++) {
+        if (!call_goes_on(call))
+            return false;
         int64_t slice = s->order[i], previous = s->order[i - (i > 0)];
         bool is_new =
             i == 0 || order_compare(keys + slice * width, keys + previous * width, width) != 0;

@@ -13,6 +13,7 @@ struct fourier {
     int64_t length, size;
     double complex *values; /* `length` in and out, in room for `size` */
     double complex *roots, *chirp, *filter;
+    const struct cancel *cancel; /* a transform of millions of points stops halfway */
 };
 
 static double complex turn(double fraction)
@@ -23,7 +24,7 @@ static double complex turn(double fraction)
 static void transform_radix_2(const struct fourier *fourier, double complex *x)
 {
     int64_t size = fourier->size;
-    for (int64_t i = 1, mirror = 0; i < size; i++) {
+    for (int64_t i = 1, mirror = 0; i < size && !cancel_is_set(fourier->cancel); i++) {
         int64_t bit = size;
         do
             mirror ^= bit /= 2;
@@ -34,9 +35,12 @@ static void transform_radix_2(const struct fourier *fourier, double complex *x)
             x[mirror] = swapped;
         }
     }
-    for (int64_t half = 1, step = size / 2; half < size; half *= 2, step /= 2)
+    for (int64_t half = 1, step = size / 2; half < size && !cancel_is_set(fourier->cancel);
+         half *= 2, step /= 2)
         for (double complex *even = x; even < x + size; even += 2 * half)
             for (int64_t k = 0; k < half; k++) {
+                if (k % 4096 == 4095 && cancel_is_set(fourier->cancel))
+                    return;
                 double complex odd = even[half + k] * fourier->roots[k * step];
                 even[half + k] = even[k] - odd;
                 even[k] += odd;
@@ -52,17 +56,19 @@ static bool fourier_begin(const struct call *call, int64_t length, struct fourie
     double complex *memory = call_scratch(call, (direct ? 2 : 3) * size, sizeof *memory);
     if (!memory)
         return false;
-    *fourier = (struct fourier){length, size, memory, memory + size};
-    for (int64_t k = 0; k < size / 2; k++)
+    *fourier = (struct fourier){length, size, memory, memory + size, .cancel = call->team->cancel};
+    for (int64_t k = 0; k < size / 2 && !cancel_is_set(fourier->cancel); k++)
         fourier->roots[k] = turn((double)k / (double)size);
-    if (direct)
-        return true;
+    if (direct || cancel_is_set(fourier->cancel))
+        return call_goes_on(call);
 
     fourier->chirp = fourier->roots + size / 2;
     fourier->filter = memory + 2 * size;
     for (int64_t k = 0; k < size; k++)
         fourier->filter[k] = 0;
     for (int64_t k = 0, square = 0; k < length; square = (square + 2 * k + 1) % (2 * length), k++) {
+        if (!call_goes_on(call))
+            return false;
         fourier->chirp[k] = turn((double)square / (double)(2 * length));
         fourier->filter[k] = fourier->filter[(size - k) % size] =
             conj(fourier->chirp[k]) / (double)size;
@@ -211,13 +217,13 @@ static bool run_dft(const struct call *call)
     struct series from = {call->in[0], x->dims[last], inner, x->dims[dft.axis]};
     struct series to = {call->out[0], y->dims[last], inner, y->dims[dft.axis]};
     for (int64_t i = 0; i < count; i++) {
-        if (!call_goes_on(call))
-            return false;
         read_series(&from, i / inner * from.count * inner + i % inner, &fourier);
         if (dft.inverse && dft.onesided)
             for (int64_t k = dft.length / 2 + 1; k < dft.length; k++)
                 fourier.values[k] = conj(fourier.values[dft.length - k]);
         (dft.inverse ? fourier_inverse : fourier_forward)(&fourier);
+        if (!call_goes_on(call))
+            return false;
         write_series(&to, i / inner * to.count * inner + i % inner, &fourier);
     }
     return true;

@@ -38,6 +38,8 @@ static bool run_softmax(const struct call *call)
         return false;
     for (int64_t block = 0; block < count; block += length * inner)
         for (int64_t first = block; first < block + inner; first++) {
+            if (!call_goes_on(call))
+                return false;
             doubles_read(call->in[0], first, inner, length, row);
             softmax(row, length, call->node->op->variant);
             doubles_write(call->out[0], first, inner, length, row);

@@ -35,12 +35,21 @@ static struct box box_of(const float *numbers, bool centered, float score, int64
     return box;
 }
 
-static int by_score(const void *left, const void *right)
+static bool is_better(const struct box *a, const struct box *b)
 {
-    const struct box *a = left, *b = right;
-    if (a->score != b->score)
-        return a->score > b->score ? -1 : 1;
-    return (a->index > b->index) - (a->index < b->index);
+    return a->score != b->score ? a->score > b->score : a->index < b->index;
+}
+
+/* Puts a box at `at` or below it, in a heap with the best on top. Unlike a sort, that can stop. */
+static void sift_down(struct box *heap, int64_t size, int64_t at, struct box box)
+{
+    for (int64_t child; (child = 2 * at + 1) < size; at = child) {
+        child += child + 1 < size && is_better(&heap[child + 1], &heap[child]);
+        if (is_better(&box, &heap[child]))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = box;
 }
 
 static bool overlaps(const struct box *a, const struct box *b, float threshold)
@@ -56,7 +65,7 @@ static bool overlaps(const struct box *a, const struct box *b, float threshold)
     return shared / (a->area + b->area - shared) > threshold;
 }
 
-/* Lists the boxes of one image and class that pass the score threshold, best first. */
+/* Makes a heap of the boxes of one image and class that pass the score threshold. */
 static int64_t rank_boxes(const struct call *call, int64_t list, struct box *boxes)
 {
     const int64_t *dims = call->in[SCORES]->shape.dims;
@@ -70,7 +79,8 @@ static int64_t rank_boxes(const struct call *call, int64_t list, struct box *box
             boxes[count++] = box_of(numbers + 4 * (list / dims[1] * dims[2] + i), centered,
                                     scores[index], index);
     }
-    qsort(boxes, count, sizeof *boxes, by_score);
+    for (int64_t at = count / 2 - 1; at >= 0 && !team_is_cancelled(call->team); at--)
+        sift_down(boxes, count, at, boxes[at]);
     return count;
 }
 
@@ -107,17 +117,21 @@ static bool run_suppression(const struct call *call)
 
     for (int64_t list = 0; list < lists; list++) {
         int64_t count = rank_boxes(call, list, boxes), kept = 0;
-        for (int64_t i = 0; i < count && kept < most; i++) {
-            if (!call_goes_on(call))
-                return false;
+        /* Those that are kept take the places that the heap gives up, from its end down. */
+        for (int64_t left = count - 1; left >= 0 && kept < most && !team_is_cancelled(call->team);
+             left--) {
+            struct box best = boxes[0];
+            sift_down(boxes, left, 0, boxes[left]);
             int64_t k = 0;
-            while (k < kept && !overlaps(&boxes[k], &boxes[i], threshold))
+            while (k < kept && !overlaps(&boxes[count - 1 - k], &best, threshold))
                 k++;
             if (k == kept) {
-                chosen[total++] = boxes[i].index;
-                boxes[kept++] = boxes[i];
+                chosen[total++] = best.index;
+                boxes[count - 1 - kept++] = best;
             }
         }
+        if (!call_goes_on(call))
+            return false;
     }
     return write_chosen(call, chosen, total);
 }

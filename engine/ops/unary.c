@@ -140,6 +140,8 @@ static bool run_unary(const struct call *call)
     enum wide_kind kind = function.unary <= LAST_EXACT ? wide_kind_of(x->dtype) : WIDE_FLOAT;
     union wide run[WIDE_RUN];
     for (int64_t at = 0, total = tensor_count(x); at < total; at += WIDE_RUN) {
+        if (!call_goes_on(call))
+            return false;
         int64_t count = min_i64(total - at, WIDE_RUN);
         wide_read(run, kind, x, at, 1, count);
         if (kind == WIDE_FLOAT)
