@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <pthread.h>
+#include <search.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,12 +52,10 @@ struct histogram {
 };
 
 struct series {
-    /* Under the lock. */
-    struct series *next;
-    int users;
-    int64_t retired_ns;
+    char labels[LABELS_BYTES]; /* first, so that a series is its own key */
+    char model_label[LABELS_BYTES];
+    int users; /* under the lock */
 
-    char model_label[LABELS_BYTES], labels[LABELS_BYTES];
     atomic_llong statuses[STATUS_COUNT], refusals[REFUSAL_COUNT];
     atomic_llong abandoned, invalid_scores, waiting, success_ns, last_request_unix_ms;
     struct histogram duration, stages[STAGE_COUNT], batch_size;
@@ -68,7 +67,13 @@ struct series {
 struct metrics {
     pthread_mutex_t lock;
     double start_unix_s;
-    struct series unmatched; /* heads the list, in which a model's versions are neighbours */
+    struct series unmatched;
+
+    /* Under the lock. */
+    void
+        *tree; /* of the other series, by their labels, so that a model's versions are neighbours */
+    struct series *retired[MAX_RETIRED_SERIES]; /* those with no user, the oldest first */
+    int retired_count;
 };
 
 struct metrics *metrics_create(void)
@@ -86,10 +91,7 @@ void metrics_free(struct metrics *metrics)
 {
     if (!metrics)
         return;
-    for (struct series *series = metrics->unmatched.next, *next; series; series = next) {
-        next = series->next;
-        free(series);
-    }
+    tdestroy(metrics->tree, free);
     pthread_mutex_destroy(&metrics->lock);
     free(metrics);
 }
@@ -99,43 +101,55 @@ struct series *metrics_unmatched(struct metrics *metrics)
     return &metrics->unmatched;
 }
 
+static int compare_labels(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+static struct series *add_series(struct metrics *metrics, const char *labels, const char *model)
+{
+    struct series *series = calloc(1, sizeof *series);
+    if (!series)
+        return NULL;
+    memcpy(series->labels, labels, LABELS_BYTES);
+    exposition_labels(series->model_label, model, -1);
+    if (tsearch(series, &metrics->tree, compare_labels))
+        return series;
+    free(series);
+    return NULL;
+}
+
+static void drop_from_retired(struct metrics *metrics, const struct series *series)
+{
+    int kept = 0;
+    for (int i = 0; i < metrics->retired_count; i++)
+        if (metrics->retired[i] != series)
+            metrics->retired[kept++] = metrics->retired[i];
+    metrics->retired_count = kept;
+}
+
 struct series *metrics_acquire(struct metrics *metrics, const char *model, int64_t version)
 {
     char labels[LABELS_BYTES];
     exposition_labels(labels, model, version);
     pthread_mutex_lock(&metrics->lock);
-    struct series **link = &metrics->unmatched.next;
-    while (*link && strcmp((*link)->labels, labels) < 0)
-        link = &(*link)->next;
-    struct series *series = *link;
-    if ((!series || strcmp(series->labels, labels) != 0) && (series = calloc(1, sizeof *series))) {
-        exposition_labels(series->model_label, model, -1);
-        memcpy(series->labels, labels, sizeof labels);
-        series->next = *link;
-        *link = series;
-    }
-    if (series)
-        series->users++;
+    struct series **found = tfind(labels, &metrics->tree, compare_labels);
+    struct series *series = found ? *found : add_series(metrics, labels, model);
+    if (series && series->users++ == 0)
+        drop_from_retired(metrics, series);
     pthread_mutex_unlock(&metrics->lock);
     return series;
 }
 
-static void forget_oldest(struct metrics *metrics)
+static void retire(struct metrics *metrics, struct series *series)
 {
-    struct series **oldest = NULL;
-    int retired = 0;
-    for (struct series **link = &metrics->unmatched.next; *link; link = &(*link)->next) {
-        if ((*link)->users > 0)
-            continue;
-        retired++;
-        if (!oldest || (*link)->retired_ns < (*oldest)->retired_ns)
-            oldest = link;
+    if (metrics->retired_count == MAX_RETIRED_SERIES) {
+        struct series *oldest = metrics->retired[0];
+        drop_from_retired(metrics, oldest);
+        tdelete(oldest, &metrics->tree, compare_labels);
+        free(oldest);
     }
-    if (oldest && retired > MAX_RETIRED_SERIES) {
-        struct series *series = *oldest;
-        *oldest = series->next;
-        free(series);
-    }
+    metrics->retired[metrics->retired_count++] = series;
 }
 
 void metrics_release(struct metrics *metrics, struct series *series)
@@ -143,9 +157,8 @@ void metrics_release(struct metrics *metrics, struct series *series)
     if (!series)
         return;
     pthread_mutex_lock(&metrics->lock);
-    series->users--;
-    series->retired_ns = clock_now_ns();
-    forget_oldest(metrics);
+    if (--series->users == 0)
+        retire(metrics, series);
     pthread_mutex_unlock(&metrics->lock);
 }
 
@@ -243,6 +256,9 @@ struct tally series_runs_of(const struct series *series, int rows)
 static void write_histogram(struct text *text, const char *name, const char *labels,
                             const struct histogram *histogram, const struct scale *scale)
 {
+    /* Most of a scrape would be the empty buckets of idle models. */
+    if (tally_of(histogram).count == 0)
+        return;
     int64_t count = 0;
     int bucket = 0;
     for (; scale->bounds[bucket]; bucket++) {
@@ -316,8 +332,8 @@ static const struct family {
      true},
     {"inferd_refusals_total", "counter", "Requests that were turned away, by reason.",
      write_refusals, true},
-    {"inferd_abandoned_requests_total", "counter", "Requests whose client left while they waited.",
-     write_abandoned},
+    {"inferd_abandoned_requests_total", "counter",
+     "Requests whose client left while they waited or ran.", write_abandoned},
     {"inferd_invalid_scores_total", "counter", "Classifications whose scores were NaN or infinite.",
      write_invalid_scores},
     {"inferd_request_duration_seconds", "histogram",
@@ -327,16 +343,36 @@ static const struct family {
     {"inferd_batch_size", "histogram", "Rows in each run of a model.", write_batch_size},
 };
 
-static void write_queue_depths(struct text *text, const struct series *series)
+/* A walk over the tree, in the order of the labels. */
+struct writing {
+    struct text *text;
+    const struct family *family; /* NULL for the depths of the queues */
+    const struct series *last;
+    int64_t depth; /* so far, of the model of `last` */
+};
+
+static void end_model(struct writing *writing)
 {
-    exposition_family(text, "inferd_queue_depth", "gauge", "Requests that wait for a worker.");
-    for (int64_t depth = 0; series; series = series->next) {
-        depth += series->waiting;
-        if (!series->next || strcmp(series->model_label, series->next->model_label) != 0) {
-            exposition_sample(text, "inferd_queue_depth", series->model_label, (double)depth);
-            depth = 0;
-        }
+    if (writing->last)
+        exposition_sample(writing->text, "inferd_queue_depth", writing->last->model_label,
+                          (double)writing->depth);
+    writing->depth = 0;
+}
+
+static void write_series(const void *node, VISIT visit, void *context)
+{
+    struct writing *writing = context;
+    const struct series *series = *(struct series *const *)node;
+    if (visit != postorder && visit != leaf)
+        return;
+    if (writing->family) {
+        writing->family->write(writing->text, writing->family->name, series);
+        return;
     }
+    if (writing->last && strcmp(series->model_label, writing->last->model_label) != 0)
+        end_model(writing);
+    writing->last = series;
+    writing->depth += series->waiting;
 }
 
 void metrics_write(struct metrics *metrics, struct text *text)
@@ -344,11 +380,14 @@ void metrics_write(struct metrics *metrics, struct text *text)
     pthread_mutex_lock(&metrics->lock);
     for (const struct family *family = FAMILIES; family < FAMILIES + COUNT_OF(FAMILIES); family++) {
         exposition_family(text, family->name, family->type, family->help);
-        for (const struct series *series = &metrics->unmatched; series; series = series->next)
-            if (family->has_unmatched || !is_unmatched(series))
-                family->write(text, family->name, series);
+        if (family->has_unmatched)
+            family->write(text, family->name, &metrics->unmatched);
+        twalk_r(metrics->tree, write_series, &(struct writing){text, family});
     }
-    write_queue_depths(text, metrics->unmatched.next);
+    exposition_family(text, "inferd_queue_depth", "gauge", "Requests that wait for a worker.");
+    struct writing depths = {text};
+    twalk_r(metrics->tree, write_series, &depths);
+    end_model(&depths);
     pthread_mutex_unlock(&metrics->lock);
     exposition_process(text, metrics->start_unix_s);
 }

@@ -130,3 +130,21 @@ def test_no_name_can_forge_a_line_of_the_log(serve, tmp_path):
     lines = [json.loads(line) for line in serve(tmp_path, "--log-format=json").log.splitlines()]
     assert {line["level"] for line in lines} == {"info"}
     assert any(line["message"].startswith(f"loaded {name} version 1") for line in lines)
+
+
+def test_an_idle_model_adds_no_histogram_and_old_versions_are_forgotten(serve, tmp_path):
+    names = [f"net{i}" for i in range(20)]
+    for name in names:
+        graphs.save(tmp_path, name, graphs.scale(2))
+    server = serve(tmp_path, "--allow-model-control")
+
+    def models_in(family):
+        return {sample.labels["model"] for sample in scrape(server)[family].samples} - {""}
+
+    assert len(server.get("/metrics").body) < 2000 * len(names)
+    assert models_in("inferd_refusals") == models_in("inferd_queue_depth") == set(names)
+    server.predict("net7", [[1]])
+    assert wait_for(lambda: models_in("inferd_request_duration_seconds")) == {"net7"}
+    for name in names:
+        assert server.post(f"/v2/repository/models/{name}/unload", {}).status == 200
+    assert models_in("inferd_requests") == set(names[-16:])
