@@ -3,7 +3,8 @@
 .PHONY: test-threads test-full
 
 CONCURRENT_UNIT_TESTS := base scheduler
-CONCURRENT_TESTS := batching devices gpu_serving health http lifecycle metrics overload repository
+CONCURRENT_TESTS := batching cancellation devices gpu_serving health http lifecycle metrics \
+	overload repository
 
 test-threads: deps ## Run the concurrent tests under ThreadSanitizer
 	@$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread CFLAGS='-O1 -g1' concurrent-tests

@@ -19,7 +19,8 @@ import numpy as np
 from tests import zoo
 from tests.bench.traffic import Inputs, Traffic, latencies_ms, per_second
 from tests.integration import graphs
-from tests.integration.harness import Server, wait_for
+from tests.integration.harness import Server, encode_infer, wait_for
+from tests.integration.long_runs import LONG_RUNS
 
 CORES = sorted(os.sched_getaffinity(0))
 RANDOM = np.random.default_rng(0)
@@ -290,8 +291,46 @@ def drift(bench: Bench) -> Findings:
     yield f"idle: {idle:.2%} of a core", idle < 0.01
 
 
+def stop_delays_ms(server: Server, inputs: Inputs, seconds: float) -> tuple[float, float]:
+    """How long a run outlasts a deadline, and a client, of so many seconds."""
+    connection = server.connect()
+    path = "/v2/models/net/infer"
+    connection.request("POST", path, *encode_infer(inputs, {"timeout": int(seconds * 1e6)}))
+    deadline = time.monotonic() + seconds
+    reply = connection.getresponse()
+    past_deadline = time.monotonic() - deadline if reply.status == 504 else np.inf
+    reply.read()
+
+    def count(**labels: int) -> float:
+        return server.metric("inferd_requests_total", model="net", **labels)
+
+    connection.request("POST", path, *encode_infer(inputs))
+    time.sleep(seconds)
+    ended, left = count(), count(code=499)
+    connection.close()
+    closed = time.monotonic()
+    while count() == ended and time.monotonic() < closed + 5:
+        time.sleep(0.002)
+    past_client = time.monotonic() - closed
+    return 1000 * past_deadline, 1000 * past_client if count(code=499) > left else np.inf
+
+
+def cancellation(bench: Bench) -> Findings:
+    """Every kind of long run stops within 100 ms of its deadline, and of its client's leaving."""
+    for kind, run in LONG_RUNS.items():
+        proto, inputs = graphs.model(run.graph, **run.weights()), run.inputs(run.size)
+        source = graphs.save(bench.scratch / "sources", kind, proto) / "1"
+        for threads in sorted({1, len(CORES)}):
+            with Server(bench.repository(source, {"net": {"intra_op_threads": threads}})) as server:
+                delays = [stop_delays_ms(server, inputs, seconds) for seconds in (0.1, 0.3)]
+            deadline_ms, client_ms = np.max(delays, axis=0)
+            text = f"{deadline_ms:.0f} ms after its deadline, {client_ms:.0f} ms after its client"
+            yield f"{kind}, {threads} of {len(CORES)} threads: {text}", np.max(delays) <= 100
+
+
 FIGURES: dict[str, Callable[[Bench], Findings]] = {
-    figure.__name__: figure for figure in (defaults, scaling, batching, overload, reloads, drift)
+    figure.__name__: figure
+    for figure in (defaults, scaling, batching, overload, reloads, drift, cancellation)
 }
 
 

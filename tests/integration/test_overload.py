@@ -1,11 +1,14 @@
 """Full queues, deadlines and clients that leave. The order of service has unit tests."""
 
+import base64
+import io
 from concurrent.futures import ThreadPoolExecutor
 
 import graphs
 import numpy as np
 import pytest
 from harness import encode_infer, wait_for
+from PIL import Image
 
 ROW = {"x": np.ones((1, 100_000), "f")}
 
@@ -61,3 +64,24 @@ def test_an_urgent_request_overtakes_one_that_waits(server):
     assert (server.infer("held", ROW, {"priority": 1})["y"] == 2).all()
     assert server.metric("inferd_queue_depth", model="held") == 1
     connection.close()
+
+
+def test_one_request_of_many_thumbnails_does_not_shut_out_single_images(serve, tmp_path):
+    proto = graphs.model(
+        "(float[N,3,64,64] x) => (float[N,3] y) { y = ReduceMean<axes=[2,3], keepdims=0>(x) }"
+    )
+    # It waits for more rows than there are, so the large one is surely there when the small comes.
+    config = {"batching": {"max_size": 101, "max_wait_us": 10_000_000, "adaptive": False}}
+    config["image"] = {"preset": "yolo"}
+    server = serve(graphs.save(tmp_path, "held", proto, config=config), "--max-queue-bytes=2M")
+    file = io.BytesIO()
+    Image.new("RGB", (8, 8), "red").save(file, "PNG")
+    thumbnail = {"b64": base64.b64encode(file.getvalue()).decode()}
+    with ThreadPoolExecutor() as pool:
+        large = pool.submit(server.predict, "held", [thumbnail] * 100)
+        probe = b" " * 200_000
+        wait_for(
+            lambda: large.done() or server.post("/v1/models/held:predict", probe).status == 503
+        )
+        (single,) = server.predict("held", [thumbnail])
+        assert large.result() == [single] * 100
