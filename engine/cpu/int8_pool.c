@@ -18,7 +18,7 @@ static void pool_rows(const void *context, int64_t begin, int64_t end, int lane)
     const struct tensor *x = job->call->in[0];
     int64_t channels = job->rows.in_channels, rows = window_output_size(&job->rows);
     int64_t image_bytes = shape_span(&x->shape, 1, x->shape.rank);
-    for (int64_t i = begin; i < end; i++)
+    for (int64_t i = begin; i < end && !parallel_is_cancelled(); i++)
         routines->max_bytes(&(struct byte_pool_row){
             &job->along, channels, levels_of(x->dtype, 0).flip,
             (const uint8_t *)x->data + i / rows * image_bytes, job->taps[lane],

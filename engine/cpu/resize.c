@@ -25,6 +25,8 @@ static bool list_taps(const struct call *call, int axis, struct job *job)
         !(job->weights = call_scratch(call, job->output, job->most_taps * sizeof(float))))
         return false;
     for (int64_t i = 0; i < job->output; i++) {
+        if (!call_goes_on(call))
+            return false;
         job->taps[i].count = resize_taps(call->params, axis, i, &job->taps[i].first, weights);
         for (int64_t k = 0; k < job->taps[i].count; k++)
             job->weights[i * job->most_taps + k] = (float)weights[k];

@@ -81,6 +81,8 @@ static bool run_range(const struct call *call)
     wide_read(&start, kind, call->in[START], 0, 0, 1);
     wide_read(&delta, kind, call->in[DELTA], 0, 0, 1);
     for (int64_t i = 0; i < y->shape.dims[0]; i++) {
+        if (!call_goes_on(call))
+            return false;
         if (kind == WIDE_FLOAT)
             tensor_set(y, i, start.f + (double)i * delta.f);
         else
@@ -162,7 +164,12 @@ static bool run_one_hot(const struct call *call)
     int axis = axis_of(attr_int(call->node, "axis"), y->shape.rank);
     int64_t depth = y->shape.dims[axis], inner = shape_span(&y->shape, axis + 1, y->shape.rank);
     size_t size = dtype_size(y->dtype);
-    copy_strided(y->data, values->data, 0, tensor_count(y), size);
+    enum { FILLED_AT_ONCE = 1 << 20 };
+    for (int64_t at = 0, count = tensor_count(y); at < count; at += FILLED_AT_ONCE) {
+        if (!call_goes_on(call))
+            return false;
+        copy_strided(element_at(y, at), values->data, 0, min_i64(count - at, FILLED_AT_ONCE), size);
+    }
     for (int64_t o = 0, outer = shape_span(&y->shape, 0, axis); o < outer; o++) {
         for (int64_t i = 0; i < inner; i++) {
             int64_t index = tensor_get_int(call->in[INDICES], o * inner + i);

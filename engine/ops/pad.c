@@ -20,20 +20,32 @@ struct padding {
     int last;
     int64_t size_bytes, kept[MAX_RANK];
     struct view from, to;
+    const struct team *team;
 };
+
+/* Repeats an item. A request may ask for gigabytes of them, so it can stop halfway. */
+static void fill(const struct padding *p, char *to, const void *item, int64_t count,
+                 int64_t item_bytes)
+{
+    enum { BYTES_AT_ONCE = 1 << 22 };
+    int64_t most = count * item_bytes > BYTES_AT_ONCE ? div_up(BYTES_AT_ONCE, item_bytes) : count;
+    for (int64_t at = 0; at < count && !team_is_cancelled(p->team); at += most)
+        copy_strided(to + at * item_bytes, item, 0, min_i64(count - at, most), item_bytes);
+}
 
 /*
  * Fills `count` slabs that lie in `direction` from `edge`, which is the outermost of the `kept`
  * slabs. Each is a copy of one nearer the middle, which is there by then.
  */
-static void extend(enum border border, char *edge, int64_t direction, int64_t count, int64_t kept,
-                   int64_t slab_bytes)
+static void extend(const struct padding *p, char *edge, int64_t direction, int64_t count,
+                   int64_t kept, int64_t slab_bytes)
 {
+    enum border border = p->border;
     if (border == BORDER_EDGE || kept == 1) {
-        copy_strided(edge + (direction > 0 ? 1 : -count) * slab_bytes, edge, 0, count, slab_bytes);
+        fill(p, edge + (direction > 0 ? 1 : -count) * slab_bytes, edge, count, slab_bytes);
         return;
     }
-    while (count > 0) {
+    while (count > 0 && !team_is_cancelled(p->team)) {
         int64_t length = min_i64(count, border == BORDER_WRAP ? kept : kept - 1);
         int64_t lowest = direction > 0 ? 1 : -length;
         int64_t source = border == BORDER_WRAP ? lowest - direction * kept : -lowest;
@@ -55,15 +67,15 @@ static void pad_axis(const struct padding *p, int axis, char *to, const char *fr
     if (axis == p->last)
         memcpy(first, from, kept * slab_bytes);
     else
-        for (int64_t i = 0; i < kept; i++)
+        for (int64_t i = 0; i < kept && !team_is_cancelled(p->team); i++)
             pad_axis(p, axis + 1, first + i * slab_bytes, from + i * p->from.strides[axis] * size);
 
     if (p->border == BORDER_CONSTANT) {
-        copy_strided(to, p->constant, 0, before * slab, size);
-        copy_strided(end, p->constant, 0, after * slab, size);
+        fill(p, to, p->constant, before * slab, size);
+        fill(p, end, p->constant, after * slab, size);
     } else {
-        extend(p->border, first, -1, before, kept, slab_bytes);
-        extend(p->border, end - slab_bytes, 1, after, kept, slab_bytes);
+        extend(p, first, -1, before, kept, slab_bytes);
+        extend(p, end - slab_bytes, 1, after, kept, slab_bytes);
     }
 }
 
@@ -74,6 +86,7 @@ static bool pad(const struct call *call, struct padding *p)
     const struct tensor *x = call->in[0], *y = call->out[0];
     p->constant = p->constant ? p->constant : &zero;
     p->shape = &y->shape;
+    p->team = call->team;
     p->size_bytes = (int64_t)dtype_size(x->dtype);
     p->from = view_dense(&x->shape);
     p->to = view_dense(&y->shape);
@@ -87,14 +100,14 @@ static bool pad(const struct call *call, struct padding *p)
             continue;
         if (p->border != BORDER_CONSTANT)
             return call_fail(call, "axis %d has no elements to make a border from", i);
-        copy_strided(y->data, p->constant, 0, tensor_count(y), p->size_bytes);
-        return true;
+        fill(p, y->data, p->constant, tensor_count(y), p->size_bytes);
+        return call_goes_on(call);
     }
     if (p->last < 0)
         memcpy(y->data, x->data, tensor_bytes(x));
     else
         pad_axis(p, 0, y->data, x->data);
-    return true;
+    return call_goes_on(call);
 }
 
 /* ---- Pad ------------------------------------------------------------------------------------- */

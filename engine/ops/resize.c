@@ -364,10 +364,10 @@ static bool filter_of(const struct call *call, const struct resize *resize, int 
         !(filter->counts = call_scratch(call, outputs, sizeof(int64_t))) ||
         !(filter->weights = doubles_scratch(call, outputs * filter->width)))
         return false;
-    for (int64_t i = 0; i < outputs; i++)
+    for (int64_t i = 0; i < outputs && !team_is_cancelled(call->team); i++)
         filter->counts[i] =
             resize_taps(resize, axis, i, &filter->firsts[i], filter->weights + i * filter->width);
-    return true;
+    return call_goes_on(call);
 }
 
 /* Nearest moves elements as they are, so it suits every type. */
@@ -391,6 +391,8 @@ static void pick(const struct picking *picking, int axis, int64_t from, int64_t 
     const struct filter *filter = &picking->filters[axis];
     bool changes = picking->resize->axes[axis].changes;
     for (int64_t i = 0; i < y->shape.dims[axis]; i++, to += picking->out_strides[axis]) {
+        if (team_is_cancelled(picking->call->team))
+            return;
         if (!changes || filter->counts[i] > 0) {
             int64_t source = changes ? filter->firsts[i] : i;
             pick(picking, axis + 1, from + source * picking->in_strides[axis], to);
@@ -417,7 +419,7 @@ static bool run_nearest(const struct call *call, const struct resize *resize)
     picking.block_bytes =
         shape_span(&call->out[0]->shape, picking.depth, resize->rank) * picking.element_bytes;
     pick(&picking, 0, 0, 0);
-    return true;
+    return call_goes_on(call);
 }
 
 /* Resamples one axis of `from`, which has this shape, and updates the shape. */

@@ -16,6 +16,11 @@ struct fourier {
     const struct cancel *cancel; /* a transform of millions of points stops halfway */
 };
 
+static bool is_cancelled(const struct fourier *fourier)
+{
+    return cancel_is_set(fourier->cancel);
+}
+
 static double complex turn(double fraction)
 {
     return __builtin_complex(cos(2 * M_PI * fraction), -sin(2 * M_PI * fraction));
@@ -24,7 +29,7 @@ static double complex turn(double fraction)
 static void transform_radix_2(const struct fourier *fourier, double complex *x)
 {
     int64_t size = fourier->size;
-    for (int64_t i = 1, mirror = 0; i < size && !cancel_is_set(fourier->cancel); i++) {
+    for (int64_t i = 1, mirror = 0; i < size && !is_cancelled(fourier); i++) {
         int64_t bit = size;
         do
             mirror ^= bit /= 2;
@@ -35,11 +40,11 @@ static void transform_radix_2(const struct fourier *fourier, double complex *x)
             x[mirror] = swapped;
         }
     }
-    for (int64_t half = 1, step = size / 2; half < size && !cancel_is_set(fourier->cancel);
+    for (int64_t half = 1, step = size / 2; half < size && !is_cancelled(fourier);
          half *= 2, step /= 2)
         for (double complex *even = x; even < x + size; even += 2 * half)
             for (int64_t k = 0; k < half; k++) {
-                if (k % 4096 == 4095 && cancel_is_set(fourier->cancel))
+                if (k % 4096 == 4095 && is_cancelled(fourier))
                     return;
                 double complex odd = even[half + k] * fourier->roots[k * step];
                 even[half + k] = even[k] - odd;
@@ -57,14 +62,14 @@ static bool fourier_begin(const struct call *call, int64_t length, struct fourie
     if (!memory)
         return false;
     *fourier = (struct fourier){length, size, memory, memory + size, .cancel = call->team->cancel};
-    for (int64_t k = 0; k < size / 2 && !cancel_is_set(fourier->cancel); k++)
+    for (int64_t k = 0; k < size / 2 && !is_cancelled(fourier); k++)
         fourier->roots[k] = turn((double)k / (double)size);
-    if (direct || cancel_is_set(fourier->cancel))
+    if (direct || is_cancelled(fourier))
         return call_goes_on(call);
 
     fourier->chirp = fourier->roots + size / 2;
     fourier->filter = memory + 2 * size;
-    for (int64_t k = 0; k < size; k++)
+    for (int64_t k = 0; k < size && !is_cancelled(fourier); k++)
         fourier->filter[k] = 0;
     for (int64_t k = 0, square = 0; k < length; square = (square + 2 * k + 1) % (2 * length), k++) {
         if (!call_goes_on(call))
@@ -84,22 +89,22 @@ static void fourier_forward(const struct fourier *fourier)
         transform_radix_2(fourier, x);
         return;
     }
-    for (int64_t k = 0; k < fourier->size; k++)
+    for (int64_t k = 0; k < fourier->size && !is_cancelled(fourier); k++)
         x[k] = k < fourier->length ? x[k] * fourier->chirp[k] : 0;
     transform_radix_2(fourier, x);
-    for (int64_t k = 0; k < fourier->size; k++)
+    for (int64_t k = 0; k < fourier->size && !is_cancelled(fourier); k++)
         x[k] = conj(x[k] * fourier->filter[k]);
     transform_radix_2(fourier, x);
-    for (int64_t k = 0; k < fourier->length; k++)
+    for (int64_t k = 0; k < fourier->length && !is_cancelled(fourier); k++)
         x[k] = conj(x[k]) * fourier->chirp[k];
 }
 
 static void fourier_inverse(const struct fourier *fourier)
 {
-    for (int64_t k = 0; k < fourier->length; k++)
+    for (int64_t k = 0; k < fourier->length && !is_cancelled(fourier); k++)
         fourier->values[k] = conj(fourier->values[k]);
     fourier_forward(fourier);
-    for (int64_t k = 0; k < fourier->length; k++)
+    for (int64_t k = 0; k < fourier->length && !is_cancelled(fourier); k++)
         fourier->values[k] = conj(fourier->values[k]) / (double)fourier->length;
 }
 
@@ -112,7 +117,7 @@ struct series {
 /* Cuts the series, or pads it with zeros, to the length of the transform. */
 static void read_series(const struct series *series, int64_t first, const struct fourier *fourier)
 {
-    for (int64_t k = 0; k < fourier->length; k++) {
+    for (int64_t k = 0; k < fourier->length && !is_cancelled(fourier); k++) {
         int64_t at = (first + k * series->stride) * series->parts;
         fourier->values[k] =
             k >= series->count
@@ -124,7 +129,7 @@ static void read_series(const struct series *series, int64_t first, const struct
 
 static void write_series(const struct series *series, int64_t first, const struct fourier *fourier)
 {
-    for (int64_t k = 0; k < series->count; k++) {
+    for (int64_t k = 0; k < series->count && !is_cancelled(fourier); k++) {
         int64_t at = (first + k * series->stride) * series->parts;
         tensor_set(series->tensor, at, creal(fourier->values[k]));
         if (series->parts == 2)

@@ -68,6 +68,16 @@ def test_a_shape_whose_run_was_stopped_is_right_the_next_time(serve, tmp_path):
     assert statuses == {200, 504}
 
 
+def test_a_product_that_is_done_in_blocks_is_whole(serve, tmp_path):
+    proto = graphs.model(
+        "(double[B,M,K] a, double[K,N] b) => (double[B,M,N] y) { y = MatMul(a, b) }"
+    )
+    random = np.random.default_rng(0)
+    a, b = random.random((3, 211, 700)), random.random((700, 530))
+    server = serve(graphs.save(tmp_path, "net", proto))
+    np.testing.assert_allclose(server.infer("net", {"a": a, "b": b})["y"], a @ b, rtol=1e-12)
+
+
 def test_a_client_that_shuts_its_sending_half_has_gone(serve, tmp_path):
     server = serve(graphs.save(tmp_path, "net", proto_of("loop")))
     connection = send(server, "net", FOREVER)

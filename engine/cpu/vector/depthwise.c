@@ -1,4 +1,5 @@
 /* Depthwise convolution: a vector of channels, for a run of neighbouring pixels at a time. */
+#include "engine/cpu/parallel.h"
 #include "engine/cpu/vector/vector.h"
 
 /* Seven divides the widths of most networks, and leaves AVX2 room for seven weights. */
@@ -131,7 +132,7 @@ void ROUTINE(depthwise)(const struct window_row *rows, int count)
     const struct activation *activation = &rows->epilogue.activation;
     int64_t width = rows->axis->output, channels = rows->channels;
     bool is_plain = rows->axis->dilation == 1 && !rows->epilogue.addend;
-    for (int64_t x = 0; x < width; x += PIXELS)
+    for (int64_t x = 0; x < width && !parallel_is_cancelled(); x += PIXELS)
         if (!is_plain || !(run_usual(3, 1, rows, count, x) || run_usual(3, 2, rows, count, x) ||
                            run_usual(5, 1, rows, count, x) || run_usual(5, 2, rows, count, x) ||
                            run_usual(7, 1, rows, count, x)))

@@ -1,3 +1,4 @@
+#include "engine/cpu/parallel.h"
 #include "engine/cpu/taps.h"
 #include "engine/cpu/vector/vector.h"
 
@@ -35,7 +36,7 @@ INLINE void pool_row(bool is_max, const struct window_row *row)
 {
     const struct window_axis *axis = row->axis;
     int64_t channels = row->channels;
-    for (int64_t x = 0; x < axis->output; x++) {
+    for (int64_t x = 0; x < axis->output && !parallel_is_cancelled(); x++) {
         struct tap_range taps = taps_between(axis, x, 0, axis->input);
         struct span span = {taps.first_input * channels, taps.count, axis->dilation * channels};
         float scale = 1;
