@@ -29,6 +29,7 @@ static uint32_t next_weight(struct order *order)
 
 void order_insert(struct order *order, struct link *link, link_order *goes_before)
 {
+    /* A list that only grows at its end is never searched, so its tree may stay a chain. */
     struct link *parent = order->last;
     bool is_after = true;
     if (parent && goes_before && goes_before(link, parent)) {
@@ -37,7 +38,7 @@ void order_insert(struct order *order, struct link *link, link_order *goes_befor
             is_after = !goes_before(link, at);
         }
     }
-    *link = (struct link){.parent = parent, .weight = next_weight(order)};
+    *link = (struct link){.parent = parent, .weight = goes_before ? next_weight(order) : 0};
     if (parent) {
         link->previous = is_after ? parent : parent->previous;
         link->next = is_after ? parent->next : parent;

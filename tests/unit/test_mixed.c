@@ -1,5 +1,5 @@
 /* When a CPU replica takes work from a GPU's queue, given costs that are made up. */
-#include "server/scheduler/state.h"
+#include "server/scheduler/mixed.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -24,7 +24,8 @@ static void learn(struct queue *learner, enum device_kind kind, int rows, int64_
 
 static void fill(struct queue *filled, int count)
 {
-    filled->runs = (struct task_list){&last, &last, count, (int64_t)count * ROW_ELEMENTS};
+    filled->runs = (struct task_list){
+        .tasks.last = &last.state.link, .count = count, .work = (int64_t)count * ROW_ELEMENTS};
     filled->waiting_rows = count;
 }
 
@@ -42,7 +43,9 @@ static int set_up(void **state)
     learn(&queue, KIND_GPU, 1, 2);
     learn(&queue, KIND_GPU, MAX_SIZE, 8);
     rival = queue;
-    scheduler.active = &queue;
+    scheduler.active = (struct order){0};
+    order_insert(&scheduler.active, &queue.link, NULL);
+    scheduler.active_count = 1;
     workers[0].free_at_ns = workers[1].free_at_ns = 0;
     return 0;
 }
@@ -86,7 +89,8 @@ static void another_model_on_the_gpu_counts_for_its_fair_share(void **state)
 {
     (void)state;
     learn(&queue, KIND_CPU, 1, 80);
-    queue.next_active = &rival;
+    order_insert(&scheduler.active, &rival.link, NULL);
+    scheduler.active_count++;
     fill(&rival, 1000 * MAX_SIZE);
     assert_false(cpu_helps_with(9 * MAX_SIZE));
     assert_true(cpu_helps_with(11 * MAX_SIZE));
