@@ -73,6 +73,8 @@ enum precision {
 enum { ANY_DEVICE = -1 };
 
 struct model_options {
+    const char *signature; /* one of those of model_signatures(); NULL is the default */
+
     /* Runs each node that it has a kernel for. The others, or all if it is NULL, run on the CPU. */
     const struct gpu *gpu;
     enum precision precision; /* one that no device of the model has fails the load */
@@ -143,6 +145,16 @@ struct model_info {
 
     size_t weight_bytes;
 };
+
+/* The ways in which a model may be called, each of which is loaded by itself. */
+struct signature_list {
+    int count;                /* at least 1 */
+    const char *const *names; /* the default first; valid UTF-8 */
+};
+
+/* The names live as long as the arena, which must be guarded. */
+bool model_signatures(const char *path, struct arena *arena, struct signature_list *list,
+                      struct error *error);
 
 /* NULL on failure. An ERROR_UNSUPPORTED has its full list in `report->unsupported`. */
 struct model *model_load(const char *path, const struct model_options *options,

@@ -176,6 +176,18 @@ static struct model *load_model(struct load load)
     return NULL;
 }
 
+bool model_signatures(const char *path, struct arena *arena, struct signature_list *list,
+                      struct error *error)
+{
+    (void)path;
+    (void)arena;
+    (void)error;
+    /* An ONNX file is one graph. */
+    static const char *const names[] = {"serving_default"};
+    *list = (struct signature_list){COUNT_OF(names), names};
+    return true;
+}
+
 struct model *model_load(const char *path, const struct model_options *options,
                          struct load_report *report, struct error *error)
 {

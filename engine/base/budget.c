@@ -45,16 +45,19 @@ static int64_t ceiling_bytes(const struct pot *pot, int64_t held_bytes)
 
 static bool take_from(struct pot *pot, struct account *account, int64_t size_bytes, bool keeps)
 {
-    int64_t held_bytes = (account ? account->held_bytes : 0) + size_bytes;
-    int64_t ceiling = ceiling_bytes(pot, held_bytes);
+    int64_t before_bytes = account ? account->held_bytes : 0,
+            held_bytes = before_bytes + size_bytes;
+    int64_t shared = ceiling_bytes(pot, held_bytes);
+    int64_t alone = pot == &accounts ? pot->limit.size_bytes : shared;
     int64_t used_bytes = atomic_load_explicit(&pot->used_bytes, memory_order_relaxed);
-    while (size_bytes <= ceiling - used_bytes || (!account && size_bytes <= NEVER_REFUSED_BYTES))
+    while (size_bytes <= (used_bytes == before_bytes ? alone : shared) - used_bytes ||
+           (!account && size_bytes <= NEVER_REFUSED_BYTES))
         if (!keeps || atomic_compare_exchange_weak_explicit(
                           &pot->used_bytes, &used_bytes, used_bytes + size_bytes,
                           memory_order_relaxed, memory_order_relaxed))
             return true;
     refusal.pot = pot;
-    refusal.is_final = held_bytes > ceiling;
+    refusal.is_final = held_bytes > alone;
     if (account)
         account->was_refused = !refusal.is_final;
     return false;

@@ -1,6 +1,7 @@
 #include "engine/base/text.h"
 
 #include "engine/base/file.h"
+#include "engine/base/numbers.h"
 
 #include <stdarg.h>
 #include <stdint.h>
@@ -28,9 +29,9 @@ static bool grow(struct text *text, size_t needed)
 /* A little more than is needed, so that most appends need not ask. */
 static bool charge(struct text *text, size_t needed)
 {
-    size_t ahead = text->charged_bytes / CHARGED_AHEAD_SHARE + LEAST_STEP_BYTES;
-    size_t step =
-        needed - text->charged_bytes + (ahead < MOST_AHEAD_BYTES ? ahead : MOST_AHEAD_BYTES);
+    int64_t ahead = (int64_t)text->charged_bytes / CHARGED_AHEAD_SHARE + LEAST_STEP_BYTES;
+    ahead = min_i64(min_i64(ahead, MOST_AHEAD_BYTES), budget_room_bytes() / CHARGED_AHEAD_SHARE);
+    size_t step = needed - text->charged_bytes + ahead;
     if (!budget_take(text->account, step))
         return false;
     text->charged_bytes += step;

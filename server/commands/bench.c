@@ -42,8 +42,8 @@ struct bench {
     struct profile *profile;
 
     /* Where an input file was given. */
-    struct api api;
-    struct call *call; /* it holds the inputs */
+    struct front front;
+    struct exchange *exchange; /* it holds the inputs */
     double stage_us[COUNT_OF(PIPELINE)];
     int bottleneck;
 };
@@ -53,15 +53,16 @@ static bool measure_pipeline(struct bench *bench, const char *file, const struct
                              struct error *error)
 {
     const struct bench_options *options = bench->options;
-    if (!(bench->call = predict_answer(&bench->api, bench->servable, file, contents, error)))
+    if (!(bench->exchange = predict_answer(&bench->front, bench->servable, file, contents, error)))
         return false;
-    bench->inputs = call_inputs(bench->call);
+    bench->inputs = exchange_values(bench->exchange);
     int64_t count = 0, end_ns = clock_now_ns() + options->seconds * 1000000000;
     do {
-        struct call *call = predict_answer(&bench->api, bench->servable, file, contents, error);
-        if (!call)
+        struct exchange *exchange =
+            predict_answer(&bench->front, bench->servable, file, contents, error);
+        if (!exchange)
             return false;
-        call_free(call);
+        exchange_free(exchange);
         count++;
     } while (options->requests ? count < options->requests : clock_now_ns() < end_ns);
 
@@ -81,7 +82,8 @@ static bool find_inputs(struct bench *bench, const struct invocation *invocation
     const struct bench_options *options = bench->options;
     if (invocation->operands.count == 1) {
         struct sample_sizes sizes = {options->batch, options->length, options->shape};
-        bench->inputs = samples_make(bench->servable->info, &sizes, &bench->arena, error);
+        bench->inputs = samples_make(model_info(bench->servable->signatures->model), &sizes,
+                                     &bench->arena, error);
         return bench->inputs;
     }
     if (options->batch > 1 || options->length || options->shape.count)
@@ -99,7 +101,7 @@ static bool find_inputs(struct bench *bench, const struct invocation *invocation
 static bool measure(struct bench *bench, struct error *error)
 {
     const struct bench_options *options = bench->options;
-    struct timing timed = {.queue = bench->servable->queue,
+    struct timing timed = {.queue = bench->servable->signatures->queue,
                            .inputs = bench->inputs,
                            .client_count = (int)options->clients,
                            .duration_ns =
@@ -159,7 +161,7 @@ static void write_pipeline(const struct bench *bench, struct text *text)
 
 static bool print_json(const struct bench *bench, struct error *error)
 {
-    const struct model_info *info = bench->servable->info;
+    const struct model_info *info = model_info(bench->servable->signatures->model);
     const struct timing_result *result = &bench->result;
     json_t *inputs = json_array();
     for (int i = 0; i < info->input_count; i++) {
@@ -179,7 +181,7 @@ static bool print_json(const struct bench *bench, struct error *error)
         (json_int_t)bench->options->clients, "requests", (json_int_t)result->request_count,
         "requests_per_second", count / result->seconds, "rows_per_run", bench->rows_per_run,
         "cpu_us_per_request", result->cpu_seconds * 1e6 / count, "latency_us", latency);
-    if ((bench->call && json_object_set_new(json, "pipeline", pipeline_json(bench)) != 0) ||
+    if ((bench->exchange && json_object_set_new(json, "pipeline", pipeline_json(bench)) != 0) ||
         (bench->options->profile &&
          json_object_set_new(json, "profile", profile_json(bench->profile)) != 0)) {
         json_decref(json);
@@ -197,11 +199,12 @@ static bool print_text(const struct bench *bench, struct error *error)
     text_printf(&text, "Model       %s version %" PRId64 ", %s\n", servable->name,
                 servable->version, engine_instruction_set());
     for (int i = 0; i < scheduler_device_count(scheduler); i++)
-        if (servable->devices >> i & 1)
+        if (servable->signatures->devices >> i & 1)
             text_printf(&text, "%-11s %s\n", scheduler_device_name(scheduler, i),
                         scheduler_device_cores(scheduler, i)->reason);
-    for (int i = 0; i < servable->info->input_count; i++)
-        text_printf(&text, "Input       %s %s\n", servable->info->inputs[i].name,
+    for (int i = 0; i < model_info(servable->signatures->model)->input_count; i++)
+        text_printf(&text, "Input       %s %s\n",
+                    model_info(servable->signatures->model)->inputs[i].name,
                     shape_string(&bench->inputs[i].shape));
     double count = (double)result->request_count;
     text_printf(&text, "Requests    %" PRId64 ", %" PRId64 " at a time; %.1f rows in a run\n",
@@ -211,7 +214,7 @@ static bool print_text(const struct bench *bench, struct error *error)
     text_printf(&text, "Latency ms  min %.3f  p50 %.3f  p90 %.3f  p99 %.3f  max %.3f\n",
                 result->least_us / 1e3, result->p50_us / 1e3, result->p90_us / 1e3,
                 result->p99_us / 1e3, result->most_us / 1e3);
-    if (bench->call)
+    if (bench->exchange)
         write_pipeline(bench, &text);
     if (bench->options->profile)
         profile_write_table(bench->profile, &text);
@@ -223,12 +226,12 @@ static bool run_bench(const struct invocation *invocation, struct error *error)
     const struct bench_options *options = invocation->options;
     struct service service;
     struct servable *servable = command_open_model(invocation, &service, error);
-    struct bench bench = {options, &service, servable, .api = {&service, .is_quiet = true}};
+    struct bench bench = {options, &service, servable, .front = {&service, .is_local = true}};
     bool ok = servable && find_inputs(&bench, invocation, error) && measure(&bench, error) &&
               (!options->trace || save_trace(bench.profile, options->trace, error)) &&
               (options->json ? print_json : print_text)(&bench, error);
     profile_free(bench.profile);
-    call_free(bench.call);
+    exchange_free(bench.exchange);
     arena_free(&bench.arena);
     servable_release(servable);
     service_stop(&service);

@@ -26,16 +26,17 @@ static json_t *lines_json(const struct text *text)
 static const char *device_of(const struct scheduler *scheduler, const struct servable *servable,
                              struct node_info node)
 {
-    bool is_gpu = scheduler_device_gpu(scheduler, servable->model_device);
-    const char *home = is_gpu ? scheduler_device_name(scheduler, servable->model_device) : NULL;
+    bool is_gpu = scheduler_device_gpu(scheduler, servable->signatures->model_device);
+    const char *home =
+        is_gpu ? scheduler_device_name(scheduler, servable->signatures->model_device) : NULL;
     return scheduler_node_device(scheduler, node, home);
 }
 
 static json_t *model_json(const struct scheduler *scheduler, const struct servable *servable)
 {
     json_t *json = servable_describe(servable, scheduler), *nodes = json_array();
-    for (int i = 0; i < model_node_count(servable->model); i++) {
-        struct node_info node = model_node(servable->model, i);
+    for (int i = 0; i < model_node_count(servable->signatures->model); i++) {
+        struct node_info node = model_node(servable->signatures->model, i);
         json_array_append_new(nodes,
                               json_pack("{s:o, s:s, s:s, s:s*}", "name", utf8_json(node.name), "op",
                                         node.op, "kernel", node.kernel, "device",
@@ -94,8 +95,8 @@ static void write_placement(struct text *text, const struct scheduler *scheduler
                             const struct servable *servable)
 {
     const char *title = "\nPlacement\n";
-    for (int i = 0; i < model_node_count(servable->model); i++) {
-        struct node_info node = model_node(servable->model, i);
+    for (int i = 0; i < model_node_count(servable->signatures->model); i++) {
+        struct node_info node = model_node(servable->signatures->model, i);
         const char *device = device_of(scheduler, servable, node);
         if (!device)
             continue;
@@ -107,20 +108,20 @@ static void write_placement(struct text *text, const struct scheduler *scheduler
 static void write_model(struct text *text, const struct scheduler *scheduler,
                         const struct servable *servable)
 {
-    const struct model_info *info = servable->info;
+    const struct model_info *info = model_info(servable->signatures->model);
     text_printf(text, "%s version %" PRId64 ": %d nodes, %.1f MB of weights, %d labels, in %s on",
-                servable->name, servable->version, model_node_count(servable->model),
-                (double)info->weight_bytes / 1e6, servable->labels.count, servable->precision);
+                servable->name, servable->version, model_node_count(servable->signatures->model),
+                (double)info->weight_bytes / 1e6, servable->label_count, servable->precision);
     for (int i = 0; i < MAX_DEVICES; i++)
-        if (servable->devices >> i & 1)
+        if (servable->signatures->devices >> i & 1)
             text_printf(text, " %s", scheduler_device_name(scheduler, i));
     text_puts(text, "\n");
     write_ports(text, "Inputs", info->inputs, info->input_count);
     write_ports(text, "Outputs", info->outputs, info->output_count);
     text_puts(text, "\nGraph\n");
-    model_print(servable->model, text);
+    model_print(servable->signatures->model, text);
     write_placement(text, scheduler, servable);
-    write_batching(text, servable->batching);
+    write_batching(text, servable->signatures->batching);
 }
 
 static void write_lines(struct text *text, const char *title, const struct text *lines)

@@ -3,8 +3,9 @@
 
 #include "server/commands/command.h"
 #include "server/processing/image/image.h"
+#include "server/processing/results/results.h"
 #include "server/protocol/codec/scanner.h"
-#include "server/protocol/ranking.h"
+#include "server/transport/local.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -52,16 +53,14 @@ static bool is_v2_body(struct span body, int max_depth)
     return is_v2;
 }
 
-static enum verb choose_verb(const struct api *api, const struct servable *servable,
+static enum verb choose_verb(const struct front *front, const struct servable *servable,
                              struct span body)
 {
-    bool has_classes =
-        servable->labels.count &&
-        has_one_class_axis(&servable->info->outputs[servable->classify.output].shape);
+    bool has_classes = results_have_named_classes(&servable->signatures->pipeline);
     if (image_format_name(body.data, body.size))
         return has_classes ? VERB_CLASSIFY : VERB_PREDICT;
-    return is_v2_body(body, (int)api->service->settings->max_json_depth) ? VERB_INFER
-                                                                         : VERB_PREDICT;
+    return is_v2_body(body, (int)front->service->settings->max_json_depth) ? VERB_INFER
+                                                                           : VERB_PREDICT;
 }
 
 static void write_path(struct text *path, const struct servable *servable, enum verb verb)
@@ -72,74 +71,77 @@ static void write_path(struct text *path, const struct servable *servable, enum 
     text_printf(path, "%s%s", verb == VERB_INFER ? "/" : ":", VERBS[verb]);
 }
 
-/* False if the reply is not plain JSON, as it is not with a score that is NaN. */
-static bool print_classes(const char *file, const struct api_reply *reply)
+static bool print_classes(const char *file, const struct pipeline *pipeline,
+                          const struct tensor *values, struct error *error)
 {
-    json_t *root = json_loadb(reply->body, reply->body_bytes, 0, NULL), *row, *class;
-    size_t row_index, class_index;
+    const struct tensor *labels =
+        &values[pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_LABELS)];
+    const struct span *label = labels->data;
+    const float *score = values[pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_SCORES)].data;
     struct text table = {0};
-    json_array_foreach(json_object_get(root, "results"), row_index, row) {
+    for (int64_t row = 0; row < labels->shape.dims[0]; row++) {
         text_printf(&table, "%s\n", file);
-        json_array_foreach(row, class_index, class)
-            text_printf(&table, "  %.4f  %s\n", json_number_value(json_array_get(class, 1)),
-                        json_string_value(json_array_get(class, 0)));
+        for (int64_t i = 0; i < labels->shape.dims[1]; i++, label++)
+            text_printf(&table, "  %.4f  %.*s\n", *score++, (int)label->size, label->data);
     }
-    json_decref(root);
-    struct error unused;
-    return root && command_print_text(&table, &unused);
+    return command_print_text(&table, error);
 }
 
-static struct call *send_file(struct api *api, const struct servable *servable, enum verb verb,
-                              const char *file, struct span body, struct error *error)
+static struct exchange *send_file(struct front *front, const struct servable *servable,
+                                  enum verb verb, const char *file, struct span body,
+                                  struct error *error)
 {
     struct text path = {0};
     write_path(&path, servable, verb);
-    struct api_request request = {"POST", text_string(&path), .announced_bytes = body.size};
-    struct call *call = path.failed ? NULL : api_answer(api, &request, body.data, body.size);
+    struct request_head head = {"POST", text_string(&path), (int64_t)body.size};
+    struct exchange *exchange = path.failed ? NULL : local_exchange(front, &head, body);
     text_free(&path);
-    if (call && call_reply(call)->status == 200)
-        return call;
+    if (exchange && !exchange_reply(exchange)->error)
+        return exchange;
     error_set(error, ERROR_INVALID, "%s: %s", file,
-              call ? call_reply(call)->error : "out of memory");
-    call_free(call);
+              exchange ? exchange_reply(exchange)->error : "out of memory");
+    exchange_free(exchange);
     return NULL;
 }
 
-struct call *predict_answer(struct api *api, const struct servable *servable, const char *file,
-                            const struct text *contents, struct error *error)
+struct exchange *predict_answer(struct front *front, const struct servable *servable,
+                                const char *file, const struct text *contents, struct error *error)
 {
     struct span body = {text_string(contents), contents->length};
-    return send_file(api, servable, choose_verb(api, servable, body), file, body, error);
+    return send_file(front, servable, choose_verb(front, servable, body), file, body, error);
 }
 
-static bool answer(const struct invocation *invocation, struct api *api,
+static bool answer(const struct invocation *invocation, struct front *front,
                    const struct servable *servable, const char *file, struct span body,
                    struct error *error)
 {
     const struct predict_options *options = invocation->options;
     enum verb verb =
-        options->verb == VERB_AUTO ? choose_verb(api, servable, body) : (enum verb)options->verb;
-    struct call *call = send_file(api, servable, verb, file, body, error);
-    if (!call)
+        options->verb == VERB_AUTO ? choose_verb(front, servable, body) : (enum verb)options->verb;
+    struct exchange *exchange = send_file(front, servable, verb, file, body, error);
+    if (!exchange)
         return false;
-    const struct api_reply *reply = call_reply(call);
-    if (verb != VERB_CLASSIFY || options->json || !print_classes(file, reply))
-        fwrite(reply->body, 1, reply->body_bytes, stdout);
-    call_free(call);
-    return true;
+    struct span reply = exchange_reply(exchange)->body;
+    bool ok = true;
+    if (verb == VERB_CLASSIFY && !options->json)
+        ok = print_classes(file, exchange_pipeline(exchange), exchange_values(exchange), error);
+    else
+        fwrite(reply.data, 1, reply.size, stdout);
+    exchange_free(exchange);
+    return ok;
 }
 
 static bool run(const struct invocation *invocation, struct error *error)
 {
     struct service service = {0};
-    struct api api = {.service = &service, .is_quiet = true};
+    struct front front = {.service = &service, .is_local = true};
     struct servable *servable = command_open_model(invocation, &service, error);
     bool ok = servable != NULL;
     for (int i = 1; ok && i < invocation->operands.count; i++) {
         const char *file = invocation->operands.items[i];
         struct text body = {0};
         ok = text_read_file(&body, file, invocation->settings.max_body_bytes, error) &&
-             answer(invocation, &api, servable, file,
+             answer(invocation, &front, servable, file,
                     (struct span){text_string(&body), body.length}, error);
         text_free(&body);
     }

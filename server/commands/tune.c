@@ -146,8 +146,8 @@ static bool run_trial(const struct tuner *tuner, int clients, struct timing_resu
                       struct error *error)
 {
     int64_t trial_ns = tuner->options->trial_ms * 1000000;
-    struct timing timing = {tuner->servable->queue, tuner->inputs, clients, trial_ns / 2,
-                            TIMING_MAX_REQUESTS};
+    struct timing timing = {tuner->servable->signatures->queue, tuner->inputs, clients,
+                            trial_ns / 2, TIMING_MAX_REQUESTS};
     if (!timing_run(&timing, result, error))
         return false;
     timing.duration_ns = max_i64(trial_ns, (int64_t)(TRIAL_LATENCIES * result->p50_us * 1e3));
@@ -192,7 +192,8 @@ static bool prepare(struct tuner *tuner, struct error *error)
         return false;
     struct sample_sizes sizes = {options->batch, options->length, options->shape};
     struct timing_result lone;
-    if (!(tuner->inputs = samples_make(tuner->servable->info, &sizes, &tuner->arena, error)) ||
+    if (!(tuner->inputs = samples_make(model_info(tuner->servable->signatures->model), &sizes,
+                                       &tuner->arena, error)) ||
         !run_trial(tuner, 1, &lone, error))
         return false;
 
@@ -205,7 +206,8 @@ static bool prepare(struct tuner *tuner, struct error *error)
     tuner->search = (struct search){
         .most = {[KNOB_REPLICAS] = may_split ? (int)min_i64(workers, MOST_REPLICAS) : 0,
                  [KNOB_THREADS] = workers > 1 ? workers : 0,
-                 [KNOB_BATCH_SIZE] = tuner->servable->max_batch_size ? MOST_BATCH_SIZE : 0},
+                 [KNOB_BATCH_SIZE] =
+                     signature_max_batch_size(tuner->servable->signatures) ? MOST_BATCH_SIZE : 0},
         .max_latency_us = limit_ms * 1e3,
         .clients = (int)options->clients,
         .measure = measure,

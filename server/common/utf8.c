@@ -37,6 +37,17 @@ bool utf8_is_control(uint32_t character)
     return false;
 }
 
+bool utf8_is_valid(struct span text)
+{
+    for (int length; text.size; text = span_after(text, length)) {
+        char character[5] = {0};
+        memcpy(character, text.data, *text.data & 0x80 ? min_i64((int64_t)text.size, 4) : 1);
+        if (!(length = utf8_length(character)))
+            return false;
+    }
+    return true;
+}
+
 bool utf8_repair(char *string)
 {
     bool was_valid = true;

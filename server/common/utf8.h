@@ -17,6 +17,8 @@ uint32_t utf8_decode(const char *string);
 /* Whether it steers a terminal, breaks a line, or changes the order in which text is shown. */
 bool utf8_is_control(uint32_t character);
 
+bool utf8_is_valid(struct span text);
+
 /* Replaces each byte that is not part of a character with '?'. Returns true if there was none. */
 bool utf8_repair(char *string);
 

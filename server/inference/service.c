@@ -3,6 +3,8 @@
 bool service_start(struct service *service, const struct settings *settings, const char *path,
                    const struct string_list *overrides, struct error *error)
 {
+    budget_set_limits((struct budget_limit){INT64_MAX / 2, "no limit"},
+                      (struct budget_limit){settings->max_inflight_bytes, "--max-inflight-bytes"});
     *service = (struct service){settings, metrics_create()};
     if (!service->metrics)
         return error_no_memory(error);

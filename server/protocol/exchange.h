@@ -1,99 +1,99 @@
 /*
- * The two protocols, from a parsed request to its reply. Nothing here knows of sockets.
+ * A request and its reply, as a transport sees them. Nothing here knows of sockets. One thread at a
+ * time takes an exchange through these:
  *
- * A request is a call, which one thread at a time takes through these steps:
+ *     exchange_open      when its headers have come
+ *     exchange_admit     or exchange_refuse
+ *     exchange_append    for each piece of its body
+ *     exchange_start     when that is whole; the reply is ready when `done` is called
+ *     exchange_free      always
  *
- *     call_create    when its headers have come
- *     call_admit     or call_refuse
- *     call_append    for each piece of its body
- *     call_start     when that is whole; the reply is ready when `done` is called
- *     call_free      always
- *
- * A call that fails at any step has its reply from then on, and the later steps do nothing.
+ * One that fails at any step has its reply from then on, and the later steps do nothing.
  */
 #ifndef INFERD_PROTOCOL_EXCHANGE_H
 #define INFERD_PROTOCOL_EXCHANGE_H
 
 #include "server/inference/service.h"
 
-/* What all calls share. Set the first two, and zero the rest. */
-struct api {
+/* What the exchanges of one transport share. Set the first two, and zero the rest. */
+struct front {
     struct service *service;
-    bool is_quiet; /* the caller reports failures itself, so none is logged */
 
-    _Atomic int64_t inflight_bytes;
+    /* The caller reports failures itself, so none is logged, and may ask for an exchange's values.
+     */
+    bool is_local;
+
     _Atomic int64_t log_second, log_count; /* a flood of refusals must not flood the log */
 };
 
-/*
- * Strings are borrowed until the call has its reply, and `method` until call_free. All but the
- * first two may be NULL.
- */
-struct api_request {
+/* `method` is borrowed until exchange_free, and all else until the exchange has its reply. */
+struct request_head {
     const char *method;
-    const char *path;   /* still percent-encoded, and without the query */
-    const char *format; /* the query's parameter of that name */
+    const char *path;        /* still percent-encoded, and without the query */
+    int64_t announced_bytes; /* of the body, or 0 */
 
-    const char *content_type, *content_encoding, *accept_encoding;
-    const char *json_length; /* Inference-Header-Content-Length */
-    int64_t announced_bytes; /* Content-Length, or 0 */
+    /* Each gives the value of a name, or NULL, and may itself be NULL. Any thread may call them. */
+    const char *(*header)(void *peer, const char *name);
+    const char *(*parameter)(void *peer, const char *name); /* of the query */
+    void *peer;
 };
 
+/* The headers that the protocols read or write beyond the usual, for a browser to be told of. */
 #define JSON_LENGTH_HEADER "Inference-Header-Content-Length"
 
-enum {
-    MAX_REPLY_HEADERS = 6,
-    STATUS_CLIENT_LEFT = 499, /* never sent: it is for logs and metrics */
-};
+enum { STATUS_CLIENT_LEFT = 499 }; /* never sent: it is for logs and metrics */
 
-struct api_reply {
+struct reply {
     int status;        /* 0 until there is a reply */
     const char *error; /* the message, if the status is not 200 */
-    const char *body;
-    size_t body_bytes;
-    int header_count;
-    struct {
-        const char *name, *value;
-    } headers[MAX_REPLY_HEADERS];
+    struct span body;
+    struct text headers; /* a name and a value for each, with a NUL byte after both */
 };
 
-struct call_hooks {
-    /* Called once, on any thread, perhaps before call_start returns. It may free the call. */
+struct reply_header {
+    const char *name, *value;
+};
+
+/* Moves a zeroed `header` to the first, or on to the next. False at the end. */
+bool reply_next_header(const struct reply *reply, struct reply_header *header);
+
+struct exchange_hooks {
+    /* Called once, on any thread, perhaps before exchange_start returns. It may free the exchange.
+     */
     void (*done)(void *context);
 
-    /* If set, asked on a worker before it starts on a call that has had to wait. */
+    /* If set, asked now and then, on any thread, while the request waits or runs. */
     bool (*has_left)(void *context);
     void *context;
 };
 
-struct call;
+struct exchange;
 
 /* NULL if there is no memory. */
-struct call *call_create(struct api *api, const struct api_request *request);
+struct exchange *exchange_open(struct front *front, const struct request_head *head);
 
 /* A health check, a CORS preflight or the status page: it needs no key, and is never refused. */
-bool call_is_public(const struct call *call);
+bool exchange_is_public(const struct exchange *exchange);
 
 /* Finds the model, and checks the limits that the headers already show. */
-void call_admit(struct call *call);
+void exchange_admit(struct exchange *exchange);
 
 /* Answers with the status that goes with `reason`, and logs and counts it. */
-void call_refuse(struct call *call, enum refusal reason, const char *format, ...) PRINTF_LIKE(3);
+void exchange_refuse(struct exchange *exchange, enum refusal reason, const char *format, ...)
+    PRINTF_LIKE(3);
 
-void call_append(struct call *call, const void *bytes, size_t size_bytes);
-void call_start(struct call *call, const struct call_hooks *hooks);
+void exchange_append(struct exchange *exchange, const void *bytes, size_t size_bytes);
+void exchange_start(struct exchange *exchange, const struct exchange_hooks *hooks);
 
-/* Valid until call_free. Do not read it between call_start and `done`. */
-const struct api_reply *call_reply(const struct call *call);
+/* Both are valid until exchange_free. Call neither between exchange_start and `done`. */
+const struct reply *exchange_reply(const struct exchange *exchange);
+int64_t exchange_held_bytes(const struct exchange *exchange); /* against the budget */
 
-/* The tensors that a successful inference gave to its model. Valid until call_free. */
-const struct tensor *call_inputs(const struct call *call);
+/* For a local front: the values of a successful inference, by their place in its pipeline. */
+const struct pipeline *exchange_pipeline(const struct exchange *exchange);
+const struct tensor *exchange_values(const struct exchange *exchange);
 
-/* Records the call in the metrics. Not between call_start and `done`. Accepts NULL. */
-void call_free(struct call *call);
-
-/* All the steps but the last, for a thread that may wait. NULL if there is no memory. */
-struct call *api_answer(struct api *api, const struct api_request *request, const void *body,
-                        size_t body_bytes);
+/* Records it in the metrics. Not between exchange_start and `done`. Accepts NULL. */
+void exchange_free(struct exchange *exchange);
 
 #endif

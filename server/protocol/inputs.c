@@ -1,212 +1,144 @@
 #include "server/protocol/inputs.h"
 
-#include "server/protocol/hints.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 
-static int input_count(const struct call *call)
+static const struct pipeline *pipeline_of(const struct inputs *inputs)
 {
-    return call->servable->info->input_count;
+    return inference_pipeline(&inputs->exchange->inference);
 }
 
-bool inputs_start(struct call *call)
+bool inputs_start(struct inputs *inputs, struct exchange *exchange)
 {
-    call->task.inputs = call->tensors = call_new(call, struct tensor, input_count(call));
-    call->inputs = call->tensors ? call_new(call, struct input, input_count(call)) : NULL;
-    for (int i = 0; call->inputs && i < input_count(call); i++) {
-        const struct port *port = &call->servable->info->inputs[i];
-        call->inputs[i] = (struct input){
-            port,
-            &call->tensors[i],
-            tensor_reader_start(port->dtype,
-                                min_i64(call->settings->max_tensor_bytes, call_room(call))),
-        };
+    inputs_free(inputs);
+    inputs->exchange = exchange;
+    const struct pipeline *pipeline = pipeline_of(inputs);
+    if (!(inputs->items = exchange_new(exchange, struct input, pipeline->inputs.count)))
+        return false;
+    for (; inputs->count < pipeline->inputs.count; inputs->count++) {
+        struct input *input = &inputs->items[inputs->count];
+        input->port = &pipeline->ports[inputs->count];
+        input->reader = tensor_reader_start(input->port->dtype,
+                                            exchange->front->service->settings->max_tensor_bytes);
+        input->reader.account = &exchange->account;
     }
-    return call->inputs != NULL;
-}
-
-bool inputs_explain_limit(struct call *call)
-{
-    for (int i = 0; i < input_count(call); i++) {
-        const struct tensor_reader *reader = &call->inputs[i].reader;
-        if (reader->is_full && (int64_t)reader->max_bytes < call->settings->max_tensor_bytes)
-            return call_fail_no_room(call);
-    }
-    return false;
-}
-
-bool input_is_given(const struct input *input)
-{
-    return input->tensor->dtype != DTYPE_NONE || input->reader.shape.rank != RANK_UNKNOWN;
-}
-
-bool input_blame(struct call *call, const struct input *input)
-{
-    return error_wrap(&call->error, "input '%s'", input->port->name);
-}
-
-bool input_check_size(struct call *call, const struct input *input, const struct shape *shape)
-{
-    int64_t limit = call->settings->max_tensor_bytes;
-    if (shape_is_valid(shape) &&
-        shape_count(shape) * (int64_t)dtype_size(input->port->dtype) <= limit)
-        return true;
-    error_set(&call->error, ERROR_LIMIT,
-              "the shape %s is larger than %" PRId64 " bytes (--max-tensor-bytes)",
-              shape_string(shape), limit);
-    return input_blame(call, input);
-}
-
-/* Clients cannot always say whether they mean a scalar or a list of one. */
-static bool is_one_number(const struct shape *shape)
-{
-    return shape->rank == 0 || (shape->rank == 1 && shape->dims[0] == 1);
-}
-
-bool inputs_finish(struct call *call)
-{
-    static max_align_t nothing;
-    for (int i = 0; i < input_count(call); i++) {
-        struct input *input = &call->inputs[i];
-        const struct tensor_reader *reader = &input->reader;
-        if (!input_is_given(input) && input->port->is_optional)
-            continue;
-        if (!input_is_given(input))
-            return call_fail(call, "input '%s' is missing; it is %s %s", input->port->name,
-                             dtype_name(input->port->dtype), shape_string(&input->port->shape));
-        if (!call_hold(call, reader->size_bytes))
-            return false;
-        if (input->tensor->dtype == DTYPE_NONE && !reader->holds_files)
-            *input->tensor =
-                (struct tensor){reader->dtype, reader->shape,
-                                reader->elements ? (void *)reader->elements : &nothing};
-        if (!reader->holds_files && is_one_number(&input->port->shape) &&
-            is_one_number(&input->tensor->shape))
-            input->tensor->shape = input->port->shape;
-    }
-    /* By now the arena has the decoded base64, and any tensor that had to be aligned. */
-    return call_hold(call, call->arena.size_bytes);
-}
-
-bool inputs_check(struct call *call)
-{
-    int wrong;
-    if (queue_check_inputs(call->servable->queue, call->tensors, &wrong, &call->error))
-        return true;
-    if (wrong >= 0)
-        hint_at_shape(call, &call->inputs[wrong]);
-    return false;
-}
-
-bool inputs_are_read_in_place(const struct call *call)
-{
-    return input_count(call) == 1 && call->servable->info->inputs[0].dtype != DTYPE_BOOL;
-}
-
-static int port_find(const struct port *ports, int count, struct span name)
-{
-    for (int i = 0; i < count; i++)
-        if (span_is(name, ports[i].name))
-            return i;
-    return -1;
-}
-
-/* 'a', 'b' and 'c', in the arena. */
-static const char *list_ports(struct call *call, const struct port *ports, int count)
-{
-    enum { MOST = 8 };
-    struct text text = {0};
-    for (int i = 0; i < count && i < MOST; i++)
-        text_printf(&text, "%s'%s'", !i ? "" : i + 1 < count ? ", " : " and ", ports[i].name);
-    if (count > MOST)
-        text_printf(&text, " and %d more", count - MOST);
-    const char *list = text.length ? arena_copy(&call->arena, text.data, text.length) : NULL;
-    text_free(&text);
-    return list ? list : "none";
-}
-
-int port_named(struct call *call, const char *kind, const struct port *ports, int count,
-               struct span name)
-{
-    int index = port_find(ports, count, name);
-    const char **names = index < 0 ? call_new(call, const char *, count + 1) : NULL;
-    if (!names)
-        return index;
-    for (int i = 0; i < count; i++)
-        names[i] = ports[i].name;
-    char given[96];
-    snprintf(given, sizeof given, "%.*s", SPAN_QUOTE(name));
-    const char *list = list_ports(call, ports, count);
-    if (count > 1)
-        call_fail(call, "the model has no %s '%s'; the nearest is '%s', of %s", kind, given,
-                  nearest_name(given, names), list);
-    else
-        call_fail(call, "the model has no %s '%s'; it has %s", kind, given, list);
-    return -1;
-}
-
-struct input *input_find(const struct call *call, struct span name)
-{
-    int index = port_find(call->servable->info->inputs, input_count(call), name);
-    return index < 0 ? NULL : &call->inputs[index];
-}
-
-bool input_check_not_fixed(struct call *call, struct span name)
-{
-    const struct model_info *info = call->servable->info;
-    for (int i = 0; i < info->fixed_input_count; i++)
-        if (span_is(name, info->fixed_inputs[i]))
-            return call_fail(call,
-                             "input '%.*s' has its value in the model's file; to send another, "
-                             "list it under \"overridable\" in the model's config",
-                             SPAN_QUOTE(name));
     return true;
 }
 
-struct input *input_named(struct call *call, struct span name)
+bool inputs_give(const struct inputs *inputs)
 {
-    if (!input_find(call, name) && !input_check_not_fixed(call, name))
-        return NULL;
-    int index = port_named(call, "input", call->servable->info->inputs, input_count(call), name);
-    return index < 0 ? NULL : &call->inputs[index];
+    for (int i = 0; i < inputs->count; i++) {
+        const struct input *input = &inputs->items[i];
+        struct tensor tensor = input->tensor.dtype != DTYPE_NONE
+                                   ? input->tensor
+                                   : tensor_reader_result(&input->reader);
+        if (input_is_given(input) && !inference_give(&inputs->exchange->inference, i, &tensor))
+            return false;
+    }
+    return true;
 }
 
-bool inputs_have_a_sole(const struct call *call)
+void inputs_free(struct inputs *inputs)
 {
-    const struct port *ports = call->servable->info->inputs;
-    return input_count(call) == 1 ||
-           (input_count(call) > 1 && !ports[0].is_optional && ports[1].is_optional);
+    while (inputs->count > 0)
+        tensor_reader_free(&inputs->items[--inputs->count].reader);
 }
 
-struct input *input_sole(struct call *call, const char *what)
+/* ---- Names ----------------------------------------------------------------------------------- */
+
+struct input *inputs_find(const struct inputs *inputs, struct span name)
 {
-    if (inputs_have_a_sole(call))
-        return &call->inputs[0];
-    call_fail(call, "%s has no name, but the model has %d inputs; give each by its name: %s", what,
-              input_count(call), list_ports(call, call->servable->info->inputs, input_count(call)));
+    int index = names_find(&pipeline_of(inputs)->inputs, name);
+    if (index == NO_NAME && names_find(&pipeline_of(inputs)->fixed_inputs, name) != NO_NAME)
+        exchange_fail(inputs->exchange,
+                      "input '%.*s' has its value in the model's file; to send another, list it "
+                      "under \"overridable\" in the model's config",
+                      SPAN_QUOTE(name));
+    return index == NO_NAME ? NULL : &inputs->items[index];
+}
+
+struct input *inputs_named(const struct inputs *inputs, struct span name)
+{
+    struct error *error = &inputs->exchange->error;
+    struct input *input = inputs_find(inputs, name);
+    if (!input && error->code == ERROR_NONE)
+        names_require(&pipeline_of(inputs)->inputs, "input", name, error);
+    return input;
+}
+
+bool inputs_have_a_sole(const struct inputs *inputs)
+{
+    const struct input *items = inputs->items;
+    return inputs->count == 1 ||
+           (inputs->count > 1 && !items[0].port->is_optional && items[1].port->is_optional);
+}
+
+struct input *inputs_sole(const struct inputs *inputs, const char *what)
+{
+    if (inputs_have_a_sole(inputs))
+        return inputs->items;
+    exchange_fail(inputs->exchange,
+                  "%s has no name, but the model has %d inputs; give each by its name: %s", what,
+                  inputs->count, names_string(&pipeline_of(inputs)->inputs));
     return NULL;
 }
 
-bool port_shape_for(const struct port *port, int64_t rows, int64_t count, struct shape *shape)
+/* ---- What is wrong with one ------------------------------------------------------------------ */
+
+bool input_is_given(const struct input *input)
 {
-    *shape = port->shape;
-    if (shape->rank == RANK_UNKNOWN)
-        return false;
-    if (rows != ANY_ROWS)
-        shape->dims[0] = rows;
-    int free_axis = -1;
-    for (int axis = 0; axis < shape->rank; axis++) {
-        if (shape->dims[axis] >= 0)
-            continue;
-        if (free_axis > 0)
-            return false;
-        free_axis = axis;
-        shape->dims[axis] = 1;
+    return input->tensor.dtype != DTYPE_NONE || input->reader.shape.rank != RANK_UNKNOWN;
+}
+
+bool input_blame(struct exchange *exchange, const struct input *input)
+{
+    return error_wrap(&exchange->error, "input '%s'", input->port->name);
+}
+
+bool input_check_size(struct exchange *exchange, const struct input *input,
+                      const struct shape *shape)
+{
+    int64_t limit = exchange->front->service->settings->max_tensor_bytes;
+    if (shape_is_valid(shape) &&
+        shape_count(shape) * (int64_t)dtype_size(input->port->dtype) <= limit)
+        return true;
+    error_set(&exchange->error, ERROR_LIMIT,
+              "the shape %s is larger than %" PRId64 " bytes (--max-tensor-bytes)",
+              shape_string(shape), limit);
+    return input_blame(exchange, input);
+}
+
+void inputs_advise(struct exchange *exchange, const struct shape_advice *advice)
+{
+    const struct hint *hint = &exchange->inference.hint;
+    struct error *error = &exchange->error;
+    size_t length = strlen(error->message), room = sizeof error->message - length;
+    char *end = error->message + length;
+    bool has_them_last = hint->kind == HINT_CHANNELS_LAST;
+    switch (hint->kind) {
+    case HINT_NONE: break;
+    case HINT_CHANNELS_LAST:
+    case HINT_CHANNELS_FIRST:
+        snprintf(end, room,
+                 ": the data has its channels %s, but the model wants them %s; transpose it%s",
+                 has_them_last ? "last (NHWC)" : "first (NCHW)",
+                 has_them_last ? "first (NCHW)" : "last (NHWC)",
+                 hint->lacks_batch_axis_too ? ", and add the batch axis" : "");
+        break;
+    case HINT_NO_BATCH_AXIS:
+        snprintf(end, room, ": the batch axis is missing; %s", advice->add_batch_axis);
+        break;
+    case HINT_NO_LAST_AXIS:
+        snprintf(end, room, ": the last axis, of length 1, is missing; wrap each value in a list");
+        break;
+    case HINT_EXTRA_AXIS: snprintf(end, room, ": %s", advice->drop_axis); break;
+    case HINT_WRONG_LENGTH:
+        snprintf(end, room, ": axis %d has length %" PRId64 ", and must have %" PRId64, hint->axis,
+                 hint->given_length, hint->wanted.dims[hint->axis]);
+        break;
+    case HINT_WRONG_SHAPE:
+        snprintf(end, room, ": the number of values is right; %s %s", advice->reshape_to,
+                 shape_string(&hint->wanted));
+        break;
     }
-    if (!shape_is_valid(shape))
-        return false;
-    if (free_axis >= 0 && shape_count(shape) > 0)
-        shape->dims[free_axis] = count / shape_count(shape);
-    return shape_count(shape) == count;
 }

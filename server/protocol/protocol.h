@@ -1,116 +1,132 @@
-/* A call from the inside, for the handlers of the routes. */
+/* A protocol is a table of routes, whose handlers turn bytes into values and back. */
 #ifndef INFERD_PROTOCOL_PROTOCOL_H
 #define INFERD_PROTOCOL_PROTOCOL_H
 
-#include "server/inference/profile.h"
-#include "server/processing/image/image.h"
-#include "server/protocol/codec/compression.h"
-#include "server/protocol/codec/tensor_reader.h"
+#include "server/inference/inference.h"
+#include "server/protocol/body.h"
 #include "server/protocol/exchange.h"
-#include "server/protocol/routes.h"
 
-/* What a request has said of one of the model's inputs. */
-struct input {
-    const struct port *port;
-    struct tensor *tensor; /* its dtype is DTYPE_NONE until it is given */
-    struct tensor_reader reader;
-    struct image_plan *images; /* once the reader's files are decoded, one for each */
-    bool is_one_image;         /* it has no batch axis */
+/* Returns false with the exchange's error set. */
+typedef bool handler(struct exchange *exchange);
+
+enum route_kind {
+    ROUTE_PUBLIC,    /* `write` answers at once, and needs no key */
+    ROUTE_SERVER,    /* `write` answers at once */
+    ROUTE_MODEL,     /* the same, with the inference opened on the model that the path names */
+    ROUTE_INFERENCE, /* `read` gives and wants values, and `write` answers on a worker */
+    ROUTE_LATER,     /* `write` starts work that ends in exchange_finish, unless it fails at once */
 };
 
-/* One output that a request asks for. */
-struct wanted_output {
-    int index;
-    bool is_binary;
-    int64_t class_count; /* 0 for the tensor itself */
+struct route {
+    const char *method;
+
+    /* {name} is a model's name. {model} is one with, perhaps, a version or a label after it. */
+    const char *pattern;
+    enum route_kind kind;
+    handler *write, *read;
+
+    /* The rest is optional. */
+    handler *check_head;                     /* before the body is stored */
+    void (*peek)(struct exchange *exchange); /* as in struct inference_hooks */
+    const char *wrong_method_advice;
 };
 
-struct call {
-    struct api *api;
-    const struct settings *settings;
-    struct api_request request;
+struct protocol {
+    const struct route *routes; /* ends with a zeroed one; the first that matches counts */
+
+    /* The size of exchange->state, which starts zeroed. `release` frees what that points to. */
+    size_t state_bytes;
+    void (*release)(struct exchange *exchange);
+
+    /* Appends the body of an error. It may first add to the message what only a protocol knows. */
+    void (*write_error)(struct exchange *exchange);
+};
+
+extern const struct protocol TFSERVING_PROTOCOL, OIP_PROTOCOL, ADMIN_PROTOCOL;
+
+/* What a path names. The name and the label are still percent-encoded. */
+struct target {
+    const struct protocol *protocol;
+    const struct route *route; /* NULL if the path is unknown; it may be for another method */
+    struct span name, label;   /* their data is NULL if there is none */
+    int64_t version;           /* or VERSION_LATEST */
+};
+
+struct exchange {
+    struct front *front;
+    struct request_head head;
     struct target target;
-    struct call_hooks hooks;
+    struct exchange_hooks hooks;
+
+    struct account account; /* of the arena, the body and `out` */
     struct arena arena;
     struct error error; /* why a handler returned false */
-    int error_status;   /* for that error, if not the one that its code gives */
 
-    struct text body; /* from `body_offset` on, which leaves the first binary tensor aligned */
-    size_t body_offset;
-    enum coding body_coding;
-    int64_t json_bytes; /* of a body that has binary tensors after them; else -1 */
-    int64_t held_bytes; /* its share of the bytes in flight */
+    struct body body;
+    struct inference inference;
 
-    struct servable *servable; /* set if the route needs one */
-    struct repository_order order;
+    struct text out;          /* the reply's body */
+    const char *content_type; /* of that; JSON unless a handler says otherwise */
+    struct reply reply;
 
-    struct task task;
-    struct input *inputs;   /* in the order of the model's ports */
-    struct tensor *tensors; /* theirs */
-    bool is_columnar;       /* /v1: the tensors came as "inputs" */
-    const char *id;         /* /v2: echoed if it is set */
-    int wanted_count;
-    struct wanted_output *wanted;
-    struct profile *profile;
-
-    struct text out; /* the reply's body */
-    const char *content_type;
-    struct api_reply reply;
-
-    int64_t created_ns, lap_ns;
-    struct request_record record;
-    bool client_left;
+    int64_t opened_ns;
+    atomic_bool client_left;
+    max_align_t state[]; /* the protocol's own */
 };
 
-/* Ends a started call, with what was written if `ok` and else with its error. */
-void call_finish(struct call *call, bool ok);
+/* ---- exchange.c ------------------------------------------------------------------------------ */
 
-/* Adds the time since the last lap to a stage, or to none if that is STAGE_COUNT. */
-void call_lap(struct call *call, enum stage stage);
+/* NULL if the request has none of that name. */
+const char *exchange_header(const struct exchange *exchange, const char *name);
+const char *exchange_parameter(const struct exchange *exchange, const char *name);
 
-/* Counts memory against --max-inflight-bytes, and stops counting it. */
-bool call_hold(struct call *call, size_t size_bytes);
-void call_release(struct call *call, size_t size_bytes);
+/* Opens the inference on the model that the path names. */
+bool exchange_find_model(struct exchange *exchange);
 
-/* What could be held now, as a bound on work of unknown size; and the failure of such work. */
-int64_t call_room(const struct call *call);
-bool call_fail_no_room(struct call *call);
+/* A scanner over JSON in the body. */
+struct scanner exchange_scan(struct exchange *exchange, struct span json);
 
-/* Where the call is counted. */
-struct series *call_series(const struct call *call);
-
-/* Inflates the body, if it needs that. */
-bool call_unpack_body(struct call *call);
-
-/* The unpacked body, the JSON that starts it, and a scanner over that. */
-struct span call_body(const struct call *call);
-struct span call_json(const struct call *call);
-struct scanner call_scan(struct call *call);
+/* Ends a started exchange, with what was written if `ok` and else with its error. */
+void exchange_finish(struct exchange *exchange, bool ok);
 
 /* Zeroed memory from the arena. Where there is none, the error is set. */
-#define call_new(call, type, count) ((type *)call_alloc(call, count, sizeof(type)))
-void *call_alloc(struct call *call, size_t count, size_t item_bytes);
+#define exchange_new(exchange, type, count) ((type *)exchange_alloc(exchange, count, sizeof(type)))
+void *exchange_alloc(struct exchange *exchange, size_t count, size_t item_bytes);
 
-/* ---- The reply ------------------------------------------------------------------------------- */
+#define exchange_fail(exchange, ...) error_fail(&(exchange)->error, ERROR_INVALID, __VA_ARGS__)
 
-/* Both strings must outlast the reply. A NULL value, from a failed allocation, is left out. */
-void reply_add_header(struct call *call, const char *name, const char *value);
+/* ---- routes.c -------------------------------------------------------------------------------- */
+
+struct target route_find(const char *path);
+
+/* Decodes into the arena. NULL for a part that is absent. False if it cannot be a name. */
+bool route_decode(struct exchange *exchange, struct span part, const char **name);
+
+/* ---- reply.c --------------------------------------------------------------------------------- */
+
+/* How each protocol and transport says an error. */
+extern const struct outcome {
+    int http_status;
+    const char *grpc_code;
+} OUTCOMES[ERROR_CODE_COUNT];
+
+void reply_add_header(struct exchange *exchange, const char *name, const char *value);
 
 /* Writes `json`, and takes its reference. NULL means that memory ran out. */
-bool reply_json(struct call *call, json_t *json);
+bool reply_json(struct exchange *exchange, json_t *json);
+
+/* {"error": "..."} */
+void reply_write_error(struct exchange *exchange);
+
+/* Each completes the reply. The second drops what was written, and answers with the error. */
+void reply_succeed(struct exchange *exchange);
+void reply_fail(struct exchange *exchange);
+
+/* Where the exchange is counted. */
+struct series *reply_series(const struct exchange *exchange);
 
 /* These take the reference of `item`. On failure the container becomes NULL, and stays so. */
 void json_list_add(json_t **list, json_t *item);
 void json_object_add(json_t **object, const char *key, json_t *item);
-
-/* Each completes the reply. The second drops what was written, and answers with the error. */
-void reply_succeed(struct call *call);
-void reply_fail(struct call *call);
-
-#define call_fail(call, ...) error_fail(&(call)->error, ERROR_INVALID, __VA_ARGS__)
-
-/* An error with a status of its own. */
-#define call_fail_as(call, status, ...) \
-    ((call)->error_status = (status), call_fail(call, __VA_ARGS__))
 
 #endif

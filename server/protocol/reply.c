@@ -9,21 +9,40 @@
 
 enum { MAX_LOGGED_PER_SECOND = 20 };
 
-static const int STATUSES[] = {
-    [ERROR_NONE] = 500,        [ERROR_INVALID] = 400,
-    [ERROR_UNSUPPORTED] = 400, [ERROR_NOT_FOUND] = 404,
-    [ERROR_LIMIT] = 413,       [ERROR_BUSY] = 503,
-    [ERROR_DEADLINE] = 504,    [ERROR_SYSTEM] = 500,
-    [ERROR_FATAL] = 503,       [ERROR_CANCELLED] = STATUS_CLIENT_LEFT,
+#define RETRY_AFTER_SECONDS "1"
+
+const struct outcome OUTCOMES[] = {
+    [ERROR_NONE] = {200, "OK"},
+    [ERROR_INVALID] = {400, "INVALID_ARGUMENT"},
+    [ERROR_UNSUPPORTED] = {400, "UNIMPLEMENTED"},
+    [ERROR_NOT_FOUND] = {404, "NOT_FOUND"},
+    [ERROR_LIMIT] = {413, "RESOURCE_EXHAUSTED"},
+    [ERROR_BUSY] = {503, "UNAVAILABLE"},
+    [ERROR_DEADLINE] = {504, "DEADLINE_EXCEEDED"},
+    [ERROR_SYSTEM] = {500, "INTERNAL"},
+    [ERROR_FATAL] = {503, "UNAVAILABLE"},
+    [ERROR_CANCELLED] = {STATUS_CLIENT_LEFT, "CANCELLED"},
+    [ERROR_MEDIA_TYPE] = {415, "INVALID_ARGUMENT"},
+    [ERROR_WRONG_METHOD] = {405, "UNIMPLEMENTED"},
+    [ERROR_UNAUTHENTICATED] = {401, "UNAUTHENTICATED"},
+    [ERROR_FORBIDDEN] = {403, "PERMISSION_DENIED"},
+    [ERROR_TOO_SLOW] = {408, "DEADLINE_EXCEEDED"},
 };
 
-void reply_add_header(struct call *call, const char *name, const char *value)
+void reply_add_header(struct exchange *exchange, const char *name, const char *value)
 {
-    struct api_reply *reply = &call->reply;
-    if (!value || reply->header_count == MAX_REPLY_HEADERS)
-        return;
-    reply->headers[reply->header_count].name = name;
-    reply->headers[reply->header_count++].value = value;
+    text_append(&exchange->reply.headers, name, strlen(name) + 1);
+    text_append(&exchange->reply.headers, value, strlen(value) + 1);
+}
+
+bool reply_next_header(const struct reply *reply, struct reply_header *header)
+{
+    const struct text *all = &reply->headers;
+    header->name = header->value ? strchr(header->value, '\0') + 1 : all->data;
+    if (all->failed || !header->name || header->name == all->data + all->length)
+        return false;
+    header->value = strchr(header->name, '\0') + 1;
+    return true;
 }
 
 static int append_json(const char *bytes, size_t size_bytes, void *text)
@@ -32,13 +51,13 @@ static int append_json(const char *bytes, size_t size_bytes, void *text)
     return 0;
 }
 
-bool reply_json(struct call *call, json_t *json)
+bool reply_json(struct exchange *exchange, json_t *json)
 {
     size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(15);
-    bool ok = json && json_dump_callback(json, append_json, &call->out, flags) == 0;
+    bool ok = json && json_dump_callback(json, append_json, &exchange->out, flags) == 0;
     json_decref(json);
-    text_puts(&call->out, "\n");
-    return ok || error_no_memory(&call->error);
+    text_puts(&exchange->out, "\n");
+    return ok || error_no_memory(&exchange->error);
 }
 
 static void drop(json_t **json)
@@ -59,82 +78,102 @@ void json_object_add(json_t **object, const char *key, json_t *item)
         drop(object);
 }
 
-static void complete(struct call *call, int status, struct span body)
+void reply_succeed(struct exchange *exchange)
 {
-    call->reply.status = status;
-    call->reply.body = body.data;
-    call->reply.body_bytes = body.size;
-    if (body.size)
-        reply_add_header(call, "Content-Type", call->content_type);
-}
-
-void reply_succeed(struct call *call)
-{
-    if (call->out.failed) {
-        error_no_memory(&call->error);
-        reply_fail(call);
+    struct text *out = &exchange->out;
+    if (out->length)
+        reply_add_header(exchange, "Content-Type", exchange->content_type);
+    if (out->failed || exchange->reply.headers.failed) {
+        error_no_memory(&exchange->error);
+        reply_fail(exchange);
         return;
     }
-    /* The work is done, so a reply is never refused; but while it lasts, new requests may be. */
-    atomic_fetch_add(&call->api->inflight_bytes, call->out.length);
-    call->held_bytes += call->out.length;
-    complete(call, 200, (struct span){text_string(&call->out), call->out.length});
+    exchange->reply.status = OUTCOMES[ERROR_NONE].http_status;
+    exchange->reply.body = (struct span){text_string(out), out->length};
 }
 
-static void log_failure(const struct call *call, int status)
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+struct series *reply_series(const struct exchange *exchange)
 {
-    struct api *api = call->api;
-    int64_t second = clock_now_ns() / 1000000000;
-    if (atomic_exchange(&api->log_second, second) != second)
-        atomic_store(&api->log_count, 0);
-    if (!api->is_quiet && atomic_fetch_add(&api->log_count, 1) < MAX_LOGGED_PER_SECOND)
-        log_printf(status == 500 ? LOG_ERROR : LOG_WARNING, "%d for %.20s %.200s: %s", status,
-                   call->request.method, call->request.path, call->error.message);
+    const struct servable *servable = exchange->inference.servable;
+    return servable ? servable->series : metrics_unmatched(exchange->front->service->metrics);
 }
 
-void reply_fail(struct call *call)
+void reply_write_error(struct exchange *exchange)
 {
-    if (call->reply.status)
+    text_puts(&exchange->out, "{\"error\":");
+    write_string(&exchange->out, exchange->error.message);
+    text_puts(&exchange->out, "}\n");
+}
+
+static void log_failure(const struct exchange *exchange)
+{
+    struct front *front = exchange->front;
+    int status = exchange->reply.status;
+    if (front->is_local || exchange_is_public(exchange) || exchange->client_left)
         return;
-    int status = call->error_status ? call->error_status : STATUSES[call->error.code];
-    if (status == 413)
-        series_record_refusal(call_series(call), REFUSAL_TOO_LARGE);
-    bool is_refusal = call->error.code == ERROR_BUSY || status == 413 || status >= 500;
-    if (is_refusal && !call_is_public(call) && !call->client_left)
-        log_failure(call, status);
-
-    if (status != 405)
-        call->reply.header_count = 0;
-    if (status == 401)
-        reply_add_header(call, "WWW-Authenticate", "Bearer");
-    if (status == 503)
-        reply_add_header(call, "Retry-After",
-                         arena_printf(&call->arena, "%d", RETRY_AFTER_SECONDS));
-
-    text_free(&call->out);
-    text_puts(&call->out, "{\"error\":");
-    write_string(&call->out, call->error.message);
-    text_puts(&call->out, "}\n");
-    call->content_type = "application/json";
-    call->reply.error = call->error.message;
-    complete(call, status,
-             span_of(call->out.failed ? "{\"error\":\"out of memory\"}\n" : call->out.data));
+    int64_t second = clock_now_ns() / 1000000000;
+    if (atomic_exchange(&front->log_second, second) != second)
+        atomic_store(&front->log_count, 0);
+    if (atomic_fetch_add(&front->log_count, 1) < MAX_LOGGED_PER_SECOND)
+        log_printf(status == 500 ? LOG_ERROR : LOG_WARNING, "%d for %.20s %.200s: %s", status,
+                   exchange->head.method, exchange->head.path, exchange->error.message);
 }
 
-void call_refuse(struct call *call, enum refusal reason, const char *format, ...)
+static void complete_error(struct exchange *exchange)
 {
-    if (call->reply.status)
+    struct reply *reply = &exchange->reply;
+    enum error_code code = exchange->error.code ?: ERROR_SYSTEM;
+    reply->status = OUTCOMES[code].http_status;
+    reply->error = exchange->error.message;
+    if (code != ERROR_WRONG_METHOD)
+        text_free(&reply->headers);
+    if (code == ERROR_UNAUTHENTICATED)
+        reply_add_header(exchange, "WWW-Authenticate", "Bearer");
+    if (reply->status == 503)
+        reply_add_header(exchange, "Retry-After", RETRY_AFTER_SECONDS);
+    reply_add_header(exchange, "Content-Type", "application/json");
+
+    /* The lack of room may be the very error. */
+    struct text *out = &exchange->out;
+    text_free(out);
+    out->account = NULL;
+    exchange->target.protocol->write_error(exchange);
+    reply->body = span_of(out->failed ? "{\"error\":\"out of memory\"}\n" : out->data);
+}
+
+void reply_fail(struct exchange *exchange)
+{
+    if (exchange->reply.status)
+        return;
+    enum error_code code = exchange->error.code;
+    if (code == ERROR_LIMIT)
+        series_record_refusal(reply_series(exchange), REFUSAL_TOO_LARGE);
+    else if (code == ERROR_BUSY && exchange->account.was_refused)
+        series_record_refusal(reply_series(exchange), REFUSAL_BYTES_IN_FLIGHT);
+    complete_error(exchange);
+    if (code == ERROR_LIMIT || exchange->reply.status >= 500)
+        log_failure(exchange);
+}
+
+void exchange_refuse(struct exchange *exchange, enum refusal reason, const char *format, ...)
+{
+    static const enum error_code CODES[REFUSAL_COUNT] = {
+        [REFUSAL_UNAUTHORIZED] = ERROR_UNAUTHENTICATED,
+        [REFUSAL_FORBIDDEN] = ERROR_FORBIDDEN,
+        [REFUSAL_FRAMING] = ERROR_INVALID,
+        [REFUSAL_SLOW_CLIENT] = ERROR_TOO_SLOW,
+    };
+    if (exchange->reply.status)
         return;
     va_list args;
     va_start(args, format);
-    vsnprintf(call->error.message, sizeof call->error.message, format, args);
+    vsnprintf(exchange->error.message, sizeof exchange->error.message, format, args);
     va_end(args);
-    call->error.code = ERROR_BUSY;
-    call->error_status = reason == REFUSAL_UNAUTHORIZED  ? 401
-                         : reason == REFUSAL_FORBIDDEN   ? 403
-                         : reason == REFUSAL_FRAMING     ? 400
-                         : reason == REFUSAL_SLOW_CLIENT ? 408
-                                                         : 0;
-    series_record_refusal(call_series(call), reason);
-    reply_fail(call);
+    exchange->error.code = CODES[reason] ?: ERROR_BUSY;
+    series_record_refusal(reply_series(exchange), reason);
+    complete_error(exchange);
+    log_failure(exchange);
+    text_free(&exchange->body.stored);
 }

@@ -1,41 +1,12 @@
-#include "server/protocol/routes.h"
+/* Finds the route of a path, among those of all the protocols. */
+#include "server/protocol/protocol.h"
 
 #include "server/common/header.h"
-#include "server/protocol/protocol.h"
 
 #include <stdlib.h>
 
-/* No two rows match the same path, but for /v2/models/stats, which the earlier one takes. */
-static const struct route ROUTES[] = {
-    {"POST", "/v1/models/{model}:predict", ROUTE_INFERENCE, v1_write_predictions, v1_read},
-    {"POST", "/v2/models/{model}/infer", ROUTE_INFERENCE, v2_write_outputs, v2_read},
-    {"POST", "/v1/models/{model}:classify", ROUTE_INFERENCE, v1_write_classes, v1_read},
-    {"POST", "/v1/models/{model}:regress", ROUTE_INFERENCE, v1_write_regression, v1_read},
-    {"POST", "/v1/models/{model}:preprocess", ROUTE_INPUTS, v1_write_inputs, v1_read},
-    {"POST", "/v1/models/{model}:profile", ROUTE_INFERENCE, v1_write_profile, v1_read_profile},
-    {"GET", "/v1/models", ROUTE_SERVER, v1_write_list},
-    {"GET", "/v1/models/{model}", ROUTE_SERVER, v1_write_status},
-    {"GET", "/v1/models/{model}/metadata", ROUTE_MODEL, v1_write_metadata},
-
-    {"GET", "/v2", ROUTE_SERVER, v2_write_server},
-    {"GET", "/v2/health/live", ROUTE_PUBLIC, write_live},
-    {"GET", "/v2/health/ready", ROUTE_PUBLIC, write_ready},
-    {"GET", "/v2/models/stats", ROUTE_SERVER, v2_write_statistics},
-    {"GET", "/v2/models/{model}", ROUTE_MODEL, v2_write_metadata},
-    {"GET", "/v2/models/{model}/ready", ROUTE_MODEL, v2_write_model_ready},
-    {"GET", "/v2/models/{model}/config", ROUTE_MODEL, v2_write_config},
-    {"GET", "/v2/models/{model}/stats", ROUTE_MODEL, v2_write_statistics},
-    {"POST", "/v2/repository/index", ROUTE_SERVER, v2_write_index},
-    {"POST", "/v2/repository/models/{name}/load", ROUTE_ORDER, v2_write_order, v2_read_load},
-    {"POST", "/v2/repository/models/{name}/unload", ROUTE_ORDER, v2_write_order, v2_read_unload},
-
-    {"GET", "/metrics", ROUTE_SERVER, write_metrics},
-    {"GET", "/monitoring/prometheus/metrics", ROUTE_SERVER, write_metrics},
-    {"GET", "/openapi.json", ROUTE_SERVER, write_openapi},
-    {"GET", "/status.json", ROUTE_SERVER, write_status},
-    {"GET", "/page/{name}", ROUTE_PUBLIC, write_page_file},
-    {"GET", "/", ROUTE_PUBLIC, write_page},
-};
+static const struct protocol *const PROTOCOLS[] = {&TFSERVING_PROTOCOL, &OIP_PROTOCOL,
+                                                   &ADMIN_PROTOCOL};
 
 /* Fixed words match in any case, as they do in TensorFlow Serving. */
 static bool take_word(const char **text, const char *word, size_t length)
@@ -79,17 +50,19 @@ static bool match(const char *pattern, const char *path, struct target *target)
 
 struct target route_find(const char *path)
 {
-    for (int i = 0; i < COUNT_OF(ROUTES); i++) {
-        struct target target = {&ROUTES[i], .version = VERSION_LATEST};
-        if (match(ROUTES[i].pattern, path, &target))
-            return target;
+    for (int i = 0; i < COUNT_OF(PROTOCOLS); i++) {
+        for (const struct route *route = PROTOCOLS[i]->routes; route->pattern; route++) {
+            struct target target = {PROTOCOLS[i], route, .version = VERSION_LATEST};
+            if (match(route->pattern, path, &target))
+                return target;
+        }
     }
-    return (struct target){NULL};
+    return (struct target){&ADMIN_PROTOCOL};
 }
 
-bool route_decode(struct call *call, struct span part, const char **name)
+bool route_decode(struct exchange *exchange, struct span part, const char **name)
 {
-    char *out = part.data ? call_new(call, char, part.size + 1) : NULL;
+    char *out = part.data ? exchange_new(exchange, char, part.size + 1) : NULL;
     *name = out;
     if (!out)
         return !part.data;
@@ -102,8 +75,8 @@ bool route_decode(struct call *call, struct span part, const char **name)
         }
         /* A name is one entry of the repository's folder, and never a way out of it. */
         if (*out == '/' || *out == '\0' || **name == '.')
-            return error_fail(&call->error, ERROR_NOT_FOUND, "'%.*s' cannot be a model or a label",
-                              SPAN_QUOTE(part));
+            return error_fail(&exchange->error, ERROR_NOT_FOUND,
+                              "'%.*s' cannot be a model or a label", SPAN_QUOTE(part));
     }
     return true;
 }

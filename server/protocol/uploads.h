@@ -1,19 +1,17 @@
-/* Image files in a request: finding them in a body, and turning them into tensors. */
+/* Bodies that are an image, or a form of them, rather than JSON. Any REST protocol may take them.
+ */
 #ifndef INFERD_PROTOCOL_UPLOADS_H
 #define INFERD_PROTOCOL_UPLOADS_H
 
-#include "server/protocol/protocol.h"
+#include "server/protocol/inputs.h"
 
-/* Whether the body is an image, or a form of them, rather than JSON. */
-bool body_holds_images(const struct call *call);
+bool uploads_are_in_body(const struct exchange *exchange);
 
 /* Gives the files of such a body to their inputs. */
-bool images_read_body(struct call *call);
+bool uploads_read(const struct inputs *inputs);
 
-/* Whether some input holds files. Decoding them is slow, and belongs on a worker. */
-bool images_are_pending(const struct call *call);
-bool images_decode(struct call *call, const struct team *team);
-
-int64_t input_image_count(const struct input *input);
+/* Adds to the error of a file that could not be decoded, if the way that it was sent explains it.
+ */
+void uploads_advise(struct exchange *exchange);
 
 #endif

@@ -1,4 +1,4 @@
-/* The parts of a model's config that name its inputs and outputs, or depend on their shapes. */
+/* What a model's `batching` block comes to, once its inputs and outputs are known. */
 #include "server/repository/model_config.h"
 
 #include <limits.h>
@@ -18,38 +18,6 @@ static const char **names_of(const struct port *ports, int count, struct arena *
     for (int i = 0; names && i < count; i++)
         names[i] = ports[i].name;
     return names;
-}
-
-/* A model that normalizes for itself does want these levels, so this is not an error. */
-static void warn_of_raw_levels(const struct model_config *config, const struct port *input,
-                               struct text *warnings)
-{
-    if (dtype_in(input->dtype, DTYPES_FLOAT) && !config->image.normalization_given &&
-        !config_get(block_of(config, "image"), "preset").json)
-        text_printf(warnings,
-                    "\"image\" has no preset, scale, mean or std, so input '%s' gets levels from 0 "
-                    "to 255; if that is meant, say so with \"scale\": 1\n",
-                    input->name);
-}
-
-bool model_config_bind_image(const struct model_config *config, const struct model_info *info,
-                             struct text *warnings, struct error *error)
-{
-    if (!config->image.present)
-        return true;
-    struct error problem = {ERROR_INVALID, "the model has no input"};
-    /* Backwards, so that the message that is kept is of the first input that looks like images. */
-    for (int i = info->input_count - 1; i >= 0; i--) {
-        struct image_transform pipeline;
-        struct error unused;
-        bool is_likely = info->inputs[i].shape.rank >= 3 || i == info->input_count - 1;
-        if (image_transform_bind(&pipeline, &config->image, &info->inputs[i],
-                                 is_likely ? &problem : &unused)) {
-            warn_of_raw_levels(config, &info->inputs[i], warnings);
-            return true;
-        }
-    }
-    return config_fail(block_of(config, "image"), error, "%s", problem.message);
 }
 
 /* ---- Padding --------------------------------------------------------------------------------- */
@@ -144,10 +112,12 @@ static bool read_padding(struct config_value block, const struct model_info *inf
     return true;
 }
 
-static bool bind_padding(struct config_value block, const struct model *model,
-                         enum precision precision, struct batching *batching, struct arena *arena,
-                         struct error *error)
+bool model_config_bind_padding(const struct model_config *config, const struct model *model,
+                               struct batching *batching, struct arena *arena, struct error *error)
 {
+    struct config_value block = config_get(block_of(config, "batching"), "padding");
+    if (!block.json)
+        return true;
     if (batching->rule != ROWS_MERGED)
         return config_fail(block, error, "the model's requests cannot be merged: %s",
                            batching->info->batching_reason);
@@ -157,18 +127,16 @@ static bool bind_padding(struct config_value block, const struct model *model,
     batching->padding = padding;
     if (!read_padding(block, batching->info, padding, arena, error))
         return false;
-    if (batching_confirm_padding(batching, model, precision, error))
+    if (batching_confirm_padding(batching, model, config->options.precision, error))
         return true;
     config_blame(block, error);
     return false;
 }
 
-bool model_config_bind_batching(const struct model_config *config, const struct model *model,
-                                struct batching *batching, struct arena *arena,
-                                struct text *warnings, struct error *error)
+void model_config_bind_batching(const struct model_config *config, const struct model *model,
+                                struct batching *batching, struct text *warnings)
 {
-    struct config_value block = block_of(config, "batching"),
-                        padding = config_get(block, "padding");
+    struct config_value block = block_of(config, "batching");
     *batching = config->batching;
     batching->info = model_info(model);
     batching->rule = batching_rule_of(batching->info);
@@ -178,6 +146,4 @@ bool model_config_bind_batching(const struct model_config *config, const struct 
                         batching->info->batching_reason);
         batching->max_size = 1;
     }
-    return !padding.json ||
-           bind_padding(padding, model, config->options.precision, batching, arena, error);
 }

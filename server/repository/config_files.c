@@ -33,7 +33,7 @@ static bool is_foreign_text(const struct config_file *file, bool is_of_version)
     if (file->is_cut_off || strlen(text_string(&file->source)) != file->source.length ||
         mentions(file, CONFIG_NAMES(SECTION)))
         return false;
-    return mentions(file, OWN_KEYS) || (is_of_version && !mentions(file, MODEL_CONFIG_KEYS) &&
+    return mentions(file, OWN_KEYS) || (is_of_version && !mentions(file, model_config_keys()) &&
                                         strchr(text_string(&file->source), '"'));
 }
 
@@ -47,12 +47,12 @@ static bool is_foreign_json(const struct config_file *file, struct error *why)
         if (model_config_is_block(key, config_get(config_root(&document), key)))
             return false;
     }
-    return !config_object(config_root(&document), MODEL_CONFIG_KEYS, why);
+    return !config_object(config_root(&document), model_config_keys(), why);
 }
 
 static void warn_of_unread_keys(const struct config_file *file, struct text *warnings)
 {
-    for (const char *const *key = MODEL_CONFIG_KEYS; *key; key++)
+    for (const char *const *key = model_config_keys(); *key; key++)
         if (json_object_get(file->root, *key))
             text_printf(warnings,
                         "%s: \"%s\" is ignored there; to use it, put it under the key \"%s\"\n",

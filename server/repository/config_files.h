@@ -10,7 +10,7 @@ bool config_files_read(struct config *document, struct config_paths paths, struc
 
 /* ---- What it needs of model_config.c --------------------------------------------------------- */
 
-extern const char *const MODEL_CONFIG_KEYS[]; /* ends with NULL */
+const char *const *model_config_keys(void); /* ends with NULL */
 
 /* Whether this is unmistakably one of our blocks, though its key may be misspelt. */
 bool model_config_is_block(const char *key, struct config_value value);

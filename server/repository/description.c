@@ -23,17 +23,18 @@ json_t *servable_describe(const struct servable *servable, const struct schedule
 {
     static const char *const RULES[] = {
         [ROWS_WHOLE] = "none", [ROWS_MERGED] = "merged", [ROWS_ONE_BY_ONE] = "row_by_row"};
-    const struct model_info *info = servable->info;
+    const struct signature *signature = servable->signatures;
+    const struct model_info *info = model_info(signature->model);
     json_t *devices = json_array();
     for (int i = 0; i < MAX_DEVICES; i++)
-        if (servable->devices >> i & 1)
+        if (signature->devices >> i & 1)
             json_array_append_new(devices, json_string(scheduler_device_name(scheduler, i)));
     return json_pack("{s:s, s:I, s:o, s:o, s:I, s:i, s:o, s:s, s:{s:s, s:i, s:o}}", "name",
                      servable->name, "version", (json_int_t)servable->version, "inputs",
                      ports_json(info->inputs, info->input_count), "outputs",
                      ports_json(info->outputs, info->output_count), "weight_bytes",
-                     (json_int_t)info->weight_bytes, "label_count", servable->labels.count,
+                     (json_int_t)info->weight_bytes, "label_count", servable->label_count,
                      "devices", devices, "precision", servable->precision, "batching", "mode",
-                     RULES[servable->batching->rule], "max_size", servable->batching->max_size,
+                     RULES[signature->batching->rule], "max_size", signature->batching->max_size,
                      "reason", utf8_json(info->batching_reason));
 }

@@ -1,8 +1,10 @@
 #include "server/repository/model_config.h"
 
+#include "server/processing/processor.h"
 #include "server/repository/config_files.h"
 
 #include <limits.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,23 +18,27 @@ const char *const PRECISION_NAMES[] = {[PRECISION_FP32] = "fp32",
                                        [PRECISION_FP16] = "fp16",
                                        NULL};
 
-const char *const MODEL_CONFIG_KEYS[] = {"image",
-                                         "classify",
-                                         "batching",
-                                         "devices",
-                                         "placement",
-                                         "intra_op_threads",
-                                         "inter_op_threads",
-                                         "precision",
-                                         "gpu_check",
-                                         "disabled_passes",
-                                         "memory_limit_bytes",
-                                         "version_policy",
-                                         "version_labels",
-                                         "overridable",
-                                         "allow_newer_opset",
-                                         "allow_zero_weights",
-                                         NULL};
+static const char *const OWN_KEYS[] = {
+    "batching",       "devices",     "placement",         "intra_op_threads",   "inter_op_threads",
+    "precision",      "gpu_check",   "disabled_passes",   "memory_limit_bytes", "version_policy",
+    "version_labels", "overridable", "allow_newer_opset", "allow_zero_weights",
+};
+
+static const char *all_keys[COUNT_OF(OWN_KEYS) + PROCESSOR_COUNT + 1];
+
+static void gather_keys(void)
+{
+    for (int i = 0; i < PROCESSOR_COUNT; i++)
+        all_keys[i] = PROCESSORS[i]->key;
+    memcpy(all_keys + PROCESSOR_COUNT, OWN_KEYS, sizeof OWN_KEYS);
+}
+
+const char *const *model_config_keys(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, gather_keys);
+    return all_keys;
+}
 
 static bool read_batching(struct config_value block, struct batching *batching, struct error *error)
 {
@@ -247,13 +253,12 @@ static bool read_version_labels(struct config_value labels, struct model_config 
 bool model_config_is_block(const char *key, struct config_value value)
 {
     struct error unused;
-    return json_object_size(value.json) > 0 &&
-           ((is_near_name(key, "image") &&
-             image_config_read(value, &(struct image_config){0}, &unused)) ||
-            (is_near_name(key, "classify") &&
-             classify_config_read(value, &(struct classify_config){0}, &unused)) ||
-            (is_near_name(key, "batching") &&
-             read_batching(value, &(struct batching){0}, &unused)));
+    if (json_object_size(value.json) == 0)
+        return false;
+    for (int i = 0; i < PROCESSOR_COUNT; i++)
+        if (is_near_name(key, PROCESSORS[i]->key) && PROCESSORS[i]->check(value, &unused))
+            return true;
+    return is_near_name(key, "batching") && read_batching(value, &(struct batching){0}, &unused);
 }
 
 static bool read_document(struct model_config *config, struct config_paths paths,
@@ -263,7 +268,7 @@ static bool read_document(struct model_config *config, struct config_paths paths
         !config_override(&config->document, overrides, error))
         return false;
     struct config_value root = config_root(&config->document);
-    return config_object(root, MODEL_CONFIG_KEYS, error) &&
+    return config_object(root, model_config_keys(), error) &&
            read_policy(config_get(root, "version_policy"), config, error) &&
            read_version_labels(config_get(root, "version_labels"), config, error);
 }
@@ -280,9 +285,10 @@ bool model_config_read(struct model_config *config, struct config_paths paths,
     if (!read_document(config, paths, overrides, error))
         return false;
     struct config_value root = config_root(&config->document);
-    return image_config_read(config_get(root, "image"), &config->image, error) &&
-           classify_config_read(config_get(root, "classify"), &config->classify, error) &&
-           read_batching(config_get(root, "batching"), &config->batching, error) &&
+    for (int i = 0; i < PROCESSOR_COUNT; i++)
+        if (!PROCESSORS[i]->check(config_get(root, PROCESSORS[i]->key), error))
+            return false;
+    return read_batching(config_get(root, "batching"), &config->batching, error) &&
            read_devices(config_get(root, "devices"), cpu_count, &config->devices, error) &&
            read_placement(config_get(root, "placement"), cpu_count, config, error) &&
            config_int(config_get(root, "intra_op_threads"), 0, CPU_SETSIZE, &config->threads,

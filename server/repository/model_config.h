@@ -31,8 +31,6 @@ struct model_config {
     struct config document;
     struct arena arena;
 
-    struct image_config image;
-    struct classify_config classify;
     struct batching batching;
     struct model_options options; /* all but the devices */
     int threads;
@@ -77,10 +75,9 @@ bool model_config_names(const struct model_config *config, int64_t version);
 bool model_config_wants(const struct model_config *config, int64_t version, int higher_count);
 
 /* What is left to check once the model is loaded. The results point into `arena`. */
-bool model_config_bind_image(const struct model_config *config, const struct model_info *info,
-                             struct text *warnings, struct error *error);
-bool model_config_bind_batching(const struct model_config *config, const struct model *model,
-                                struct batching *batching, struct arena *arena,
-                                struct text *warnings, struct error *error);
+void model_config_bind_batching(const struct model_config *config, const struct model *model,
+                                struct batching *batching, struct text *warnings);
+bool model_config_bind_padding(const struct model_config *config, const struct model *model,
+                               struct batching *batching, struct arena *arena, struct error *error);
 
 #endif

@@ -6,7 +6,7 @@
 struct load {
     struct replicas *replicas;
     struct scheduler *scheduler;
-    const char *path;
+    const char *path, *signature;
     const struct model_config *config;
     struct placement *placements;
     struct load_report *report;
@@ -89,6 +89,7 @@ static void add_new_lines(struct text *all, const struct text *more)
 static struct model *load_model(const struct load *load, int device, struct error *error)
 {
     struct model_options options = load->config->options;
+    options.signature = load->signature;
     options.gpu = scheduler_device_gpu(load->scheduler, device);
     options.precision = model_config_precision(load->config, options.gpu);
     options.placements = load->placements;
@@ -129,11 +130,11 @@ static bool load_all(const struct load *load, struct error *error)
 }
 
 bool replicas_load(struct replicas *replicas, struct scheduler *scheduler, const char *path,
-                   const struct model_config *config, struct load_report *report,
-                   struct error *error)
+                   const char *signature, const struct model_config *config,
+                   struct load_report *report, struct error *error)
 {
     struct placement *placements = calloc(config->placement_count + 1, sizeof *placements);
-    struct load load = {replicas, scheduler, path, config, placements, report};
+    struct load load = {replicas, scheduler, path, signature, config, placements, report};
     bool ok =
         placements ? open_devices(&load, error) && load_all(&load, error) : error_no_memory(error);
     free(placements);

@@ -16,8 +16,8 @@ struct replicas {
 
 /* Opens the GPUs that the config names, and the workers' streams. Free even after failure. */
 bool replicas_load(struct replicas *replicas, struct scheduler *scheduler, const char *path,
-                   const struct model_config *config, struct load_report *report,
-                   struct error *error);
+                   const char *signature, const struct model_config *config,
+                   struct load_report *report, struct error *error);
 void replicas_free(struct replicas *replicas);
 
 #endif

@@ -1,3 +1,4 @@
+#include "server/processing/processor.h"
 #include "server/repository/labels.h"
 #include "server/repository/load.h"
 #include "server/repository/replicas.h"
@@ -5,14 +6,35 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+/* What a signature's pointers lead to. */
+struct backing {
+    struct replicas replicas;
+    struct batching batching;
+    struct queue *queue;
+};
+
 struct loaded {
     struct servable servable; /* first, so that either leads to the other */
     atomic_int references;
     struct arena arena;
     struct metrics *metrics;
-    struct image_config image;
-    struct batching batching;
-    struct replicas replicas;
+    struct string_list labels;
+    int backing_count;
+    struct backing *backings;
+};
+
+struct load {
+    struct loaded *loaded;
+    const struct repository_options *options;
+    const char *name;
+    const struct manifest *manifest;
+    const struct model_config *config;
+    struct load_report *report;
+    struct error *error;
+
+    /* The one that is being built. */
+    struct signature *signature;
+    struct backing *backing;
 };
 
 struct servable *servable_retain(struct servable *servable)
@@ -26,9 +48,11 @@ void servable_release(struct servable *servable)
     struct loaded *loaded = (struct loaded *)servable;
     if (!loaded || atomic_fetch_sub(&loaded->references, 1) > 1)
         return;
-    queue_free(servable->queue);
+    for (int i = 0; i < loaded->backing_count; i++) {
+        queue_free(loaded->backings[i].queue);
+        replicas_free(&loaded->backings[i].replicas);
+    }
     metrics_release(loaded->metrics, servable->series);
-    replicas_free(&loaded->replicas);
     arena_free(&loaded->arena);
     free(loaded);
 }
@@ -37,51 +61,118 @@ struct servable_usage servable_usage(const struct servable *servable)
 {
     const struct loaded *loaded = (const struct loaded *)servable;
     struct servable_usage usage = {0};
-    for (int i = 0; i < loaded->replicas.model_count; i++) {
-        struct plan_counts plans = model_plan_counts(loaded->replicas.models[i]);
-        usage.weight_bytes += model_info(loaded->replicas.models[i])->weight_bytes;
-        usage.plans.hits += plans.hits;
-        usage.plans.misses += plans.misses;
+    for (int b = 0; b < loaded->backing_count; b++) {
+        const struct replicas *replicas = &loaded->backings[b].replicas;
+        for (int i = 0; i < replicas->model_count; i++) {
+            struct plan_counts plans = model_plan_counts(replicas->models[i]);
+            usage.weight_bytes += model_info(replicas->models[i])->weight_bytes;
+            usage.plans.hits += plans.hits;
+            usage.plans.misses += plans.misses;
+        }
     }
     return usage;
 }
 
-static bool configure(struct loaded *loaded, const char *labels_path,
-                      const struct model_config *config, struct text *warnings, struct error *error)
+/* ---- Loading --------------------------------------------------------------------------------- */
+
+/* Labels, and blocks that name inputs and outputs, are about the default signature. */
+static bool is_default(const struct load *load)
 {
-    struct servable *servable = &loaded->servable;
-    servable->replicas = loaded->replicas.by_device;
-    servable->model_device = loaded->replicas.first_device;
-    servable->model = servable->replicas[servable->model_device];
-    servable->info = model_info(servable->model);
-    servable->devices = loaded->replicas.devices;
-    servable->precision = PRECISION_NAMES[config->options.precision];
-    loaded->image = config->image;
-    servable->image = &loaded->image;
-    servable->batching = &loaded->batching;
-    if (!model_config_bind_image(config, servable->info, warnings, error) ||
-        !model_config_bind_batching(config, servable->model, &loaded->batching, &loaded->arena,
-                                    warnings, error))
-        return false;
-    servable->max_batch_size = loaded->batching.rule == ROWS_MERGED ? loaded->batching.max_size : 0;
-    servable->runs_row_by_row = loaded->batching.rule == ROWS_ONE_BY_ONE;
-    servable->classify = config->classify;
-    return (!labels_path || labels_read(labels_path, &servable->labels, &loaded->arena, error)) &&
-           classify_config_bind(config_get(config_root(&config->document), "classify"),
-                                servable->info, &servable->labels, labels_path, &servable->classify,
-                                warnings, error);
+    return load->backing == load->loaded->backings;
 }
 
-static bool open_queue(struct loaded *loaded, struct scheduler *scheduler, const char *name,
-                       int threads, struct error *error)
+static bool build_pipeline(void *context)
 {
+    const struct load *load = context;
+    struct arena *arena = &load->loaded->arena;
+    const struct model_info *info = load->signature->batching->info;
+    struct pipeline *pipeline = &load->signature->pipeline;
+    *pipeline = pipeline_start(info, arena);
+    int *values = arena_new(arena, int, pipeline->value_count);
+    for (int i = 0; i < pipeline->value_count; i++)
+        values[i] = i;
+    pipeline_add_step(pipeline, arena,
+                      (struct pipeline_step){info->input_count, info->output_count, values,
+                                             values + info->input_count, load->signature->queue});
+
+    static const struct config no_config;
+    static const struct string_list no_labels;
+    struct config_value root = config_root(is_default(load) ? &load->config->document : &no_config);
+    struct binding binding = {pipeline,
+                              arena,
+                              is_default(load) ? &load->loaded->labels : &no_labels,
+                              is_default(load) ? manifest_labels_path(load->manifest) : NULL,
+                              signature_max_batch_size(load->signature) > 0,
+                              &load->report->warnings,
+                              load->error};
+    for (int i = 0; i < PROCESSOR_COUNT; i++)
+        if (!PROCESSORS[i]->bind(config_get(root, PROCESSORS[i]->key), &binding))
+            return false;
+    return true;
+}
+
+static bool load_signature(struct load *load)
+{
+    struct loaded *loaded = load->loaded;
+    struct signature *signature = load->signature;
+    struct backing *backing = load->backing;
+    struct replicas *replicas = &backing->replicas;
+    struct scheduler *scheduler = load->options->scheduler;
+    if (!replicas_load(replicas, scheduler, load->manifest->parts[PART_WEIGHTS].path,
+                       signature->name, load->config, load->report, load->error))
+        return false;
+    signature->devices = replicas->devices;
+    signature->model_device = replicas->first_device;
+    signature->model = replicas->by_device[replicas->first_device];
+    signature->batching = &backing->batching;
+    model_config_bind_batching(load->config, signature->model, &backing->batching,
+                               &load->report->warnings);
+    if (is_default(load) &&
+        !model_config_bind_padding(load->config, signature->model, &backing->batching,
+                                   &loaded->arena, load->error))
+        return false;
     struct servable *servable = &loaded->servable;
-    servable->name = arena_printf(&loaded->arena, "%s", name);
-    servable->series = metrics_acquire(loaded->metrics, name, servable->version);
-    struct queue_options options = {&loaded->batching, servable->replicas, threads,
+    if (!servable->series)
+        servable->series = metrics_acquire(loaded->metrics, load->name, servable->version);
+    struct queue_options options = {&backing->batching, replicas->by_device, load->config->threads,
                                     servable->series};
-    servable->queue = queue_create(scheduler, &options);
-    return (servable->name && servable->series && servable->queue) || error_no_memory(error);
+    signature->queue = backing->queue = queue_create(scheduler, &options);
+    return servable->series && signature->queue
+               ? arena_guard(&loaded->arena, build_pipeline, load, load->error)
+               : error_no_memory(load->error);
+}
+
+static bool list_signatures(void *context)
+{
+    struct load *load = context;
+    struct loaded *loaded = load->loaded;
+    struct arena *arena = &loaded->arena;
+    struct signature_list list;
+    if (!model_signatures(load->manifest->parts[PART_WEIGHTS].path, arena, &list, load->error))
+        return false;
+    loaded->servable.name = arena_printf(arena, "%s", load->name);
+    loaded->servable.signature_names =
+        names_index(list.names, list.count, sizeof *list.names, arena);
+    loaded->servable.signatures = load->signature = arena_new(arena, struct signature, list.count);
+    loaded->backings = load->backing = arena_new(arena, struct backing, list.count);
+    loaded->backing_count = list.count;
+    for (int i = 0; i < list.count; i++)
+        load->signature[i].name = list.names[i];
+    return true;
+}
+
+static bool load_all(struct load *load)
+{
+    struct loaded *loaded = load->loaded;
+    const char *labels_path = manifest_labels_path(load->manifest);
+    if ((labels_path && !labels_read(labels_path, &loaded->labels, &loaded->arena, load->error)) ||
+        !arena_guard(&loaded->arena, list_signatures, load, load->error))
+        return false;
+    loaded->servable.label_count = loaded->labels.count;
+    for (int i = 0; i < loaded->backing_count; i++, load->signature++, load->backing++)
+        if (!load_signature(load))
+            return i > 0 && error_wrap(load->error, "signature '%s'", load->signature->name);
+    return true;
 }
 
 struct servable *servable_load(const struct repository_options *options, const char *name,
@@ -96,10 +187,8 @@ struct servable *servable_load(const struct repository_options *options, const c
     loaded->references = 1;
     loaded->metrics = options->metrics;
     loaded->servable.version = manifest->version;
-    if (replicas_load(&loaded->replicas, options->scheduler, manifest->parts[PART_WEIGHTS].path,
-                      config, report, error) &&
-        configure(loaded, manifest_labels_path(manifest), config, &report->warnings, error) &&
-        open_queue(loaded, options->scheduler, name, config->threads, error))
+    loaded->servable.precision = PRECISION_NAMES[config->options.precision];
+    if (load_all(&(struct load){loaded, options, name, manifest, config, report, error}))
         return &loaded->servable;
     scheduler_report(options->scheduler, error);
     servable_release(&loaded->servable);

@@ -23,12 +23,10 @@ struct queue;
 
 /*
  * Both fail with an ERROR_BUSY, and count the refusal, when the queue is full. queue_has_room()
- * reserves nothing: it is for turning a request away before its body is stored. A client should
- * try again after RETRY_AFTER_SECONDS.
+ * reserves nothing: it is for turning a request away before its body is stored.
  */
 bool queue_has_room(struct queue *queue, size_t body_bytes, struct error *error);
 bool task_admit(struct task *task, struct queue *queue, size_t body_bytes, struct error *error);
-enum { RETRY_AFTER_SECONDS = 1 };
 
 void task_call(struct task *task, task_callback *callback);
 

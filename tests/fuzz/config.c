@@ -1,4 +1,5 @@
 /* The input is read as a model's and a version's config.json, as --config, and as a --set. */
+#include "server/processing/processor.h"
 #include "server/repository/model_config.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -6,22 +7,38 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static void read_model_config(struct config_paths paths, const struct string_list *overrides)
+struct trial {
+    struct model_config config;
+    struct arena arena;
+    struct text warnings;
+    struct error error;
+};
+
+static bool bind_processors(void *context)
 {
     static const struct port input = {"x", DTYPE_F32, {4, {-1, 3, -1, -1}}};
     static const struct port output = {"y", DTYPE_F32, {2, {-1, 10}}};
-    static const struct model_info info = {1, 1, &input, &output};
-    struct model_config config = {0};
-    struct text warnings = {0};
-    struct error error = {0};
-    bool ok =
-        model_config_read(&config, paths, overrides, 2, &error) &&
-        model_config_bind_image(&config, &info, &warnings, &error) &&
-        classify_config_bind(config_get(config_root(&config.document), "classify"), &info,
-                             &(struct string_list){0}, NULL, &config.classify, &warnings, &error);
-    REQUIRE(ok || error.message[0]);
-    text_free(&warnings);
-    model_config_free(&config);
+    struct trial *trial = context;
+    struct pipeline pipeline =
+        pipeline_start(&(struct model_info){1, 1, &input, &output}, &trial->arena);
+    struct binding binding = {&pipeline, &trial->arena, &(struct string_list){0},
+                              .warnings = &trial->warnings, .error = &trial->error};
+    for (int i = 0; i < PROCESSOR_COUNT; i++)
+        if (!PROCESSORS[i]->bind(
+                config_get(config_root(&trial->config.document), PROCESSORS[i]->key), &binding))
+            return false;
+    return true;
+}
+
+static void read_model_config(struct config_paths paths, const struct string_list *overrides)
+{
+    struct trial trial = {0};
+    bool ok = model_config_read(&trial.config, paths, overrides, 2, &trial.error) &&
+              arena_guard(&trial.arena, bind_processors, &trial, &trial.error);
+    REQUIRE(ok || trial.error.message[0]);
+    arena_free(&trial.arena);
+    text_free(&trial.warnings);
+    model_config_free(&trial.config);
 }
 
 static void read_server_config(const char *path)

@@ -5,13 +5,16 @@
  */
 #include "server/common/log.h"
 #include "server/protocol/codec/scanner.h"
-#include "server/protocol/exchange.h"
+#include "server/transport/local.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct arena arena;
 static struct settings settings;
 static struct service service;
-static struct api api = {.service = &service, .is_quiet = true};
+static struct front front = {.service = &service, .is_local = true};
+
+static const char *const HEADERS[] = {JSON_LENGTH_HEADER, "Content-Type", "Content-Encoding",
+                                      "Accept-Encoding"};
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
@@ -40,20 +43,27 @@ static char *take_line(struct span *rest)
     return line;
 }
 
-static bool claims_json(const struct api_reply *reply)
+static const char *look_up(void *lines, const char *name)
 {
-    for (int i = 0; i < reply->header_count; i++)
-        if (strcmp(reply->headers[i].name, "Content-Type") == 0)
-            return strcmp(reply->headers[i].value, "application/json") == 0;
+    for (int i = 0; i < COUNT_OF(HEADERS); i++)
+        if (strcasecmp(name, HEADERS[i]) == 0)
+            return ((char **)lines)[1 + i];
+    return NULL;
+}
+
+static bool claims_json(const struct reply *reply)
+{
+    for (struct reply_header header = {0}; reply_next_header(reply, &header);)
+        if (strcmp(header.name, "Content-Type") == 0)
+            return strcmp(header.value, "application/json") == 0;
     return false;
 }
 
-static bool starts_with_json(const struct api_reply *reply)
+static bool starts_with_json(const struct reply *reply)
 {
     struct arena strings = {0};
     struct error error;
-    struct scanner scanner =
-        scan_start((struct span){reply->body, reply->body_bytes}, 64, &strings, &error);
+    struct scanner scanner = scan_start(reply->body, 64, &strings, &error);
     bool ok = scan_skip(&scanner);
     arena_free(&strings);
     return ok;
@@ -62,25 +72,19 @@ static bool starts_with_json(const struct api_reply *reply)
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
 {
     struct span rest = {(const char *)bytes, size_bytes};
-    char *lines[5];
+    char *lines[1 + COUNT_OF(HEADERS)];
     for (int i = 0; i < COUNT_OF(lines); i++)
         lines[i] = take_line(&rest);
-    struct api_request request = {
-        .method = rest.size ? "POST" : "GET",
-        .path = lines[0] ? lines[0] : "",
-        .json_length = lines[1],
-        .content_type = lines[2],
-        .content_encoding = lines[3],
-        .accept_encoding = lines[4],
-    };
-    struct call *call = api_answer(&api, &request, rest.data, rest.size);
-    const struct api_reply *reply = call_reply(call);
+    struct request_head head = {rest.size ? "POST" : "GET", lines[0] ? lines[0] : "",
+                                .header = look_up, .peer = lines};
+    struct exchange *exchange = local_exchange(&front, &head, rest);
+    const struct reply *reply = exchange_reply(exchange);
     REQUIRE(reply->status >= 200 && reply->status != 500);
     /* Only the metrics and the status page are anything else, and binary tensors follow JSON. */
     bool is_json = claims_json(reply) || reply->status != 200 || rest.size;
-    REQUIRE(request.accept_encoding || !is_json || starts_with_json(reply));
-    call_free(call);
-    REQUIRE(api.inflight_bytes == 0);
+    REQUIRE(look_up(lines, "Accept-Encoding") || !is_json || starts_with_json(reply));
+    exchange_free(exchange);
+    REQUIRE(budget_usage().accounts_bytes == 0);
     for (int i = 0; i < COUNT_OF(lines); i++)
         free(lines[i]);
     return 0;

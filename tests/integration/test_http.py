@@ -118,7 +118,7 @@ def test_every_documented_path_is_a_route(server):
 
 
 def test_every_route_is_documented(server):
-    table = (ROOT / "server" / "protocol" / "routes.c").read_text()
+    table = "".join(path.read_text() for path in ROOT.glob("server/protocol/*/routes.c"))
     routes = set(re.findall(r'\{"([A-Z]+)",\s+"(/[^"]*)"', table))
     assert ("POST", "/v1/models/{model}:predict") in routes
     paths = server.get("/openapi.json").json()["paths"]

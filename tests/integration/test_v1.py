@@ -229,7 +229,7 @@ def zeros(*shape):
         ("mlp", {"instances": 1}, "must be a list"),
         ("mlp", {"instance": [[1, 2, 3, 4]]}, "must have 'instances'.*but has 'instance'"),
         ("FP32", {"instances": [1], "inputs": [1]}, "only one"),
-        ("FP32", {"instances": [1], "signature_name": "other"}, "only 'serving_default'"),
+        ("FP32", {"instances": [1], "signature_name": "other"}, "it has 'serving_default'"),
         ("FP32", {"inputs": [{"name": "x"}]}, "/v2/models"),
         ("FP32", [1, 2], "bare list"),
         ("FP32", "", "empty"),

@@ -1,24 +1,24 @@
 /* Health and metrics. */
-#include "server/protocol/protocol.h"
+#include "server/protocol/admin/admin.h"
 
-bool write_live(struct call *call)
+bool write_live(struct exchange *exchange)
 {
-    text_puts(&call->out, "{\"live\":true}\n");
+    text_puts(&exchange->out, "{\"live\":true}\n");
     return true;
 }
 
 /* The protocol's own schema says "live" here, and KServe's client reads "ready". */
-bool write_ready(struct call *call)
+bool write_ready(struct exchange *exchange)
 {
-    if (!service_check_ready(call->api->service, &call->error))
+    if (!service_check_ready(exchange->front->service, &exchange->error))
         return false;
-    text_puts(&call->out, "{\"live\":true,\"ready\":true}\n");
+    text_puts(&exchange->out, "{\"live\":true,\"ready\":true}\n");
     return true;
 }
 
-bool write_metrics(struct call *call)
+bool write_metrics(struct exchange *exchange)
 {
-    call->content_type = "text/plain; version=0.0.4; charset=utf-8";
-    service_write_metrics(call->api->service, &call->out);
+    exchange->content_type = "text/plain; version=0.0.4; charset=utf-8";
+    service_write_metrics(exchange->front->service, &exchange->out);
     return true;
 }

@@ -1,6 +1,7 @@
 /* /openapi.json is the file of that name, with the paths that pick a version or a label added. */
+#include "server/protocol/admin/admin.h"
+
 #include "server/protocol/admin/embed.h"
-#include "server/protocol/protocol.h"
 
 EMBED_FILE(openapi_source, "server/protocol/admin/openapi.json");
 
@@ -21,7 +22,7 @@ static json_t *item_with(json_t *item, const char *parameter)
     return ok ? copy : NULL;
 }
 
-static json_t *expand_paths(struct call *call, json_t *paths)
+static json_t *expand_paths(struct exchange *exchange, json_t *paths)
 {
     static const char *const selectors[] = {"version", "label"};
     json_t *expanded = json_object(), *item;
@@ -32,18 +33,18 @@ static json_t *expand_paths(struct call *call, json_t *paths)
         rest = rest ? rest + strlen("{model}") : NULL;
         for (int i = 0; rest && i < COUNT_OF(selectors); i++)
             json_object_add(&expanded,
-                            arena_printf(&call->arena, "%.*s/%ss/{%s}%s", (int)(rest - path), path,
-                                         selectors[i], selectors[i], rest),
+                            arena_printf(&exchange->arena, "%.*s/%ss/{%s}%s", (int)(rest - path),
+                                         path, selectors[i], selectors[i], rest),
                             item_with(item, selectors[i]));
     }
     return expanded;
 }
 
-bool write_openapi(struct call *call)
+bool write_openapi(struct exchange *exchange)
 {
     json_t *document = json_loads(openapi_source, 0, NULL);
-    json_object_add(&document, "paths", expand_paths(call, json_object_get(document, "paths")));
+    json_object_add(&document, "paths", expand_paths(exchange, json_object_get(document, "paths")));
     json_t *info = json_object_get(document, "info");
     json_object_set_new(info, "version", json_string(INFERD_VERSION));
-    return reply_json(call, document);
+    return reply_json(exchange, document);
 }

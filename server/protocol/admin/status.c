@@ -1,9 +1,11 @@
 /*
  * The status page, and the data behind it. Its files need no key, as they say nothing of a server.
  */
+#include "server/protocol/admin/admin.h"
+
 #include "server/common/utf8.h"
+#include "server/processing/image/step.h"
 #include "server/protocol/admin/embed.h"
-#include "server/protocol/protocol.h"
 #include "server/repository/description.h"
 
 #define PAGE "server/protocol/admin/page/"
@@ -41,32 +43,32 @@ static const char POLICY[] =
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'";
 
-static bool write_file(struct call *call, const char *type, const char *text)
+static bool write_file(struct exchange *exchange, const char *type, const char *text)
 {
-    reply_add_header(call, "Content-Security-Policy", POLICY);
-    reply_add_header(call, "X-Content-Type-Options", "nosniff");
-    reply_add_header(call, "Cache-Control", "no-cache");
-    call->content_type = type;
-    text_puts(&call->out, text);
+    reply_add_header(exchange, "Content-Security-Policy", POLICY);
+    reply_add_header(exchange, "X-Content-Type-Options", "nosniff");
+    reply_add_header(exchange, "Cache-Control", "no-cache");
+    exchange->content_type = type;
+    text_puts(&exchange->out, text);
     return true;
 }
 
-bool write_page(struct call *call)
+bool write_page(struct exchange *exchange)
 {
-    return write_file(call, "text/html; charset=utf-8", page_index);
+    return write_file(exchange, "text/html; charset=utf-8", page_index);
 }
 
-bool write_page_file(struct call *call)
+bool write_page_file(struct exchange *exchange)
 {
     for (const struct page_file *file = FILES; file < FILES + COUNT_OF(FILES); file++)
-        if (span_is(call->target.name, file->name))
-            return write_file(call, file->type, file->text);
-    return error_fail(&call->error, ERROR_NOT_FOUND, "the status page has no file '%.*s'",
-                      SPAN_QUOTE(call->target.name));
+        if (span_is(exchange->target.name, file->name))
+            return write_file(exchange, file->type, file->text);
+    return error_fail(&exchange->error, ERROR_NOT_FOUND, "the status page has no file '%.*s'",
+                      SPAN_QUOTE(exchange->target.name));
 }
 
 /* What it takes to turn the tensor back into a picture. */
-static json_t *describe_image(const struct port *input, const struct image_transform *pipeline)
+static json_t *describe_image(const struct port *input, const struct image_transform *transform)
 {
     static const char *const LAYOUTS[] = {[IMAGE_NCHW] = "nchw",
                                           [IMAGE_NHWC] = "nhwc",
@@ -74,7 +76,7 @@ static json_t *describe_image(const struct port *input, const struct image_trans
                                           [IMAGE_CHW] = "chw",
                                           [IMAGE_HWC] = "hwc"};
     static const struct image_config LEVELS = {.scale = 1, .std = {1, 1, 1}};
-    const struct image_config *config = &pipeline->config,
+    const struct image_config *config = &transform->config,
                               *values = input->dtype == DTYPE_U8 ? &LEVELS : config;
     return json_pack("{so ss sb sf s[fff] s[fff]}", "input", utf8_json(input->name), "layout",
                      LAYOUTS[config->layout], "bgr", config->bgr, "scale", values->scale, "mean",
@@ -85,12 +87,11 @@ static json_t *describe_image(const struct port *input, const struct image_trans
 static json_t *describe_servable(const struct service *service, const struct servable *servable)
 {
     json_t *json = servable_describe(servable, service->scheduler);
-    for (int i = 0; i < servable->info->input_count; i++) {
-        const struct port *input = &servable->info->inputs[i];
-        struct image_transform pipeline;
-        struct error takes_none;
-        if (image_transform_bind(&pipeline, servable->image, input, &takes_none)) {
-            json_object_add(&json, "image", describe_image(input, &pipeline));
+    const struct pipeline *pipeline = &servable->signatures->pipeline;
+    for (int i = 0; i < pipeline->inputs.count; i++) {
+        const struct image_transform *transform = image_transform_of(pipeline, i);
+        if (transform) {
+            json_object_add(&json, "image", describe_image(&pipeline->ports[i], transform));
             break;
         }
     }
@@ -119,11 +120,11 @@ static json_t *describe_version(const struct service *service, const struct vers
     return json;
 }
 
-bool write_status(struct call *call)
+bool write_status(struct exchange *exchange)
 {
-    const struct service *service = call->api->service;
+    const struct service *service = exchange->front->service;
     struct repository_index index;
-    if (!repository_list(service->repository, NULL, &call->arena, &index, &call->error))
+    if (!repository_list(service->repository, NULL, &exchange->arena, &index, &exchange->error))
         return false;
     json_t *models = json_array();
     for (int i = 0; i < index.count; i++)
@@ -131,6 +132,7 @@ bool write_status(struct call *call)
     const char *state = service_is_ready(service)                  ? "ready"
                         : repository_is_ready(service->repository) ? "draining"
                                                                    : "loading";
-    return reply_json(call, json_pack("{ss ss ss so}", "version", INFERD_VERSION, "instruction_set",
-                                      engine_instruction_set(), "state", state, "models", models));
+    return reply_json(exchange,
+                      json_pack("{ss ss ss so}", "version", INFERD_VERSION, "instruction_set",
+                                engine_instruction_set(), "state", state, "models", models));
 }

@@ -85,3 +85,21 @@ bool base64_decode(struct span text, struct arena *arena, struct span *bytes, st
     *bytes = (struct span){(const char *)start, out - start};
     return true;
 }
+
+void base64_encode(struct span bytes, struct text *text)
+{
+    static const char DIGITS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    size_t size = div_up((int64_t)bytes.size, 3) * 4;
+    char *out = text_reserve(text, size);
+    if (!out)
+        return;
+    for (size_t i = 0; i < bytes.size; i += 3) {
+        uint8_t group[3] = {0};
+        int count = (int)min_i64((int64_t)(bytes.size - i), 3);
+        memcpy(group, bytes.data + i, count);
+        uint32_t bits = group[0] << 16 | group[1] << 8 | group[2];
+        for (int k = 0; k < 4; k++)
+            *out++ = (char)(k <= count ? DIGITS[bits >> (18 - 6 * k) & 63] : '=');
+    }
+    text_commit(text, size);
+}

@@ -9,6 +9,9 @@
  */
 bool base64_decode(struct span text, struct arena *arena, struct span *bytes, struct error *error);
 
+/* Appends it in the standard alphabet, with padding. */
+void base64_encode(struct span bytes, struct text *text);
+
 /* Whether the text begins as a PNG, a JPEG or a WebP does in base64, or as a data URL. */
 bool base64_starts_image(struct span text);
 

@@ -28,20 +28,35 @@ struct tensor_reader tensor_reader_start(enum dtype dtype, size_t max_bytes)
 void tensor_reader_free(struct tensor_reader *reader)
 {
     free(reader->elements);
+    budget_give(reader->account, reader->capacity);
     reader->elements = NULL;
+    reader->capacity = reader->size_bytes = 0;
 }
 
+struct tensor tensor_reader_result(const struct tensor_reader *reader)
+{
+    static max_align_t nothing;
+    return (struct tensor){reader->holds_files ? DTYPE_BYTES : reader->dtype, reader->shape,
+                           reader->elements ? (void *)reader->elements : &nothing};
+}
+
+/* All of the capacity is charged, so a large one grows by less. Moving it is a matter of pages. */
 static bool grow(struct tensor_reader *reader, size_t needed, struct error *error)
 {
-    reader->is_full = needed > reader->max_bytes;
-    if (reader->is_full)
+    enum { LARGE_BYTES = 1 << 20 };
+    if (needed > reader->max_bytes)
         return error_fail(error, ERROR_LIMIT,
                           "the tensor is larger than %zu bytes (--max-tensor-bytes)",
                           reader->max_bytes);
-    size_t capacity = clamp_i64(2 * reader->capacity + 256, needed, reader->max_bytes);
-    char *elements = realloc(reader->elements, capacity);
-    if (!elements)
+    size_t step = reader->capacity < LARGE_BYTES ? reader->capacity + 256 : reader->capacity / 4;
+    size_t capacity = clamp_i64(reader->capacity + step, needed, reader->max_bytes);
+    if (!budget_take(reader->account, capacity - reader->capacity))
         return error_no_memory(error);
+    char *elements = realloc(reader->elements, capacity);
+    if (!elements) {
+        budget_give(reader->account, capacity - reader->capacity);
+        return error_no_memory(error);
+    }
     reader->elements = elements;
     reader->capacity = capacity;
     return true;
@@ -82,7 +97,8 @@ static bool fail_element(const struct tensor_reader *reader, struct scanner *sca
     if (depth > 0)
         stpcpy(stpcpy(what, "element "), position_string(reader, depth));
     struct span rest = {scanner->at, scanner->end - scanner->at};
-    if (span_starts(rest, "\"") && base64_starts_image(span_after(rest, 1)))
+    if (reader->dtype != DTYPE_BYTES && span_starts(rest, "\"") &&
+        base64_starts_image(span_after(rest, 1)))
         kind = "wrapped as {\"b64\": ...} if it is an image";
     return scan_mismatch(scanner, what, kind);
 }
@@ -90,10 +106,14 @@ static bool fail_element(const struct tensor_reader *reader, struct scanner *sca
 static bool read_file(struct tensor_reader *reader, struct scanner *scanner, int depth)
 {
     struct span key, text, file;
-    bool wrapped = scan_sees_b64(scanner);
+    bool wrapped = scan_sees_b64(scanner), is_string = reader->dtype == DTYPE_BYTES;
     if (wrapped) {
         scan_object(scanner, "a file");
         scan_member(scanner, &key);
+    } else if (is_string) {
+        return scan_peek(scanner) == '"' ? scan_string(scanner, "a string", &text) &&
+                                               add_span(reader, text, scanner->error)
+                                         : fail_element(reader, scanner, depth, "a string");
     } else if (!reader->strings_are_files || scan_peek(scanner) != '"') {
         return fail_element(reader, scanner, depth, "an image in base64");
     }
@@ -105,8 +125,8 @@ static bool read_file(struct tensor_reader *reader, struct scanner *scanner, int
                           SPAN_QUOTE(key));
     if (!scan_ok(scanner) || !base64_decode(text, scanner->arena, &file, scanner->error))
         return false;
-    return file.size ? add_span(reader, file, scanner->error)
-                     : error_fail(scanner->error, ERROR_INVALID, "the image is empty");
+    return file.size || is_string ? add_span(reader, file, scanner->error)
+                                  : error_fail(scanner->error, ERROR_INVALID, "the image is empty");
 }
 
 static const char *kind_of(enum dtype dtype, enum number_status status)
@@ -217,7 +237,8 @@ static bool read_value(struct tensor_reader *reader, struct scanner *scanner, in
     bool is_list = scan_peek(scanner) == '[';
     if (reader->shape.rank == RANK_UNKNOWN && !is_list) {
         reader->shape.rank = depth;
-        reader->holds_files = reader->strings_are_files || scan_sees_b64(scanner);
+        reader->holds_files =
+            reader->dtype == DTYPE_BYTES || reader->strings_are_files || scan_sees_b64(scanner);
     }
     if (depth == reader->shape.rank)
         return reader->holds_files ? read_file(reader, scanner, depth)

@@ -6,12 +6,13 @@
 
 struct tensor_reader {
     enum dtype dtype;
-    size_t max_bytes; /* more is an ERROR_LIMIT */
-    bool is_full;     /* that has happened */
+    size_t max_bytes;        /* more is an ERROR_LIMIT */
+    struct account *account; /* that the elements are charged to; may be NULL */
 
     /*
-     * The elements may all be files instead: {"b64": "..."}, or a bare string of base64 if this
-     * is set. Each is then a `struct span`, whose bytes are in the scanner's arena.
+     * In place of numbers, the elements may all be files: {"b64": "..."}, or a bare string of
+     * base64 if this is set. Those of BYTES are plain strings, or wrapped in the same way. Each is
+     * a `struct span`, whose bytes are in the JSON or in the scanner's arena.
      */
     bool strings_are_files;
     bool holds_files;
@@ -30,10 +31,13 @@ void tensor_reader_free(struct tensor_reader *reader);
 bool tensor_read(struct tensor_reader *reader, struct scanner *scanner);
 bool tensor_read_row(struct tensor_reader *reader, struct scanner *scanner);
 
+/* What was read, which is BYTES if it holds files. It borrows the elements. */
+struct tensor tensor_reader_result(const struct tensor_reader *reader);
+
 /* Makes `count` rows, 1 or more, out of the only one. */
 bool tensor_repeat_row(struct tensor_reader *reader, int64_t count, struct error *error);
 
-/* Adds a row that is a file, which is borrowed. */
+/* Adds a row that is a file or a string, which is borrowed. */
 bool tensor_add_file(struct tensor_reader *reader, struct span file, struct error *error);
 
 /* Whether {"b64": "..."} is next. */

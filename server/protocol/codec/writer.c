@@ -1,23 +1,31 @@
 #include "server/protocol/codec/writer.h"
 
 #include "server/common/utf8.h"
+#include "server/protocol/codec/base64.h"
 #include "server/protocol/codec/number.h"
 
-void write_string(struct text *text, const char *string)
+void write_text(struct text *text, struct span string)
 {
-    size_t start = text->length;
+    size_t start = text->length, plain = 0;
     text_puts(text, "\"");
-    for (const char *at = string;; string = ++at) {
-        while ((unsigned char)*at >= ' ' && *at != '"' && *at != '\\')
-            at++;
-        text_append(text, string, at - string);
-        if (!*at)
-            break;
-        text_printf(text, *at < ' ' ? "\\u%04x" : "\\%c", *at);
+    for (size_t i = 0; i < string.size; i++) {
+        unsigned char byte = string.data[i];
+        if (byte >= ' ' && byte != '"' && byte != '\\')
+            continue;
+        text_append(text, string.data + plain, i - plain);
+        text_printf(text, byte < ' ' ? "\\u%04x" : "\\%c", byte);
+        plain = i + 1;
     }
+    if (plain < string.size)
+        text_append(text, string.data + plain, string.size - plain);
     text_puts(text, "\"");
     if (!text->failed)
         utf8_repair(text->data + start);
+}
+
+void write_string(struct text *text, const char *string)
+{
+    write_text(text, span_of(string));
 }
 
 void write_key(struct text *text, const char *key)
@@ -60,12 +68,36 @@ static void write_numbers(struct text *text, enum dtype dtype, const char *data,
     }
 }
 
-/* The block that spans `axis` and those after it, and is number `index` among such blocks. */
-static void write_block(struct text *text, const struct tensor *tensor, int axis, int64_t index)
+static void write_strings(struct text *text, const struct span *strings, int64_t count, bool wraps)
 {
-    const char *data = tensor->data;
+    for (int64_t i = 0; i < count && !text->failed; i++) {
+        write_comma(text, i);
+        if (!wraps && utf8_is_valid(strings[i])) {
+            write_text(text, strings[i]);
+        } else {
+            text_puts(text, "{\"b64\":\"");
+            base64_encode(strings[i], text);
+            text_puts(text, "\"}");
+        }
+    }
+}
+
+static void write_elements(struct text *text, const struct tensor *tensor, int64_t first,
+                           int64_t count, bool wraps)
+{
+    const void *data = (const char *)tensor->data + first * dtype_size(tensor->dtype);
+    if (tensor->dtype == DTYPE_BYTES)
+        write_strings(text, data, count, wraps);
+    else
+        write_numbers(text, tensor->dtype, data, count);
+}
+
+/* The block that spans `axis` and those after it, and is number `index` among such blocks. */
+static void write_block(struct text *text, const struct tensor *tensor, int axis, int64_t index,
+                        bool wraps)
+{
     if (axis == tensor->shape.rank) {
-        write_number(text, tensor->dtype, data + index * dtype_size(tensor->dtype));
+        write_elements(text, tensor, index, 1, wraps);
         return;
     }
     int64_t length = tensor->shape.dims[axis];
@@ -73,11 +105,10 @@ static void write_block(struct text *text, const struct tensor *tensor, int axis
     if (axis + 1 < tensor->shape.rank) {
         for (int64_t i = 0; i < length && !text->failed; i++) {
             write_comma(text, i);
-            write_block(text, tensor, axis + 1, index * length + i);
+            write_block(text, tensor, axis + 1, index * length + i, wraps);
         }
     } else if (length > 0) {
-        write_numbers(text, tensor->dtype, data + index * length * dtype_size(tensor->dtype),
-                      length);
+        write_elements(text, tensor, index * length, length, wraps);
     }
     text_puts(text, "]");
 }
@@ -87,12 +118,21 @@ void write_shape(struct text *text, const struct shape *shape)
     write_tensor(text, &(struct tensor){DTYPE_I64, {1, {shape->rank}}, (void *)shape->dims});
 }
 
-void write_tensor(struct text *text, const struct tensor *tensor)
+void write_make_room(struct text *text, const struct tensor *tensor)
 {
-    write_block(text, tensor, 0, 0);
+    int axis = 0;
+    while (axis < tensor->shape.rank && tensor->shape.dims[axis] > 0)
+        axis++;
+    text_reserve(text, 2 * shape_span(&tensor->shape, 0, axis));
 }
 
-void write_row(struct text *text, const struct tensor *tensor, int64_t row)
+void write_tensor(struct text *text, const struct tensor *tensor)
 {
-    write_block(text, tensor, 1, row);
+    write_make_room(text, tensor);
+    write_block(text, tensor, 0, 0, false);
+}
+
+void write_row(struct text *text, const struct tensor *tensor, int64_t row, bool wraps_strings)
+{
+    write_block(text, tensor, row != WHOLE_TENSOR, max_i64(row, 0), wraps_strings);
 }

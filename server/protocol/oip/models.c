@@ -1,22 +1,25 @@
 /* The Open Inference Protocol's metadata, and Triton's configuration and statistics. */
+#include "server/protocol/oip/oip.h"
+
 #include "server/common/utf8.h"
-#include "server/protocol/protocol.h"
+#include "server/processing/image/step.h"
 
 #include <inttypes.h>
 
 #define PLATFORM "onnx_onnxv1"
 
-bool v2_write_server(struct call *call)
+bool v2_write_server(struct exchange *exchange)
 {
-    return reply_json(call, json_pack("{ss ss s[ssssss]}", "name", "inferd", "version",
-                                      INFERD_VERSION, "extensions", "binary_tensor_data",
-                                      "classification", "model_configuration", "model_repository",
-                                      "schedule_policy", "statistics"));
+    return reply_json(exchange, json_pack("{ss ss s[ssssss]}", "name", "inferd", "version",
+                                          INFERD_VERSION, "extensions", "binary_tensor_data",
+                                          "classification", "model_configuration",
+                                          "model_repository", "schedule_policy", "statistics"));
 }
 
-bool v2_write_model_ready(struct call *call)
+bool v2_write_model_ready(struct exchange *exchange)
 {
-    return reply_json(call, json_pack("{ss sb}", "name", call->servable->name, "ready", true));
+    return reply_json(
+        exchange, json_pack("{ss sb}", "name", exchange->inference.servable->name, "ready", true));
 }
 
 /* The lengths from `first_axis` on. The protocol has no way to say that a rank is unknown. */
@@ -41,14 +44,14 @@ static json_t *describe_ports(const struct port *ports, int count)
 }
 
 /* The versions that the path names: one, all of one model, or all. They need not be ready. */
-static bool list_versions(struct call *call, struct repository_index *index)
+static bool list_versions(struct exchange *exchange, struct repository_index *index)
 {
-    const struct servable *servable = call->servable;
-    if (!repository_list(call->api->service->repository, servable ? servable->name : NULL,
-                         &call->arena, index, &call->error))
+    const struct servable *servable = exchange->inference.servable;
+    if (!repository_list(exchange->front->service->repository, servable ? servable->name : NULL,
+                         &exchange->arena, index, &exchange->error))
         return false;
     bool picks_one =
-        servable && (call->target.version != VERSION_LATEST || call->target.label.data);
+        servable && (exchange->target.version != VERSION_LATEST || exchange->target.label.data);
     int kept = 0;
     for (int i = 0; i < index->count; i++)
         if (!picks_one || index->versions[i].version == servable->version)
@@ -57,31 +60,31 @@ static bool list_versions(struct call *call, struct repository_index *index)
     return true;
 }
 
-bool v2_write_metadata(struct call *call)
+bool v2_write_metadata(struct exchange *exchange)
 {
     struct repository_index index;
-    if (!list_versions(call, &index))
+    if (!list_versions(exchange, &index))
         return false;
     json_t *versions = json_array();
     for (int i = index.count - 1; i >= 0; i--)
         if (index.versions[i].state == VERSION_READY)
             json_list_add(&versions, json_sprintf("%" PRId64, index.versions[i].version));
-    const struct model_info *info = call->servable->info;
-    return reply_json(call, json_pack("{ss so ss so so s{ss}}", "name", call->servable->name,
-                                      "versions", versions, "platform", PLATFORM, "inputs",
-                                      describe_ports(info->inputs, info->input_count), "outputs",
-                                      describe_ports(info->outputs, info->output_count),
-                                      "properties", "precision", call->servable->precision));
+    const struct pipeline *pipeline = inference_pipeline(&exchange->inference);
+    const struct port *outputs = &pipeline->ports[pipeline_output(pipeline, 0)];
+    return reply_json(
+        exchange, json_pack("{ss so ss so so s{ss}}", "name", exchange->inference.servable->name,
+                            "versions", versions, "platform", PLATFORM, "inputs",
+                            describe_ports(pipeline->ports, pipeline->inputs.count), "outputs",
+                            describe_ports(outputs, pipeline->outputs.count), "properties",
+                            "precision", exchange->inference.servable->precision));
 }
 
 /* ---- Configuration --------------------------------------------------------------------------- */
 
-static const char *format_of(const struct servable *servable, const struct port *input)
+static const char *format_of(const struct pipeline *pipeline, int input)
 {
-    struct image_transform pipeline;
-    struct error error;
-    bool bound = image_transform_bind(&pipeline, servable->image, input, &error);
-    switch (bound ? pipeline.config.layout : image_layout_of(input)) {
+    const struct image_transform *transform = image_transform_of(pipeline, input);
+    switch (transform ? transform->config.layout : image_layout_of(&pipeline->ports[input])) {
     case IMAGE_NCHW:
     case IMAGE_CHW: return "FORMAT_NCHW";
     case IMAGE_NHWC:
@@ -90,30 +93,35 @@ static const char *format_of(const struct servable *servable, const struct port 
     }
 }
 
-static json_t *configure_ports(const struct servable *servable, bool inputs)
+static json_t *configure_ports(const struct signature *signature, int first, int count)
 {
-    const struct model_info *info = servable->info;
-    const struct port *ports = inputs ? info->inputs : info->outputs;
+    const struct pipeline *pipeline = &signature->pipeline;
     json_t *list = json_array();
-    for (int i = 0; i < (inputs ? info->input_count : info->output_count); i++)
-        json_list_add(&list, json_pack("{so ss+ so ss* so*}", "name", utf8_json(ports[i].name),
-                                       "data_type", "TYPE_", dtype_name(ports[i].dtype), "dims",
-                                       describe_dims(&ports[i], servable->max_batch_size > 0),
-                                       "format", inputs ? format_of(servable, &ports[i]) : NULL,
-                                       "optional", ports[i].is_optional ? json_true() : NULL));
+    for (int value = first; value < first + count; value++) {
+        const struct port *port = &pipeline->ports[value];
+        const char *type = port->dtype == DTYPE_BYTES ? "STRING" : dtype_name(port->dtype);
+        const char *format = value < pipeline->inputs.count ? format_of(pipeline, value) : NULL;
+        json_list_add(&list, json_pack("{so ss+ so ss* so*}", "name", utf8_json(port->name),
+                                       "data_type", "TYPE_", type, "dims",
+                                       describe_dims(port, signature_max_batch_size(signature) > 0),
+                                       "format", format, "optional",
+                                       port->is_optional ? json_true() : NULL));
+    }
     return list;
 }
 
-bool v2_write_config(struct call *call)
+bool v2_write_config(struct exchange *exchange)
 {
-    const struct servable *servable = call->servable;
-    json_t *config =
-        json_pack("{ss ss ss si so so}", "name", servable->name, "platform", PLATFORM, "backend",
-                  "inferd", "max_batch_size", servable->max_batch_size, "input",
-                  configure_ports(servable, true), "output", configure_ports(servable, false));
-    if (servable->max_batch_size > 0)
+    const struct signature *signature = exchange->inference.signature;
+    const struct pipeline *pipeline = &signature->pipeline;
+    json_t *config = json_pack(
+        "{ss ss ss si so so}", "name", exchange->inference.servable->name, "platform", PLATFORM,
+        "backend", "inferd", "max_batch_size", signature_max_batch_size(signature), "input",
+        configure_ports(signature, 0, pipeline->inputs.count), "output",
+        configure_ports(signature, pipeline_output(pipeline, 0), pipeline->outputs.count));
+    if (signature_max_batch_size(signature) > 0)
         json_object_add(&config, "dynamic_batching", json_object());
-    return reply_json(call, config);
+    return reply_json(exchange, config);
 }
 
 /* ---- Statistics ------------------------------------------------------------------------------ */
@@ -164,20 +172,20 @@ static json_t *describe_statistics(const struct servable *servable)
                      describe_batches(servable->series), "memory_usage");
 }
 
-bool v2_write_statistics(struct call *call)
+bool v2_write_statistics(struct exchange *exchange)
 {
     struct repository_index index;
-    if (!list_versions(call, &index))
+    if (!list_versions(exchange, &index))
         return false;
     json_t *list = json_array();
     for (int i = 0; i < index.count; i++) {
         struct error not_ready;
         struct servable *servable =
-            repository_acquire(call->api->service->repository, index.versions[i].name,
+            repository_acquire(exchange->front->service->repository, index.versions[i].name,
                                index.versions[i].version, NULL, &not_ready);
         if (servable)
             json_list_add(&list, describe_statistics(servable));
         servable_release(servable);
     }
-    return reply_json(call, json_pack("{so}", "model_stats", list));
+    return reply_json(exchange, json_pack("{so}", "model_stats", list));
 }

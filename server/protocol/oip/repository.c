@@ -1,5 +1,5 @@
 /* Triton's repository extension: the index, and orders to load and unload. */
-#include "server/protocol/protocol.h"
+#include "server/protocol/oip/oip.h"
 
 #include <inttypes.h>
 
@@ -11,12 +11,12 @@ static const char *const STATES[] = {
 };
 
 /* The body is empty, or an object. `read` is given the value of `key`, if there is one. */
-static bool read_member(struct call *call, const char *key,
+static bool read_member(struct exchange *exchange, const char *key,
                         void (*read)(struct scanner *scanner, void *result), void *result)
 {
-    if (!span_trim(call_body(call)).size)
+    if (!span_trim(body_bytes(&exchange->body)).size)
         return true;
-    struct scanner scanner = call_scan(call);
+    struct scanner scanner = exchange_scan(exchange, body_head(&exchange->body));
     struct span found;
     for (scan_object(&scanner, "the body"); scan_member(&scanner, &found);) {
         if (!span_is(found, key))
@@ -32,12 +32,13 @@ static void read_ready(struct scanner *scanner, void *only_ready)
     scan_bool(scanner, "'ready'", only_ready);
 }
 
-bool v2_write_index(struct call *call)
+bool v2_write_index(struct exchange *exchange)
 {
     bool only_ready = false;
     struct repository_index index;
-    if (!read_member(call, "ready", read_ready, &only_ready) ||
-        !repository_list(call->api->service->repository, NULL, &call->arena, &index, &call->error))
+    if (!read_member(exchange, "ready", read_ready, &only_ready) ||
+        !repository_list(exchange->front->service->repository, NULL, &exchange->arena, &index,
+                         &exchange->error))
         return false;
     json_t *list = json_array();
     for (const struct version_status *status = index.versions;
@@ -48,41 +49,53 @@ bool v2_write_index(struct call *call)
                                            json_sprintf("%" PRId64, status->version), "state",
                                            STATES[status->state], "reason", reason));
     }
-    return reply_json(call, list);
+    return reply_json(exchange, list);
 }
 
-static void refuse_overrides(struct scanner *scanner, void *call)
+static void refuse_overrides(struct scanner *scanner, void *exchange)
 {
     struct span key;
     for (scan_object(scanner, "'parameters'"); scan_member(scanner, &key); scan_skip(scanner))
         if (span_is(key, "config") || span_starts(key, "file:"))
-            call_fail((struct call *)call,
-                      "a request cannot supply '%.*s'; put the files in the repository",
-                      SPAN_QUOTE(key));
+            exchange_fail((struct exchange *)exchange,
+                          "a request cannot supply '%.*s'; put the files in the repository",
+                          SPAN_QUOTE(key));
 }
 
-bool v2_read_load(struct call *call)
+static void answer_order(struct repository_order *order)
 {
-    if (!call->settings->allow_model_control)
-        return call_fail_as(call, 403,
-                            "loading and unloading are off; start with --allow-model-control");
-    return read_member(call, "parameters", refuse_overrides, call) &&
-           route_decode(call, call->target.name, &call->order.name);
-}
-
-bool v2_read_unload(struct call *call)
-{
-    call->order.unload = true;
-    return v2_read_load(call);
-}
-
-bool v2_write_order(struct call *call)
-{
-    call->error = call->order.error;
-    if (call->error.code == ERROR_NONE)
-        return reply_json(call, json_object());
+    struct exchange *exchange = order->context;
+    enum error_code code = order->error.code;
+    exchange->error = order->error;
     /* Whatever stopped a model from loading, the server is well. */
-    if (call->error.code != ERROR_NOT_FOUND && call->error.code != ERROR_BUSY)
-        call->error_status = 400;
-    return false;
+    if (code != ERROR_NONE && code != ERROR_NOT_FOUND && code != ERROR_BUSY)
+        exchange->error.code = ERROR_INVALID;
+    exchange_finish(exchange, code == ERROR_NONE && reply_json(exchange, json_object()));
+}
+
+static bool place_order(struct exchange *exchange, bool unload)
+{
+    struct service *service = exchange->front->service;
+    if (!service->settings->allow_model_control)
+        return error_fail(&exchange->error, ERROR_FORBIDDEN,
+                          "loading and unloading are off; start with --allow-model-control");
+    struct repository_order *order = exchange_new(exchange, struct repository_order, 1);
+    if (!order || !read_member(exchange, "parameters", refuse_overrides, exchange) ||
+        !route_decode(exchange, exchange->target.name, &order->name))
+        return false;
+    order->unload = unload;
+    order->done = answer_order;
+    order->context = exchange;
+    repository_submit(service->repository, order);
+    return true;
+}
+
+bool v2_order_load(struct exchange *exchange)
+{
+    return place_order(exchange, false);
+}
+
+bool v2_order_unload(struct exchange *exchange)
+{
+    return place_order(exchange, true);
 }

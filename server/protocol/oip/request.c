@@ -1,15 +1,18 @@
 /* The body of /v2/models/NAME/infer, with Triton's parameters. */
+#include "server/protocol/oip/oip.h"
+
+#include "server/common/header.h"
 #include "server/common/utf8.h"
-#include "server/protocol/inputs.h"
-#include "server/protocol/oip/binary.h"
+#include "server/processing/results/results.h"
 #include "server/protocol/uploads.h"
 
 #include <inttypes.h>
 
 struct v2_body {
-    struct call *call;
+    struct exchange *exchange;
     struct scanner scanner;
     struct span binary; /* what is left of the bytes after the JSON */
+    bool *is_asked_for; /* for each output */
     bool has_inputs, wants_binary;
 };
 
@@ -34,7 +37,8 @@ static bool next_member(struct scanner *scanner, struct span *key)
 static void skip_parameter(struct v2_body *body, struct span key)
 {
     if (span_is(key, "shared_memory_region"))
-        call_fail(body->call, "shared memory is not supported; send the tensors in the body");
+        exchange_fail(body->exchange,
+                      "shared memory is not supported; send the tensors in the body");
     scan_skip(&body->scanner);
 }
 
@@ -45,7 +49,7 @@ static void read_shape(struct v2_body *body, struct shape *shape)
     shape->rank = 0;
     for (scan_array(&body->scanner, "'shape'"); scan_item(&body->scanner);) {
         if (shape->rank == MAX_RANK)
-            call_fail(body->call, "a shape has at most %d axes", MAX_RANK);
+            exchange_fail(body->exchange, "a shape has at most %d axes", MAX_RANK);
         else
             scan_count(&body->scanner, "each length in 'shape'", &shape->dims[shape->rank++]);
     }
@@ -63,30 +67,34 @@ static void read_input_parameters(struct v2_body *body, struct declaration *decl
     }
 }
 
-static bool bind_input(struct call *call, struct declaration *declaration)
+static bool bind_input(struct exchange *exchange, struct declaration *declaration)
 {
     if (!declaration->name.data)
-        return call_fail(call, "an item of 'inputs' has no 'name'");
-    struct input *input = input_named(call, declaration->name);
+        return exchange_fail(exchange, "an item of 'inputs' has no 'name'");
+    struct input *input = inputs_named(&v2_state(exchange)->inputs, declaration->name);
     if (!input)
         return false;
     if (input_is_given(input))
-        return input_fail(call, input, "it is given twice");
+        return input_fail(exchange, input, "it is given twice");
     const char *datatype = dtype_name(input->port->dtype);
     if (!declaration->datatype.data)
-        return input_fail(call, input, "it has no 'datatype'; the model takes %s", datatype);
-    input->reader.strings_are_files = span_is(declaration->datatype, "BYTES");
+        return input_fail(exchange, input, "it has no 'datatype'; the model takes %s", datatype);
+    input->reader.strings_are_files =
+        input->port->dtype != DTYPE_BYTES && span_is(declaration->datatype, "BYTES");
     if (!input->reader.strings_are_files && !span_is(declaration->datatype, datatype))
-        return input_fail(call, input, "the model takes %s, but the datatype is %.*s; convert it",
-                          datatype, SPAN_QUOTE(declaration->datatype));
+        return input_fail(exchange, input,
+                          "the model takes %s, but the datatype is %.*s; convert it", datatype,
+                          SPAN_QUOTE(declaration->datatype));
     declaration->input = input;
     return true;
 }
 
-static bool read_data(struct call *call, struct declaration *declaration, struct scanner *scanner)
+static bool read_data(struct exchange *exchange, struct declaration *declaration,
+                      struct scanner *scanner)
 {
-    return bind_input(call, declaration) && (tensor_read(&declaration->input->reader, scanner) ||
-                                             input_blame(call, declaration->input));
+    return bind_input(exchange, declaration) &&
+           (tensor_read(&declaration->input->reader, scanner) ||
+            input_blame(exchange, declaration->input));
 }
 
 /* Whether `coarse` is `fine` with some neighbouring axes joined. Both have the same count. */
@@ -102,15 +110,16 @@ static bool joins_axes_of(const struct shape *coarse, const struct shape *fine)
 }
 
 /* Data is flat or nested. Nesting that cuts across the shape means that it is in another order. */
-static bool apply_shape(struct call *call, struct input *input, const struct shape *shape)
+static bool apply_shape(struct exchange *exchange, struct input *input, const struct shape *shape)
 {
     struct shape *nesting = &input->reader.shape;
     if (shape_count(nesting) != shape_count(shape))
-        return input_fail(call, input,
+        return input_fail(exchange, input,
                           "the shape %s holds %" PRId64 " elements, but 'data' has %" PRId64,
                           shape_string(shape), shape_count(shape), shape_count(nesting));
     if (shape_count(shape) && !joins_axes_of(nesting, shape) && !joins_axes_of(shape, nesting))
-        return input_fail(call, input, "the shape is %s, but 'data' is nested as %s; transpose it",
+        return input_fail(exchange, input,
+                          "the shape is %s, but 'data' is nested as %s; transpose it",
                           shape_string(shape), shape_string(nesting));
     *nesting = *shape;
     return true;
@@ -118,30 +127,30 @@ static bool apply_shape(struct call *call, struct input *input, const struct sha
 
 static bool finish_input(struct v2_body *body, struct declaration *declaration)
 {
-    struct call *call = body->call;
+    struct exchange *exchange = body->exchange;
     bool has_data = declaration->data.at != NULL;
-    if (!declaration->input && !(has_data ? read_data(call, declaration, &declaration->data)
-                                          : bind_input(call, declaration)))
+    if (!declaration->input && !(has_data ? read_data(exchange, declaration, &declaration->data)
+                                          : bind_input(exchange, declaration)))
         return false;
     struct input *input = declaration->input;
     const struct shape *shape = &declaration->shape;
     if (shape->rank == RANK_UNKNOWN)
-        return input_fail(call, input, "it has no 'shape'; the model takes %s",
+        return input_fail(exchange, input, "it has no 'shape'; the model takes %s",
                           shape_string(&input->port->shape));
-    if (!input_check_size(call, input, shape))
+    if (!input_check_size(exchange, input, shape))
         return false;
     if (input->reader.strings_are_files && shape_count(shape) == 0)
-        return input_fail(call, input, "the shape %s holds no image", shape_string(shape));
+        return input_fail(exchange, input, "the shape %s holds no image", shape_string(shape));
     if (has_data && declaration->binary_bytes != SIZE_UNSTATED)
-        return input_fail(call, input, "it has both 'data' and 'binary_data_size'");
+        return input_fail(exchange, input, "it has both 'data' and 'binary_data_size'");
     if (has_data)
-        return apply_shape(call, input, shape);
-    if (call->json_bytes < 0 && shape_count(shape) > 0)
-        return input_fail(call, input, "%s",
+        return apply_shape(exchange, input, shape);
+    if (exchange->body.head_bytes < 0 && shape_count(shape) > 0)
+        return input_fail(exchange, input, "%s",
                           declaration->binary_bytes == SIZE_UNSTATED
                               ? "it has no 'data'"
                               : "binary data needs the header " JSON_LENGTH_HEADER);
-    return binary_read_input(call, input, shape, declaration->binary_bytes, &body->binary);
+    return binary_read_input(exchange, input, shape, declaration->binary_bytes, &body->binary);
 }
 
 static bool read_input(struct v2_body *body)
@@ -161,12 +170,12 @@ static bool read_input(struct v2_body *body)
         } else if (span_is(key, "data") && !declaration.data.at) {
             declaration.data = *scanner;
             if (declaration.name.data && declaration.datatype.data)
-                read_data(body->call, &declaration, scanner);
+                read_data(body->exchange, &declaration, scanner);
             else
                 scan_skip(scanner);
         } else if (span_is(key, "name") || span_is(key, "datatype") || span_is(key, "shape") ||
                    span_is(key, "data")) {
-            call_fail(body->call, "an item of 'inputs' has '%.*s' twice", SPAN_QUOTE(key));
+            exchange_fail(body->exchange, "an item of 'inputs' has '%.*s' twice", SPAN_QUOTE(key));
         } else {
             scan_skip(scanner);
         }
@@ -190,10 +199,28 @@ static void read_output_parameters(struct v2_body *body, struct wanted_output *o
     }
 }
 
+static bool want(struct exchange *exchange, struct wanted_output output)
+{
+    struct inference *inference = &exchange->inference;
+    const struct pipeline *pipeline = inference_pipeline(inference);
+    struct wanted_output *kept = &v2_state(exchange)->wanted[v2_state(exchange)->wanted_count++];
+    *kept = output;
+    inference_want(inference, output.value);
+    if (!output.class_count)
+        return true;
+    int top_k = pipeline_find_fact(pipeline, output.value, FACT_TOP_K);
+    if (top_k == NO_VALUE)
+        return exchange_fail(exchange, "output '%s' has no scores to classify by",
+                             pipeline->ports[output.value].name);
+    inference_want(inference, pipeline_find_fact(pipeline, output.value, FACT_TOP_CLASSES));
+    return inference_give(inference, top_k,
+                          &(struct tensor){DTYPE_I64, .data = &kept->class_count});
+}
+
 static bool read_output(struct v2_body *body)
 {
     struct scanner *scanner = &body->scanner;
-    struct call *call = body->call;
+    struct exchange *exchange = body->exchange;
     struct wanted_output output = {0};
     struct span key, name = {NULL};
     for (scan_object(scanner, "each item of 'outputs'"); next_member(scanner, &key);) {
@@ -207,16 +234,16 @@ static bool read_output(struct v2_body *body)
     if (!scan_ok(scanner))
         return false;
     if (!name.data)
-        return call_fail(call, "an item of 'outputs' has no 'name'");
-    const struct model_info *info = call->servable->info;
-    output.index = port_named(call, "output", info->outputs, info->output_count, name);
-    if (output.index < 0)
+        return exchange_fail(exchange, "an item of 'outputs' has no 'name'");
+    const struct pipeline *pipeline = inference_pipeline(&exchange->inference);
+    int index = names_require(&pipeline->outputs, "output", name, &exchange->error);
+    if (index == NO_NAME)
         return false;
-    for (int i = 0; i < call->wanted_count; i++)
-        if (call->wanted[i].index == output.index)
-            return call_fail(call, "output '%.*s' is asked for twice", SPAN_QUOTE(name));
-    call->wanted[call->wanted_count++] = output;
-    return true;
+    if (body->is_asked_for[index])
+        return exchange_fail(exchange, "output '%.*s' is asked for twice", SPAN_QUOTE(name));
+    body->is_asked_for[index] = true;
+    output.value = pipeline_output(pipeline, index);
+    return want(exchange, output);
 }
 
 /* ---- The request ----------------------------------------------------------------------------- */
@@ -226,12 +253,12 @@ static void read_id(struct v2_body *body)
     struct span id;
     if (!scan_string(&body->scanner, "'id'", &id))
         return;
-    char *copy = arena_copy(&body->call->arena, id.data, id.size);
+    char *copy = arena_copy(&body->exchange->arena, id.data, id.size);
     if (!copy)
-        error_no_memory(&body->call->error);
+        error_no_memory(&body->exchange->error);
     else if (strlen(copy) != id.size || !utf8_repair(copy))
-        call_fail(body->call, "'id' must be UTF-8 text, with no NUL");
-    body->call->id = id.size ? copy : NULL;
+        exchange_fail(body->exchange, "'id' must be UTF-8 text, with no NUL");
+    v2_state(body->exchange)->id = id.size ? copy : NULL;
 }
 
 static void refuse_sequence(struct scanner *scanner)
@@ -250,7 +277,6 @@ static void refuse_sequence(struct scanner *scanner)
 static void read_parameters(struct v2_body *body)
 {
     struct scanner *scanner = &body->scanner;
-    struct task *task = &body->call->task;
     int64_t priority = 0, timeout_us = 0;
     struct span key;
     for (scan_object(scanner, "'parameters'"); next_member(scanner, &key);) {
@@ -265,31 +291,26 @@ static void read_parameters(struct v2_body *body)
         else
             scan_skip(scanner);
     }
-    if (!scan_ok(scanner))
-        return;
-    task->priority = priority;
-    int64_t arrived_ns = body->call->created_ns + body->call->record.stage_ns[STAGE_READ];
-    if (timeout_us > 0 && timeout_us < (task->deadline_ns - arrived_ns) / 1000)
-        task->deadline_ns = arrived_ns + timeout_us * 1000;
+    if (scan_ok(scanner))
+        inference_set_schedule(&body->exchange->inference, priority, timeout_us);
 }
 
-void v2_peek_at_schedule(struct call *call)
+void v2_peek_at_schedule(struct exchange *exchange)
 {
     enum { MAX_PEEK_BYTES = 64 * 1024 };
-    struct span json = call_json(call), key;
+    struct span json = body_head(&exchange->body), key;
     json.size = min_i64(json.size, MAX_PEEK_BYTES);
     if (!span_contains(json, "priority") && !span_contains(json, "timeout"))
         return;
-    struct error left_to_the_parse;
-    struct v2_body body = {call, scan_start(json, (int)call->settings->max_json_depth, &call->arena,
-                                            &left_to_the_parse)};
+    struct v2_body body = {exchange, exchange_scan(exchange, json)};
     for (scan_object(&body.scanner, "the body"); next_member(&body.scanner, &key);) {
         if (span_is(key, "parameters")) {
             read_parameters(&body);
-            return;
+            break;
         }
         scan_skip(&body.scanner);
     }
+    exchange->error.code = ERROR_NONE; /* the parse will find it again */
 }
 
 static bool read_json(struct v2_body *body)
@@ -309,7 +330,7 @@ static bool read_json(struct v2_body *body)
         } else if (span_is(key, "parameters")) {
             read_parameters(body);
         } else if (span_is(key, "instances")) {
-            call_fail(body->call, "'instances' belongs to /v1/models/NAME:predict");
+            exchange_fail(body->exchange, "'instances' belongs to /v1/models/NAME:predict");
         } else {
             scan_skip(scanner);
         }
@@ -317,40 +338,52 @@ static bool read_json(struct v2_body *body)
     if (!scan_finish(scanner))
         return false;
     if (body->binary.size)
-        return call_fail(body->call, "%zu bytes of binary data belong to no input",
-                         body->binary.size);
-    return body->has_inputs || call_fail(body->call, "the body has no 'inputs'");
+        return exchange_fail(body->exchange, "%zu bytes of binary data belong to no input",
+                             body->binary.size);
+    return body->has_inputs || exchange_fail(body->exchange, "the body has no 'inputs'");
 }
 
-static bool read_body(struct v2_body *body)
+static bool read_body(struct v2_body *body, const struct inputs *inputs)
 {
-    struct call *call = body->call;
-    struct span bytes = call_body(call);
-    if (call->json_bytes > (int64_t)bytes.size)
-        return call_fail(call,
-                         JSON_LENGTH_HEADER " is %" PRId64 ", but the body has only %zu bytes",
-                         call->json_bytes, bytes.size);
-    if (call->json_bytes == 0) {
+    struct exchange *exchange = body->exchange;
+    struct span bytes = body_bytes(&exchange->body);
+    if (exchange->body.head_bytes > (int64_t)bytes.size)
+        return exchange_fail(exchange,
+                             JSON_LENGTH_HEADER " is %" PRId64 ", but the body has only %zu bytes",
+                             exchange->body.head_bytes, bytes.size);
+    if (exchange->body.head_bytes == 0) {
         body->wants_binary = true;
-        return binary_read_body(call);
+        return binary_read_body(inputs);
     }
-    if (call->json_bytes < 0 && body_holds_images(call))
-        return images_read_body(call);
-    body->binary = span_after(bytes, call->json_bytes < 0 ? bytes.size : (size_t)call->json_bytes);
-    body->scanner = call_scan(call);
+    if (exchange->body.head_bytes < 0 && uploads_are_in_body(exchange))
+        return uploads_read(inputs);
+    body->binary = span_after(
+        bytes, exchange->body.head_bytes < 0 ? bytes.size : (size_t)exchange->body.head_bytes);
+    body->scanner = exchange_scan(exchange, body_head(&exchange->body));
     return read_json(body);
 }
 
-bool v2_read(struct call *call)
+bool v2_check_head(struct exchange *exchange)
 {
-    int output_count = call->servable->info->output_count;
-    struct v2_body body = {call};
-    call->wanted = call_new(call, struct wanted_output, output_count);
-    if (!call->wanted || !read_body(&body))
+    const char *length = exchange_header(exchange, JSON_LENGTH_HEADER);
+    return !length || (exchange->body.head_bytes = header_count(span_trim(span_of(length)))) >= 0 ||
+           exchange_fail(exchange, JSON_LENGTH_HEADER " must be a count of bytes, not '%.40s'",
+                         length);
+}
+
+bool v2_read(struct exchange *exchange)
+{
+    const struct pipeline *pipeline = inference_pipeline(&exchange->inference);
+    struct v2_state *state = v2_state(exchange);
+    int output_count = pipeline->outputs.count;
+    struct v2_body body = {exchange, .is_asked_for = exchange_new(exchange, bool, output_count)};
+    state->wanted_count = 0;
+    if (!body.is_asked_for ||
+        !(state->wanted = exchange_new(exchange, struct wanted_output, output_count)) ||
+        !inputs_start(&state->inputs, exchange) || !read_body(&body, &state->inputs))
         return false;
-    if (call->wanted_count == 0)
-        for (; call->wanted_count < output_count; call->wanted_count++)
-            call->wanted[call->wanted_count] =
-                (struct wanted_output){call->wanted_count, body.wants_binary};
-    return true;
+    if (state->wanted_count == 0)
+        for (int i = 0; i < output_count; i++)
+            want(exchange, (struct wanted_output){pipeline_output(pipeline, i), body.wants_binary});
+    return inputs_give(&state->inputs);
 }

@@ -1,22 +1,19 @@
 /* The bodies of TensorFlow Serving's API: "instances", "inputs" and "examples". */
-#include "server/protocol/inputs.h"
+#include "server/protocol/tfserving/tfserving.h"
+
 #include "server/protocol/uploads.h"
 
 #include <inttypes.h>
 
 struct v1_body {
-    struct call *call;
+    struct exchange *exchange;
+    struct inputs *inputs;
     struct scanner scanner;
     struct span form;       /* the key that carried the tensors */
     struct span unknown;    /* the first name of no input, which is an error if one is missing */
     struct span unused_key; /* likewise, the first key of the body that means nothing */
     struct scanner context; /* a bookmark; its `at` is NULL if there is none */
 };
-
-static int input_count(const struct v1_body *body)
-{
-    return body->call->servable->info->input_count;
-}
 
 static int64_t row_count(const struct input *input)
 {
@@ -31,27 +28,29 @@ static bool sees_named_values(struct scanner *scanner)
 static bool read_tensor(struct v1_body *body, struct input *input)
 {
     if (input && input_is_given(input))
-        return input_fail(body->call, input, "it is given twice");
-    return input && (tensor_read(&input->reader, &body->scanner) || input_blame(body->call, input));
+        return input_fail(body->exchange, input, "it is given twice");
+    return input &&
+           (tensor_read(&input->reader, &body->scanner) || input_blame(body->exchange, input));
 }
 
 static bool read_row(struct v1_body *body, struct input *input, int64_t row)
 {
     if (input && row_count(input) > row)
-        return input_fail(body->call, input, "it is given twice");
+        return input_fail(body->exchange, input, "it is given twice");
     if (input && row_count(input) < row)
-        return input_fail(body->call, input, "it is missing from row %" PRId64, row_count(input));
+        return input_fail(body->exchange, input, "it is missing from row %" PRId64,
+                          row_count(input));
     return input &&
-           (tensor_read_row(&input->reader, &body->scanner) || input_blame(body->call, input));
+           (tensor_read_row(&input->reader, &body->scanner) || input_blame(body->exchange, input));
 }
 
 /* The input that a key names. For any other key, the value is skipped and the result is NULL. */
 static struct input *input_or_skip(struct v1_body *body, struct span key)
 {
-    struct input *input = input_find(body->call, key);
+    struct input *input = inputs_find(body->inputs, key);
     if (!input && !body->unknown.data)
         body->unknown = key;
-    if (!input && input_check_not_fixed(body->call, key))
+    if (!input)
         scan_skip(&body->scanner);
     return input;
 }
@@ -59,9 +58,9 @@ static struct input *input_or_skip(struct v1_body *body, struct span key)
 static bool read_columns(struct v1_body *body)
 {
     struct scanner *scanner = &body->scanner;
-    body->call->is_columnar = true;
+    v1_state(body->exchange)->is_columnar = true;
     if (!sees_named_values(scanner))
-        return read_tensor(body, input_sole(body->call, "the tensor in 'inputs'"));
+        return read_tensor(body, inputs_sole(body->inputs, "the tensor in 'inputs'"));
     struct span key;
     for (scan_object(scanner, "'inputs'"); scan_member(scanner, &key);)
         read_tensor(body, input_or_skip(body, key));
@@ -72,12 +71,12 @@ static void read_instance(struct v1_body *body, int64_t row)
 {
     struct scanner *scanner = &body->scanner;
     if (!sees_named_values(scanner)) {
-        read_row(body, input_sole(body->call, "an instance"), row);
+        read_row(body, inputs_sole(body->inputs, "an instance"), row);
         return;
     }
     struct span key;
     for (scan_object(scanner, "an instance"); scan_member(scanner, &key);)
-        read_row(body, input_named(body->call, key), row);
+        read_row(body, inputs_named(body->inputs, key), row);
 }
 
 static void read_example(struct v1_body *body, int64_t row)
@@ -98,11 +97,11 @@ static int64_t read_rows(struct v1_body *body, const char *what,
     if (!scan_ok(&body->scanner))
         return 0;
     if (count == 0)
-        return call_fail(body->call, "%s is empty", what);
-    for (int i = 0; i < input_count(body); i++) {
-        struct input *input = &body->call->inputs[i];
+        return exchange_fail(body->exchange, "%s is empty", what);
+    for (int i = 0; i < body->inputs->count; i++) {
+        struct input *input = &body->inputs->items[i];
         if (input_is_given(input) && row_count(input) < count)
-            return input_fail(body->call, input, "it is missing from row %" PRId64,
+            return input_fail(body->exchange, input, "it is missing from row %" PRId64,
                               row_count(input));
     }
     return count;
@@ -116,8 +115,8 @@ static bool read_context(struct v1_body *body, int64_t rows)
     for (scan_object(&body->scanner, "'context'"); scan_member(&body->scanner, &key);) {
         struct input *input = input_or_skip(body, key);
         if (read_row(body, input, 0) && input->port->shape.rank != 0 &&
-            !tensor_repeat_row(&input->reader, rows, &body->call->error))
-            input_blame(body->call, input);
+            !tensor_repeat_row(&input->reader, rows, &body->exchange->error))
+            input_blame(body->exchange, input);
     }
     return scan_ok(&body->scanner);
 }
@@ -127,8 +126,8 @@ static bool finish_examples(struct v1_body *body, int64_t rows)
 {
     if (body->context.at && !read_context(body, rows))
         return false;
-    for (int i = 0; i < input_count(body); i++) {
-        struct input *input = &body->call->inputs[i];
+    for (int i = 0; i < body->inputs->count; i++) {
+        struct input *input = &body->inputs->items[i];
         struct shape *given = &input->reader.shape, shape;
         if (input_is_given(input) && given->rank <= 2 && !input->reader.holds_files &&
             input->port->shape.rank > 0 &&
@@ -138,14 +137,25 @@ static bool finish_examples(struct v1_body *body, int64_t rows)
     return true;
 }
 
-static void read_signature(struct v1_body *body)
+static void read_signature(struct exchange *exchange, struct scanner *scanner)
 {
     struct span name;
-    if (scan_string(&body->scanner, "'signature_name'", &name) && name.size &&
-        !span_is(name, "serving_default"))
-        call_fail(body->call,
-                  "the model has no signature '%.*s'; an ONNX model has only 'serving_default'",
-                  SPAN_QUOTE(name));
+    if (scan_string(scanner, "'signature_name'", &name) && name.size)
+        inference_choose(&exchange->inference, name);
+}
+
+/* The tensors cannot be read without it, and it may come after them. */
+static bool find_signature(struct exchange *exchange, struct scanner scanner)
+{
+    struct span key;
+    for (scan_object(&scanner, "the body"); scan_member(&scanner, &key); scan_skip(&scanner)) {
+        if (span_is(key, "signature_name")) {
+            if (!scan_null(&scanner))
+                read_signature(exchange, &scanner);
+            break;
+        }
+    }
+    return scan_ok(&scanner);
 }
 
 static bool is_new_form(struct v1_body *body, struct span key, const char *form)
@@ -153,8 +163,8 @@ static bool is_new_form(struct v1_body *body, struct span key, const char *form)
     if (!span_is(key, form))
         return false;
     if (body->form.data)
-        call_fail(body->call, "the body has both '%.*s' and '%s'; give only one",
-                  SPAN_QUOTE(body->form), form);
+        exchange_fail(body->exchange, "the body has both '%.*s' and '%s'; give only one",
+                      SPAN_QUOTE(body->form), form);
     body->form = key;
     return scan_ok(&body->scanner);
 }
@@ -165,8 +175,9 @@ static bool refuse_v2_inputs(struct v1_body *body)
     struct scanner ahead = body->scanner;
     return scan_peek(&ahead) == '[' && scan_array(&ahead, "'inputs'") &&
            sees_named_values(&ahead) &&
-           !call_fail(body->call, "a list of objects in 'inputs' belongs to /v2/models/NAME/infer; "
-                                  "here, give {\"NAME\": tensor} or use 'instances'");
+           !exchange_fail(body->exchange,
+                          "a list of objects in 'inputs' belongs to /v2/models/NAME/infer; "
+                          "here, give {\"NAME\": tensor} or use 'instances'");
 }
 
 static bool read_members(struct v1_body *body)
@@ -185,7 +196,10 @@ static bool read_members(struct v1_body *body)
             if (!refuse_v2_inputs(body))
                 read_columns(body);
         } else if (span_is(key, "signature_name")) {
-            read_signature(body);
+            const struct signature *first = body->exchange->inference.signature;
+            read_signature(body->exchange, scanner);
+            if (body->exchange->inference.signature != first)
+                exchange_fail(body->exchange, "the body names two signatures");
         } else {
             if (span_is(key, "context"))
                 body->context = *scanner;
@@ -200,15 +214,16 @@ static bool read_members(struct v1_body *body)
 static bool check_complete(const struct v1_body *body)
 {
     if (!body->form.data && body->unused_key.data)
-        return call_fail(body->call,
-                         "the body must have 'instances', 'inputs' or 'examples', but has "
-                         "'%.*s'",
-                         SPAN_QUOTE(body->unused_key));
+        return exchange_fail(body->exchange,
+                             "the body must have 'instances', 'inputs' or 'examples', but has "
+                             "'%.*s'",
+                             SPAN_QUOTE(body->unused_key));
     if (!body->form.data)
-        return call_fail(body->call, "the body must have 'instances', 'inputs' or 'examples'");
-    for (int i = 0; body->unknown.data && i < input_count(body); i++)
-        if (!input_is_given(&body->call->inputs[i]))
-            return input_named(body->call, body->unknown) != NULL;
+        return exchange_fail(body->exchange,
+                             "the body must have 'instances', 'inputs' or 'examples'");
+    for (int i = 0; body->unknown.data && i < body->inputs->count; i++)
+        if (!input_is_given(&body->inputs->items[i]))
+            return inputs_named(body->inputs, body->unknown) != NULL;
     return true;
 }
 
@@ -223,19 +238,32 @@ static bool is_file_name(struct span body)
     return false;
 }
 
-bool v1_read(struct call *call)
+static bool read_json(struct exchange *exchange, struct inputs *inputs)
 {
-    if (body_holds_images(call))
-        return images_read_body(call);
-    if (!call_body(call).size)
-        return call_fail(call, "the body is empty; send {\"instances\": [...]}, or an image");
-    if (is_file_name(call_body(call)))
-        return call_fail(call, "the body is only a file's name; with curl, write @%.*s",
-                         SPAN_QUOTE(call_body(call)));
-    struct v1_body body = {call, call_scan(call)};
-    if (scan_sees_b64(&body.scanner))
-        return read_row(&body, input_sole(call, "the image"), 0) && scan_finish(&body.scanner);
+    struct span json = body_bytes(&exchange->body);
+    if (!json.size)
+        return exchange_fail(exchange,
+                             "the body is empty; send {\"instances\": [...]}, or an image");
+    if (is_file_name(json))
+        return exchange_fail(exchange, "the body is only a file's name; with curl, write @%.*s",
+                             SPAN_QUOTE(json));
+    struct v1_body body = {exchange, inputs, exchange_scan(exchange, json)};
     if (scan_peek(&body.scanner) == '[')
-        return call_fail(call, "the body is a bare list; send it as {\"instances\": [...]}");
+        return exchange_fail(exchange,
+                             "the body is a bare list; send it as {\"instances\": [...]}");
+    bool has_a_choice = exchange->inference.servable->signature_names.count > 1;
+    if ((has_a_choice && !find_signature(exchange, body.scanner)) ||
+        !inputs_start(inputs, exchange))
+        return false;
+    if (scan_sees_b64(&body.scanner))
+        return read_row(&body, inputs_sole(inputs, "the image"), 0) && scan_finish(&body.scanner);
     return read_members(&body) && check_complete(&body);
+}
+
+bool v1_read_tensors(struct exchange *exchange)
+{
+    struct inputs *inputs = &v1_state(exchange)->inputs;
+    bool ok = uploads_are_in_body(exchange) ? inputs_start(inputs, exchange) && uploads_read(inputs)
+                                            : read_json(exchange, inputs);
+    return ok && inputs_give(inputs);
 }

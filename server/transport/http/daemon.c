@@ -140,10 +140,10 @@ static bool start_daemon(struct http_server *server, struct error *error)
     struct MHD_Daemon *daemon = MHD_start_daemon(
         MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_ERROR_LOG |
             (has_tls ? MHD_USE_TLS : 0),
-        0, NULL, NULL, exchange_handle, server,
+        0, NULL, NULL, request_handle, server,
         MHD_OPTION_EXTERNAL_LOGGER, complain, NULL,
         MHD_OPTION_LISTEN_SOCKET, listener,
-        MHD_OPTION_NOTIFY_COMPLETED, exchange_end, server,
+        MHD_OPTION_NOTIFY_COMPLETED, request_end, server,
         MHD_OPTION_NOTIFY_CONNECTION, loop_notify_connection, loop,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_escaped, NULL,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)server->max_connections + SURPLUS_CONNECTIONS,
@@ -193,7 +193,7 @@ struct http_server *http_start(struct service *service, const struct door *door,
         error_no_memory(error);
         return NULL;
     }
-    server->api.service = service;
+    server->front.service = service;
     server->settings = service->settings;
     server->door = door;
     server->listener = -1;

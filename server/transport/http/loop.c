@@ -154,7 +154,7 @@ static void run_round(struct loop *loop)
     loop->has_closed_one = false;
     scheduler_begin_burst();
     MHD_run(loop->daemon);
-    scheduler_end_burst(loop->server->api.service->scheduler);
+    scheduler_end_burst(loop->server->front.service->scheduler);
 }
 
 static void *loop_main(void *argument)

@@ -1,4 +1,4 @@
-/* One request and its reply, between libmicrohttpd and the API. */
+/* One request and its reply, between libmicrohttpd and its exchange. */
 #include "server/common/header.h"
 #include "server/common/log.h"
 #include "server/transport/http/server.h"
@@ -20,26 +20,27 @@ enum {
     MAX_AUTHORITY_BYTES = 300, /* more than any name and port */
 };
 
-struct exchange {
+struct request {
     struct http_server *server;
     struct MHD_Connection *connection;
     struct peer *peer;
     int fd;
-    struct call *call;
+    struct exchange *exchange;
     const char *method, *path;
     int64_t started_ns, announced_bytes, received_bytes;
     bool is_started, is_answered, has_hung_up, is_misframed;
     char id[MAX_ID_BYTES + 1]; /* empty if there is none */
 
     /*
-     * Set by the call's end and by call_start()'s return. If that is first, the connection sleeps.
+     * Set by the exchange's end and by exchange_start()'s return. If that is first, the connection
+     * sleeps.
      */
     atomic_bool has_met;
 };
 
-static const char *header(const struct exchange *exchange, const char *name)
+static const char *header(const struct request *request, const char *name)
 {
-    return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
+    return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
 }
 
 /* ---- Connections ----------------------------------------------------------------------------- */
@@ -47,48 +48,48 @@ static const char *header(const struct exchange *exchange, const char *name)
 /* A client that has only closed its own half, and still waits for the reply, looks the same. */
 static bool has_left(void *context)
 {
-    const struct exchange *exchange = context;
-    struct pollfd socket = {exchange->fd, POLLRDHUP};
+    const struct request *request = context;
+    struct pollfd socket = {request->fd, POLLRDHUP};
     return poll(&socket, 1, 0) > 0;
 }
 
 /* ---- The reply ------------------------------------------------------------------------------- */
 
 /* The library reads trailers as loosely as headers, so what follows them is not trusted. */
-static bool is_last_on_connection(const struct exchange *exchange)
+static bool is_last_on_connection(const struct request *request)
 {
-    const struct http_server *server = exchange->server;
-    return server->is_stopping || server->api.service->is_draining ||
-           peer_is_surplus(exchange->peer) || exchange->is_misframed ||
-           MHD_get_connection_values(exchange->connection, MHD_FOOTER_KIND, NULL, NULL) > 0;
+    const struct http_server *server = request->server;
+    return server->is_stopping || server->front.service->is_draining ||
+           peer_is_surplus(request->peer) || request->is_misframed ||
+           MHD_get_connection_values(request->connection, MHD_FOOTER_KIND, NULL, NULL) > 0;
 }
 
-static enum MHD_Result answer(struct exchange *exchange)
+static enum MHD_Result answer(struct request *request)
 {
-    struct http_server *server = exchange->server;
-    const struct api_reply *reply = call_reply(exchange->call);
+    struct http_server *server = request->server;
+    const struct reply *reply = exchange_reply(request->exchange);
     struct MHD_Response *response = MHD_create_response_from_buffer(
-        reply->body_bytes, (void *)reply->body, MHD_RESPMEM_PERSISTENT);
+        reply->body.size, (void *)reply->body.data, MHD_RESPMEM_PERSISTENT);
     if (!response)
         return MHD_NO;
     bool ok = true;
-    for (int i = 0; i < reply->header_count; i++)
-        ok &= MHD_add_response_header(response, reply->headers[i].name, reply->headers[i].value);
-    if (*exchange->id)
-        MHD_add_response_header(response, "X-Request-Id", exchange->id);
+    for (struct reply_header each = {0}; reply_next_header(reply, &each);)
+        ok &= MHD_add_response_header(response, each.name, each.value);
+    if (*request->id)
+        MHD_add_response_header(response, "X-Request-Id", request->id);
     if (server->settings->cors_origin)
-        cors_add_headers(response, server->door, header(exchange, "Origin"),
-                         strcmp(exchange->method, "OPTIONS") == 0);
-    if (is_last_on_connection(exchange))
+        cors_add_headers(response, server->door, header(request, "Origin"),
+                         strcmp(request->method, "OPTIONS") == 0);
+    if (is_last_on_connection(request))
         MHD_add_response_header(response, "Connection", "close");
-    exchange->is_answered = ok && MHD_queue_response(exchange->connection, reply->status, response);
+    request->is_answered = ok && MHD_queue_response(request->connection, reply->status, response);
     MHD_destroy_response(response);
-    if (exchange->is_answered && exchange->is_started) {
+    if (request->is_answered && request->is_started) {
         atomic_store_explicit(&server->last_activity_ns, clock_now_ns(), memory_order_relaxed);
         atomic_fetch_add(&server->sending_count, 1);
         atomic_fetch_sub(&server->running_count, 1);
     }
-    return exchange->is_answered ? MHD_YES : MHD_NO;
+    return request->is_answered ? MHD_YES : MHD_NO;
 }
 
 /* ---- The headers ----------------------------------------------------------------------------- */
@@ -101,14 +102,14 @@ static bool is_plain_id(const char *id)
     return length > 0 && length <= MAX_ID_BYTES && !id[length];
 }
 
-static void choose_id(struct exchange *exchange)
+static void choose_id(struct request *request)
 {
-    struct http_server *server = exchange->server;
-    const char *id = header(exchange, "X-Request-Id");
+    struct http_server *server = request->server;
+    const char *id = header(request, "X-Request-Id");
     if (id && is_plain_id(id))
-        snprintf(exchange->id, sizeof exchange->id, "%s", id);
+        snprintf(request->id, sizeof request->id, "%s", id);
     else if (server->settings->access_log)
-        snprintf(exchange->id, sizeof exchange->id, "%08" PRIx32 "-%" PRIu64, server->id_prefix,
+        snprintf(request->id, sizeof request->id, "%08" PRIx32 "-%" PRIu64, server->id_prefix,
                  atomic_fetch_add(&server->id_count, 1) + 1);
 }
 
@@ -124,204 +125,208 @@ static const char *split_target(const char *target, char authority[MAX_AUTHORITY
     return *path ? path : "/";
 }
 
-static const char *look_up(void *exchange, const char *name)
+static const char *look_up(void *request, const char *name)
 {
-    return header(exchange, name);
+    return header(request, name);
 }
 
-static void admit(struct exchange *exchange, const char *authority)
+static const char *look_up_parameter(void *context, const char *name)
 {
-    const struct http_server *server = exchange->server;
-    const char *method = exchange->method;
+    const struct request *request = context;
+    return MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
+}
+
+static void admit(struct request *request, const char *authority)
+{
+    const struct http_server *server = request->server;
+    const char *method = request->method;
     struct visitor visitor = {
         .header = look_up,
-        .context = exchange,
+        .context = request,
         .authority = *authority ? authority : NULL,
         .is_on_loopback = server->is_on_loopback,
         .only_reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0 ||
                       strcmp(method, "OPTIONS") == 0,
-        .is_public = call_is_public(exchange->call),
+        .is_public = exchange_is_public(request->exchange),
     };
     struct denial denial;
     if (!door_admits(server->door, &visitor, &denial))
-        call_refuse(exchange->call, denial.reason, "%s", denial.message);
-    else if (!visitor.is_public && peer_is_surplus(exchange->peer))
-        call_refuse(exchange->call, REFUSAL_CONNECTIONS,
-                    "%" PRId64 " connections are already open (--max-connections); try again",
-                    server->max_connections);
+        exchange_refuse(request->exchange, denial.reason, "%s", denial.message);
+    else if (!visitor.is_public && peer_is_surplus(request->peer))
+        exchange_refuse(request->exchange, REFUSAL_CONNECTIONS,
+                        "%" PRId64 " connections are already open (--max-connections); try again",
+                        server->max_connections);
     else
-        call_admit(exchange->call);
+        exchange_admit(request->exchange);
 }
 
-static int64_t max_received_bytes(const struct exchange *exchange)
+static int64_t max_received_bytes(const struct request *request)
 {
-    return exchange->server->settings->max_body_bytes + MAX_DISCARD_BYTES;
+    return request->server->settings->max_body_bytes + MAX_DISCARD_BYTES;
 }
 
 /* The body is not read, since nobody can say where it ends. */
-static enum MHD_Result refuse_framing(struct exchange *exchange, const char *flaw)
+static enum MHD_Result refuse_framing(struct request *request, const char *flaw)
 {
-    exchange->is_misframed = true;
-    call_refuse(exchange->call, REFUSAL_FRAMING, "the request is ambiguous: %s", flaw);
-    return answer(exchange);
+    request->is_misframed = true;
+    exchange_refuse(request->exchange, REFUSAL_FRAMING, "the request is ambiguous: %s", flaw);
+    return answer(request);
 }
 
-static enum MHD_Result begin(struct exchange *exchange, const char *version)
+static enum MHD_Result begin(struct request *request, const char *version)
 {
     char authority[MAX_AUTHORITY_BYTES] = "";
-    const char *length = header(exchange, "Content-Length"), *expect = header(exchange, "Expect");
-    struct api_request request = {
-        .method = exchange->method,
-        .path = split_target(exchange->path, authority),
-        .format =
-            MHD_lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, "format"),
-        .content_type = header(exchange, "Content-Type"),
-        .content_encoding = header(exchange, "Content-Encoding"),
-        .accept_encoding = header(exchange, "Accept-Encoding"),
-        .json_length = header(exchange, JSON_LENGTH_HEADER),
+    const char *length = header(request, "Content-Length"), *expect = header(request, "Expect");
+    struct request_head head = {
+        .method = request->method,
+        .path = split_target(request->path, authority),
+        .header = look_up,
+        .parameter = look_up_parameter,
+        .peer = request,
         .announced_bytes = length ? max_i64(header_count(span_of(length)), 0) : 0,
     };
-    exchange->announced_bytes = request.announced_bytes;
-    exchange->fd = MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
-                       ->connect_fd;
-    exchange->call = call_create(&exchange->server->api, &request);
-    if (!exchange->call)
+    request->announced_bytes = head.announced_bytes;
+    request->fd =
+        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    request->exchange = exchange_open(&request->server->front, &head);
+    if (!request->exchange)
         return MHD_NO;
-    choose_id(exchange);
-    const char *flaw = framing_flaw(exchange->connection, exchange->method, version);
+    choose_id(request);
+    const char *flaw = framing_flaw(request->connection, request->method, version);
     if (flaw)
-        return refuse_framing(exchange, flaw);
-    admit(exchange, authority);
+        return refuse_framing(request, flaw);
+    admit(request, authority);
     bool is_waiting = expect && strcasecmp(expect, "100-continue") == 0;
-    bool skips_body = is_waiting || request.announced_bytes > max_received_bytes(exchange);
-    return call_reply(exchange->call)->status && skips_body ? answer(exchange) : MHD_YES;
+    bool skips_body = is_waiting || head.announced_bytes > max_received_bytes(request);
+    return exchange_reply(request->exchange)->status && skips_body ? answer(request) : MHD_YES;
 }
 
 /* ---- The body -------------------------------------------------------------------------------- */
 
 /* The library misses a close that comes with the last bytes, and would hold the body until idle. */
-static void watch_for_hang_up(struct exchange *exchange)
+static void watch_for_hang_up(struct request *request)
 {
-    if (exchange->received_bytes == exchange->announced_bytes || !has_left(exchange))
+    if (request->received_bytes == request->announced_bytes || !has_left(request))
         return;
-    exchange->has_hung_up = true;
-    MHD_set_connection_option(exchange->connection, MHD_CONNECTION_OPTION_TIMEOUT,
+    request->has_hung_up = true;
+    MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT,
                               (unsigned)SHORT_TIMEOUT_S);
 }
 
 /* The library cannot send a reply in the middle of a body: the only quick way out is to close. */
-static enum MHD_Result receive(struct exchange *exchange, const char *bytes, size_t *size_bytes)
+static enum MHD_Result receive(struct request *request, const char *bytes, size_t *size_bytes)
 {
-    int64_t now_ns = clock_now_ns(), timeout_s = exchange->server->settings->read_timeout_s;
-    atomic_store_explicit(&exchange->server->last_activity_ns, now_ns, memory_order_relaxed);
-    if (now_ns - exchange->started_ns > timeout_s * 1000000000) {
-        call_refuse(exchange->call, REFUSAL_SLOW_CLIENT,
-                    "the body took more than %" PRId64 " s to arrive (--read-timeout-s)",
-                    timeout_s);
+    int64_t now_ns = clock_now_ns(), timeout_s = request->server->settings->read_timeout_s;
+    atomic_store_explicit(&request->server->last_activity_ns, now_ns, memory_order_relaxed);
+    if (now_ns - request->started_ns > timeout_s * 1000000000) {
+        exchange_refuse(request->exchange, REFUSAL_SLOW_CLIENT,
+                        "the body took more than %" PRId64 " s to arrive (--read-timeout-s)",
+                        timeout_s);
         return MHD_NO;
     }
-    call_append(exchange->call, bytes, *size_bytes);
-    exchange->received_bytes += *size_bytes;
+    exchange_append(request->exchange, bytes, *size_bytes);
+    request->received_bytes += *size_bytes;
     *size_bytes = 0;
-    watch_for_hang_up(exchange);
-    return exchange->received_bytes > max_received_bytes(exchange) ? MHD_NO : MHD_YES;
+    watch_for_hang_up(request);
+    return request->received_bytes > max_received_bytes(request) ? MHD_NO : MHD_YES;
 }
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
 static void wake(void *context)
 {
-    struct exchange *exchange = context;
-    struct http_server *server = exchange->server;
-    if (!atomic_exchange(&exchange->has_met, true))
+    struct request *request = context;
+    struct http_server *server = request->server;
+    if (!atomic_exchange(&request->has_met, true))
         return;
-    /* The exchange may end before this call returns, but the loop must not. */
+    /* The request may end before this call returns, but the loop must not. */
     atomic_fetch_add(&server->running_count, 1);
-    peer_resume(exchange->peer);
+    peer_resume(request->peer);
     atomic_fetch_sub(&server->running_count, 1);
 }
 
-static enum MHD_Result start(struct exchange *exchange)
+static enum MHD_Result start(struct request *request)
 {
-    exchange->is_started = true;
-    atomic_fetch_add(&exchange->server->running_count, 1);
-    if (exchange->server->is_closed)
+    request->is_started = true;
+    atomic_fetch_add(&request->server->running_count, 1);
+    if (request->server->is_closed)
         return MHD_NO;
-    call_start(exchange->call, &(struct call_hooks){wake, has_left, exchange});
-    if (atomic_exchange(&exchange->has_met, true))
-        return answer(exchange);
-    MHD_suspend_connection(exchange->connection);
+    exchange_start(request->exchange, &(struct exchange_hooks){wake, has_left, request});
+    if (atomic_exchange(&request->has_met, true))
+        return answer(request);
+    MHD_suspend_connection(request->connection);
     return MHD_YES;
 }
 
-enum MHD_Result exchange_handle(void *context, struct MHD_Connection *connection, const char *path,
-                                const char *method, const char *version, const char *bytes,
-                                size_t *size_bytes, void **state)
+enum MHD_Result request_handle(void *context, struct MHD_Connection *connection, const char *path,
+                               const char *method, const char *version, const char *bytes,
+                               size_t *size_bytes, void **state)
 {
-    struct exchange *exchange = *state;
-    if (exchange && *size_bytes)
-        return receive(exchange, bytes, size_bytes);
-    if (exchange)
-        return exchange->is_started ? answer(exchange) : start(exchange);
+    struct request *request = *state;
+    if (request && *size_bytes)
+        return receive(request, bytes, size_bytes);
+    if (request)
+        return request->is_started ? answer(request) : start(request);
 
     struct peer *peer = peer_of(connection);
-    *state = exchange = peer ? malloc(sizeof *exchange) : NULL;
-    if (!exchange)
+    *state = request = peer ? malloc(sizeof *request) : NULL;
+    if (!request)
         return MHD_NO;
     peer_await_headers(peer, false);
-    *exchange = (struct exchange){context,          connection,   peer,
-                                  .method = method, .path = path, .started_ns = clock_now_ns()};
-    atomic_fetch_add(&exchange->server->open_count, 1);
-    atomic_store_explicit(&exchange->server->last_activity_ns, exchange->started_ns,
+    *request = (struct request){context,          connection,   peer,
+                                .method = method, .path = path, .started_ns = clock_now_ns()};
+    atomic_fetch_add(&request->server->open_count, 1);
+    atomic_store_explicit(&request->server->last_activity_ns, request->started_ns,
                           memory_order_relaxed);
-    return begin(exchange, version);
+    return begin(request, version);
 }
 
 /* ---- The end --------------------------------------------------------------------------------- */
 
-static void log_access(const struct exchange *exchange)
+static void log_access(const struct request *request)
 {
-    const struct api_reply *reply = call_reply(exchange->call);
+    const struct reply *reply = exchange_reply(request->exchange);
     const struct sockaddr *address =
-        MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
+        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
             ->client_addr;
     char client[NI_MAXHOST] = "";
     socklen_t size =
         address->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
     getnameinfo(address, size, client, sizeof client, NULL, 0, NI_NUMERICHOST);
-    int64_t duration_us = (clock_now_ns() - exchange->started_ns) / 1000;
+    int64_t duration_us = (clock_now_ns() - request->started_ns) / 1000;
     const struct log_field fields[] = {
-        {"id", exchange->id},
+        {"id", request->id},
         {"client", client},
-        {"method", exchange->method},
-        {"path", exchange->path},
+        {"method", request->method},
+        {"path", request->path},
         {"status", .number = reply->status ? reply->status : STATUS_CLIENT_LEFT},
-        {"request_bytes", .number = exchange->received_bytes},
-        {"reply_bytes", .number = exchange->is_answered ? reply->body_bytes : 0},
+        {"request_bytes", .number = request->received_bytes},
+        {"reply_bytes", .number = request->is_answered ? reply->body.size : 0},
         {"duration_ms", .number = (double)duration_us / 1000},
     };
     log_fields(LOG_INFO, "request", fields, COUNT_OF(fields));
 }
 
-void exchange_end(void *context, struct MHD_Connection *connection, void **state,
-                  enum MHD_RequestTerminationCode cause)
+void request_end(void *context, struct MHD_Connection *connection, void **state,
+                 enum MHD_RequestTerminationCode cause)
 {
     (void)connection;
     struct http_server *server = context;
-    struct exchange *exchange = *state;
-    if (!exchange)
+    struct request *request = *state;
+    if (!request)
         return;
-    if (exchange->call && cause == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED && !exchange->has_hung_up)
-        call_refuse(exchange->call, REFUSAL_SLOW_CLIENT,
-                    "the body stopped for %" PRId64 " s (--idle-timeout-s)",
-                    server->settings->idle_timeout_s);
-    if (exchange->call && server->settings->access_log)
-        log_access(exchange);
-    call_free(exchange->call);
-    atomic_fetch_sub(exchange->is_answered ? &server->sending_count : &server->running_count,
-                     exchange->is_started);
+    if (request->exchange && cause == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED &&
+        !request->has_hung_up)
+        exchange_refuse(request->exchange, REFUSAL_SLOW_CLIENT,
+                        "the body stopped for %" PRId64 " s (--idle-timeout-s)",
+                        server->settings->idle_timeout_s);
+    if (request->exchange && server->settings->access_log)
+        log_access(request);
+    exchange_free(request->exchange);
+    atomic_fetch_sub(request->is_answered ? &server->sending_count : &server->running_count,
+                     request->is_started);
     atomic_fetch_sub(&server->open_count, 1);
-    peer_await_headers(exchange->peer, true);
-    free(exchange);
+    peer_await_headers(request->peer, true);
+    free(request);
     *state = NULL;
 }

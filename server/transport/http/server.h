@@ -24,7 +24,7 @@ struct loop {
 };
 
 struct http_server {
-    struct api api;
+    struct front front;
     const struct settings *settings;
     const struct door *door;
 
@@ -89,12 +89,12 @@ const char *framing_flaw(struct MHD_Connection *connection, const char *method,
 void cors_add_headers(struct MHD_Response *response, const struct door *door, const char *origin,
                       bool is_preflight);
 
-/* ---- exchange.c: libmicrohttpd's callbacks, each given the server ---------------------------- */
+/* ---- request.c: libmicrohttpd's callbacks, each given the server ---------------------------- */
 
-enum MHD_Result exchange_handle(void *context, struct MHD_Connection *connection, const char *path,
-                                const char *method, const char *version, const char *bytes,
-                                size_t *size_bytes, void **state);
-void exchange_end(void *context, struct MHD_Connection *connection, void **state,
-                  enum MHD_RequestTerminationCode cause);
+enum MHD_Result request_handle(void *context, struct MHD_Connection *connection, const char *path,
+                               const char *method, const char *version, const char *bytes,
+                               size_t *size_bytes, void **state);
+void request_end(void *context, struct MHD_Connection *connection, void **state,
+                 enum MHD_RequestTerminationCode cause);
 
 #endif

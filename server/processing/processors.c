@@ -1,0 +1,3 @@
+#include "server/processing/processor.h"
+
+const struct processor *const PROCESSORS[] = {&IMAGE_PROCESSOR, &CLASSIFY_PROCESSOR};

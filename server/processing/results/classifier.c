@@ -1,0 +1,197 @@
+#include "server/processing/results/classifier.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <limits.h>
+
+enum { DEFAULT_TOP_K = 5 };
+
+bool classifier_read(struct config_value block, struct classifier *classifier, struct error *error)
+{
+    struct config_value softmax = config_get(block, "softmax");
+    bool applies_softmax = false;
+    int activation = SCORES_AUTO;
+    *classifier = (struct classifier){.top_k = DEFAULT_TOP_K, .label_offset = NO_LABEL_OFFSET};
+    if (!config_object(block,
+                       CONFIG_NAMES("output", "top_k", "softmax", "activation", "label_offset"),
+                       error) ||
+        !config_int(config_get(block, "top_k"), 1, INT_MAX, &classifier->top_k, error) ||
+        !config_int64(config_get(block, "label_offset"), 0, INT_MAX, &classifier->label_offset,
+                      error) ||
+        !config_choice(config_get(block, "activation"), CONFIG_NAMES("softmax", "sigmoid", "none"),
+                       &activation, error) ||
+        !config_bool(softmax, &applies_softmax, error))
+        return false;
+    if (softmax.json && activation == SCORES_AUTO)
+        activation = applies_softmax ? SCORES_SOFTMAX : SCORES_AS_THEY_ARE;
+    classifier->activation = activation;
+    return !softmax.json || applies_softmax == (activation == SCORES_SOFTMAX) ||
+           config_fail(softmax, error, "\"activation\" says otherwise; keep one of the two");
+}
+
+bool has_one_class_axis(const struct shape *scores)
+{
+    int count = 0;
+    for (int axis = 1; axis < scores->rank; axis++)
+        count += scores->dims[axis] != 1;
+    return count <= 1;
+}
+
+bool classifier_is_two_way(const struct classifier *classifier, int64_t width)
+{
+    return width == 1 && classifier->labels.count == 2;
+}
+
+const char *classifier_label(const struct classifier *classifier, int64_t class,
+                             int64_t class_count)
+{
+    const struct string_list *labels = &classifier->labels;
+    if (classifier->label_offset == NO_LABEL_OFFSET)
+        return labels->count == class_count ? labels->items[class] : NULL;
+    int64_t index = class - classifier->label_offset;
+    return index >= 0 && index < labels->count ? labels->items[index] : NULL;
+}
+
+/* ---- Choosing the output --------------------------------------------------------------------- */
+
+/* The scores in a row of an output, or 0 if that is not known. A free lone axis is the rows. */
+static int64_t count_scores(const struct port *port)
+{
+    const struct shape *shape = &port->shape;
+    if (shape->rank == RANK_UNKNOWN || !has_one_class_axis(shape))
+        return 0;
+    int64_t count = shape->rank == 1 ? max_i64(shape->dims[0], 1) : 1;
+    for (int axis = 1; axis < shape->rank; axis++)
+        count *= max_i64(shape->dims[axis], 0);
+    return count;
+}
+
+static bool holds_real_numbers(const struct port *port)
+{
+    return dtype_in(port->dtype, DTYPES_FLOAT) || port->scale != 0;
+}
+
+static bool is_named_for_scores(const struct port *port)
+{
+    return !fnmatch("*@(logit|prob|score|softmax|class|pred)*", port->name,
+                    FNM_EXTMATCH | FNM_CASEFOLD);
+}
+
+/* How well an output's classes go with the labels, from the worst to the best. */
+enum fit {
+    FIT_NO_NUMBERS,
+    FIT_NO_LIST,
+    FIT_NO_SIGN,
+    FIT_FAR,
+    FIT_UNKNOWN,
+    FIT_NEAR,
+    FIT_TWO_WAY,
+    FIT_EXACT
+};
+
+static enum fit fit_of(const struct classifier *classifier, const struct port *port)
+{
+    enum { NEAR_SHARE = 16 };
+    if (!holds_real_numbers(port))
+        return FIT_NO_NUMBERS;
+    if (!has_one_class_axis(&port->shape))
+        return FIT_NO_LIST;
+    int64_t count = count_scores(port);
+    int64_t spare = count - classifier->labels.count - max_i64(classifier->label_offset, 0);
+    if (classifier->labels.count == 0)
+        return FIT_NO_SIGN;
+    if (spare == 0 || classifier_is_two_way(classifier, count))
+        return spare == 0 ? FIT_EXACT : FIT_TWO_WAY;
+    if (count == 0 || spare < 0)
+        return count == 0 ? FIT_UNKNOWN : FIT_NO_SIGN;
+    return spare <= max_i64(count / NEAR_SHARE, 1) ? FIT_NEAR : FIT_FAR;
+}
+
+/* Higher is likelier to be the scores. A name, or being probabilities, only breaks a tie. */
+static int likelihood(const struct classifier *classifier, const struct port *port)
+{
+    enum fit fit = fit_of(classifier, port);
+    bool may_be_classes =
+        fit != FIT_NO_NUMBERS && (classifier->labels.count || count_scores(port) != 1);
+    return 2 * (int)fit + (may_be_classes && (port->is_probability || is_named_for_scores(port)));
+}
+
+static void choose_outputs(struct classifier *classifier, const struct port *outputs, int count,
+                           struct text *warnings)
+{
+    int best = -1, rival = -1;
+    for (int i = count - 1; i >= 0; i--) {
+        int score = likelihood(classifier, &outputs[i]);
+        if (score >= best) {
+            rival = score == best ? classifier->output : -1;
+            classifier->output = i;
+            best = score;
+        }
+        if (dtype_in(outputs[i].dtype, DTYPES_FLOAT))
+            classifier->regress_output = i;
+    }
+    /* Logits beside their own softmax are no rivals, as both give one answer. */
+    const struct port *chosen = &outputs[classifier->output];
+    if (classifier->labels.count && rival >= 0 &&
+        outputs[rival].is_probability == chosen->is_probability)
+        text_printf(warnings,
+                    "the labels are taken to name output '%s', though '%s' fits them as well; set "
+                    "\"classify\": {\"output\": ...} to say which\n",
+                    chosen->name, outputs[rival].name);
+}
+
+/* ---- Checking the labels --------------------------------------------------------------------- */
+
+/* A line too many or too few would shift every label after it, and nothing would show it. */
+static bool check_alignment(const struct classifier *classifier, const struct port *port,
+                            const char *path, struct text *warnings, struct error *error)
+{
+    const struct string_list *labels = &classifier->labels;
+    int64_t classes = count_scores(port), offset = max_i64(classifier->label_offset, 0);
+    if (labels->count + offset == classes || labels->count == 0)
+        return true;
+    for (int i = 0; i < labels->count; i++)
+        if (!*labels->items[i])
+            return error_fail(error, ERROR_INVALID,
+                              "%s:%d: the line is blank; delete it, or give that class a name",
+                              path, i + 1);
+    if (classes <= 1)
+        return true;
+    /* Only axis 1 is sure to be the classes: a lone axis may be a fixed batch. */
+    bool is_sure = port->shape.rank > 1 && port->shape.dims[1] == classes;
+    if (labels->count + offset > classes && (is_sure || offset))
+        return error_fail(error, ERROR_INVALID,
+                          "%s has %d labels, but the model has only %" PRId64 " classes%s", path,
+                          labels->count, classes - offset,
+                          offset ? " from classify.label_offset on"
+                                 : "; is there a heading or a background class to delete?");
+    if (classifier->label_offset == NO_LABEL_OFFSET)
+        text_printf(warnings,
+                    "%s has %d labels, but the model has %" PRId64 " classes, which are named by "
+                    "index until classify.label_offset gives the class of the first label: 1 if "
+                    "class 0 is a background, or else 0\n",
+                    path, labels->count, classes);
+    return true;
+}
+
+bool classifier_bind(struct config_value block, struct classifier *classifier,
+                     const struct binding *binding)
+{
+    const struct pipeline *pipeline = binding->pipeline;
+    const struct port *outputs = &pipeline->ports[pipeline_output(pipeline, 0)];
+    struct config_value name = config_get(block, "output");
+    classifier->labels = *binding->labels;
+    if (!config_choice(name, pipeline->outputs.items, &classifier->output, binding->error))
+        return false;
+    classifier->regress_output = classifier->output;
+    if (!name.json)
+        choose_outputs(classifier, outputs, pipeline->outputs.count, binding->warnings);
+    const struct port *port = &outputs[classifier->output];
+    if (classifier->activation == SCORES_AUTO && port->is_probability)
+        classifier->activation = SCORES_AS_THEY_ARE;
+    if (classifier->label_offset != NO_LABEL_OFFSET && !binding->labels_path)
+        text_puts(binding->warnings,
+                  "classify.label_offset has no effect, as there is no labels.txt\n");
+    return check_alignment(classifier, port, binding->labels_path, binding->warnings,
+                           binding->error);
+}

@@ -1,0 +1,37 @@
+/* How a model's scores become classes: which output, what is applied to it, and the names. */
+#ifndef INFERD_PROCESSING_CLASSIFIER_H
+#define INFERD_PROCESSING_CLASSIFIER_H
+
+#include "server/processing/processor.h"
+
+enum score_activation { SCORES_SOFTMAX, SCORES_SIGMOID, SCORES_AS_THEY_ARE, SCORES_AUTO };
+
+enum { NO_LABEL_OFFSET = -1 };
+
+struct classifier {
+    int top_k;
+    enum score_activation activation; /* once bound, SCORES_AUTO means that they are logits */
+    int64_t label_offset;             /* the class of the first label, or NO_LABEL_OFFSET */
+
+    /* Set when it is bound. */
+    int output, regress_output; /* among the pipeline's outputs */
+    struct string_list labels;
+};
+
+bool classifier_read(struct config_value block, struct classifier *classifier, struct error *error);
+
+/* Settles what the block leaves open, and checks the labels against the model. */
+bool classifier_bind(struct config_value block, struct classifier *classifier,
+                     const struct binding *binding);
+
+/* Whether at most one axis after the first is free, or longer than 1. */
+bool has_one_class_axis(const struct shape *scores);
+
+/* Whether a row of `width` scores is one number that decides between two labels. */
+bool classifier_is_two_way(const struct classifier *classifier, int64_t width);
+
+/* NULL if a class has no label, or if it is not known how the labels line up with the classes. */
+const char *classifier_label(const struct classifier *classifier, int64_t class,
+                             int64_t class_count);
+
+#endif

@@ -1,0 +1,276 @@
+/* The steps that make the facts of results.h. */
+#include "server/processing/results/classifier.h"
+#include "server/processing/results/ranking.h"
+#include "server/processing/results/results.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+struct result_step {
+    const struct classifier *classifier; /* NULL for an output that the labels do not name */
+    struct port port;
+    bool lone_axis_is_classes; /* rather than rows, even if a request has as many of those */
+    bool first_axis_is_rows;   /* whatever its length in one run */
+};
+
+/* Gives `count` results the types of the first ones, and one shape. */
+static bool allocate(struct tensor *out, const enum dtype *dtypes, int count, struct shape shape,
+                     const struct work *work)
+{
+    for (int i = 0; i < count; i++) {
+        out[i] = (struct tensor){dtypes[i], shape};
+        if (!(out[i].data = arena_alloc(work->arena, shape_count(&shape), dtype_size(dtypes[i]))))
+            return error_no_memory(work->error);
+    }
+    return true;
+}
+
+static struct scores scores_of(const struct result_step *step, const struct tensor *tensor,
+                               bool has_rows)
+{
+    const struct shape *shape = &tensor->shape;
+    return (struct scores){&step->port, tensor, has_rows ? shape->dims[0] : 1,
+                           shape_span(shape, has_rows, shape->rank)};
+}
+
+static struct scores scores_by_item(const struct result_step *step, const struct tensor *tensor,
+                                    const struct work *work)
+{
+    const struct shape *shape = &tensor->shape;
+    return scores_of(step, tensor,
+                     shape->rank > 1 || (shape->rank == 1 && shape->dims[0] == work->item_count &&
+                                         !step->lone_axis_is_classes));
+}
+
+/* ---- Probabilities --------------------------------------------------------------------------- */
+
+static double real_score(const struct scores *scores, double element)
+{
+    const struct port *port = scores->port;
+    return port->scale ? (element - port->zero_point) * port->scale : element;
+}
+
+static double sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
+}
+
+static void apply_softmax(const struct scores *scores, int64_t row, struct rank *ranks, int64_t top)
+{
+    double highest = ranks[0].score, sum = 0;
+    for (int64_t i = row * scores->width; i < (row + 1) * scores->width; i++)
+        sum += exp(real_score(scores, tensor_get(scores->tensor, i)) - highest);
+    for (int64_t i = 0; i < top; i++)
+        ranks[i].score = exp(ranks[i].score - highest) / sum;
+}
+
+/* The lone score of a model with two labels is the logit or the probability of the second. */
+static bool split_in_two(enum score_activation activation, const struct scores *scores,
+                         struct rank *ranks, struct error *error)
+{
+    double score = real_score(scores, ranks->score);
+    bool is_logit = activation != SCORES_AS_THEY_ARE;
+    if (!is_logit && !scores->port->is_probability && (score < 0 || score > 1))
+        return error_fail(error, ERROR_INVALID,
+                          "output '%s' is %g, which is no probability; set classify.activation to "
+                          "\"sigmoid\", or use :predict",
+                          scores->port->name, score);
+    double second = is_logit ? sigmoid(score) : fmin(fmax(score, 0), 1);
+    bool second_wins = second > 0.5;
+    ranks[second_wins] = (struct rank){is_logit ? sigmoid(-score) : 1 - second, 0};
+    ranks[!second_wins] = (struct rank){second, 1};
+    return true;
+}
+
+static bool find_probabilities(const struct classifier *classifier, const struct scores *scores,
+                               int64_t row, int64_t top, struct rank *ranks,
+                               const struct work *work)
+{
+    enum score_activation activation = classifier->activation;
+    if (!rank_row(scores, row, top, ranks, work))
+        return false;
+    if (classifier_is_two_way(classifier, scores->width))
+        return split_in_two(activation, scores, ranks, work->error);
+    for (int64_t i = 0; i < top; i++) {
+        double score = real_score(scores, ranks[i].score);
+        ranks[i].score = activation == SCORES_SIGMOID ? sigmoid(score) : score;
+    }
+    /* The softmax of a lone score would be 1, whatever the model said. */
+    if (activation == SCORES_SOFTMAX || (activation == SCORES_AUTO && scores->width > 1))
+        apply_softmax(scores, row, ranks, top);
+    return true;
+}
+
+static bool classify(const void *state, const struct tensor *in, struct tensor *out,
+                     const struct work *work)
+{
+    const struct result_step *step = state;
+    const struct classifier *classifier = step->classifier;
+    if (!has_one_class_axis(&in->shape))
+        return error_fail(
+            work->error, ERROR_INVALID,
+            ":classify needs one list of scores for each row, but output '%s' has the "
+            "shape %s; use :predict",
+            step->port.name, shape_string(&in->shape));
+    struct scores scores = scores_by_item(step, in, work);
+    int64_t class_count = classifier_is_two_way(classifier, scores.width) ? 2 : scores.width;
+    int64_t top = min_i64(classifier->top_k, class_count);
+    struct rank *ranks = arena_alloc(work->arena, 2 * top, sizeof *ranks);
+    if (!ranks)
+        return error_no_memory(work->error);
+    if (!allocate(out, (enum dtype[]){DTYPE_BYTES, DTYPE_F32}, 2,
+                  (struct shape){2, {scores.row_count, top}}, work))
+        return false;
+    struct span *label = out[0].data;
+    float *score = out[1].data;
+    for (int64_t row = 0; row < scores.row_count && top > 0; row++) {
+        if (!find_probabilities(classifier, &scores, row, top, ranks, work))
+            return false;
+        for (const struct rank *rank = ranks; rank < ranks + top; rank++) {
+            const char *name = classifier_label(classifier, rank->index, class_count)
+                                   ?: arena_printf(work->arena, "%" PRId64, rank->index);
+            if (!name)
+                return error_no_memory(work->error);
+            *label++ = span_of(name);
+            *score++ = (float)rank->score;
+        }
+    }
+    return true;
+}
+
+/* ---- Scores as they are ---------------------------------------------------------------------- */
+
+static bool regress(const void *state, const struct tensor *in, struct tensor *out,
+                    const struct work *work)
+{
+    struct scores scores = scores_by_item(state, in, work);
+    *out = (struct tensor){in->dtype, {1, {scores.row_count}}, in->data};
+    return (scores.width == 1 && in->dtype != DTYPE_BYTES) ||
+           error_fail(work->error, ERROR_INVALID,
+                      ":regress needs one number for each example, but output '%s' is %s %s; use "
+                      ":predict",
+                      scores.port->name, dtype_name(in->dtype), shape_string(&in->shape));
+}
+
+static struct span find_label(const struct classifier *classifier, int64_t class, int64_t width)
+{
+    const char *label = !classifier ? NULL
+                        : classifier_is_two_way(classifier, width)
+                            ? classifier_label(classifier, 1, 2)
+                            : classifier_label(classifier, class, width);
+    return label ? span_of(label) : (struct span){NULL};
+}
+
+static bool take_top(const void *state, const struct tensor *in, struct tensor *out,
+                     const struct work *work)
+{
+    const struct result_step *step = state;
+    const struct shape *shape = &in->shape, *declared = &step->port.shape;
+    bool has_rows = step->first_axis_is_rows
+                        ? shape->rank > 0
+                        : shape->rank > 1 && (declared->rank == RANK_UNKNOWN ||
+                                              declared->dims[0] != shape->dims[0]);
+    struct scores scores = scores_of(step, in, has_rows);
+    int64_t top = clamp_i64(tensor_get_int(&in[1], 0), 0, scores.width);
+    struct rank *ranks = arena_alloc(work->arena, 2 * top, sizeof *ranks);
+    if (!ranks)
+        return error_no_memory(work->error);
+    if (!allocate(out, (enum dtype[]){DTYPE_I64, DTYPE_BYTES, in->dtype}, 3,
+                  has_rows ? (struct shape){2, {scores.row_count, top}} : (struct shape){1, {top}},
+                  work))
+        return false;
+    size_t size = dtype_size(in->dtype);
+    for (int64_t row = 0, at = 0; row < scores.row_count && top > 0; row++) {
+        if (!rank_row(&scores, row, top, ranks, work))
+            return false;
+        for (const struct rank *rank = ranks; rank < ranks + top; rank++, at++) {
+            ((int64_t *)out[0].data)[at] = rank->index;
+            ((struct span *)out[1].data)[at] =
+                find_label(step->classifier, rank->index, scores.width);
+            memcpy((char *)out[2].data + at * size,
+                   (char *)in->data + (row * scores.width + rank->index) * size, size);
+        }
+    }
+    return true;
+}
+
+/* ---- Binding --------------------------------------------------------------------------------- */
+
+static int add_fact(const struct binding *binding, int about, const char *name, enum dtype dtype)
+{
+    return pipeline_add_fact(binding->pipeline, binding->arena, about,
+                             (struct port){name, dtype, {RANK_UNKNOWN}});
+}
+
+static void add_step(const struct binding *binding, struct pipeline_step step,
+                     struct result_step state)
+{
+    state.port = binding->pipeline->ports[step.inputs[0]];
+    step.state = arena_copy(binding->arena, &state, sizeof state);
+    step.stage = STAGE_WRITE;
+    pipeline_add_step(binding->pipeline, binding->arena, step);
+}
+
+static void bind_top(const struct binding *binding, int value, const struct classifier *classifier)
+{
+    enum dtype dtype = binding->pipeline->ports[value].dtype;
+    int inputs[] = {value, add_fact(binding, value, FACT_TOP_K, DTYPE_I64)};
+    int outputs[] = {add_fact(binding, value, FACT_TOP_CLASSES, DTYPE_I64),
+                     add_fact(binding, value, FACT_TOP_LABELS, DTYPE_BYTES),
+                     add_fact(binding, value, FACT_TOP_SCORES, dtype)};
+    add_step(binding, (struct pipeline_step){2, 3, inputs, outputs, .run = take_top},
+             (struct result_step){classifier, .first_axis_is_rows = binding->has_rows});
+}
+
+static void bind_classes(const struct binding *binding, const struct classifier *classifier)
+{
+    const struct pipeline *pipeline = binding->pipeline;
+    int value = pipeline_output(pipeline, classifier->output);
+    /* A model with no batch axis may have as many classes as its input has numbers or channels. */
+    struct shape shape = pipeline->ports[value].shape;
+    bool is_unbatched =
+        shape.rank == 1 && shape.dims[0] > 1 &&
+        (pipeline->ports->shape.rank == 1 || classifier->labels.count == shape.dims[0]);
+    int outputs[] = {add_fact(binding, WHOLE_PIPELINE, FACT_LABELS, DTYPE_BYTES),
+                     add_fact(binding, WHOLE_PIPELINE, FACT_SCORES, DTYPE_F32)};
+    add_step(binding, (struct pipeline_step){1, 2, &value, outputs, .run = classify},
+             (struct result_step){classifier, .lone_axis_is_classes = is_unbatched});
+}
+
+static bool bind(struct config_value block, const struct binding *binding)
+{
+    const struct pipeline *pipeline = binding->pipeline;
+    struct classifier *classifier = arena_new(binding->arena, struct classifier, 1);
+    if (!classifier_read(block, classifier, binding->error) ||
+        !classifier_bind(block, classifier, binding))
+        return false;
+    for (int i = 0; i < pipeline->outputs.count; i++) {
+        if (pipeline->ports[pipeline_output(pipeline, i)].dtype == DTYPE_BYTES)
+            continue;
+        bind_top(binding, pipeline_output(pipeline, i),
+                 i == classifier->output ? classifier : NULL);
+        if (i == classifier->output)
+            bind_classes(binding, classifier);
+    }
+    int value = pipeline_output(pipeline, classifier->regress_output);
+    int regression =
+        add_fact(binding, WHOLE_PIPELINE, FACT_REGRESSION, pipeline->ports[value].dtype);
+    add_step(binding, (struct pipeline_step){1, 1, &value, &regression, .run = regress},
+             (struct result_step){0});
+    return true;
+}
+
+static bool check(struct config_value block, struct error *error)
+{
+    return classifier_read(block, &(struct classifier){0}, error);
+}
+
+const struct processor CLASSIFY_PROCESSOR = {"classify", check, bind};
+
+bool results_have_named_classes(const struct pipeline *pipeline)
+{
+    const struct pipeline_step *step = pipeline_maker(
+        pipeline, pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_LABELS), classify);
+    const struct result_step *state = step ? step->state : NULL;
+    return state && state->classifier->labels.count && has_one_class_axis(&state->port.shape);
+}

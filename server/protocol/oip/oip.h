@@ -1,0 +1,52 @@
+/* The Open Inference Protocol over REST, with Triton's extensions, under /v2. */
+#ifndef INFERD_PROTOCOL_OIP_H
+#define INFERD_PROTOCOL_OIP_H
+
+#include "server/protocol/inputs.h"
+
+/* One output that a request asks for. */
+struct wanted_output {
+    int value;
+    bool is_binary;
+    int64_t class_count; /* 0 for the tensor itself */
+};
+
+struct v2_state {
+    struct inputs inputs;
+    const char *id; /* echoed if it is set */
+    int wanted_count;
+    struct wanted_output *wanted;
+};
+
+static inline struct v2_state *v2_state(struct exchange *exchange)
+{
+    return (struct v2_state *)exchange->state;
+}
+
+handler v2_check_head, v2_read, v2_write_outputs;
+
+/* Sets the priority and the deadline ahead of the parse, if the start of the JSON has them. */
+void v2_peek_at_schedule(struct exchange *exchange);
+
+handler v2_write_server, v2_write_model_ready, v2_write_metadata, v2_write_config;
+handler v2_write_statistics;
+handler v2_write_index, v2_order_load, v2_order_unload;
+
+/* ---- binary.c: little-endian and row-major tensors, one after another behind the JSON -------- */
+
+enum { SIZE_UNSTATED = -1 };
+
+/*
+ * Takes one input, whose shape is valid, off the front of `rest`. An aligned tensor is used where
+ * it lies. `size_bytes` is what the request says that it takes, or SIZE_UNSTATED.
+ */
+bool binary_read_input(struct exchange *exchange, struct input *input, const struct shape *shape,
+                       int64_t size_bytes, struct span *rest);
+
+/* The raw mode, with no JSON: the body is the model's only input. */
+bool binary_read_body(const struct inputs *inputs);
+
+size_t binary_size(const struct tensor *tensor);
+void binary_write(struct text *out, const struct tensor *tensor);
+
+#endif

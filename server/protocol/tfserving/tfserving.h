@@ -1,0 +1,28 @@
+/* TensorFlow Serving's REST API, under /v1. */
+#ifndef INFERD_PROTOCOL_TFSERVING_H
+#define INFERD_PROTOCOL_TFSERVING_H
+
+#include "server/protocol/inputs.h"
+
+struct v1_state {
+    struct inputs inputs;
+    bool is_columnar; /* the tensors came as "inputs" */
+};
+
+static inline struct v1_state *v1_state(struct exchange *exchange)
+{
+    return (struct v1_state *)exchange->state;
+}
+
+/* Gives the body's tensors to the inference. Each verb's own `read` starts with this. */
+handler v1_read_tensors;
+
+handler v1_read_predict, v1_write_predictions;
+handler v1_read_classify, v1_write_classes;
+handler v1_read_regress, v1_write_regression;
+handler v1_read_preprocess, v1_write_inputs;
+handler v1_read_profile, v1_write_profile;
+
+handler v1_write_list, v1_write_status, v1_write_metadata;
+
+#endif
