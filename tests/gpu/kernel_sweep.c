@@ -189,7 +189,8 @@ static bool run_trial(struct trial *trial)
     }
     for (int i = 0; i < node->output_count; i++)
         out[i] = &trial->outputs[i];
-    struct call call = {node, in, out, &fixture->error, .state = preparation.state};
+    struct call call = {
+        node, in, out, &fixture->error, .team = &(struct team){0}, .state = preparation.state};
     assert_true(infer_call(&call));
     int64_t count = 0;
     for (int i = 0; i < node->output_count; i++) {
