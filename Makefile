@@ -108,10 +108,13 @@ endef
 $(foreach isa,$(ISAS) $(EXTENSIONS),$(eval $(call vector_rule,$(isa))))
 
 # These loops run wherever there is no tuned kernel, and -O2 does not vectorize them.
-$(call objects,$(addprefix engine/ops/,unary.c walk.c wide.c) engine/cpu/int8.c): CFLAGS += -O3
-$(foreach isa,$(ISAS),$(call objects,engine/cpu/vector/convert.c,.$(isa))): CFLAGS += -O3
+existing = $(foreach path,$1,$(or $(wildcard $(path)),$(error $(path) does not exist)))
+$(call objects,$(call existing,engine/ops/tensor/unary.c engine/ops/common/walk.c \
+	engine/ops/common/wide.c engine/cpu/narrow/int8.c)): CFLAGS += -O3
+$(foreach isa,$(ISAS),$(call objects,$(call existing,engine/cpu/vector/convert.c),.$(isa))): \
+	CFLAGS += -O3
 
-$(SCHEMA).c: engine/onnx/onnx.proto
+$(SCHEMA).c: engine/import/onnx/onnx.proto
 	@pkg-config --print-errors --exists $(ENGINE_LIBRARIES) $(SERVER_LIBRARIES) || \
 		{ echo "A library is missing: run 'make deps'."; exit 1; }
 	@mkdir -p $(@D) && protoc-c --proto_path=$(<D) --c_out=$(@D) $<
@@ -119,7 +122,7 @@ $(SCHEMA).c: engine/onnx/onnx.proto
 $(SCHEMA).o: $(SCHEMA).c
 	@$(COMPILE) -w -c -o $@ $<
 
-$(call objects,$(call sources,engine/onnx)): $(SCHEMA).c
+$(call objects,$(call sources,engine/import/onnx)): $(SCHEMA).c
 $(call objects,server/protocol/admin/openapi.c): server/protocol/admin/openapi.json
 $(call objects,server/protocol/admin/status.c): $(wildcard server/protocol/admin/page/*)
 

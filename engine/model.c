@@ -5,7 +5,7 @@
 #include "engine/graph/batching.h"
 #include "engine/graph/infer.h"
 #include "engine/graph/origin.h"
-#include "engine/onnx/onnx.h"
+#include "engine/import/onnx/onnx.h"
 #include "engine/outputs.h"
 #include "engine/passes/passes.h"
 #include "engine/runtime/cross_check.h"

@@ -1,7 +1,7 @@
 /* What can be learnt of a model's files without loading it. */
 #include "engine/engine.h"
 
-#include "engine/onnx/onnx.h"
+#include "engine/import/onnx/onnx.h"
 
 #include <string.h>
 

@@ -5,8 +5,8 @@
 #ifndef INFERD_CPU_ROUTINES_H
 #define INFERD_CPU_ROUTINES_H
 
-#include "engine/ops/chain.h"
-#include "engine/ops/window.h"
+#include "engine/ops/common/window.h"
+#include "engine/ops/fused/chain.h"
 
 #include <string.h>
 

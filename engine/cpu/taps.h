@@ -2,7 +2,7 @@
 #ifndef INFERD_CPU_TAPS_H
 #define INFERD_CPU_TAPS_H
 
-#include "engine/ops/window.h"
+#include "engine/ops/common/window.h"
 
 struct tap_range {
     int64_t first, count;

@@ -2,7 +2,7 @@
 #ifndef INFERD_CUDA_LIBRARY_KERNELS_H
 #define INFERD_CUDA_LIBRARY_KERNELS_H
 
-#include "engine/ops/recurrent.h"
+#include "engine/ops/network/recurrent.h"
 #include "engine/runtime/backend.h"
 
 extern const struct kernel cudnn_conv, cudnn_recurrent;

@@ -1,7 +1,7 @@
 /* Reading and setting a node's attributes. */
 #include "engine/graph/graph.h"
 
-#include "engine/graph/signature.h"
+#include "engine/graph/conform.h"
 
 #include <string.h>
 
@@ -68,7 +68,7 @@ void attr_set(struct graph *graph, struct node *node, struct attr attr)
     copy_payload(graph, &attr);
     attr.name = arena_copy(graph->arena, attr.name, strlen(attr.name));
     if (attr.kind == ATTR_KIND_STRING)
-        attr.i = signature_choice(node->op, attr.name, attr.s);
+        attr.i = conform_choice(node->op, attr.name, attr.s);
 
     struct attr *place = find(node, attr.name);
     if (!place) {

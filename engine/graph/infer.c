@@ -1,7 +1,7 @@
 #include "engine/graph/infer.h"
 
+#include "engine/graph/conform.h"
 #include "engine/graph/follow.h"
-#include "engine/graph/signature.h"
 
 static bool inputs_are_typed(const struct call *call)
 {
@@ -44,7 +44,7 @@ bool infer_call(const struct call *call)
     const struct op *op = node->op;
     for (int i = 0; i < node->output_count; i++)
         *call->out[i] = (struct tensor){.shape.rank = RANK_UNKNOWN};
-    if (!signature_infer_types(call) || (op->flags & OP_ELEMENTWISE && !broadcast_inputs(call)))
+    if (!conform_types(call) || (op->flags & OP_ELEMENTWISE && !broadcast_inputs(call)))
         return false;
     if (op->infer && (op->flags & OP_ANY_RANK || inputs_are_typed(call)) && !op->infer(call))
         return false;
@@ -84,7 +84,7 @@ bool infer_node(struct graph *graph, struct node *node, struct error *error)
     if (ok)
         follow_content(graph, &call);
     node->is_misshapen = !ok;
-    return ok || (graph->parent && error->code == ERROR_INVALID && signature_infer_types(&call));
+    return ok || (graph->parent && error->code == ERROR_INVALID && conform_types(&call));
 }
 
 void infer_inputs(struct graph *graph)

@@ -1,8 +1,8 @@
 #include "engine/ops/builder.h"
 
+#include "engine/graph/conform.h"
 #include "engine/graph/fold.h"
 #include "engine/graph/infer.h"
-#include "engine/graph/signature.h"
 #include "engine/ops/table.h"
 
 #include <string.h>
@@ -21,7 +21,7 @@ static bool any_result(const struct node *node, struct value *const *results)
 static bool import(struct builder *builder, struct node *node, struct value **results)
 {
     struct call call = infer_prepare(builder->graph, node, builder->error);
-    if (!signature_infer_types(&call))
+    if (!conform_types(&call))
         return false;
     struct builder inner = {builder->graph, node, node->name, builder->error};
     return node->op->import(&inner, node, results) && !inner.failed;
@@ -63,7 +63,7 @@ static struct value **adopt(struct builder *builder, struct node *node, bool is_
 {
     struct graph *graph = builder->graph;
     int asked = node->output_count;
-    bool ok = !builder->failed && signature_conform(graph, node, is_from_file, builder->error);
+    bool ok = !builder->failed && conform_node(graph, node, is_from_file, builder->error);
     int count = (int)max_i64(asked, node->output_count);
     struct value **results = arena_new(graph->arena, struct value *, count);
     ok = ok && settle(builder, node, results);

@@ -1,6 +1,6 @@
 #include "engine/ops/lowering.h"
 
-#include "engine/ops/expect.h"
+#include "engine/ops/common/expect.h"
 
 bool builder_needs_rank(struct builder *builder, const struct value *value, const char *name)
 {

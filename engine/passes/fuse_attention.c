@@ -2,7 +2,7 @@
  * Makes one node of MatMul, Softmax and MatMul, with the scales, the mask and the Transposes that
  * exporters put around them. The scores of a whole head then never exist at once.
  */
-#include "engine/ops/fused_attention.h"
+#include "engine/ops/fused/fused_attention.h"
 #include "engine/passes/passes.h"
 
 struct match {

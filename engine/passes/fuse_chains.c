@@ -1,5 +1,5 @@
 /* Joins elementwise nodes whose results only feed each other, so that those never reach memory. */
-#include "engine/ops/chain.h"
+#include "engine/ops/fused/chain.h"
 #include "engine/passes/passes.h"
 
 /* The links are in the reverse of an order in which they can run. */

@@ -1,7 +1,7 @@
 /*
  * Has a Conv or MatMul add its residual and apply its activation while the result is in registers.
  */
-#include "engine/ops/fused_integer.h"
+#include "engine/ops/fused/fused_integer.h"
 #include "engine/passes/passes.h"
 
 enum { RESIDUAL = 3 };

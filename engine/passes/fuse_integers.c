@@ -2,9 +2,9 @@
  * Makes one layer of ConvInteger or MatMulInteger and the steps that turn its sums into floats. A
  * product that cannot be such a layer, such as a depthwise one, is left to the FP32 kernels.
  */
-#include "engine/ops/fused_integer.h"
+#include "engine/ops/fused/fused_integer.h"
 #include "engine/ops/lowering.h"
-#include "engine/ops/quantize.h"
+#include "engine/ops/network/quantize.h"
 #include "engine/passes/passes.h"
 
 enum { X, W, X_ZERO, W_ZERO };

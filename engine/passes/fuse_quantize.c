@@ -1,7 +1,7 @@
 /* Keeps values in bytes from one quantized layer to the next, by fusing each QuantizeLinear. */
-#include "engine/ops/fused_integer.h"
+#include "engine/ops/fused/fused_integer.h"
 #include "engine/ops/lowering.h"
-#include "engine/ops/quantize.h"
+#include "engine/ops/network/quantize.h"
 #include "engine/passes/passes.h"
 
 /* Between a DequantizeLinear and the QuantizeLinear that undoes it. */

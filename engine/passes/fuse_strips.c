@@ -3,7 +3,7 @@
  * This joins one with the layers on either side, so that what passes between them can stay in
  * cache.
  */
-#include "engine/ops/strips.h"
+#include "engine/ops/fused/strips.h"
 #include "engine/passes/passes.h"
 
 enum { WEIGHTS = 1, BIAS = 2, RESIDUAL = 3 };

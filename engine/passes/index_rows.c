@@ -3,7 +3,7 @@
  * stay apart. PyTorch exports it, as a GatherND or as a Gather from x flattened, for the attention
  * masks of Transformers and for as_strided.
  */
-#include "engine/ops/axes.h"
+#include "engine/ops/common/axes.h"
 #include "engine/ops/lowering.h"
 #include "engine/passes/passes.h"
 

@@ -3,7 +3,7 @@
  * scales. This has to come before folding, which would turn the weights into floats.
  */
 #include "engine/ops/lowering.h"
-#include "engine/ops/quantize.h"
+#include "engine/ops/network/quantize.h"
 #include "engine/passes/passes.h"
 
 enum { SCALE = 1, ZERO_POINT, BIAS = 2, RESIDUAL };

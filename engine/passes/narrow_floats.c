@@ -5,8 +5,8 @@
  */
 #include "engine/passes/passes.h"
 
-#include "engine/ops/chain.h"
-#include "engine/ops/fused_attention.h"
+#include "engine/ops/fused/chain.h"
+#include "engine/ops/fused/fused_attention.h"
 
 #include <math.h>
 

@@ -4,8 +4,8 @@
  * the same pixels are further channels of one Conv, and a Transpose deals all out to their pixels.
  * No phase is filled out with zeros to be like another, as those would make NaN of an infinity.
  */
+#include "engine/ops/common/window.h"
 #include "engine/ops/lowering.h"
-#include "engine/ops/window.h"
 #include "engine/passes/passes.h"
 
 #include <math.h>

@@ -1,9 +1,9 @@
 #include "engine/runtime/executor.h"
 
 #include "engine/base/map.h"
+#include "engine/graph/conform.h"
 #include "engine/graph/datum.h"
 #include "engine/graph/infer.h"
-#include "engine/graph/signature.h"
 #include "engine/runtime/steps.h"
 
 #include <stdlib.h>
@@ -154,7 +154,7 @@ static bool check_dynamic(const struct call *call)
 {
     const struct node *node = call->node;
     if (node->op->flags & OP_ANY_RANK)
-        return signature_infer_types(call);
+        return conform_types(call);
     for (int i = 0; i < node->input_count; i++)
         if (call->in[i] && call->in[i]->dtype == DTYPE_NONE)
             return call_fail(call, "input %d is an empty optional", i);

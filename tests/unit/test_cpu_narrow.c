@@ -2,7 +2,7 @@
 #include "tests/unit/support/sweep.h"
 
 #include "engine/cpu/cpu.h"
-#include "engine/cpu/extensions.h"
+#include "engine/cpu/narrow/extensions.h"
 #include "engine/passes/passes.h"
 
 #include <math.h>

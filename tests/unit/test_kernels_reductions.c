@@ -1,5 +1,5 @@
 /* Our GPU kernels that combine elements, along axes or in windows, run on the host. */
-#include "engine/ops/walk.h"
+#include "engine/ops/common/walk.h"
 #include "tests/gpu/kernel_sweep.h"
 
 #include <math.h>

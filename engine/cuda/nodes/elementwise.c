@@ -1,6 +1,6 @@
 /* Elementwise nodes, and chains of them: each becomes the steps of one launch. */
 #include "engine/cuda/nodes/nodes.h"
-#include "engine/ops/chain.h"
+#include "engine/ops/fused/chain.h"
 
 #define INTEGERS (LAUNCH_DTYPES & ~LAUNCH_FLOATS)
 

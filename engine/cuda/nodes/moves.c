@@ -1,5 +1,5 @@
 /* Nodes that only move elements, of any type. */
-#include "engine/ops/moves.h"
+#include "engine/ops/tensor/moves.h"
 #include "engine/cuda/nodes/nodes.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Nodes that combine the elements along some axes. */
 #include "engine/cuda/nodes/nodes.h"
-#include "engine/ops/axes.h"
+#include "engine/ops/common/axes.h"
 
 static int axis_in(const struct call *call)
 {

@@ -1,5 +1,5 @@
 /* The real cuDNN plans the convolutions of well-known networks for an H100. */
-#include "engine/cuda/conv_engines.h"
+#include "engine/cuda/libraries/conv_engines.h"
 #include "engine/cuda/stream.h"
 #include "tests/gpu/module/rig.h"
 

@@ -1,0 +1,295 @@
+/*
+ * 3x3 convolution by Winograd's method: 4 or 2.25 multiplications for each output, in place of 9.
+ * A block of tiles is transformed, multiplied at each point by that point's matrix of weights, and
+ * transformed back, all within one core's cache.
+ */
+#include "engine/cpu/parallel.h"
+#include "engine/cpu/products/geometry.h"
+
+#include <math.h>
+
+/* ---- The cost model -------------------------------------------------------------------------- */
+
+/* In multiply-adds: fetching a weight from memory, and transforming one channel of one point. */
+#define FETCH_COST 28.0
+#define TRANSFORM_COST 12.0
+
+/* Arithmetic hides the fetching of weights, or the reverse. A side of 1 is the direct method. */
+static double cost_of(int side, double height, double width, double in_channels,
+                      double out_channels)
+{
+    double tiles = ceil(height / side) * ceil(width / side), points = (side + 2) * (side + 2);
+    double product = points * in_channels * out_channels * fmax(tiles + FETCH_COST / 8, FETCH_COST);
+    return product +
+           (side > 1 ? tiles * points * (in_channels + out_channels) * TRANSFORM_COST : 0);
+}
+
+/*
+ * The weights are transformed at load, so the choice is made for one image. If its size is not
+ * known, it is guessed from the channels, as networks double those each time that they halve it.
+ */
+static int best_side(const struct node *node)
+{
+    const struct shape *w = &node->inputs[1]->tensor.shape, *y = &node->outputs[0]->tensor.shape;
+    double size[2], in_channels = (double)w->dims[1], out_channels = (double)w->dims[0];
+    for (int i = 0; i < 2; i++)
+        size[i] = y->rank == 4 && dim_is_constant(y->dims[1 + i])
+                      ? (double)y->dims[1 + i]
+                      : ceil(4096 / fmin(in_channels, out_channels));
+    int best = 1;
+    /* A larger tile takes more memory and is less exact, so it has to win clearly. */
+    for (int side = 2; side <= 4; side += 2)
+        if (cost_of(side, size[0], size[1], in_channels, out_channels) <
+            0.9 * cost_of(best, size[0], size[1], in_channels, out_channels))
+            best = side;
+    return best;
+}
+
+static bool is_all_ones(const struct node *node, const char *name)
+{
+    const struct attr *attr = attr_find(node, name);
+    return !attr || (attr->count == 2 && attr->ints[0] == 1 && attr->ints[1] == 1);
+}
+
+static bool accepts(const struct node *node)
+{
+    const struct shape *w = conv_weight_shape(node);
+    return w && w->rank == 4 && w->dims[2] == 3 && w->dims[3] == 3 &&
+           value_is_constant(node->inputs[1]) && attr_int(node, "group") == 1 &&
+           is_all_ones(node, "strides") && is_all_ones(node, "dilations") && best_side(node) > 1;
+}
+
+/* ---- Weights --------------------------------------------------------------------------------- */
+
+struct winograd {
+    int side, points;
+    struct panels panels; /* of one point */
+    const float *weights;
+};
+
+static void pack(const struct winograd *conv, const float *w, float *packed)
+{
+    const struct panels *panels = &conv->panels;
+    for (int64_t panel = 0; panel < panels->count; panel++) {
+        int64_t stride = panel_stride(panels, panel);
+        int64_t most = PACKING_FLOATS / (9 * stride);
+        float taps[PACKING_FLOATS] = {0};
+        struct winograd_tile tile = {conv->side, stride, .point_stride = panels->floats,
+                                     .row_stride = 3 * stride, .pixel_stride = stride};
+        for (int64_t channel = 0; channel < panels->depth; channel++) {
+            if (channel % most == 0)
+                panels->routines->transpose(
+                    w + (panel * panels->width * panels->depth + channel) * 9, panels->depth * 9,
+                    taps, stride, panel_columns(panels, panel),
+                    9 * min_i64(most, panels->depth - channel));
+            tile.points = packed + panel_offset(panels, panel) + channel * stride;
+            panels->routines->winograd_weights(&tile, taps + channel % most * 9 * stride);
+        }
+    }
+}
+
+static bool prepare(struct preparation *preparation)
+{
+    const struct tensor *w = &preparation->node->inputs[1]->tensor;
+    struct winograd *conv = arena_new(preparation->arena, struct winograd, 1);
+    conv->side = best_side(preparation->node);
+    conv->points = (conv->side + 2) * (conv->side + 2);
+    conv->panels = panels_of(routines_of(preparation->backend), w->shape.dims[1], w->shape.dims[0]);
+    bool is_new;
+    float *packed = pack_floats(preparation, 1, "winograd", conv->side,
+                                conv->points * conv->panels.floats, &is_new);
+    if (!packed)
+        return false;
+    if (is_new)
+        pack(conv, w->data, packed);
+    conv->weights = packed;
+    preparation->state = conv;
+    return gemm_prepare(preparation);
+}
+
+/* ---- Running --------------------------------------------------------------------------------- */
+
+/* With fewer tiles than this in a block, weights cannot be fetched as fast as they are used. */
+enum { LEAST_BLOCK_TILES = 48 };
+
+/*
+ * An item is a block of tiles and a range of panels. A lane has a slot for each point and one more:
+ * the inputs of point p are in slot p + 1, and its products go to slot p, which is still in cache.
+ */
+struct job {
+    const struct call *call;
+    const struct window *window;
+    int64_t output_stride;
+    int64_t down, across, tiles; /* down and across one image, and in the batch */
+    int64_t blocks, panel_parts;
+    int64_t tile_stride, slot_floats;
+    float *slots;
+    int64_t flag_stride;
+    bool *are_direct; /* for each lane, and each tile of its block */
+};
+
+/* The bits of those of `count` places from `first` on that lie in an axis of this size. */
+static uint32_t places_inside(int64_t first, int count, int64_t size)
+{
+    return (1U << clamp_i64(size - first, 0, count)) - (1U << clamp_i64(-first, 0, count));
+}
+
+/* Without its points. */
+static struct winograd_tile input_tile(const struct job *job, int64_t index)
+{
+    const struct winograd *conv = job->call->state;
+    const struct window *window = job->window;
+    const struct window_axis *high = &window->axes[0], *wide = &window->axes[1];
+    int64_t x = index % job->across * conv->side - wide->pad_before, band = index / job->across;
+    int64_t y = band % job->down * conv->side - high->pad_before, image = band / job->down;
+    return (struct winograd_tile){conv->side,
+                                  window->in_channels,
+                                  .point_stride = job->slot_floats,
+                                  .offset = ((image * high->input + y) * wide->input + x) *
+                                            window->in_channels,
+                                  .row_stride = wide->input * window->in_channels,
+                                  .pixel_stride = window->in_channels,
+                                  .rows = places_inside(y, conv->side + 2, high->input),
+                                  .columns = places_inside(x, conv->side + 2, wide->input)};
+}
+
+static void transform_inputs(const struct job *job, int64_t first, int64_t count, float *slots,
+                             bool *are_direct)
+{
+    const struct winograd *conv = job->call->state;
+    for (int64_t i = 0; i < count; i++) {
+        struct winograd_tile tile = input_tile(job, first + i);
+        tile.points = slots + job->slot_floats + i * job->tile_stride;
+        are_direct[i] = !conv->panels.routines->winograd_input(&tile, job->call->in[0]->data);
+    }
+}
+
+/* Replaces the products of a tile that the transforms cannot carry. */
+static void convolve_directly(const struct job *job, int64_t index, struct gemm_part part,
+                              float *points)
+{
+    const struct winograd *conv = job->call->state;
+    const struct panels *panels = &conv->panels;
+    struct winograd_tile tile = input_tile(job, index);
+    for (int64_t panel = part.panel; panel < part.panel_end; panel++) {
+        tile.points = points + panel * panels->width;
+        panels->routines->winograd_direct(
+            &tile, job->call->in[0]->data,
+            &(struct winograd_panel){conv->weights + panel_offset(panels, panel), panels->floats,
+                                     panel_stride(panels, panel)});
+    }
+}
+
+static void multiply(const struct job *job, struct gemm_part part, float *slots)
+{
+    const struct winograd *conv = job->call->state;
+    struct gemm gemm = {gemm_matrix(NULL, part.row_end, job->tile_stride), conv->panels,
+                        .c_stride = job->tile_stride};
+    for (int point = 0; point < conv->points; point++) {
+        gemm.c = slots + point * job->slot_floats;
+        gemm.a.data = gemm.c + job->slot_floats;
+        gemm.b = conv->weights + point * conv->panels.floats;
+        gemm.next = conv->weights + (point + 1) % conv->points * conv->panels.floats +
+                    panel_offset(&conv->panels, part.panel);
+        gemm.next_bytes = conv->panels.depth * conv->panels.width * sizeof(float);
+        gemm_run_part(&gemm, part);
+    }
+}
+
+static void transform_outputs(const struct job *job, int64_t first, struct gemm_part part,
+                              float *slots, const bool *are_direct)
+{
+    const struct winograd *conv = job->call->state;
+    const struct window *window = job->window;
+    int64_t height = window->axes[0].output, width = window->axes[1].output;
+    int64_t column = part.panel * conv->panels.width,
+            end = min_i64(part.panel_end * conv->panels.width, window->out_channels);
+    struct epilogue epilogue = epilogue_at(epilogue_of(job->call), 0, column);
+    struct winograd_tile tile = {conv->side,
+                                 end - column,
+                                 slots + column,
+                                 job->slot_floats,
+                                 .row_stride = width * job->output_stride,
+                                 .pixel_stride = job->output_stride};
+    for (int64_t i = first; i < first + part.row_end; i++, tile.points += job->tile_stride) {
+        int64_t x = i % job->across * conv->side, band = i / job->across;
+        int64_t y = band % job->down * conv->side, image = band / job->down;
+        tile.offset = (image * height + y) * tile.row_stride + x * tile.pixel_stride + column;
+        tile.rows = places_inside(y, conv->side, height);
+        tile.columns = places_inside(x, conv->side, width);
+        tile.is_direct = are_direct[i - first];
+        if (tile.is_direct)
+            convolve_directly(job, i, part, tile.points - column);
+        conv->panels.routines->winograd_output(&tile, job->call->out[0]->data, &epilogue);
+    }
+}
+
+static void run_items(const void *context, int64_t begin, int64_t end, int lane)
+{
+    const struct job *job = context;
+    const struct winograd *conv = job->call->state;
+    float *slots = job->slots + lane * (conv->points + 1) * job->slot_floats;
+    bool *are_direct = job->are_direct + lane * job->flag_stride;
+    for (int64_t item = begin; item < end; item++) {
+        int64_t block = item / job->panel_parts, across = item % job->panel_parts;
+        int64_t first = part_start(job->tiles, job->blocks, block);
+        struct gemm_part part = {0, part_start(job->tiles, job->blocks, block + 1) - first,
+                                 part_start(conv->panels.count, job->panel_parts, across),
+                                 part_start(conv->panels.count, job->panel_parts, across + 1)};
+        transform_inputs(job, first, part.row_end, slots, are_direct);
+        multiply(job, part, slots);
+        transform_outputs(job, first, part, slots, are_direct);
+    }
+}
+
+struct geometry {
+    struct window window;
+    int64_t output_stride;
+};
+
+static void plan(const struct call *call, struct kernel_plan *plan)
+{
+    struct geometry *geometry = arena_new(plan->arena, struct geometry, 1);
+    window_of_conv(call, &geometry->window);
+    offer_row_stride(call, plan, &geometry->output_stride);
+    plan->params = geometry;
+}
+
+/*
+ * Cores that share a block each transform its inputs, which costs less than fetching all weights.
+ */
+static void share_out(struct job *job, const struct winograd *conv, int64_t lanes)
+{
+    int64_t tile_bytes = (conv->points + 1) * job->tile_stride * (int64_t)sizeof(float);
+    int64_t block_tiles = max_i64(l2_cache_bytes() / 2 / tile_bytes, LEAST_BLOCK_TILES);
+    job->blocks = max_i64((job->tiles + block_tiles / 2) / block_tiles, 1);
+    job->panel_parts = clamp_i64(lanes / job->blocks, 1, conv->panels.count);
+    job->blocks = min_i64(round_up(job->blocks, lanes / job->panel_parts), job->tiles);
+}
+
+static bool run(const struct call *call)
+{
+    const struct winograd *conv = call->state;
+    const struct geometry *geometry = call->params;
+    const struct window *window = &geometry->window;
+    struct job job = {call, window, geometry->output_stride,
+                      div_up(window->axes[0].output, conv->side),
+                      div_up(window->axes[1].output, conv->side)};
+    job.tiles = window->batch * job.down * job.across;
+    job.tile_stride = round_up(max_i64(window->in_channels, window->out_channels), 16);
+    int64_t lanes = team_lanes(call->team);
+    double cost =
+        (double)job.tiles * conv->points * (double)conv->panels.floats * MULTIPLY_ADD_COST;
+    share_out(&job, conv, min_i64(lanes, parallel_parts(call->team, cost)));
+    /* An odd number of cache lines spreads the points of a tile over the sets of the cache. */
+    job.slot_floats = div_up(job.tiles, job.blocks) * job.tile_stride | 16;
+    job.slots = call_scratch(call, lanes * (conv->points + 1) * job.slot_floats, sizeof(float));
+    int64_t items = job.blocks * job.panel_parts;
+    job.flag_stride = round_up(div_up(job.tiles, job.blocks), 64);
+    if (!job.slots || !(job.are_direct = call_scratch(call, lanes * job.flag_stride, sizeof(bool))))
+        return false;
+    parallel_arithmetic(call->team, items, cost / (double)items, run_items, &job);
+    return true;
+}
+
+const struct kernel cpu_winograd = {"winograd", accepts, prepare, plan, run, INPUT(INPUT_RESIDUAL)};

@@ -1,0 +1,138 @@
+/* What the parts of the importer share. */
+#ifndef INFERD_IMPORT_ONNX_IMPORTER_H
+#define INFERD_IMPORT_ONNX_IMPORTER_H
+
+#include "engine/base/file.h"
+#include "engine/base/map.h"
+#include "engine/engine.h"
+#include "engine/ops/builder.h"
+
+#include "onnx.pb-c.h"
+
+struct importer {
+    struct file file; /* stays open, as large tensors are read from it */
+    Onnx__Model *model;
+    struct arena arena; /* what is not needed once the import is over; it cannot fail */
+    struct error *error;
+    struct map functions;
+
+    /* Functions that call each other can make a small file expand without bound. */
+    int depth;
+    size_t nodes_left;
+
+    struct map problems_by_cause;
+    struct problem *problems, **last_problem;
+};
+
+/* A graph that is being built. */
+struct frame {
+    struct builder builder;
+    struct frame *parent;
+    struct capture {
+        struct value *outer, *inner;
+    } * captures; /* the parent's values that it uses */
+    int capture_count;
+};
+
+/* The names of a graph, an inlined branch or the body of a function. */
+struct scope {
+    struct importer *importer;
+    struct frame *frame;
+    struct scope *parent; /* whose names it sees too */
+    struct map names;
+    int opset;
+    const struct map *arguments; /* inside a function: the call's attributes, by name */
+    const char *prefix;          /* of its nodes' names */
+};
+
+static inline const char *or_empty(const char *string)
+{
+    return string ? string : "";
+}
+
+/* ---- outline.c, unpack.c ---- */
+
+/* Appends the file, with raw_offset and raw_length in place of each large raw_data. */
+bool onnx_outline(const struct file *file, struct text *outline, struct error *error);
+
+/* Free it with onnx__model__free_unpacked and the default allocator. */
+Onnx__Model *onnx_unpack(const struct file *file, struct error *error);
+
+/* ---- tensor.c: each returns a constant, or NULL with the error set ---- */
+
+struct value *import_tensor(struct importer *importer, struct graph *graph,
+                            const Onnx__Tensor *proto);
+struct value *import_sparse_tensor(struct importer *importer, struct graph *graph,
+                                   const Onnx__SparseTensor *proto);
+
+struct external_data {
+    const char *location; /* relative to the model's folder */
+    size_t offset, size_bytes;
+};
+
+/* For a survey, these two fail in silence: with false, or with a size of 0. */
+bool tensor_find_external(const Onnx__Tensor *proto, struct external_data *external);
+const void *tensor_find_items(const Onnx__Tensor *proto, size_t *size_bytes);
+
+/* ---- scope.c ---- */
+
+struct scope scope_nested(struct scope *parent, struct frame *frame);
+void scope_bind(struct scope *scope, const char *name, struct value *value);
+
+/* Whether a name stands for an optional input that is left out, here or by a function's caller. */
+bool scope_is_absent(const struct scope *scope, const char *name);
+
+/* The value of a name in the scope's own graph, imported now if it has not been. */
+struct value *scope_resolve(struct scope *scope, const char *name);
+
+/* Imports the nodes, in whatever order they are listed. */
+bool scope_import_nodes(struct scope *scope, Onnx__Node **nodes, size_t count);
+
+/* Imports a graph whose inputs are bound. Returns its outputs, or NULL with the error set. */
+struct value **scope_import_graph(struct scope *scope, const Onnx__Graph *proto);
+
+/* A value of `owner`, which is `frame` or around it, as `frame` sees it. */
+struct value *frame_capture(struct frame *frame, const struct frame *owner, struct value *value);
+
+/* ---- node.c ---- */
+
+/* A node of the file, with its inputs resolved. */
+struct source {
+    struct scope *scope;
+    const Onnx__Node *proto;
+    const char *name; /* lives as long as the graph */
+    struct value **inputs;
+    int input_count, output_count;
+};
+
+/* Imports a node and binds its outputs. One that is only unsupported is noted, and succeeds. */
+bool import_node(struct scope *scope, const Onnx__Node *proto);
+
+/* An attribute of the node, after following any reference to a function's; or NULL. */
+const Onnx__Attribute *source_attribute(const struct source *source, const char *name);
+
+/* The default domain's version in a list of imports, or `otherwise`. */
+int opset_of(Onnx__Opset **imports, size_t count, int otherwise);
+void index_functions(struct importer *importer);
+
+/* ---- control.c: each returns the node's outputs, or NULL with the error set ---- */
+
+struct value **import_if(const struct source *source);
+struct value **import_loop(const struct source *source);
+struct value **import_scan(const struct source *source);
+struct value **import_sequence_map(const struct source *source);
+
+/* ---- problems.c ---- */
+
+/*
+ * Takes the importer's error as a finding about `name`, a node, tensor or port of the kind `what`.
+ * Returns a stand-in for its value, so that the import can go on and find the rest; or NULL if the
+ * file is broken and it cannot. `like` may be NULL.
+ */
+struct value *problem_note(struct importer *importer, struct graph *graph, const char *what,
+                           const char *name, const struct value *like);
+
+/* Writes a line for each cause. False, with the error set, if there is any. */
+bool problems_report(const struct importer *importer, struct text *lines);
+
+#endif

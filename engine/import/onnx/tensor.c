@@ -1,0 +1,277 @@
+/* Tensors in all the ways that a file stores them. */
+#include "engine/import/onnx/importer.h"
+
+#include "engine/base/blob.h"
+#include "engine/base/impostor.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LOCATION_EXTERNAL = 1 };
+
+static bool read_shape(const int64_t *dims, size_t rank, struct shape *shape, struct error *error)
+{
+    if (rank > MAX_RANK)
+        return error_fail(error, ERROR_UNSUPPORTED, "its rank is %zu, and the limit is %d", rank,
+                          MAX_RANK);
+    shape->rank = (int)rank;
+    for (size_t i = 0; i < rank; i++)
+        shape->dims[i] = dims[i];
+    return shape_is_valid(shape) ||
+           error_fail(error, ERROR_INVALID, "its shape %s is not possible", shape_string(shape));
+}
+
+/* ---- External data --------------------------------------------------------------------------- */
+
+static const char *external_entry(const Onnx__Tensor *proto, const char *key)
+{
+    for (size_t i = 0; i < proto->n_external_data; i++)
+        if (strcmp(or_empty(proto->external_data[i]->key), key) == 0)
+            return proto->external_data[i]->value;
+    return NULL;
+}
+
+static bool external_number(const Onnx__Tensor *proto, const char *key, size_t *number,
+                            struct error *error)
+{
+    const char *text = external_entry(proto, key);
+    if (!text)
+        return true;
+    char *end;
+    *number = strtoull(text, &end, 10);
+    return (*text >= '0' && *text <= '9' && !*end) ||
+           error_fail(error, ERROR_INVALID, "the %s of its data is \"%s\"", key, text);
+}
+
+static bool is_inside(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+    return strncmp(path, folder, length) == 0 && (path[length] == '/' || length == 1);
+}
+
+static bool leaves_folder(const char *location)
+{
+    for (const char *part = location; *part; part += strcspn(part, "/"), part += *part == '/')
+        if (strncmp(part, "..", 2) == 0 && (part[2] == '/' || !part[2]))
+            return true;
+    return *location == '/';
+}
+
+bool tensor_find_external(const Onnx__Tensor *proto, struct external_data *external)
+{
+    struct error unused;
+    struct tensor type = {proto->data_type};
+    *external = (struct external_data){or_empty(external_entry(proto, "location"))};
+    if (proto->data_location != LOCATION_EXTERNAL || leaves_folder(external->location) ||
+        !dtype_in(proto->data_type, DTYPES_ALL) ||
+        !read_shape(proto->dims, proto->n_dims, &type.shape, &unused))
+        return false;
+    external->size_bytes = tensor_bytes(&type);
+    return external_number(proto, "offset", &external->offset, &unused);
+}
+
+/*
+ * The data must really lie in the model's folder, or in that of the file which the model is a link
+ * to. The latter is how a Hugging Face cache keeps both.
+ */
+static const char *locate(struct importer *importer, const char *location)
+{
+    struct arena *arena = &importer->arena;
+    const char *folder = dirname(arena_printf(arena, "%s", importer->file.path));
+    const char *path = arena_printf(arena, "%s/%s", folder, location);
+    bool escapes = leaves_folder(location);
+
+    char real[PATH_MAX], real_folder[PATH_MAX], real_model[PATH_MAX];
+    if (!escapes && (!realpath(path, real) || !realpath(folder, real_folder) ||
+                     !realpath(importer->file.path, real_model))) {
+        bool is_missing = errno == ENOENT || errno == ENOTDIR;
+        error_set(importer->error, is_missing ? ERROR_INVALID : ERROR_SYSTEM,
+                  "cannot open its data file %s: %s%s", path, strerror(errno),
+                  is_missing ? "; copy it along with the model, under that name" : "");
+        return NULL;
+    }
+    if (escapes || (!is_inside(real, real_folder) && !is_inside(real, dirname(real_model)))) {
+        error_set(importer->error, ERROR_INVALID,
+                  "its data file '%s' is outside the model's folder; %s", location,
+                  escapes ? "save the model again, with its data beside it"
+                          : "put the file itself there, in place of the link");
+        return NULL;
+    }
+    return path;
+}
+
+static struct value *read_external(struct importer *importer, struct graph *graph,
+                                   const Onnx__Tensor *proto, const struct tensor *type)
+{
+    struct error *error = importer->error;
+    size_t size_bytes = tensor_bytes(type), offset = 0, length = size_bytes;
+    const char *path = locate(importer, or_empty(external_entry(proto, "location")));
+    if (!path || !external_number(proto, "offset", &offset, error) ||
+        !external_number(proto, "length", &length, error))
+        return NULL;
+    /* The constant may abandon the import, so it is made while no file is open. */
+    struct value *value = graph_add_constant(graph, type->dtype, &type->shape);
+    struct file file;
+    if (!file_open(&file, path, error))
+        return NULL;
+    /* A small tensor would fit inside a pointer, and take its text for weights. */
+    const char *impostor = size_bytes ? impostor_placeholder(&file) : NULL;
+    bool ok;
+    if (impostor)
+        ok = error_fail(error, ERROR_INVALID, "its data file %s is %s", path, impostor);
+    else if (length != size_bytes && length != 0)
+        ok = error_fail(error, ERROR_INVALID, "it has %zu bytes in %s, but its shape needs %zu",
+                        length, path, size_bytes);
+    else if (offset > file.size_bytes || size_bytes > file.size_bytes - offset)
+        ok = error_fail(error, ERROR_INVALID,
+                        "its %zu bytes at offset %zu are past the end of %s, which has %zu; "
+                        "copy the whole of the file that was saved with this model",
+                        size_bytes, offset, path, file.size_bytes);
+    else
+        ok = file_read(&file, offset, blob_populate(value->tensor.data), size_bytes, error);
+    file_close(&file);
+    return ok ? value : NULL;
+}
+
+/* ---- Data in the file ------------------------------------------------------------------------ */
+
+/* The elements, each in the low bytes of an item that may be wider. */
+struct items {
+    const void *data;
+    size_t count, item_bytes;
+};
+
+static struct items find_items(const Onnx__Tensor *proto, enum dtype dtype)
+{
+    size_t raw_bytes = proto->raw_length ? proto->raw_length : proto->raw_data.len;
+    if (raw_bytes > 0)
+        return (struct items){proto->raw_data.data, raw_bytes / dtype_size(dtype),
+                              dtype_size(dtype)};
+    switch (dtype) {
+    case DTYPE_F32: return (struct items){proto->float_data, proto->n_float_data, 4};
+    case DTYPE_F64: return (struct items){proto->double_data, proto->n_double_data, 8};
+    case DTYPE_I64: return (struct items){proto->int64_data, proto->n_int64_data, 8};
+    case DTYPE_U32:
+    case DTYPE_U64: return (struct items){proto->uint64_data, proto->n_uint64_data, 8};
+    default: return (struct items){proto->int32_data, proto->n_int32_data, 4};
+    }
+}
+
+const void *tensor_find_items(const Onnx__Tensor *proto, size_t *size_bytes)
+{
+    struct items items = {0};
+    if (dtype_in(proto->data_type, DTYPES_ALL) && !proto->raw_length)
+        items = find_items(proto, proto->data_type);
+    *size_bytes = items.count * items.item_bytes;
+    return items.data;
+}
+
+static struct value *read_internal(struct importer *importer, struct graph *graph,
+                                   const Onnx__Tensor *proto, const struct tensor *type)
+{
+    struct error *error = importer->error;
+    const struct file *file = &importer->file;
+    if (proto->raw_offset > file->size_bytes ||
+        proto->raw_length > file->size_bytes - proto->raw_offset) {
+        error_set(error, ERROR_INVALID, "its data is past the end of the file");
+        return NULL;
+    }
+    struct items items = find_items(proto, type->dtype);
+    if (items.count != (size_t)tensor_count(type)) {
+        error_set(error, ERROR_INVALID, "it has %zu elements, but its shape is %s", items.count,
+                  shape_string(&type->shape));
+        return NULL;
+    }
+    struct value *value = graph_add_constant(graph, type->dtype, &type->shape);
+    size_t size = dtype_size(type->dtype);
+    if (proto->raw_length)
+        return file_read(file, proto->raw_offset, blob_populate(value->tensor.data),
+                         size * items.count, error)
+                   ? value
+                   : NULL;
+    if (size == items.item_bytes && items.count > 0)
+        memcpy(value->tensor.data, items.data, size * items.count);
+    else
+        for (size_t i = 0; i < items.count; i++)
+            memcpy((char *)value->tensor.data + i * size,
+                   (const char *)items.data + i * items.item_bytes, size);
+    return value;
+}
+
+struct value *import_tensor(struct importer *importer, struct graph *graph,
+                            const Onnx__Tensor *proto)
+{
+    struct error *error = importer->error;
+    if (!dtype_in(proto->data_type, DTYPES_ALL)) {
+        error_set(error, ERROR_UNSUPPORTED,
+                  "the type %s is not supported; export with standard number types",
+                  dtype_foreign_name(proto->data_type));
+        return NULL;
+    }
+    struct tensor type = {proto->data_type};
+    if (!read_shape(proto->dims, proto->n_dims, &type.shape, error))
+        return NULL;
+    struct value *value = proto->data_location == LOCATION_EXTERNAL
+                              ? read_external(importer, graph, proto, &type)
+                              : read_internal(importer, graph, proto, &type);
+    if (value && type.dtype == DTYPE_BOOL)
+        for (int64_t i = 0; i < tensor_count(&type); i++)
+            tensor_set_int(&value->tensor, i, tensor_get_int(&value->tensor, i));
+    return value;
+}
+
+/* ---- Sparse tensors -------------------------------------------------------------------------- */
+
+/* An element's place, from one flat index or from a row of coordinates; -1 if out of range. */
+static int64_t sparse_place(const struct tensor *indices, int64_t element,
+                            const struct shape *shape)
+{
+    struct shape flat = {1, {shape_count(shape)}};
+    if (indices->shape.rank == 1)
+        shape = &flat;
+    int64_t place = 0;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t index = tensor_get_int(indices, element * shape->rank + axis);
+        if (index < 0 || index >= shape->dims[axis])
+            return -1;
+        place = place * shape->dims[axis] + index;
+    }
+    return place;
+}
+
+static bool scatter(const struct tensor *values, const struct tensor *indices,
+                    const struct tensor *dense)
+{
+    int64_t count = tensor_count(values);
+    if (tensor_count(indices) != count * (indices->shape.rank == 1 ? 1 : dense->shape.rank))
+        return false;
+    size_t size = dtype_size(dense->dtype);
+    memset(dense->data, 0, tensor_bytes(dense));
+    for (int64_t i = 0; i < count; i++) {
+        int64_t place = sparse_place(indices, i, &dense->shape);
+        if (place < 0)
+            return false;
+        memcpy((char *)dense->data + place * size, (const char *)values->data + i * size, size);
+    }
+    return true;
+}
+
+struct value *import_sparse_tensor(struct importer *importer, struct graph *graph,
+                                   const Onnx__SparseTensor *proto)
+{
+    if (proto->values && proto->indices) {
+        struct value *values = import_tensor(importer, graph, proto->values);
+        struct value *indices = values ? import_tensor(importer, graph, proto->indices) : NULL;
+        struct shape shape;
+        if (!indices || !read_shape(proto->dims, proto->n_dims, &shape, importer->error))
+            return NULL;
+        struct value *dense = graph_add_constant(graph, values->tensor.dtype, &shape);
+        if (scatter(&values->tensor, &indices->tensor, &dense->tensor))
+            return dense;
+    }
+    error_set(importer->error, ERROR_INVALID, "its sparse indices do not fit its shape");
+    return NULL;
+}

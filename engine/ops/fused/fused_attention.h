@@ -1,0 +1,40 @@
+/*
+ * FusedAttention, which a pass makes of Softmax(scale * Q K + mask) V. Here K has a column for each
+ * key. Q, K and V each go through a Transpose first, and the result through one after. With
+ * nan_to_zero, a row of the Softmax that is NaN counts as 0.
+ */
+#ifndef INFERD_OPS_FUSED_FUSED_ATTENTION_H
+#define INFERD_OPS_FUSED_FUSED_ATTENTION_H
+
+#include "engine/graph/call.h"
+#include "engine/ops/common/walk.h"
+
+enum attention_part {
+    ATTENTION_Q,
+    ATTENTION_K,
+    ATTENTION_V,
+    ATTENTION_MASK,
+    ATTENTION_Y,
+    ATTENTION_PARTS
+};
+
+/* One matrix. Along an axis that is broadcast, the stride is 0. */
+struct attention_matrix {
+    int64_t offset, row_stride, column_stride;
+};
+
+struct fused_attention {
+    struct shape heads; /* all the axes but the last two */
+    int64_t queries, depth, keys, width;
+    float scale;
+    bool nan_to_zero;
+    struct view views[ATTENTION_PARTS];
+};
+
+/* For shapes that are known, and that `infer` has accepted. */
+struct fused_attention fused_attention_of(const struct call *call);
+
+struct attention_matrix attention_matrix(const struct fused_attention *attention,
+                                         enum attention_part part, int64_t head);
+
+#endif
