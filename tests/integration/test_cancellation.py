@@ -110,7 +110,7 @@ def serve_pairs(serve, tmp_path):
 
 def test_one_clients_leaving_does_not_harm_its_batch(serve, tmp_path):
     server = serve_pairs(serve, tmp_path)
-    inputs = {"x": np.ones((1, 1, 12_000, 8), "f")}
+    inputs = {"x": np.ones((1, 1, 8_000, 8), "f")}
     with ThreadPoolExecutor() as pool:
         leaver = send(server, "net", inputs)
         wait_for(lambda: server.metric("inferd_queue_depth") == 1)
@@ -124,7 +124,7 @@ def test_one_clients_leaving_does_not_harm_its_batch(serve, tmp_path):
 
 def test_a_request_past_its_deadline_gets_no_answer_from_a_batch_that_went_on(serve, tmp_path):
     server = serve_pairs(serve, tmp_path)
-    inputs = {"x": np.ones((1, 1, 12_000, 8), "f")}
+    inputs = {"x": np.ones((1, 1, 8_000, 8), "f")}
     with ThreadPoolExecutor() as pool:
         patient = pool.submit(server.infer, "net", inputs)
         wait_for(lambda: server.metric("inferd_queue_depth") == 1)
