@@ -35,7 +35,7 @@ check-operators: $(BUILD)/operators.md
 	@diff docs/operators.md $< || { echo "docs/operators.md is stale: run 'make operators'."; exit 1; }
 
 test-clients: all $(VENVS)/tests/clients/ready ## Test with real clients, and with schemathesis
-	PYTHONPATH=tests/integration $(call PYTEST,tests/clients) tests/clients $(ARGS)
+	$(call PYTEST,tests/clients) tests/clients $(ARGS)
 
 FUZZERS ?= $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/*.c))
 FUZZ_SECONDS ?= 600
@@ -48,7 +48,7 @@ fuzz: MORE_PACKAGES := clang libclang-rt-dev
 fuzz: deps $(VENVS)/tests/ready ## Run each of FUZZERS for FUZZ_SECONDS; findings go to build/fuzz
 	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS='-O1 -g' SANITIZE=fuzzer-no-link,address,undefined \
 		VECTOR_FLAGS="-O0 -fno-sanitize=fuzzer-no-link,undefined" $(FUZZERS:%=$(BUILD)/fuzz/fuzzers/%)
-	PYTHONPATH=tests/integration $(VENVS)/tests/bin/python tests/fuzz/seeds.py $(BUILD)/fuzz
+	PYTHONPATH=tests/support $(VENVS)/tests/bin/python tests/fuzz/seeds.py $(BUILD)/fuzz
 	cd $(BUILD)/fuzz && for name in $(FUZZERS); do mkdir -p corpus/$$name && \
 		fuzzers/$$name corpus/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=30 || exit 1; done
 

@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from tests.integration import harness
+from tests.support import harness
 from tests.zoo import Tensors
 
 # Runs the input of that index. What it returns is made an array only when it is to be checked.

@@ -27,7 +27,7 @@ from tests.bench.contenders import start_inferd
 from tests.bench.precision import PHOTOS
 from tests.bench.report import Findings, print_header, print_row
 from tests.bench.traffic import Inputs, Traffic, per_second
-from tests.integration import graphs
+from tests.support import graphs
 
 MLP_WIDTHS = (16, 64, 4)
 CLIENTS = 32

@@ -18,9 +18,9 @@ import numpy as np
 
 from tests import zoo
 from tests.bench.traffic import Inputs, Traffic, latencies_ms, per_second
-from tests.integration import graphs
-from tests.integration.harness import Server, encode_infer, wait_for
-from tests.integration.long_runs import LONG_RUNS
+from tests.support import graphs
+from tests.support.harness import Server, encode_infer, wait_for
+from tests.support.long_runs import LONG_RUNS
 
 CORES = sorted(os.sched_getaffinity(0))
 RANDOM = np.random.default_rng(0)

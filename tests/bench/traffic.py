@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tests.integration.harness import ROOT, Server, encode_infer
+from tests.support.harness import ROOT, Server, encode_infer
 
 CLIENTS = os.environ.get("CLIENTS", str(ROOT / "build" / "clients"))
 MAX_REQUESTS = 5_000_000

@@ -16,7 +16,7 @@ $(CLUSTER_TOOLS)/bin/kube-apiserver:
 		kubernetes-server kubernetes-client etcd docker-compose
 
 # $(call deploy_test,NAMES,VENV)
-deploy_test = BARE_SYSTEM=$(abspath $(BARE_SYSTEM)) PYTHONPATH=tests/integration \
+deploy_test = BARE_SYSTEM=$(abspath $(BARE_SYSTEM)) \
 	PATH="$(abspath $(CLUSTER_TOOLS))/bin:$$PATH:/usr/sbin" \
 	$(call PYTEST,$2) $(1:%=tests/deploy/test_%.py) $(ARGS)
 

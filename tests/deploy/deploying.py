@@ -14,7 +14,7 @@ from harness import DIGITS, PATIENCE_S, ROOT, Server
 ENVIRONMENT = {
     name: value
     for name, value in os.environ.items()
-    if name not in ("MAKEFLAGS", "MAKELEVEL", "ARGS", "BUILD", "INFERD", "PYTHONPATH")
+    if name not in ("MAKEFLAGS", "MAKELEVEL", "ARGS", "BUILD", "INFERD")
 }
 
 

@@ -9,12 +9,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import control_cases
+import odd_files
 import onnx
-import test_control_flow
-import test_image_files
-import test_passes
+import pass_cases
 from graphs import model, save
 from node_tests import node_tests
+from pictures import encode
 from PIL import Image
 
 
@@ -95,7 +96,7 @@ def config() -> Iterator[bytes]:
 
 
 def image() -> Iterator[bytes]:
-    files = test_image_files
+    files = odd_files
     exif, xmp = files.exif(12, 2, code=5, format="II"), files.xmp(6)
     yield from (file for file in files.WHOLE.values() if len(file) < 4096)
     for kind in ("tEXt", "zTXt", "iTXt", "iTXt packed"):
@@ -103,15 +104,15 @@ def image() -> Iterator[bytes]:
         yield files.png(after=files.text(kind, files.XMP_KEY, xmp))
     for channels in range(1, 5):
         yield files.deep_png(files.deep_noise(3, 11, channels), 2 * channels)
-    yield files.encode(files.PICTURE.quantize(4), transparency=1)
+    yield encode(files.PICTURE.quantize(4), transparency=1)
     for options in ({"exif": files.EXIF + exif}, {"xmp": xmp, "progressive": 1, "lossless": 1}):
-        yield from (files.encode(files.PICTURE, format, **options) for format in ("JPEG", "WEBP"))
-    yield files.encode(files.PICTURE.convert("CMYK"), "JPEG", restart_marker_blocks=1)
+        yield from (encode(files.PICTURE, format, **options) for format in ("JPEG", "WEBP"))
+    yield encode(files.PICTURE.convert("CMYK"), "JPEG", restart_marker_blocks=1)
 
 
 def onnx_model() -> Iterator[bytes]:
-    protos = [test_control_flow.model(body) for body in test_control_flow.BODIES.values()]
-    protos += [test_passes.model(body) for body, _ in test_passes.CASES.values()]
+    protos = [control_cases.model(body) for body in control_cases.BODIES.values()]
+    protos += [pass_cases.model(body) for body, _ in pass_cases.CASES.values()]
     for test in node_tests():
         # With all inputs but the first as constants, mutations reach shapes, axes and indices.
         for port in test.model.graph.input[1:]:

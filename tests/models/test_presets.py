@@ -8,7 +8,7 @@ import transformers
 from PIL import Image
 from torchvision import models, transforms
 
-from tests.integration import graphs, harness
+from tests.support import graphs, harness
 from tests.zoo import tf2onnx_exports
 
 KERAS = """

@@ -12,7 +12,7 @@ from PIL import Image
 
 from models import fetch_resnet50
 from tests import zoo
-from tests.integration import harness
+from tests.support import harness
 from tests.zoo import tf2onnx_exports
 
 

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 from tests import zoo
-from tests.integration import harness
+from tests.support import harness
 
 # Any other model must be recognized as safe to merge.
 NOT_BATCHABLE = {

@@ -12,5 +12,5 @@ $(BUILD)/prometheus/ready:
 
 test-prometheus: deps ## Evaluate the alerts and the dashboard with Prometheus; pytest takes ARGS
 	@$(MAKE) all $(BUILD)/libinferd-fake.so $(BUILD)/prometheus/ready $(VENVS)/tests/ready
-	PATH="$(abspath $(BUILD))/prometheus/usr/bin:$$PATH" PYTHONPATH=tests/integration \
+	PATH="$(abspath $(BUILD))/prometheus/usr/bin:$$PATH" \
 		$(call PYTEST,tests) tests/monitoring $(ARGS)

@@ -9,4 +9,4 @@ $(VENVS)/tests/selenium: tests/page/requirements.txt $(VENVS)/tests/ready
 test-page: MORE_PACKAGES := chromium chromium-driver
 test-page: deps ## Drive the status page with headless Chromium; pytest takes ARGS
 	@$(MAKE) all $(BUILD)/libinferd-fake.so $(VENVS)/tests/selenium
-	PYTHONPATH=tests/integration $(call PYTEST,tests) tests/page $(ARGS)
+	$(call PYTEST,tests) tests/page $(ARGS)

@@ -41,7 +41,7 @@ def libraries(program, module):
 def pack(bundle, program, module, compression=zipfile.ZIP_DEFLATED):
     files = {path.name: path for path in HERE.glob("*.py") if path.name != "pack.py"}
     files["__main__.py"] = files.pop("unpack.py")
-    files["harness.py"] = HERE.parents[1] / "integration" / "harness.py"
+    files["harness.py"] = HERE.parents[1] / "support" / "harness.py"
     files |= {"inferd": program, "libinferd-cuda.so": module} | libraries(program, module)
     with zipfile.ZipFile(bundle, "w", compression, strict_timestamps=False) as archive:
         archive.writestr("libc/version", os.confstr("CS_GNU_LIBC_VERSION"))

@@ -10,10 +10,7 @@ import ssl
 import pytest
 from graphs import save, scale
 from harness import PATIENCE_S, ROOT, in_parallel, make_certificate, run, wait_for
-
-PREDICT = "/v1/models/net:predict"
-BODY = b'{"instances": [[1, 2]]}'
-ANSWER = {"predictions": [[2, 4]]}
+from raw_http import ANSWER, BODY, PREDICT, read_reply, send_head
 
 
 @pytest.fixture(scope="module")
@@ -24,26 +21,6 @@ def models(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(serve_for_module, models):
     return serve_for_module(models, "--http-threads", 2)
-
-
-def send_head(server, path, length, *headers):
-    client = socket.create_connection(("127.0.0.1", server.port), PATIENCE_S)
-    lines = [
-        f"POST {path} HTTP/1.1",
-        "Host: localhost",
-        f"Content-Length: {length}",
-        *headers,
-        "",
-        "",
-    ]
-    client.sendall("\r\n".join(lines).encode())
-    return client
-
-
-def read_reply(client):
-    response = http.client.HTTPResponse(client)
-    response.begin()
-    return response.status, json.load(response)
 
 
 def test_a_connection_outlives_replies_and_errors(server):

@@ -10,7 +10,7 @@ import ssl
 import pytest
 from graphs import save, scale
 from harness import PATIENCE_S, make_certificate, run, wait_for
-from test_http import ANSWER, BODY, PREDICT
+from raw_http import ANSWER, BODY, PREDICT
 
 UNLOAD = "/v2/repository/models/net/unload"
 HIDDEN = f"POST {UNLOAD} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"

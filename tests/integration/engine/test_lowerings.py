@@ -3,7 +3,7 @@
 import graphs
 import numpy as np
 import pytest
-from test_passes import steps
+from pass_cases import steps
 
 HEADS, TOKENS = "float[N,2,S,8] x", "float[N,S,16] x"
 

@@ -35,7 +35,7 @@ def bundle(tmp_path_factory):
 def check(tmp_path, options, env, status, bundle=None):
     """The report's checks by name. With no bundle, it runs the sources."""
     command = [bundle] if bundle else [SOURCE / "check.py", "--program", INFERD]
-    search = {} if bundle else {"PYTHONPATH": str(Path(__file__).parent)}
+    search = {} if bundle else {"PYTHONPATH": str(ROOT / "tests" / "support")}
     result = subprocess.run(
         [sys.executable, *command, "--small", *options.split()],
         env={**os.environ, **search, "CUDA_HOME": str(tmp_path), **env},

@@ -3,19 +3,26 @@
 import io
 import itertools
 import struct
-import zlib
 
 import graphs
 import numpy as np
 import pytest
 from harness import ROOT
-from PIL import Image, ImageOps
+from pictures import (
+    FILTERS,
+    FREE,
+    PNGSUITE,
+    assert_same,
+    encode,
+    noise,
+    png_chunk,
+    send,
+    tensor,
+    upright,
+)
+from PIL import Image
 
-PNGSUITE = ROOT.parent / "shared" / "pngsuite"
-FILTERS = ["nearest", "bilinear", "bicubic", "lanczos"]
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
-
-FREE = "uint8[N,H,W,3]"
 MODELS = {
     "as_is": (FREE, None),
     "stored": (FREE, {"exif_orientation": False}),
@@ -49,49 +56,12 @@ def server(serve_for_module, repository):
     return serve_for_module(repository)
 
 
-def send(server, model, file):
-    return server.post(f"/v1/models/{model}:preprocess", file)
-
-
-def tensor(server, model, file):
-    reply = send(server, model, file)
-    assert reply.status == 200, reply.body
-    return np.array(reply.json()["inputs"]["x"])
-
-
-def noise(height, width, channels=3):
-    """The hardest case for a resampler, since every filter overshoots on it."""
-    random = np.random.default_rng([height, width])
-    return Image.fromarray(random.integers(0, 256, (height, width, channels), np.uint8))
-
-
-def encode(image, format="PNG", orientation=None, **options):
-    if orientation is not None:
-        options["exif"] = Image.Exif()
-        options["exif"][0x0112] = orientation
-    file = io.BytesIO()
-    image.save(file, format, **options)
-    return file.getvalue()
-
-
-def upright(file):
-    return ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGB")
-
-
-def assert_same(actual, image):
-    np.testing.assert_array_equal(actual, np.asarray(image)[None].astype(int), strict=True)
-
-
 def resize(image, width, height, filter=Image.BILINEAR):
     """Before version 13, Pillow did not choose by itself to go down first."""
     is_old = int(Image.__version__.split(".")[0]) < 13
     if is_old and image.height - height > 2 * max(image.width - width, 0):
         image = image.resize((image.width, height), filter)
     return image.resize((width, height), filter)
-
-
-def png_chunk(kind, data):
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
 
 # ---- Decoding ----

@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 
+import control_cases as control
 import graphs
 import numpy as np
+import pass_cases as passes
 import pytest
-import test_control_flow as control
-import test_passes as passes
 from differential import assert_close, load_error
 from harness import fake_gpus, run
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from graphs import model, save, scale
 from harness import HEADER_LENGTH, INFERD, PATIENCE_S, wait_for
-from test_http import BODY, PREDICT, read_reply, send_head
+from raw_http import BODY, PREDICT, read_reply, send_head
 
 # A sanitizer reserves terabytes of address space, so it runs these tests without the cap.
 IS_SANITIZED = any(name in Path(INFERD).read_bytes() for name in (b"__asan_init", b"__tsan_init"))
