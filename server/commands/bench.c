@@ -5,6 +5,7 @@
 #include "server/commands/samples.h"
 #include "server/commands/timing.h"
 #include "server/common/utf8.h"
+#include "server/protocol/codec/profile_report.h"
 
 #include <errno.h>
 #include <inttypes.h>

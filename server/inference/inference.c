@@ -5,8 +5,13 @@
 void inference_init(struct inference *inference, struct service *service, struct arena *arena,
                     struct error *error)
 {
-    *inference = (struct inference){service, arena, error, .failed_stage = STAGE_COUNT,
-                                    .state.lap_ns = clock_now_ns()};
+    int64_t now_ns = clock_now_ns();
+    *inference = (struct inference){service,
+                                    arena,
+                                    error,
+                                    .first_ns = now_ns,
+                                    .failed_stage = STAGE_COUNT,
+                                    .state.lap_ns = now_ns};
 }
 
 bool inference_open(struct inference *inference, const struct selector *selector)

@@ -52,7 +52,7 @@ struct inference {
     /* For `read` to set: stop before the first model, once its inputs are made and checked. */
     bool is_dry_run;
 
-    int64_t stage_ns[STAGE_COUNT];
+    int64_t first_ns, stage_ns[STAGE_COUNT];
     enum stage failed_stage; /* that of the step which failed, if one did; else STAGE_COUNT */
     struct hint hint;        /* at an input whose shape was wrong */
     struct profile *profile; /* set by inference_profile */

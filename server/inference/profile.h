@@ -4,9 +4,47 @@
 
 #include "server/scheduler/scheduler.h"
 
-struct profile;
+/* The sums for a node, or for all nodes of one operator. */
+struct profile_total {
+    struct node_info node;
+    const char *device;
+    int core; /* of the thread that led it */
+    int node_count;
+    double wall_ns, cpu_ns, flops, bytes;
+    int64_t this_run_ns, least_ns; /* a step in a loop comes many times in a run */
+};
 
-/* NULL when memory is short. Only a profile that `is_traced` has events for profile_trace(). */
+struct profile_totals {
+    int count;
+    struct profile_total *items;
+};
+
+struct profile_track {
+    const struct gpu *gpu; /* NULL for a worker */
+    const char *device_name;
+    int device, worker;
+    int64_t busy_ns; /* at the end of the last step */
+};
+
+struct profile_event {
+    struct node_info node;
+    int track;
+    int64_t start_ns, duration_ns;
+};
+
+struct profile {
+    const struct scheduler *scheduler;
+    struct arena arena;
+    bool is_traced, failed;
+    int run_count, cursor;
+    int64_t elapsed_ns, profiler_ns; /* the first includes the second */
+    struct profile_totals steps;
+    int track_count, event_count;
+    struct profile_track *tracks;
+    struct profile_event *events;
+};
+
+/* NULL when memory is short. Only a profile that `is_traced` has events. */
 struct profile *profile_create(const struct scheduler *scheduler, bool is_traced);
 void profile_free(struct profile *profile); /* accepts NULL */
 
@@ -14,14 +52,7 @@ void profile_free(struct profile *profile); /* accepts NULL */
 void profile_step(struct profile *profile, const struct step_profile *step);
 void profile_end_run(struct profile *profile, const struct task *task);
 
-/*
- * The reports give the mean of the runs, less the time that went into measuring them, and the
- * device and core of a step's last run. They need the model to be loaded still.
- */
-void profile_write_table(struct profile *profile, struct text *text);
-json_t *profile_json(struct profile *profile); /* NULL when memory is short */
-
-/* The first few runs as a Chrome trace, with a track for each worker. */
-json_t *profile_trace(const struct profile *profile);
+/* The totals by operator and kernel, slowest first, and that of all steps. */
+struct profile_totals profile_summarize(struct profile *profile, struct profile_total *all);
 
 #endif

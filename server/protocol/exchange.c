@@ -39,7 +39,6 @@ struct exchange *exchange_open(struct front *front, const struct request_head *h
     *exchange = (struct exchange){front, *head, target, .content_type = "application/json"};
     memset(exchange->state, 0, state_bytes);
     inference_init(&exchange->inference, front->service, &exchange->arena, &exchange->error);
-    exchange->opened_ns = exchange->inference.state.lap_ns;
 
     int64_t limit = front->service->settings->max_body_bytes;
     bool is_plain = !is_inference(exchange) && limit > MAX_PLAIN_BODY_BYTES;
@@ -261,7 +260,7 @@ static void record(struct exchange *exchange)
     int64_t now_ns = inference_lap(inference, exchange->hooks.done ? STAGE_WRITE : STAGE_READ);
     bool is_answered = exchange->reply.status && !exchange->client_left;
     struct request_record record = {is_answered ? exchange->reply.status : STATUS_CLIENT_LEFT,
-                                    now_ns - exchange->opened_ns};
+                                    now_ns - inference->first_ns};
     memcpy(record.stage_ns, inference->stage_ns, sizeof record.stage_ns);
     series_record_request(reply_series(exchange), &record);
 }

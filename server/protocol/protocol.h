@@ -69,7 +69,6 @@ struct exchange {
     const char *content_type; /* of that; JSON unless a handler says otherwise */
     struct reply reply;
 
-    int64_t opened_ns;
     atomic_bool client_left;
     max_align_t state[]; /* the protocol's own */
 };

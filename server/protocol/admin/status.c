@@ -129,7 +129,9 @@ bool write_status(struct exchange *exchange)
     json_t *models = json_array();
     for (int i = 0; i < index.count; i++)
         json_list_add(&models, describe_version(service, &index.versions[i]));
-    const char *state = service_is_ready(service)                  ? "ready"
+    struct error why_not;
+    const char *state = service_check_ready(service, &why_not)     ? "ready"
+                        : service_is_ready(service)                ? "lacking"
                         : repository_is_ready(service->repository) ? "draining"
                                                                    : "loading";
     return reply_json(exchange,

@@ -121,6 +121,20 @@ static bool read_context(struct v1_body *body, int64_t rows)
     return scan_ok(&body->scanner);
 }
 
+/* Other forms have no context, and must not seem to take one. */
+static bool refuse_context(struct v1_body *body)
+{
+    body->scanner = body->context;
+    struct span key;
+    if (scan_peek(&body->scanner) == '{')
+        for (scan_object(&body->scanner, "'context'"); scan_member(&body->scanner, &key);)
+            if (input_or_skip(body, key))
+                exchange_fail(body->exchange,
+                              "'context' goes with 'examples'; put '%.*s' in '%.*s'",
+                              SPAN_QUOTE(key), SPAN_QUOTE(body->form));
+    return scan_ok(&body->scanner);
+}
+
 /* A feature is a number or a flat list, whatever the shape of its input. */
 static bool finish_examples(struct v1_body *body, int64_t rows)
 {
@@ -208,7 +222,10 @@ static bool read_members(struct v1_body *body)
             scan_skip(scanner);
         }
     }
-    return scan_finish(scanner) && (!example_count || finish_examples(body, example_count));
+    if (!scan_finish(scanner))
+        return false;
+    return example_count ? finish_examples(body, example_count)
+                         : !body->context.at || !body->form.data || refuse_context(body);
 }
 
 static bool check_complete(const struct v1_body *body)

@@ -3,6 +3,7 @@
 
 #include "server/processing/image/step.h"
 #include "server/processing/results/results.h"
+#include "server/protocol/codec/profile_report.h"
 #include "server/protocol/codec/writer.h"
 
 #include <fnmatch.h>

@@ -85,6 +85,19 @@ def test_a_misspelt_optional_input_is_not_taken_as_left_out(server):
     assert reply.status == 400 and "no input 'K'" in reply.error
 
 
+def test_a_value_in_a_context_that_nothing_reads_is_refused(server):
+    reply = predict(server, "open", {"instances": [[1, 2]], "context": {"k": [10, 20]}})
+    assert reply.status == 400 and "put 'k' in 'instances'" in reply.error
+
+
+def test_a_form_cannot_drop_a_value(server):
+    part = 'Content-Disposition: form-data; name="k"\r\n\r\n10'
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+    for name, words in [("open", "only files"), ("fixed", '"overridable"')]:
+        reply = server.post(f"/v1/models/{name}:predict", f"--b\r\n{part}\r\n--b--\r\n", headers)
+        assert reply.status == 400 and words in reply.error
+
+
 def test_an_optional_input_is_checked_like_any_other(server):
     assert (
         "must be FP32 [2]" in predict(server, "open", {"inputs": {"x": [[1, 2]], "k": [1]}}).error

@@ -13,6 +13,7 @@ const PATIENCE_MS = 10000;
 const HEALTH = {
   ready: ["good", "Ready"],
   loading: ["warn", "Loading models"],
+  lacking: ["warn", "Not ready: a model is missing"],
   draining: ["warn", "Shutting down"],
 };
 
