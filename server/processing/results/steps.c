@@ -145,11 +145,14 @@ static bool regress(const void *state, const struct tensor *in, struct tensor *o
 {
     struct scores scores = scores_by_item(state, in, work);
     *out = (struct tensor){in->dtype, {1, {scores.row_count}}, in->data};
-    return (scores.width == 1 && in->dtype != DTYPE_BYTES) ||
+    if (in->dtype == DTYPE_BYTES)
+        return error_fail(work->error, ERROR_INVALID, "output '%s' is no number; use :predict",
+                          scores.port->name);
+    return scores.width == 1 ||
            error_fail(work->error, ERROR_INVALID,
-                      ":regress needs one number for each example, but output '%s' is %s %s; use "
-                      ":predict",
-                      scores.port->name, dtype_name(in->dtype), shape_string(&in->shape));
+                      ":regress needs one number for each example, but output '%s' has the shape "
+                      "%s; use :predict",
+                      scores.port->name, shape_string(&in->shape));
 }
 
 static struct span find_label(const struct classifier *classifier, int64_t class, int64_t width)
