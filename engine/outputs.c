@@ -25,8 +25,9 @@ void outputs_find_meanings(const struct graph *graph, struct port *ports)
 {
     const struct bounds *bounds = bounds_of_outputs(graph);
     for (int i = 0; i < graph->sink.input_count; i++) {
-        ports[i].is_probability =
-            bounds[i].low >= -ROUNDING_ALLOWANCE && bounds[i].high <= 1 + ROUNDING_ALLOWANCE;
+        ports[i].is_probability = ports[i].dtype != DTYPE_BYTES &&
+                                  bounds[i].low >= -ROUNDING_ALLOWANCE &&
+                                  bounds[i].high <= 1 + ROUNDING_ALLOWANCE;
         find_quantization(graph->sink.inputs[i], &ports[i]);
     }
 }

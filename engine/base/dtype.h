@@ -33,7 +33,8 @@ enum dtype {
 #define DTYPES_UNSIGNED (DTYPES(U8) | DTYPES(U16) | DTYPES(U32) | DTYPES(U64))
 #define DTYPES_INTEGER (DTYPES_SIGNED | DTYPES_UNSIGNED)
 #define DTYPES_NUMBER (DTYPES_FLOAT | DTYPES_INTEGER)
-#define DTYPES_ALL (DTYPES_NUMBER | DTYPES(BOOL))
+#define DTYPES_PLAIN (DTYPES_NUMBER | DTYPES(BOOL)) /* whose elements point to nothing */
+#define DTYPES_TENSOR (DTYPES_PLAIN | DTYPES(BYTES))
 
 /* `dtype` may be any number, so this also validates one that came from a file. */
 static inline bool dtype_in(int64_t dtype, uint32_t set)

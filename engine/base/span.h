@@ -17,9 +17,14 @@ static inline struct span span_of(const char *string)
     return (struct span){string, strlen(string)};
 }
 
+static inline bool span_equal(struct span a, struct span b)
+{
+    return a.size == b.size && (!a.size || !memcmp(a.data, b.data, a.size));
+}
+
 static inline bool span_is(struct span span, const char *string)
 {
-    return span.size == strlen(string) && (!span.size || !memcmp(span.data, string, span.size));
+    return span_equal(span, span_of(string));
 }
 
 static inline bool span_is_any_case(struct span span, const char *string)

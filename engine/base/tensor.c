@@ -1,5 +1,7 @@
 #include "engine/base/tensor.h"
 
+#include "engine/base/span.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -142,10 +144,98 @@ void tensor_set_int(const struct tensor *tensor, int64_t index, int64_t value)
     case DTYPE_I32: ((uint32_t *)data)[index] = (uint32_t)value; break;
     case DTYPE_U64:
     case DTYPE_I64: ((int64_t *)data)[index] = value; break;
+    case DTYPE_BYTES: ((struct span *)data)[index] = span_of(""); break;
     /* Not by way of a double, which would round twice. */
     case DTYPE_F32: ((float *)data)[index] = (float)value; break;
     default:
         if (dtype_in(tensor->dtype, DTYPES_FLOAT))
             tensor_set(tensor, index, (double)value);
     }
+}
+
+/* ---- Whole tensors --------------------------------------------------------------------------- */
+
+static int64_t string_count(const struct tensor *tensor)
+{
+    return tensor->dtype == DTYPE_BYTES ? tensor_count(tensor) : 0;
+}
+
+size_t tensor_string_bytes(const struct tensor *tensor)
+{
+    const struct span *strings = tensor->data;
+    size_t size_bytes = 0;
+    for (int64_t i = 0, count = string_count(tensor); i < count; i++)
+        if (__builtin_add_overflow(size_bytes, strings[i].size, &size_bytes))
+            return SIZE_MAX;
+    return size_bytes;
+}
+
+bool tensor_copy(struct tensor *to, const struct tensor *from, struct arena *arena)
+{
+    size_t size_bytes = tensor_bytes(from);
+    *to = (struct tensor){from->dtype, from->shape, to->data ?: arena_alloc(arena, size_bytes, 1)};
+    if (!to->data)
+        return false;
+    if (size_bytes > 0 && to->data != from->data)
+        memcpy(to->data, from->data, size_bytes);
+    int64_t count = string_count(to);
+    if (count == 0)
+        return true;
+    char *next = arena_alloc(arena, tensor_string_bytes(to), 1);
+    struct span *strings = to->data;
+    for (int64_t i = 0; next && i < count; i++) {
+        if (strings[i].size > 0)
+            memcpy(next, strings[i].data, strings[i].size);
+        strings[i].data = next;
+        next += strings[i].size;
+    }
+    return next != NULL;
+}
+
+bool tensor_make_up(struct tensor *tensor, struct spread spread, uint32_t seed, struct arena *arena)
+{
+    static const char digits[] = "0123456789";
+    if (!(tensor->data = arena_alloc(arena, tensor_bytes(tensor), 1)))
+        return false;
+    uint32_t state = 1 + seed;
+    for (int64_t i = 0, count = tensor_count(tensor); i < count; i++) {
+        state = state * 1664525 + 1013904223;
+        double value = spread.from + (spread.to - spread.from) * ((state >> 8) / 0x1p24);
+        if (dtype_in(tensor->dtype, DTYPES_FLOAT))
+            tensor_set(tensor, i, value);
+        else if (tensor->dtype == DTYPE_BYTES)
+            ((struct span *)tensor->data)[i] = (struct span){&digits[(int)fabs(value) % 10], 1};
+        else
+            tensor_set_int(tensor, i, (int64_t)value);
+    }
+    return true;
+}
+
+static bool are_identical(const struct tensor *a, const struct tensor *b)
+{
+    if (a->dtype != b->dtype)
+        return false;
+    if (a->dtype != DTYPE_BYTES)
+        return span_equal((struct span){a->data, tensor_bytes(a)},
+                          (struct span){b->data, tensor_bytes(b)});
+    for (int64_t i = 0, count = tensor_count(a); i < count; i++)
+        if (!span_equal(((const struct span *)a->data)[i], ((const struct span *)b->data)[i]))
+            return false;
+    return true;
+}
+
+double tensor_difference(const struct tensor *actual, const struct tensor *expected)
+{
+    if (!shape_equal(&actual->shape, &expected->shape))
+        return INFINITY;
+    if (!dtype_in(expected->dtype, DTYPES_FLOAT))
+        return are_identical(actual, expected) ? 0 : INFINITY;
+    double difference = 0, norm = 0;
+    for (int64_t i = 0, count = tensor_count(expected); i < count; i++) {
+        double x = tensor_get(actual, i), y = tensor_get(expected, i);
+        if (x != y && !(isnan(x) && isnan(y)))
+            difference += (x - y) * (x - y);
+        norm += isfinite(y) ? y * y : 0;
+    }
+    return isnan(difference) ? INFINITY : difference == 0 ? 0 : sqrt(difference / norm);
 }

@@ -2,6 +2,7 @@
 #ifndef INFERD_BASE_TENSOR_H
 #define INFERD_BASE_TENSOR_H
 
+#include "engine/base/arena.h"
 #include "engine/base/dtype.h"
 
 enum { MAX_RANK = 8, RANK_UNKNOWN = -1 };
@@ -38,11 +39,34 @@ char *shape_format(const struct shape *shape, char string[SHAPE_STRING_BYTES]);
 
 /*
  * One element of any type, converted as Cast does. Integers wrap, so a UINT64 passes through an
- * int64_t whole. A float is cut toward zero, and NaN becomes 0.
+ * int64_t whole. A float is cut toward zero, and NaN becomes 0. A string reads as 0, and is set to
+ * the empty one, as it is by zeroed memory.
  */
 double tensor_get(const struct tensor *tensor, int64_t index);
 int64_t tensor_get_int(const struct tensor *tensor, int64_t index);
 void tensor_set(const struct tensor *tensor, int64_t index, double value);
 void tensor_set_int(const struct tensor *tensor, int64_t index, int64_t value);
+
+/* The length of all its strings together, or SIZE_MAX. 0 for any other type. */
+size_t tensor_string_bytes(const struct tensor *tensor);
+
+/*
+ * Copies the elements of `from` to `to`, and the bytes of any strings to the arena, so that the
+ * copy outlives whatever those belonged to. `to` may be `from` itself; if its data is NULL, that
+ * comes from the arena too. False if memory is short.
+ */
+bool tensor_copy(struct tensor *to, const struct tensor *from, struct arena *arena);
+
+/* Made-up elements lie evenly between these. Integers are cut, and a string is such a digit. */
+struct spread {
+    double from, to;
+};
+
+/* Gives a tensor of a valid shape made-up data in the arena. False if memory is short. */
+bool tensor_make_up(struct tensor *tensor, struct spread spread, uint32_t seed,
+                    struct arena *arena);
+
+/* The relative L2 error of floats. It is infinite if shapes differ, or any other elements. */
+double tensor_difference(const struct tensor *actual, const struct tensor *expected);
 
 #endif

@@ -72,11 +72,12 @@ static uint32_t allowed_types(const struct op *op, char letter)
     case 'l': return DTYPES(I64);
     case 'i': return DTYPES(I32) | DTYPES(I64);
     case 'q': return DTYPES(SEQUENCE);
-    case 'x': return DTYPES_ALL | DTYPES(SEQUENCE);
+    case 't': return DTYPES_TENSOR;
+    case 'x': return DTYPES_TENSOR | DTYPES(SEQUENCE);
     case 'T':
     case 'U':
-    case 'V': return op->types[letter - 'T'] ? op->types[letter - 'T'] : DTYPES_ALL;
-    default: return DTYPES_ALL;
+    case 'V': return op->types[letter - 'T'] ? op->types[letter - 'T'] : DTYPES_PLAIN;
+    default: return DTYPES_PLAIN;
     }
 }
 
@@ -90,12 +91,21 @@ static bool named_type(const struct call *call, const char *word, enum dtype *dt
     char name[MAX_NAME_BYTES];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(word + 1, " ?*"), word + 1);
     int64_t number = attr_int(call->node, name);
-    if (number != 0 && !dtype_in(number, DTYPES_ALL))
+    if (number != 0 && !dtype_in(number, DTYPES_PLAIN))
         return error_fail(call->error, ERROR_UNSUPPORTED,
                           "'%s' names the type %s; export with standard number types", name,
                           dtype_foreign_name(number));
     *dtype = (enum dtype)number;
     return true;
+}
+
+static bool refuse_type(const struct call *call, int input, enum dtype dtype)
+{
+    if (dtype != DTYPE_BYTES)
+        return call_fail(call, "input %d cannot be %s", input, dtype_name(dtype));
+    return error_fail(call->error, ERROR_UNSUPPORTED,
+                      "the type STRING is not supported for input %d; move that step to the client",
+                      input);
 }
 
 bool conform_types(const struct call *call)
@@ -113,7 +123,7 @@ bool conform_types(const struct call *call)
         if (dtype == DTYPE_NONE)
             continue;
         if (!dtype_in(dtype, allowed_types(node->op, *slot->word)))
-            return call_fail(call, "input %d cannot be %s", i, dtype_name(dtype));
+            return refuse_type(call, i, dtype);
         if (!is_variable(*slot->word))
             continue;
         enum dtype *variable = &bound[*slot->word - 'T'];
@@ -236,7 +246,7 @@ static bool move_to_input(struct graph *graph, struct node *node, const struct a
                               attr->name);
     } else if (attr->kind == ATTR_KIND_FLOAT && node->inputs[0]) {
         enum dtype dtype = node->inputs[0]->tensor.dtype;
-        dtype = dtype_in(dtype, DTYPES_ALL) ? dtype : DTYPE_F32;
+        dtype = dtype_in(dtype, DTYPES_PLAIN) ? dtype : DTYPE_F32;
         node_set_input(graph, node, input, attr_to_constant(graph, attr, dtype));
     } else {
         node_set_input(graph, node, input, attr_to_constant(graph, attr, DTYPE_F32));

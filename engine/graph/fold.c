@@ -35,7 +35,7 @@ static int64_t count_results(const struct node *node)
     int64_t count = 0;
     for (int i = 0; i < node->output_count; i++) {
         const struct tensor *out = node->outputs[i] ? &node->outputs[i]->tensor : NULL;
-        if (out && !dtype_in(out->dtype, DTYPES_ALL))
+        if (out && !dtype_in(out->dtype, DTYPES_TENSOR))
             return -1;
         if (out && !(node->op->flags & OP_DYNAMIC)) {
             if (!shape_is_constant(&out->shape))
@@ -46,7 +46,21 @@ static int64_t count_results(const struct node *node)
     return count;
 }
 
-static bool run_node(struct graph *graph, const struct node *node, int64_t count,
+/* The graph takes the strings of a result, if they are few: one may have been repeated. */
+static bool keep_strings(struct graph *graph, struct tensor *result, int64_t max_bytes)
+{
+    if (result->dtype != DTYPE_BYTES)
+        return true;
+    /* A failure must not abandon the workspace. */
+    jmp_buf *guard = graph->arena->on_failure;
+    graph->arena->on_failure = NULL;
+    bool ok = tensor_string_bytes(result) <= (size_t)max_bytes &&
+              tensor_copy(result, result, graph->arena);
+    graph->arena->on_failure = guard;
+    return ok;
+}
+
+static bool run_node(struct graph *graph, const struct node *node, int64_t count, int64_t most,
                      struct value **results)
 {
     struct error ignored;
@@ -68,6 +82,8 @@ static bool run_node(struct graph *graph, const struct node *node, int64_t count
     for (int i = 0; ok && !dynamic && i < node->output_count; i++)
         ok = !out[i] || call_allocate(&call, i, &out[i]->shape);
     ok = ok && ((!dynamic && count == 0) || node->op->run(&call));
+    for (int i = 0; ok && i < node->output_count; i++)
+        ok = !out[i] || keep_strings(graph, out[i], most);
     workspace_free(&workspace);
 
     for (int i = 0; !ok && i < node->output_count; i++) {
@@ -90,5 +106,6 @@ bool fold_node(struct graph *graph, const struct node *node, int64_t max_element
         results[0] = graph_share_constant(graph, &view);
         return true;
     }
-    return count >= 0 && count <= max_elements && run_node(graph, node, count, results);
+    return count >= 0 && count <= max_elements &&
+           run_node(graph, node, count, max_elements, results);
 }

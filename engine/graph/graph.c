@@ -140,7 +140,8 @@ void value_replace(struct graph *graph, struct value *old, struct value *new)
 
 bool value_as_scalar(const struct value *value, double *scalar)
 {
-    if (!value_is_constant(value) || tensor_count(&value->tensor) != 1)
+    if (!value_is_constant(value) || tensor_count(&value->tensor) != 1 ||
+        value->tensor.dtype == DTYPE_BYTES)
         return false;
     *scalar = tensor_get(&value->tensor, 0);
     return true;

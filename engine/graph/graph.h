@@ -17,7 +17,8 @@ struct value {
 
     /*
      * What is known at load, which may be as little as DTYPE_NONE and RANK_UNKNOWN. A constant has
-     * data: a blob, which may be shared and so is never written.
+     * data: a blob, which may be shared and so is never written. The bytes of its strings are in
+     * the graph's arena, so two spans that are alike stand for the same string.
      */
     struct tensor tensor;
     enum dtype item_dtype; /* of a sequence */
@@ -154,7 +155,7 @@ static inline int value_rank(const struct value *value)
     return value->tensor.shape.rank;
 }
 
-/* Whether it is a constant with one element, and which. */
+/* Whether it is a constant with one number, and which. */
 bool value_as_scalar(const struct value *value, double *scalar);
 
 /* The node that makes `value`, if its operator is `op`; else NULL. `value` may be NULL. */

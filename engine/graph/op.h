@@ -48,14 +48,15 @@ struct op {
      * when planning, and the outputs' types are set before `infer`.
      *   T U V   one type wherever the letter stands, from types[0], types[1] and types[2]
      *   b f w l BOOL, FP32, INT32, INT64      i  INT32 or INT64
-     *   a       any tensor     q  a sequence     x  anything; as outputs, `infer` sets a and x
+     *   a       numbers or BOOL      t  those or strings      q  a sequence      x  anything
+     *           As outputs, `infer` sets a, t and x.
      *   @name   the output type that an integer attribute names; if that is absent or 0, `infer`
      *           sets it
      * A `?` after one makes it optional, and a `*` after the last repeats it; `?*` allows none.
      * A `~` before a last input keeps it for passes and lowerings: a file cannot give it.
      */
     const char *signature;
-    uint32_t types[3]; /* 0 is DTYPES_ALL */
+    uint32_t types[3]; /* 0 is DTYPES_PLAIN, so an operator asks for strings */
 
     /*
      * All attributes of all opsets, as in "axis:i=-1 perm:I to:i! mode:s=edge|wrap axes:I>1". The

@@ -18,7 +18,8 @@ static void print_type(const struct tensor *tensor, struct text *text)
 
 static void print_constant(const struct tensor *tensor, struct text *text)
 {
-    if (!tensor->data || tensor->shape.rank > 1 || tensor_count(tensor) > ELEMENTS_SHOWN) {
+    if (!tensor->data || tensor->dtype == DTYPE_BYTES || tensor->shape.rank > 1 ||
+        tensor_count(tensor) > ELEMENTS_SHOWN) {
         print_type(tensor, text);
         return;
     }

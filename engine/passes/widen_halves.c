@@ -127,7 +127,7 @@ static bool keeps_type(const struct node *node)
     if (node_is(node, "BitCast") || node_is(node, "CastLike") || node_is(node, "Optional"))
         return true;
     for (int i = 0; i < node->output_count; i++)
-        if (node->outputs[i] && !dtype_in(node->outputs[i]->tensor.dtype, DTYPES_ALL))
+        if (node->outputs[i] && !dtype_in(node->outputs[i]->tensor.dtype, DTYPES_TENSOR))
             return !makes_local_sequence(node);
     return false;
 }

@@ -46,11 +46,8 @@ static void keep_outputs(void *context, const struct unit *unit, const struct ca
     struct tensor *kept = arena_new(&check->arena, struct tensor, unit->node->output_count);
     check->lacks_memory |= !kept;
     for (int i = 0; kept && i < unit->node->output_count; i++) {
-        if (!call->out[i] || !dtype_in(call->out[i]->dtype, DTYPES_ALL))
-            continue;
-        kept[i] = *call->out[i];
-        kept[i].data = arena_copy(&check->arena, kept[i].data, tensor_bytes(&kept[i]));
-        check->lacks_memory |= !kept[i].data;
+        if (call->out[i] && dtype_in(call->out[i]->dtype, DTYPES_TENSOR))
+            check->lacks_memory |= !tensor_copy(&kept[i], call->out[i], &check->arena);
     }
     check->expected[unit - check->trusted->units] = kept;
 }

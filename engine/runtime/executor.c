@@ -36,7 +36,10 @@ static size_t put(char *key, size_t at, const void *bytes, size_t size_bytes)
     return at + size_bytes;
 }
 
-/* Returns the key's size. `key` may be NULL. */
+/*
+ * Returns the key's size. `key` may be NULL. A string that decides a shape is one of the graph's,
+ * as a stage ends after any step that reads a request's, and so its span stands for it.
+ */
 static size_t write_key(const struct stage *stage, const struct tensor *inputs, char *key)
 {
     size_t at = 0;
@@ -133,7 +136,7 @@ static bool run_planned_stage(struct run *run, const struct stage *stage)
         return false;
     for (int i = 0; i < stage->input_count; i++) {
         inputs[i] = run->slots[stage->inputs[i].slot];
-        if (!dtype_in(inputs[i].dtype, DTYPES_ALL))
+        if (!dtype_in(inputs[i].dtype, DTYPES_TENSOR))
             return error_fail(
                 run->error, ERROR_INVALID,
                 "a sequence or an empty optional is used as a tensor, after node '%s'",
@@ -284,7 +287,7 @@ static bool keep_outputs(const struct run *run, struct tensor *outputs, int coun
     for (int i = 0; i < count; i++) {
         struct tensor *kept = &executor->outputs[executor->output_count++];
         *kept = outputs[i];
-        if (ok && !dtype_in(kept->dtype, DTYPES_ALL))
+        if (ok && !dtype_in(kept->dtype, DTYPES_TENSOR))
             ok = error_fail(run->error, ERROR_INVALID, "output %d is not a tensor", i);
         if (!ok) {
             datum_drop(&executor->workspace, kept);

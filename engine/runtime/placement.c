@@ -26,9 +26,19 @@ struct placement placement_of(const struct node *node, const struct model_option
     return (struct placement){"*", ANY_DEVICE, options->gpu};
 }
 
+/* They point into the host's memory, and only the operators' own code knows them. */
+static bool reads_strings(const struct node *node)
+{
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->tensor.dtype == DTYPE_BYTES)
+            return true;
+    return false;
+}
+
 bool placement_needs_kernel(const struct node *node)
 {
-    return !node->is_misshapen && !(node->op->flags & (OP_VIEW | OP_DYNAMIC));
+    return !node->is_misshapen && !reads_strings(node) &&
+           !(node->op->flags & (OP_VIEW | OP_DYNAMIC));
 }
 
 bool placement_is_on_gpu(const struct node *node, const struct model_options *options)

@@ -47,7 +47,7 @@ static bool infer_unit(struct planner *planner, const struct unit *unit, struct 
     for (int i = 0; i < node->output_count; i++) {
         if (!node->outputs[i])
             out[i] = NULL;
-        else if (!dtype_in(out[i]->dtype, DTYPES_ALL) || !shape_is_constant(&out[i]->shape))
+        else if (!dtype_in(out[i]->dtype, DTYPES_TENSOR) || !shape_is_constant(&out[i]->shape))
             return call_fail(call, "these inputs give output %d no definite shape", i);
     }
     return true;

@@ -1,7 +1,6 @@
 #include "engine/runtime/samples.h"
 
 #include <math.h>
-#include <string.h>
 
 /* Made-up inputs may send a loop round for ever. */
 #define LOOP_TIME_NS INT64_C(5000000000)
@@ -18,17 +17,12 @@ static bool make_input(const struct sample *sample, struct tensor *input, struct
             input->shape.dims[i] = i > 0 ? sample->free_size : sample->rows;
     if (!shape_is_valid(&input->shape) || tensor_count(input) > MAX_INPUT_ELEMENTS)
         return error_fail(error, ERROR_LIMIT, "an input is too large");
-    input->data = arena_alloc(arena, tensor_bytes(input), 1);
 
-    /* Floats below 1, and integers of 0 or 1, suit most models: as pixels, tokens and masks. */
+    /* Floats below 1, and integers that are mostly 1 or else 0, suit as pixels, tokens and masks.
+     */
     bool is_float = dtype_in(input->dtype, DTYPES_FLOAT);
-    uint32_t state = 1 + sample->seed;
-    for (int64_t i = 0, count = tensor_count(input); i < count; i++) {
-        state = state * 1664525 + 1013904223;
-        double fraction = (state >> 8) / 0x1p24;
-        tensor_set(input, i, is_float ? fraction : fraction < 0.75);
-    }
-    return true;
+    return tensor_make_up(input, is_float ? (struct spread){0, 1} : (struct spread){1.75, 0.75},
+                          sample->seed, arena);
 }
 
 bool sample_make(struct sample *sample, const struct graph *graph, struct arena *arena,
@@ -51,11 +45,15 @@ bool sample_run(struct sample *sample, const struct program *program, struct exe
                                 program->first_child ? clock_now_ns() + LOOP_TIME_NS : 0};
     struct run_options options = {.team.cancel = &cancel};
     int count = program->graph->sink.input_count;
-    struct tensor *outputs = sample->outputs = arena_new(arena, struct tensor, count);
+    struct tensor *outputs = arena_new(arena, struct tensor, count);
     if (!executor_run_program(executor, program, sample->inputs, outputs, &options, error))
         return false;
-    for (int i = 0; i < count; i++)
-        outputs[i].data = arena_copy(arena, outputs[i].data, tensor_bytes(&outputs[i]));
+    sample->outputs = arena_new(arena, struct tensor, count);
+    for (int i = 0; i < count; i++) {
+        if (tensor_string_bytes(&outputs[i]) > program->graph->memory_limit_bytes)
+            return error_fail(error, ERROR_LIMIT, "the strings of output %d are too large", i);
+        tensor_copy(&sample->outputs[i], &outputs[i], arena);
+    }
     return true;
 }
 
@@ -74,22 +72,6 @@ bool sample_find(struct sample *sample, const struct program *program, struct ex
             *error = latest;
     }
     return false;
-}
-
-double tensor_difference(const struct tensor *actual, const struct tensor *expected)
-{
-    if (!shape_equal(&actual->shape, &expected->shape))
-        return INFINITY;
-    if (!dtype_in(expected->dtype, DTYPES_FLOAT))
-        return memcmp(actual->data, expected->data, tensor_bytes(expected)) == 0 ? 0 : INFINITY;
-    double difference = 0, norm = 0;
-    for (int64_t i = 0, count = tensor_count(expected); i < count; i++) {
-        double x = tensor_get(actual, i), y = tensor_get(expected, i);
-        if (x != y && !(isnan(x) && isnan(y)))
-            difference += (x - y) * (x - y);
-        norm += isfinite(y) ? y * y : 0;
-    }
-    return isnan(difference) ? INFINITY : difference == 0 ? 0 : sqrt(difference / norm);
 }
 
 double tensor_tolerance(const struct tensor *tensor, enum precision precision)

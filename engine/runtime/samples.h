@@ -22,10 +22,7 @@ bool sample_run(struct sample *sample, const struct program *program, struct exe
 bool sample_find(struct sample *sample, const struct program *program, struct executor *executor,
                  struct arena *arena, struct error *error);
 
-/* The relative L2 error of floats. It is infinite if shapes differ, or any other elements. */
-double tensor_difference(const struct tensor *actual, const struct tensor *expected);
-
-/* How large that may be between two right answers, as kernels round and add in their own order. */
+/* The tensor_difference of two right answers, at most: kernels round and add in their own order. */
 double tensor_tolerance(const struct tensor *tensor, enum precision precision);
 
 #endif

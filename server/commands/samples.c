@@ -48,18 +48,13 @@ static struct shape usual_shape(const struct port *port, const struct sample_siz
 }
 
 /* An integer may be an index, of which only 0 is sure to be in range; a mask hides nothing. */
-static void fill(const struct tensor *tensor, const char *name)
+static struct spread usual_spread(enum dtype dtype, const char *name)
 {
-    bool is_mask = strcasestr(name, "mask") || tensor->dtype == DTYPE_BOOL;
-    uint32_t state = 1;
-    for (int64_t i = 0, count = tensor_count(tensor); i < count; i++) {
-        state = state * 1664525 + 1013904223;
-        tensor_set(tensor, i,
-                   is_mask                                 ? 1
-                   : dtype_in(tensor->dtype, DTYPES_FLOAT) ? state / 0x1p31 - 1
-                   : tensor->dtype == DTYPE_U8             ? state >> 24
-                                                           : 0);
-    }
+    if (strcasestr(name, "mask") || dtype == DTYPE_BOOL)
+        return (struct spread){1, 1};
+    if (dtype_in(dtype, DTYPES_FLOAT))
+        return (struct spread){-1, 1};
+    return (struct spread){0, dtype == DTYPE_U8 ? 256 : 0};
 }
 
 static bool make_data(struct tensor *input, const char *name, struct arena *arena,
@@ -69,10 +64,8 @@ static bool make_data(struct tensor *input, const char *name, struct arena *aren
         return error_fail(error, ERROR_INVALID,
                           "input '%s' cannot have shape %s; give one with --shape", name,
                           shape_string(&input->shape));
-    if (!(input->data = arena_alloc(arena, tensor_bytes(input), 1)))
-        return error_no_memory(error);
-    fill(input, name);
-    return true;
+    return tensor_make_up(input, usual_spread(input->dtype, name), 0, arena) ||
+           error_no_memory(error);
 }
 
 struct tensor *samples_make(const struct model_info *info, const struct sample_sizes *sizes,

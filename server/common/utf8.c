@@ -92,8 +92,3 @@ bool utf8_read_file(struct text *text, const char *path, size_t max_bytes, struc
     }
     return true;
 }
-
-const char *utf8_skip_mark(const char *string)
-{
-    return strncmp(string, "\xEF\xBB\xBF", 3) == 0 ? string + 3 : string;
-}

@@ -29,7 +29,4 @@ json_t *utf8_json_n(const char *string, size_t length);
 /* Reads a file of text into an empty `text`, without its byte order mark. */
 bool utf8_read_file(struct text *text, const char *path, size_t max_bytes, struct error *error);
 
-/* The string after its byte order mark, if it has one. */
-const char *utf8_skip_mark(const char *string);
-
 #endif

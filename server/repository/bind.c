@@ -33,6 +33,17 @@ static bool has_name_of_length(const struct port *port, int axis, const struct p
     return name && length && strcmp(name, length) == 0;
 }
 
+static bool read_pad_value(struct config_value value, const struct port *input, double *number,
+                           struct error *error)
+{
+    if (input->dtype != DTYPE_BYTES)
+        return config_number(value, number, error);
+    const char *string = "";
+    return (config_string(value, &string, error) && !*string) ||
+           config_fail(value, error, "input '%s' holds strings, which are padded with \"\"",
+                       input->name);
+}
+
 static bool read_padded_inputs(struct config_value block, const struct model_info *info,
                                const char **names, struct padding *padding, struct error *error)
 {
@@ -43,10 +54,12 @@ static bool read_padded_inputs(struct config_value block, const struct model_inf
                            "\"attention_mask\", \"values\": {\"input_ids\": 0}}");
     if (!config_choice(mask, names, &padding->mask, error) || !config_object(values, names, error))
         return false;
+    if (info->inputs[padding->mask].dtype == DTYPE_BYTES)
+        return config_fail(mask, error, "a mask holds numbers or booleans, not strings");
     for (int i = 0; i < info->input_count; i++) {
         const struct port *input = &info->inputs[i];
         struct config_value value = config_get(values, input->name);
-        if (!config_number(value, &padding->values[i], error))
+        if (!read_pad_value(value, input, &padding->values[i], error))
             return false;
         padding->is_listed[i] = value.json;
         bool is_named = value.json || i == padding->mask;

@@ -259,6 +259,19 @@ static bool allocate_output(const struct run *run, struct task *task, int index,
     return output->data || error_no_memory(error);
 }
 
+/* Until now they point into the model, the run, or any request of the batch. */
+static bool own_strings(const struct run *run, struct task *task, int index, struct tensor *part,
+                        struct error *error)
+{
+    const struct batching *batching = run->batch->batching;
+    if (tensor_string_bytes(part) > batching->max_output_bytes)
+        return error_fail(
+            error, ERROR_LIMIT,
+            "the strings of output '%s' are over the model's memory_limit_bytes of %zu",
+            batching->info->outputs[index].name, batching->max_output_bytes);
+    return tensor_copy(part, part, task->arena) || error_no_memory(error);
+}
+
 static bool deliver(const struct run *run, struct task *task, int64_t first_row,
                     struct error *error)
 {
@@ -283,6 +296,8 @@ static bool deliver(const struct run *run, struct task *task, int64_t first_row,
             from = slice_rows(&from, first_row, rows);
         }
         copy_corner(&to, &from);
+        if (to.dtype == DTYPE_BYTES && !own_strings(run, task, i, &to, error))
+            return false;
     }
     return true;
 }

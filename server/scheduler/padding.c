@@ -1,8 +1,6 @@
 /* The trial that shows a config's padding to leave answers unchanged. */
 #include "server/scheduler/batch.h"
 
-#include <math.h>
-
 enum { LONG_LENGTH = 8, OTHER_FREE_SIZE = 4 };
 
 /* Far above what another order of summation gives, and far below the effect of ignoring a mask. */
@@ -17,15 +15,21 @@ static const struct attempt {
 /*
  * An integer may be an index, so it stays small. It is never the pad value that the config gives.
  */
-static double made_up_value(const struct padding *padding, int input, enum dtype dtype, int sign,
-                            int64_t index)
+static bool make_data(struct tensor *input, const struct padding *padding, int index, int sign,
+                      struct arena *arena)
 {
-    if (input == padding->mask)
-        return 1;
-    if (dtype_in(dtype, DTYPES_FLOAT))
-        return sign * (0.6 + 0.5 * sin((double)(index + input)));
-    double id = (double)((index + (sign < 0)) % 2);
-    return !padding->is_listed[input] ? 0 : id == padding->values[input] ? 2 : id;
+    if (index == padding->mask)
+        return tensor_make_up(input, (struct spread){1, 1}, 0, arena);
+    if (dtype_in(input->dtype, DTYPES_FLOAT))
+        return tensor_make_up(input, (struct spread){sign * 0.1, sign * 1.1}, index, arena);
+    if (!padding->is_listed[index] && input->dtype != DTYPE_BYTES)
+        return tensor_make_up(input, (struct spread){0, 0}, 0, arena);
+    if (!tensor_make_up(input, (struct spread){1 - sign, 1 + sign}, 0, arena))
+        return false;
+    for (int64_t e = 0; input->dtype != DTYPE_BYTES && e < tensor_count(input); e++)
+        if (tensor_get(input, e) == padding->values[index])
+            tensor_set(input, e, 2);
+    return true;
 }
 
 static bool make_task(struct task *task, const struct batching *batching, int64_t length, int sign,
@@ -41,28 +45,11 @@ static bool make_task(struct task *task, const struct batching *batching, int64_
                 input->shape.dims[axis] = axis == 0 ? 1 : OTHER_FREE_SIZE;
         if (batching->padding->is_padded[i])
             input->shape.dims[PADDED_AXIS] = length;
-        if (!shape_is_valid(&input->shape) ||
-            !(input->data = arena_alloc(arena, tensor_bytes(input), 1)))
+        if (!shape_is_valid(&input->shape) || !make_data(input, batching->padding, i, sign, arena))
             return false;
-        for (int64_t e = 0; e < tensor_count(input); e++)
-            tensor_set(input, e, made_up_value(batching->padding, i, input->dtype, sign, e));
     }
     *task = (struct task){.inputs = inputs, .arena = arena, .state.rows = 1};
     return inputs;
-}
-
-static bool agrees(const struct tensor *alone, const struct tensor *padded, double tolerance)
-{
-    if (!shape_equal(&alone->shape, &padded->shape))
-        return false;
-    double difference = 0, size = 0;
-    for (int64_t e = 0; e < tensor_count(alone); e++) {
-        double x = tensor_get(alone, e), y = tensor_get(padded, e);
-        if (x != y && !(isnan(x) && isnan(y)))
-            difference += (x - y) * (x - y);
-        size += isfinite(x) ? x * x : 0;
-    }
-    return difference <= tolerance * tolerance * size;
 }
 
 static bool compare(const struct batch *pair, struct task *alone, double tolerance,
@@ -84,7 +71,7 @@ static bool compare(const struct batch *pair, struct task *alone, double toleran
     }
     const struct model_info *info = pair->batching->info;
     for (int i = 0; i < info->output_count; i++)
-        if (!agrees(&alone->outputs[i], &pair->tasks[0]->outputs[i], tolerance))
+        if (tensor_difference(&pair->tasks[0]->outputs[i], &alone->outputs[i]) > tolerance)
             return error_fail(error, ERROR_INVALID,
                               "padding changes output '%s', so the mask does not hide it",
                               info->outputs[i].name);

@@ -15,6 +15,9 @@ def server(tmp_path_factory):
         => (int64[N] minus, float16[N] same, bool[N] not)
         { minus = Neg(ids) same = Identity(half) not = Not(flag) }"""
     save(root, "mixed", model(mixed))
+    save(
+        root, "twice_over", model("(string[N,W] x) => (string[N,V] y) { y = Concat<axis=1>(x, x) }")
+    )
     save(root, "line", mlp(3, 1))
     mean = model(
         "(float[N,3,8,8] x) => (float[N,3] y) { y = ReduceMean<axes=[2,3],keepdims=0>(x) }"

@@ -122,3 +122,13 @@ def test_asyncio(server):
                 await client.infer("twice", inputs(z=X))
 
     asyncio.run(talk())
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_strings(client, binary):
+    words = ["猫".encode(), b"", b"a\0b", b"\xff" if binary else b"z"]
+    x = np.array(words, object).reshape(2, 2)
+    wanted = [triton.InferRequestedOutput("y", binary)]
+    y = client.infer("twice_over", inputs(binary, x=x), outputs=wanted).as_numpy("y")
+    received = [each if binary else each.encode() for each in y.flat]
+    assert y.shape == (2, 4) and received == list(np.hstack([x, x]).flat)

@@ -36,8 +36,12 @@ static void run(const struct model *model, struct arena *arena)
     struct run_options options = {.team.cancel = &cancel};
     bool ok = executor_run(executor, model, inputs, outputs, &options, &error);
     REQUIRE(ok || error.code != ERROR_SYSTEM);
-    for (int i = 0; ok && i < info->output_count; i++)
+    for (int i = 0; ok && i < info->output_count; i++) {
         REQUIRE(outputs[i].dtype == info->outputs[i].dtype && shape_is_valid(&outputs[i].shape));
+        /* This reads every string, wherever it points. */
+        if (tensor_string_bytes(&outputs[i]) <= MEMORY_LIMIT_BYTES)
+            REQUIRE(tensor_copy(&(struct tensor){0}, &outputs[i], arena));
+    }
     executor_free(executor);
 }
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import control_cases
+import numpy as np
 import odd_files
 import onnx
 import pass_cases
@@ -23,6 +24,7 @@ def write_models(root: Path) -> None:
     image = model("(uint8[N,H,W,3] x) => (uint8[N,H,W,3] y) { y = Identity(x) }")
     save(root, "i", image, labels=["a", "b"], config={"version_labels": {"l": 1}})
     save(root, "f", model("(float[N,2] x) => (float[N,2] y) { y = Neg(x) }"), labels=["a"])
+    save(root, "s", model("(string[N,W] x) => (string[N,V] y) { y = Concat<axis=1>(x, x) }"))
     mixed = "(bool[N] a, int64[N,M] b, float16 c) => (bool[N] x, int64[N,M] y, float16 z)"
     save(root, "m", model(mixed + "{ x = Not(a) y = Identity(b) z = Identity(c) }"))
 
@@ -30,7 +32,8 @@ def write_models(root: Path) -> None:
 def tensor_json() -> Iterator[bytes]:
     texts = ["[[1,2],[3,4]]", "-1.2345678901234567e-7", "[NaN,-Infinity]", "[true,false]", "[[]]"]
     texts += ["18446744073709551615", "16777217.000000001", r'[{"b64":"data:,YW\/\n\u0041="}]']
-    for dtype in (1, 2, 7, 9, 10, 11, 13, 16):
+    texts += [r'[["","a\u0000\ud83d\ude00"],["\n",{"b64":"/w=="}]]']
+    for dtype in (1, 2, 7, 8, 9, 10, 11, 13, 16):
         yield from (bytes([dtype]) + text.encode() for text in texts)
 
 
@@ -72,6 +75,10 @@ def request() -> Iterator[bytes]:
     yield framed("i", [("x", "BYTES", [2], (struct.pack("<I", len(png)) + png) * 2)])
     mixed = [("a", "BOOL", [1], b"\1"), ("b", "INT64", [1, 1], bytes(8)), ("c", "FP16", [], b"ab")]
     yield framed("m", mixed)
+    yield framed("s", [("x", "BYTES", [1, 2], b"\2\0\0\0\xff\0" + bytes(4))])
+    yield lines("/v1/models/s:predict", {"instances": [["a\0", {"b64": "/w=="}], ["", "猫"]]})
+    yield lines("/v1/models/s:predict", {"examples": [{}, {}], "context": {"x": ["a"]}})
+    yield lines("/v2/models/s/infer", {"inputs": [tensor | {"shape": [1, 1], "data": ["a"]}]})
     yield lines("/v2/repository/index", {"ready": True})
     yield from map(lines, ["/v1/models/%66/metadata", "/v2/models/i/config", "/v2/models/f/stats"])
 
@@ -113,6 +120,11 @@ def image() -> Iterator[bytes]:
 def onnx_model() -> Iterator[bytes]:
     protos = [control_cases.model(body) for body in control_cases.BODIES.values()]
     protos += [pass_cases.model(body) for body, _ in pass_cases.CASES.values()]
+    strings = """(string[N] x) => (string[?] y) {
+        a = Constant<value_strings=["p", ""]>()  b = Constant<value_string="q">()
+        c = Concat<axis=0>(a, w)  d = Pad(c, pads)  e = Equal(x, b)  f = Where(e, b, x)
+        s = SequenceConstruct(d, f)  y = ConcatFromSequence<axis=0>(s) }"""
+    protos.append(model(strings, w=np.array(["word"], object), pads=[1, 1]))
     for test in node_tests():
         # With all inputs but the first as constants, mutations reach shapes, axes and indices.
         for port in test.model.graph.input[1:]:

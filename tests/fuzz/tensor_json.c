@@ -32,21 +32,24 @@ static void check_round_trip(const struct tensor_reader *first, struct arena *ar
     REQUIRE(read_all(&second, (struct span){text.data, text.length}, arena));
     REQUIRE(shape_equal(&first->shape, &second.shape));
     REQUIRE(first->size_bytes == shape_count(&first->shape) * dtype_size(first->dtype));
-    REQUIRE(!first->size_bytes || memcmp(first->elements, second.elements, first->size_bytes) == 0);
+    struct tensor before = tensor_reader_result(first), after = tensor_reader_result(&second);
+    REQUIRE(first->dtype == DTYPE_BYTES ? tensor_difference(&after, &before) == 0
+                                        : memcmp(before.data, after.data, first->size_bytes) == 0);
     tensor_reader_free(&second);
     text_free(&text);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
 {
-    if (size_bytes == 0 || !dtype_in(bytes[0], DTYPES_ALL))
+    if (size_bytes == 0 || !dtype_in(bytes[0], DTYPES_TENSOR))
         return 0;
     char *json = malloc(size_bytes);
     REQUIRE(json);
     *(char *)mempcpy(json, bytes + 1, size_bytes - 1) = '\0';
     struct arena arena = {0};
     struct tensor_reader reader = tensor_reader_start(bytes[0], 4096);
-    if (read_all(&reader, (struct span){json, size_bytes - 1}, &arena) && !reader.holds_files) {
+    if (read_all(&reader, (struct span){json, size_bytes - 1}, &arena) &&
+        tensor_reader_result(&reader).dtype == reader.dtype) {
         if (reader.shape.rank == 0)
             check_like_the_library(&reader, json);
         check_round_trip(&reader, &arena);

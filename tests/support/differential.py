@@ -137,6 +137,8 @@ def oracle(model, feeds):
 
 def assert_close(actual, expected, rtol, atol):
     """Types and shapes must be equal, and so must all values but floats."""
+    if expected.dtype.kind in "OU":
+        expected = harness.as_bytes(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if actual.tobytes() == expected.tobytes():
         return

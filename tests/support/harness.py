@@ -39,6 +39,7 @@ DATATYPES = {
 }
 # A module that has a type which NumPy lacks adds it here.
 DATATYPE_NAMES = {np.dtype(dtype): name for name, dtype in DATATYPES.items()}
+DATATYPE_NAMES[np.dtype(object)] = "BYTES"
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
 
@@ -99,21 +100,46 @@ def make_certificate(folder):
     return cert, key
 
 
+def as_bytes(array):
+    """Strings as an array of bytes objects, which is how a reply gives them."""
+    array = np.asarray(array, object)
+    items = [each.encode() if isinstance(each, str) else each for each in array.flat]
+    return np.array(items, object).reshape(array.shape)
+
+
+def to_binary(array):
+    if array.dtype != object:
+        return array.tobytes()
+    return b"".join(len(each).to_bytes(4, "little") + each for each in as_bytes(array).flat)
+
+
+def from_binary(data, dtype):
+    if dtype != np.dtype(object):
+        return np.frombuffer(data, dtype)
+    strings, at = [], 0
+    while at < len(data):
+        start = at + 4
+        at = start + int.from_bytes(data[at:start], "little")
+        strings.append(data[start:at])
+    return np.array(strings, object)
+
+
 def encode_infer(inputs, parameters=None):
     """The body and headers of a /v2 request with binary tensors both ways."""
     arrays = {name: np.asarray(value) for name, value in inputs.items()}
+    data = {name: to_binary(array) for name, array in arrays.items()}
     entries = [
         {
             "name": name,
             "shape": array.shape,
             "datatype": DATATYPE_NAMES[array.dtype],
-            "parameters": {"binary_data_size": array.nbytes},
+            "parameters": {"binary_data_size": len(data[name])},
         }
         for name, array in arrays.items()
     ]
     parameters = {"binary_data_output": True, **(parameters or {})}
     head = json.dumps({"inputs": entries, "parameters": parameters}).encode()
-    body = b"".join([head, *(array.tobytes() for array in arrays.values())])
+    body = b"".join([head, *data.values()])
     return body, {HEADER_LENGTH: str(len(head))}
 
 
@@ -140,8 +166,9 @@ class Reply:
             size = output.get("parameters", {}).get("binary_data_size", 0)
             if "data" in output:
                 array = np.array(output["data"], dtype)
+                array = as_bytes(array) if output["datatype"] == "BYTES" else array
             else:
-                array = np.frombuffer(self.body[offset : offset + size], dtype)
+                array = from_binary(self.body[offset : offset + size], dtype)
             arrays[output["name"]] = array.reshape(output["shape"])
             offset += size
         return arrays

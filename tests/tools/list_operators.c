@@ -11,8 +11,9 @@ static void print_types(uint32_t set)
         uint32_t set;
         const char *name;
     } groups[] = {
-        {DTYPES_ALL, "any"},         {DTYPES_NUMBER, "number"}, {DTYPES_FLOAT, "float"},
-        {DTYPES_INTEGER, "integer"}, {DTYPES_SIGNED, "signed"}, {DTYPES_UNSIGNED, "unsigned"},
+        {DTYPES_TENSOR, "any"},        {DTYPES_PLAIN, "plain"},     {DTYPES_NUMBER, "number"},
+        {DTYPES_FLOAT, "float"},       {DTYPES_INTEGER, "integer"}, {DTYPES_SIGNED, "signed"},
+        {DTYPES_UNSIGNED, "unsigned"},
     };
     for (int i = 0; i < COUNT_OF(groups); i++) {
         if ((set & groups[i].set) == groups[i].set) {
@@ -27,9 +28,9 @@ static void print_types(uint32_t set)
 static void print_signature(const struct op *op)
 {
     static const char *const words[] = {
-        ['b'] = "BOOL",  ['f'] = "FP32", ['w'] = "INT32",    ['l'] = "INT64",
-        ['i'] = "index", ['a'] = "any",  ['q'] = "sequence", ['x'] = "value",
-        ['T'] = "T",     ['U'] = "U",    ['V'] = "V",
+        ['b'] = "BOOL",  ['f'] = "FP32",  ['w'] = "INT32", ['l'] = "INT64",
+        ['i'] = "index", ['a'] = "plain", ['t'] = "any",   ['q'] = "sequence",
+        ['x'] = "value", ['T'] = "T",     ['U'] = "U",     ['V'] = "V",
     };
     printf("`");
     for (const char *c = op->signature; *c; c++) {
@@ -50,7 +51,7 @@ static void print_signature(const struct op *op)
     for (int i = 0, shown = 0; i < COUNT_OF(op->types); i++) {
         if (strchr(op->signature, 'T' + i)) {
             printf("%s%c: ", shown++ ? "; " : "", 'T' + i);
-            print_types(op->types[i] ? op->types[i] : DTYPES_ALL);
+            print_types(op->types[i] ? op->types[i] : DTYPES_PLAIN);
         }
     }
 }

@@ -3,7 +3,7 @@
 
 static struct value *any_input(struct fixture *fixture, const struct shape *shape)
 {
-    uint32_t dtypes = fixture_random(fixture, 0, 1) ? LAUNCH_FLOATS : DTYPES_ALL;
+    uint32_t dtypes = fixture_random(fixture, 0, 1) ? LAUNCH_FLOATS : DTYPES_PLAIN;
     return kernel_input(fixture, kernel_dtype(fixture, dtypes), shape, -30000, 30000);
 }
 
@@ -82,7 +82,7 @@ static void joins_and_splits(struct fixture *fixture, int seed)
 {
     struct builder *builder = &fixture->builder;
     struct shape shape = kernel_shape(fixture, 3, 400);
-    enum dtype dtype = kernel_dtype(fixture, DTYPES_ALL);
+    enum dtype dtype = kernel_dtype(fixture, DTYPES_PLAIN);
     int axis = seed % 3, count = (int)fixture_random(fixture, 2, 4);
     const struct attr *attrs = ATTRS(ATTR_INT("axis", axis - 3));
     struct value *parts[4];

@@ -25,7 +25,7 @@ static bool accepts_copy(const struct node *node)
 {
     return (node_is(node, "Transpose") || node_is(node, "Slice") || node_is(node, "Expand") ||
             node_is(node, "DepthToSpace") || node_is(node, "SpaceToDepth")) &&
-           works_on(node, DTYPES_ALL);
+           works_on(node, DTYPES_PLAIN);
 }
 
 static bool run_copy(const struct call *call)
@@ -44,7 +44,7 @@ const struct kernel cuda_copy = {"copy", accepts_copy, .run = run_copy};
 
 static bool accepts_concat(const struct node *node)
 {
-    return node_is(node, "Concat") && works_on(node, DTYPES_ALL);
+    return node_is(node, "Concat") && works_on(node, DTYPES_PLAIN);
 }
 
 static bool run_concat(const struct call *call)
@@ -66,7 +66,7 @@ const struct kernel cuda_concat = {"concat", accepts_concat, .run = run_concat};
 
 static bool accepts_split(const struct node *node)
 {
-    return node_is(node, "Split") && works_on(node, DTYPES_ALL);
+    return node_is(node, "Split") && works_on(node, DTYPES_PLAIN);
 }
 
 static bool run_split(const struct call *call)
@@ -94,7 +94,7 @@ static bool accepts_gather(const struct node *node)
 {
     return (node_is(node, "Gather") || node_is(node, "GatherElements") ||
             node_is(node, "GatherND")) &&
-           has_only_dtypes(node, DTYPES_ALL);
+           has_only_dtypes(node, DTYPES_PLAIN);
 }
 
 static void gather_slabs(struct gathering *gathering, int axis)
@@ -152,7 +152,7 @@ const struct kernel cuda_gather = {"gather", accepts_gather, .run = run_gather};
 
 static bool accepts_pad(const struct node *node)
 {
-    return (node_is(node, "Pad") || node_is(node, "Tile")) && works_on(node, DTYPES_ALL);
+    return (node_is(node, "Pad") || node_is(node, "Tile")) && works_on(node, DTYPES_PLAIN);
 }
 
 static bool run_pad(const struct call *call)
@@ -176,7 +176,7 @@ const struct kernel cuda_pad = {"pad", accepts_pad, .run = run_pad};
 /* A recording would keep the first `k` that it met, so that has to be a constant. */
 static bool accepts_triangle(const struct node *node)
 {
-    return node_is(node, "Trilu") && works_on(node, DTYPES_ALL) &&
+    return node_is(node, "Trilu") && works_on(node, DTYPES_PLAIN) &&
            (!node->inputs[1] || value_is_constant(node->inputs[1]));
 }
 

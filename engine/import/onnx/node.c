@@ -64,13 +64,46 @@ static struct value *attribute_tensor(const struct scope *scope, const Onnx__Att
     return NULL;
 }
 
+/* Those of a Constant are data, which unlike other attributes may hold any byte. */
+static Onnx__Tensor *strings_as_tensor(struct arena *arena, const Onnx__Attribute *proto)
+{
+    bool is_list = proto->type == TYPE_STRINGS;
+    Onnx__Tensor *tensor = arena_new(arena, Onnx__Tensor, 1);
+    tensor->data_type = DTYPE_BYTES;
+    tensor->n_string_data = is_list ? proto->n_strings : 1;
+    tensor->string_data = is_list ? proto->strings : (ProtobufCBinaryData *)&proto->s;
+    tensor->n_dims = is_list;
+    tensor->dims = arena_copy(arena, &(int64_t){(int64_t)proto->n_strings}, sizeof(int64_t));
+    return tensor;
+}
+
+static const char *as_text(struct arena *arena, ProtobufCBinaryData bytes)
+{
+    return bytes.len ? arena_copy(arena, bytes.data, bytes.len) : "";
+}
+
+static const char *const *as_texts(struct arena *arena, const Onnx__Attribute *proto)
+{
+    const char **texts = arena_new(arena, const char *, proto->n_strings);
+    for (size_t i = 0; i < proto->n_strings; i++)
+        texts[i] = as_text(arena, proto->strings[i]);
+    return texts;
+}
+
 static bool convert_attribute(const struct scope *scope, const char *name,
                               const Onnx__Attribute *proto, struct attr *attr)
 {
+    struct arena *arena = &scope->importer->arena;
+    Onnx__Attribute converted;
+    if ((proto->type == TYPE_STRING && strcmp(name, "value_string") == 0) ||
+        (proto->type == TYPE_STRINGS && strcmp(name, "value_strings") == 0)) {
+        converted = (Onnx__Attribute){.type = TYPE_TENSOR, .t = strings_as_tensor(arena, proto)};
+        proto = &converted;
+    }
     switch (proto->type) {
     case TYPE_FLOAT: *attr = ATTR_FLOAT(name, proto->f); return true;
     case TYPE_INT: *attr = ATTR_INT(name, proto->i); return true;
-    case TYPE_STRING: *attr = ATTR_STRING(name, or_empty(proto->s)); return true;
+    case TYPE_STRING: *attr = ATTR_STRING(name, as_text(arena, proto->s)); return true;
     case TYPE_INTS: *attr = ATTR_INTS(name, proto->ints, (int)proto->n_ints); return true;
     case TYPE_FLOATS:
         *attr =
@@ -78,7 +111,7 @@ static bool convert_attribute(const struct scope *scope, const char *name,
         return true;
     case TYPE_STRINGS:
         *attr = (struct attr){name, ATTR_KIND_STRINGS, (int)proto->n_strings,
-                              .strings = (const char *const *)proto->strings};
+                              .strings = as_texts(arena, proto)};
         return true;
     case TYPE_TYPE: /* only Optional has one, and needs nothing of it */
         *attr = ATTR_INT(name, 0);

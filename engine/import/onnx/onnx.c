@@ -30,7 +30,7 @@ static bool read_port(struct arena *arena, const Onnx__ValueInfo *proto, struct 
         return error_fail(error, ERROR_UNSUPPORTED,
                           "it is a sequence or a map; export a model that takes and gives tensors");
     int32_t dtype = type->tensor_type->elem_type;
-    if (dtype && !dtype_in(dtype, DTYPES_ALL))
+    if (dtype && !dtype_in(dtype, DTYPES_TENSOR))
         return error_fail(error, ERROR_UNSUPPORTED,
                           "the type %s is not supported; export with standard number types",
                           dtype_foreign_name(dtype));
@@ -82,8 +82,8 @@ static bool add_initial(struct job *job, const Onnx__Tensor *proto, struct value
                           "its initializer is %s %s, which it is not declared to be",
                           dtype_name(constant->tensor.dtype),
                           shape_string(&constant->tensor.shape));
-    struct tensor *initial = arena_copy(arena, &constant->tensor, sizeof *initial);
-    initial->data = arena_copy(arena, initial->data, tensor_bytes(initial));
+    struct tensor *initial = arena_new(arena, struct tensor, 1);
+    tensor_copy(initial, &constant->tensor, arena);
     input->initial = initial;
     return true;
 }
@@ -182,7 +182,7 @@ static bool import_outputs(struct job *job, const Onnx__Graph *proto, struct val
         ports[i].is_optional = false;
         if (values[i]->tensor.dtype != DTYPE_NONE)
             ports[i].dtype = values[i]->tensor.dtype;
-        if (ok && !dtype_in(ports[i].dtype, DTYPES_ALL))
+        if (ok && !dtype_in(ports[i].dtype, DTYPES_TENSOR))
             ok = error_fail(error, ERROR_UNSUPPORTED, "it is not a tensor of a known type");
         if (!ok && !problem_note(&job->importer, job->graph, "output", ports[i].name, NULL))
             return false;

@@ -66,7 +66,7 @@ bool tensor_find_external(const Onnx__Tensor *proto, struct external_data *exter
     struct tensor type = {proto->data_type};
     *external = (struct external_data){or_empty(external_entry(proto, "location"))};
     if (proto->data_location != LOCATION_EXTERNAL || leaves_folder(external->location) ||
-        !dtype_in(proto->data_type, DTYPES_ALL) ||
+        !dtype_in(proto->data_type, DTYPES_PLAIN) ||
         !read_shape(proto->dims, proto->n_dims, &type.shape, &unused))
         return false;
     external->size_bytes = tensor_bytes(&type);
@@ -163,7 +163,7 @@ static struct items find_items(const Onnx__Tensor *proto, enum dtype dtype)
 const void *tensor_find_items(const Onnx__Tensor *proto, size_t *size_bytes)
 {
     struct items items = {0};
-    if (dtype_in(proto->data_type, DTYPES_ALL) && !proto->raw_length)
+    if (dtype_in(proto->data_type, DTYPES_PLAIN) && !proto->raw_length)
         items = find_items(proto, proto->data_type);
     *size_bytes = items.count * items.item_bytes;
     return items.data;
@@ -201,11 +201,28 @@ static struct value *read_internal(struct importer *importer, struct graph *grap
     return value;
 }
 
+static struct value *read_strings(struct importer *importer, struct graph *graph,
+                                  const Onnx__Tensor *proto, const struct tensor *type)
+{
+    if (proto->n_string_data != (size_t)tensor_count(type)) {
+        error_set(importer->error, ERROR_INVALID,
+                  "it has %zu elements in string_data, but its shape is %s", proto->n_string_data,
+                  shape_string(&type->shape));
+        return NULL;
+    }
+    struct value *value = graph_add_constant(graph, DTYPE_BYTES, &type->shape);
+    struct span *strings = value->tensor.data;
+    for (size_t i = 0; i < proto->n_string_data; i++)
+        strings[i] = (struct span){(char *)proto->string_data[i].data, proto->string_data[i].len};
+    tensor_copy(&value->tensor, &value->tensor, graph->arena);
+    return value;
+}
+
 struct value *import_tensor(struct importer *importer, struct graph *graph,
                             const Onnx__Tensor *proto)
 {
     struct error *error = importer->error;
-    if (!dtype_in(proto->data_type, DTYPES_ALL)) {
+    if (!dtype_in(proto->data_type, DTYPES_TENSOR)) {
         error_set(error, ERROR_UNSUPPORTED,
                   "the type %s is not supported; export with standard number types",
                   dtype_foreign_name(proto->data_type));
@@ -214,6 +231,8 @@ struct value *import_tensor(struct importer *importer, struct graph *graph,
     struct tensor type = {proto->data_type};
     if (!read_shape(proto->dims, proto->n_dims, &type.shape, error))
         return NULL;
+    if (type.dtype == DTYPE_BYTES)
+        return read_strings(importer, graph, proto, &type);
     struct value *value = proto->data_location == LOCATION_EXTERNAL
                               ? read_external(importer, graph, proto, &type)
                               : read_internal(importer, graph, proto, &type);
@@ -246,7 +265,8 @@ static bool scatter(const struct tensor *values, const struct tensor *indices,
                     const struct tensor *dense)
 {
     int64_t count = tensor_count(values);
-    if (tensor_count(indices) != count * (indices->shape.rank == 1 ? 1 : dense->shape.rank))
+    if (indices->dtype == DTYPE_BYTES ||
+        tensor_count(indices) != count * (indices->shape.rank == 1 ? 1 : dense->shape.rank))
         return false;
     size_t size = dtype_size(dense->dtype);
     memset(dense->data, 0, tensor_bytes(dense));

@@ -10,8 +10,9 @@ static bool import_constant(struct builder *builder, struct node *node, struct v
 }
 
 const struct op constant_ops[] = {
-    {"Constant", "-> a",
-     .attributes = "value:t sparse_value:t value_float:f value_floats:F value_int:i value_ints:I",
+    {"Constant", "-> t",
+     .attributes = "value:t sparse_value:t value_float:f value_floats:F value_int:i value_ints:I "
+                   "value_string:t value_strings:t",
      .import = import_constant},
     {0},
 };

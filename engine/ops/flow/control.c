@@ -15,7 +15,7 @@ static const struct graph *subgraph(const struct call *call, const char *name)
 static bool read_scalar(const struct call *call, const struct tensor *tensor, const char *name,
                         int64_t *scalar)
 {
-    if (!dtype_in(tensor->dtype, DTYPES_ALL) || tensor_count(tensor) != 1)
+    if (!dtype_in(tensor->dtype, DTYPES_PLAIN) || tensor_count(tensor) != 1)
         return call_fail(call, "%s must have one element, but is %s %s", name,
                          dtype_name(tensor->dtype), shape_string(&tensor->shape));
     *scalar = tensor_get_int(tensor, 0);
@@ -215,7 +215,7 @@ const struct op control_ops[] = {
      .flags = OP_DYNAMIC | OP_ANY_RANK, .infer = infer_if, .run = run_if},
     {"Loop", "i? b? x?* -> x*", .attributes = "body:g! ~carried:i!",
      .flags = OP_DYNAMIC | OP_ANY_RANK, .infer = infer_loop, .run = run_loop},
-    {"Scan", "a* -> a*"},
+    {"Scan", "t* -> t*"},
     {"SequenceMap", "x* -> q*"},
     {0},
 };

@@ -66,7 +66,7 @@ static bool infer_sequence(const struct call *call)
 {
     const struct node *node = call->node;
     enum dtype *item_dtype = &node->outputs[0]->item_dtype;
-    if (node->op->variant == EMPTY && !dtype_in(attr_int(node, "dtype"), DTYPES_ALL))
+    if (node->op->variant == EMPTY && !dtype_in(attr_int(node, "dtype"), DTYPES_TENSOR))
         return error_fail(call->error, ERROR_UNSUPPORTED,
                           "the type %s is not supported; export with standard number types",
                           dtype_foreign_name(attr_int(node, "dtype")));
@@ -283,16 +283,16 @@ static bool run_has_element(const struct call *call)
 const struct op sequence_ops[] = {
     {"SequenceEmpty", "-> q", .attributes = "dtype:i=1", SEQUENCE_FLAGS, .variant = EMPTY,
      .infer = infer_sequence, .run = run_construct},
-    {"SequenceConstruct", "T* -> q", SEQUENCE_FLAGS, .variant = CONSTRUCT, .infer = infer_sequence,
-     .run = run_construct},
-    {"SequenceInsert", "q a i? -> q", SEQUENCE_FLAGS, .infer = infer_insert, .run = run_insert},
+    {"SequenceConstruct", "T* -> q", .types = {DTYPES_TENSOR}, SEQUENCE_FLAGS, .variant = CONSTRUCT,
+     .infer = infer_sequence, .run = run_construct},
+    {"SequenceInsert", "q t i? -> q", SEQUENCE_FLAGS, .infer = infer_insert, .run = run_insert},
     {"SequenceErase", "q i? -> q", SEQUENCE_FLAGS, .variant = DERIVED, .infer = infer_sequence,
      .run = run_erase},
-    {"SequenceAt", "q i -> a", SEQUENCE_FLAGS, .infer = infer_item, .run = run_at},
+    {"SequenceAt", "q i -> t", SEQUENCE_FLAGS, .infer = infer_item, .run = run_at},
     {"SequenceLength", "q -> l", SEQUENCE_FLAGS, .infer = infer_scalar, .run = run_length},
-    {"SplitToSequence", "a i? -> q", .attributes = "axis:i=0 keepdims:i=1", SEQUENCE_FLAGS,
+    {"SplitToSequence", "t i? -> q", .attributes = "axis:i=0 keepdims:i=1", SEQUENCE_FLAGS,
      .variant = CONSTRUCT, .infer = infer_sequence, .run = run_split},
-    {"ConcatFromSequence", "q -> a", .attributes = "axis:i! new_axis:i=0", SEQUENCE_FLAGS,
+    {"ConcatFromSequence", "q -> t", .attributes = "axis:i! new_axis:i=0", SEQUENCE_FLAGS,
      .infer = infer_item, .run = run_join},
     {"Optional", "x? -> x", .attributes = "type:i", SEQUENCE_FLAGS, .import = import_optional,
      .run = run_nothing},

@@ -161,7 +161,7 @@ static bool run_affine_grid(const struct call *call)
 }
 
 const struct op grid_ops[] = {
-    {"GridSample", "T U -> T", .types = {DTYPES_ALL, DTYPES_FLOAT},
+    {"GridSample", "T U -> T", .types = {DTYPES_PLAIN, DTYPES_FLOAT},
      .attributes = "mode:s=linear|cubic|nearest|bilinear|bicubic align_corners:i=0 "
                    "padding_mode:s=zeros|border|reflection",
      .infer = infer_grid_sample, .run = run_grid_sample, .batch_axis = batch_in_every_input},

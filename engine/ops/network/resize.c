@@ -518,7 +518,7 @@ static int batch_axis_resize(const struct node *node, int input, int axis, int o
 }
 
 const struct op resize_ops[] = {
-    {"Resize", "T U? f? l? -> T", .types = {DTYPES_ALL, DTYPES_FLOAT},
+    {"Resize", "T U? f? l? -> T", .types = {DTYPES_PLAIN, DTYPES_FLOAT},
      .attributes = "mode:s=nearest|linear|cubic axes:I antialias:i=0 exclude_outside:i=0 "
                    "cubic_coeff_a:f=-0.75 extrapolation_value:f=0 "
                    "keep_aspect_ratio_policy:s=stretch|not_larger|not_smaller "

@@ -1,4 +1,5 @@
 /* Elementwise functions of two or more broadcast inputs. */
+#include "engine/base/span.h"
 #include "engine/ops/common/walk.h"
 #include "engine/ops/common/wide.h"
 #include "engine/ops/lowering.h"
@@ -46,6 +47,25 @@ static bool combine_pair(const struct call *call, enum wide_op op)
 static bool run_binary(const struct call *call)
 {
     return combine_pair(call, call->node->op->variant);
+}
+
+static bool run_equal(const struct call *call)
+{
+    if (call->in[0]->dtype != DTYPE_BYTES)
+        return run_binary(call);
+    const struct span *x = call->in[0]->data, *y = call->in[1]->data;
+    uint8_t *equal = call->out[0]->data;
+    struct walk walk;
+    start_walk(call, &walk);
+    while (walk_next(&walk)) {
+        for (int64_t i = 0; i < walk.length; i++) {
+            if (!call_goes_on(call))
+                return false;
+            equal[walk.position + i] =
+                span_equal(x[walk.at[0] + i * walk.step[0]], y[walk.at[1] + i * walk.step[1]]);
+        }
+    }
+    return true;
 }
 
 static bool run_division(const struct call *call)
@@ -138,7 +158,8 @@ const struct op binary_ops[] = {
     BINARY("Add", "T T -> T", DTYPES_NUMBER, WIDE_ADD),
     BINARY("Sub", "T T -> T", DTYPES_NUMBER, WIDE_SUB),
     BINARY("Mul", "T T -> T", DTYPES_NUMBER, WIDE_MUL),
-    BINARY("Equal", "T T -> b", DTYPES_ALL, WIDE_EQUAL),
+    {"Equal", "T T -> b", .types = {DTYPES_TENSOR}, .flags = OP_ELEMENTWISE, .variant = WIDE_EQUAL,
+     .run = run_equal},
     BINARY("Less", "T T -> b", DTYPES_NUMBER, WIDE_LESS),
     BINARY("LessOrEqual", "T T -> b", DTYPES_NUMBER, WIDE_LESS_EQUAL),
     BINARY("Greater", "T T -> b", DTYPES_NUMBER, WIDE_GREATER),
@@ -171,7 +192,7 @@ const struct op binary_ops[] = {
     {"Mean", "T* -> T", .types = {DTYPES_FLOAT}, .import = import_mean},
     {"Clip", "T T? T? -> T", .types = {DTYPES_NUMBER}, .attributes = "min:f>1 max:f>2",
      .flags = OP_ELEMENTWISE, .run = run_clip},
-    {"Where", "b T T -> T", .moved_inputs = INPUT(1) | INPUT(2), .flags = OP_ELEMENTWISE,
-     .run = run_where},
+    {"Where", "b T T -> T", .types = {DTYPES_TENSOR}, .moved_inputs = INPUT(1) | INPUT(2),
+     .flags = OP_ELEMENTWISE, .run = run_where},
     {0},
 };

@@ -79,6 +79,10 @@ static void copy_data_if_scatter(const struct call *call)
 /* `gathered` is the shape of what the indices select. */
 static bool set_result(const struct call *call, const struct shape *gathered)
 {
+    if (call->in[DATA]->dtype == DTYPE_BYTES && attr_choice(call->node, "reduction") != 0)
+        return error_fail(call->error, ERROR_UNSUPPORTED,
+                          "the type STRING is not supported with a reduction; move that step to "
+                          "the client");
     call->out[0]->shape = is_scatter(call->node) ? call->in[DATA]->shape : *gathered;
     return !is_scatter(call->node) || expect_shape(call, UPDATES, "updates", gathered);
 }
@@ -336,19 +340,24 @@ static int batch_cache(const struct node *node, int input, int axis, int output)
 #define REDUCTION "reduction:s=none|add|mul|max|min"
 
 const struct op gather_ops[] = {
-    {"Gather", "T i -> T", .attributes = "axis:i=0", .moved_inputs = INPUT(DATA),
-     .infer = infer_gather, .run = run_gather, .batch_axis = batch_gather},
-    {"GatherElements", "T i -> T", .attributes = "axis:i=0", .moved_inputs = INPUT(DATA),
-     .variant = GATHER, .infer = infer_elements, .run = run_elements, .batch_axis = batch_elements},
-    {"GatherND", "T i -> T", .attributes = "batch_dims:i=0", .moved_inputs = INPUT(DATA),
-     .variant = GATHER, .infer = infer_nd, .run = run_nd, .batch_axis = batch_nd},
-    {"Scatter", "T i T -> T", .attributes = "axis:i=0", .import = import_scatter},
-    {"ScatterElements", "T i T -> T", .attributes = "axis:i=0 " REDUCTION, .variant = SCATTER,
-     .infer = infer_elements, .run = run_elements, .batch_axis = batch_elements},
-    {"ScatterND", "T i T -> T", .attributes = REDUCTION, .variant = SCATTER, .infer = infer_nd,
-     .run = run_nd, .batch_axis = batch_nd},
-    {"TensorScatter", "T T i? -> T", .attributes = "axis:i=-2 mode:s=linear|circular",
-     .moved_inputs = INPUT(CACHE) | INPUT(UPDATE), .infer = infer_cache, .run = run_cache,
-     .batch_axis = batch_cache},
+    {"Gather", "T i -> T", .types = {DTYPES_TENSOR}, .attributes = "axis:i=0",
+     .moved_inputs = INPUT(DATA), .infer = infer_gather, .run = run_gather,
+     .batch_axis = batch_gather},
+    {"GatherElements", "T i -> T", .types = {DTYPES_TENSOR}, .attributes = "axis:i=0",
+     .moved_inputs = INPUT(DATA), .variant = GATHER, .infer = infer_elements, .run = run_elements,
+     .batch_axis = batch_elements},
+    {"GatherND", "T i -> T", .types = {DTYPES_TENSOR}, .attributes = "batch_dims:i=0",
+     .moved_inputs = INPUT(DATA), .variant = GATHER, .infer = infer_nd, .run = run_nd,
+     .batch_axis = batch_nd},
+    {"Scatter", "T i T -> T", .types = {DTYPES_TENSOR}, .attributes = "axis:i=0",
+     .import = import_scatter},
+    {"ScatterElements", "T i T -> T", .types = {DTYPES_TENSOR}, .attributes = "axis:i=0 " REDUCTION,
+     .variant = SCATTER, .infer = infer_elements, .run = run_elements,
+     .batch_axis = batch_elements},
+    {"ScatterND", "T i T -> T", .types = {DTYPES_TENSOR}, .attributes = REDUCTION,
+     .variant = SCATTER, .infer = infer_nd, .run = run_nd, .batch_axis = batch_nd},
+    {"TensorScatter", "T T i? -> T", .types = {DTYPES_TENSOR},
+     .attributes = "axis:i=-2 mode:s=linear|circular", .moved_inputs = INPUT(CACHE) | INPUT(UPDATE),
+     .infer = infer_cache, .run = run_cache, .batch_axis = batch_cache},
     {0},
 };

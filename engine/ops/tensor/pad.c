@@ -1,4 +1,5 @@
 /* Operators that grow a tensor, by a border or by repeating it. */
+#include "engine/base/span.h"
 #include "engine/ops/common/axes.h"
 #include "engine/ops/common/expect.h"
 #include "engine/ops/tensor/moves.h"
@@ -82,7 +83,7 @@ static void pad_axis(const struct padding *p, int axis, char *to, const char *fr
 /* Crops first, and makes the border from what is left. */
 static bool pad(const struct call *call, struct padding *p)
 {
-    static const uint64_t zero;
+    static const struct span zero; /* as wide as any element */
     const struct tensor *x = call->in[0], *y = call->out[0];
     p->constant = p->constant ? p->constant : &zero;
     p->shape = &y->shape;
@@ -253,17 +254,18 @@ static bool run_expand(const struct call *call)
 }
 
 const struct op pad_ops[] = {
-    {"Pad", "T i T? i? -> T", .attributes = "mode:s=constant|reflect|edge|wrap pads:I>1 value:f>2",
+    {"Pad", "T i T? i? -> T", .types = {DTYPES_TENSOR},
+     .attributes = "mode:s=constant|reflect|edge|wrap pads:I>1 value:f>2",
      .shape_inputs = INPUT(PADS) | INPUT(AXES), .moved_inputs = INPUT(DATA) | INPUT(CONSTANT),
      .infer = infer_pad, .run = run_pad, .batch_axis = batch_pad},
-    {"CenterCropPad", "T i -> T", .attributes = "axes:I", .shape_inputs = INPUT(1),
-     .moved_inputs = INPUT(0), .infer = infer_center, .run = run_center,
+    {"CenterCropPad", "T i -> T", .types = {DTYPES_TENSOR}, .attributes = "axes:I",
+     .shape_inputs = INPUT(1), .moved_inputs = INPUT(0), .infer = infer_center, .run = run_center,
      .batch_axis = batch_same_size},
-    {"Tile", "T i -> T", .shape_inputs = INPUT(1), .moved_inputs = INPUT(0),
-     .flags = OP_TAKES_BATCH_SIZE, .infer = infer_tile, .run = run_tile,
+    {"Tile", "T i -> T", .types = {DTYPES_TENSOR}, .shape_inputs = INPUT(1),
+     .moved_inputs = INPUT(0), .flags = OP_TAKES_BATCH_SIZE, .infer = infer_tile, .run = run_tile,
      .batch_axis = batch_same_size},
-    {"Expand", "T i -> T", .shape_inputs = INPUT(1), .moved_inputs = INPUT(0),
-     .flags = OP_TAKES_BATCH_SIZE, .infer = infer_expand, .run = run_expand,
-     .batch_axis = batch_same_size},
+    {"Expand", "T i -> T", .types = {DTYPES_TENSOR}, .shape_inputs = INPUT(1),
+     .moved_inputs = INPUT(0), .flags = OP_TAKES_BATCH_SIZE, .infer = infer_expand,
+     .run = run_expand, .batch_axis = batch_same_size},
     {0},
 };

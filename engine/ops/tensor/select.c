@@ -190,7 +190,8 @@ static bool run_unique(const struct call *call)
 
 const struct op select_ops[] = {
     {"NonZero", "T -> l", .flags = OP_DYNAMIC, .infer = infer_non_zero, .run = run_non_zero},
-    {"Compress", "T b -> T", .attributes = "axis:i", .import = import_compress},
+    {"Compress", "T b -> T", .types = {DTYPES_TENSOR}, .attributes = "axis:i",
+     .import = import_compress},
     {"Unique", "T -> T l? l? l?", .attributes = "axis:i sorted:i=1", .flags = OP_DYNAMIC,
      .import = import_unique, .infer = infer_unique, .run = run_unique},
     {0},

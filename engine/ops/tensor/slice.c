@@ -245,14 +245,16 @@ static bool run_split(const struct call *call)
 }
 
 const struct op slice_ops[] = {
-    {"Slice", "T i i i? i? -> T", .attributes = "starts:I>1 ends:I>2 axes:I>3",
-     .shape_inputs = ALL_INPUTS & ~INPUT(DATA), .moved_inputs = INPUT(DATA),
-     .flags = OP_TAKES_BATCH_SIZE, .infer = infer_slice, .run = run_slice,
-     .batch_axis = batch_slice},
-    {"Concat", "T* -> T", .attributes = "axis:i!", .moved_inputs = ALL_INPUTS,
-     .infer = infer_concat, .run = run_concat, .batch_axis = batch_concat},
-    {"Split", "T i? -> T*", .attributes = "axis:i=0 num_outputs:i split:I>1",
-     .shape_inputs = INPUT(1), .moved_inputs = INPUT(0), .infer = infer_split, .run = run_split,
+    {"Slice", "T i i i? i? -> T", .types = {DTYPES_TENSOR},
+     .attributes = "starts:I>1 ends:I>2 axes:I>3", .shape_inputs = ALL_INPUTS & ~INPUT(DATA),
+     .moved_inputs = INPUT(DATA), .flags = OP_TAKES_BATCH_SIZE, .infer = infer_slice,
+     .run = run_slice, .batch_axis = batch_slice},
+    {"Concat", "T* -> T", .types = {DTYPES_TENSOR}, .attributes = "axis:i!",
+     .moved_inputs = ALL_INPUTS, .infer = infer_concat, .run = run_concat,
+     .batch_axis = batch_concat},
+    {"Split", "T i? -> T*", .types = {DTYPES_TENSOR},
+     .attributes = "axis:i=0 num_outputs:i split:I>1", .shape_inputs = INPUT(1),
+     .moved_inputs = INPUT(0), .infer = infer_split, .run = run_split,
      .batch_axis = batch_across_axis},
     {0},
 };

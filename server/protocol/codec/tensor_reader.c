@@ -1,5 +1,6 @@
 #include "server/protocol/codec/tensor_reader.h"
 
+#include "server/common/utf8.h"
 #include "server/protocol/codec/base64.h"
 #include "server/protocol/codec/number.h"
 
@@ -103,6 +104,21 @@ static bool fail_element(const struct tensor_reader *reader, struct scanner *sca
     return scan_mismatch(scanner, what, kind);
 }
 
+static bool read_text(struct tensor_reader *reader, struct scanner *scanner, int depth)
+{
+    struct span text;
+    if (scan_peek(scanner) != '"')
+        return fail_element(reader, scanner, depth, "a string");
+    if (!scan_string(scanner, "a string", &text))
+        return false;
+    /* Half of a surrogate pair, or text in another encoding, would be taken for other text. */
+    if (!utf8_is_valid(text))
+        return error_fail(scanner->error, ERROR_INVALID,
+                          "the string at %s is not UTF-8; send other bytes as {\"b64\": ...}",
+                          position_string(reader, depth));
+    return add_span(reader, text, scanner->error);
+}
+
 static bool read_file(struct tensor_reader *reader, struct scanner *scanner, int depth)
 {
     struct span key, text, file;
@@ -111,9 +127,7 @@ static bool read_file(struct tensor_reader *reader, struct scanner *scanner, int
         scan_object(scanner, "a file");
         scan_member(scanner, &key);
     } else if (is_string) {
-        return scan_peek(scanner) == '"' ? scan_string(scanner, "a string", &text) &&
-                                               add_span(reader, text, scanner->error)
-                                         : fail_element(reader, scanner, depth, "a string");
+        return read_text(reader, scanner, depth);
     } else if (!reader->strings_are_files || scan_peek(scanner) != '"') {
         return fail_element(reader, scanner, depth, "an image in base64");
     }

@@ -128,7 +128,7 @@ def test_a_tensor_with_too_little_data_is_named(tmp_path):
 
 def test_everything_unsupported_is_listed_at_once(tmp_path, serve):
     proto = graphs.model(
-        """(float[N,3] x, string[N] s) => (float[N,3] y) {
+        """(float[N,3] x, complex128[N] s) => (float[N,3] y) {
             a = Frobnicate(x)  b = Frobnicate(a)  c = acme.Gadget(b)  d = Relu<slope=1>(c)
             e = Pad<mode="spiral">(d, pads)  f = Cast<to=17>(e)  y = Add(f, z) }""",
         pads=np.int64([0, 0, 0, 0]),
@@ -138,7 +138,7 @@ def test_everything_unsupported_is_listed_at_once(tmp_path, serve):
     offline = failure(write(tmp_path / "m", proto))
     status = serve(tmp_path).get("/v1/models/m").body.decode()
     for expected in [
-        "input 's': the type STRING",
+        "input 's': the type COMPLEX128",
         "Frobnicate node 'make_a', 'make_b'",
         "Gadget node 'make_c': it is from the domain 'acme'",
         "Relu node 'make_d': the attribute 'slope'",

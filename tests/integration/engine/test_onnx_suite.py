@@ -18,6 +18,8 @@ NUMPY_TYPES = {
 }
 TRAINING_OR_RANDOM = ("training", "bernoulli")
 
+TEXT_OPERATORS = ("String", "RegexFullMatch", "TfIdfVectorizer", "Cast")
+
 # These are for training too, and so are not counted. They must pass all the same.
 LOSSES = ("nllloss", "sce")
 
@@ -76,6 +78,19 @@ def test_node(trial, trial_server):  # noqa: F811
         assert refusal_of(trial) in load_error(trial_server, trial.name)
     else:
         check_answer(trial, trial_server)
+
+
+def only_moves_strings(test):
+    graph = test.model.graph
+    types = {v.type.tensor_type.elem_type for v in [*graph.input, *graph.output]}
+    return types - NUMPY_TYPES == {TensorProto.STRING} and not any(
+        node.domain or node.op_type.startswith(TEXT_OPERATORS) for node in graph.node
+    )
+
+
+@pytest.mark.parametrize("trial", [test for test in TESTS if only_moves_strings(test)], ids=str)
+def test_node_with_strings(trial, trial_server):  # noqa: F811
+    check_answer(trial, trial_server)
 
 
 class Counted:
