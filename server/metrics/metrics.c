@@ -257,16 +257,15 @@ static void write_histogram(struct text *text, const char *name, const char *lab
                             const struct histogram *histogram, const struct scale *scale)
 {
     /* Most of a scrape would be the empty buckets of idle models. */
-    if (tally_of(histogram).count == 0)
-        return;
+    bool is_empty = tally_of(histogram).count == 0;
     int64_t count = 0;
     int bucket = 0;
-    for (; scale->bounds[bucket]; bucket++) {
+    for (; scale->bounds[bucket] && !is_empty; bucket++) {
         count += histogram->buckets[bucket];
         text_printf(text, "%s_bucket{%s,le=\"%g\"} %" PRId64 "\n", name, labels,
                     (double)scale->bounds[bucket] / scale->unit, count);
     }
-    count += histogram->buckets[bucket];
+    count += is_empty ? 0 : histogram->buckets[bucket];
     text_printf(text, "%s_bucket{%s,le=\"+Inf\"} %" PRId64 "\n", name, labels, count);
     text_printf(text, "%s_sum{%s} %.15g\n", name, labels, (double)histogram->sum / scale->unit);
     text_printf(text, "%s_count{%s} %" PRId64 "\n", name, labels, count);

@@ -180,13 +180,27 @@ static bool read_request(void *context)
     return body_unpack(&exchange->body, &exchange->error) && exchange->target.route->read(exchange);
 }
 
+/* To the microsecond, with no more decimals than it needs. */
+static char *write_ms(char *at, int64_t duration_ns)
+{
+    int64_t us = duration_ns / 1000 % 1000;
+    at = number_write(at, DTYPE_I64, &(int64_t){duration_ns / 1000000});
+    *at++ = '.';
+    int64_t unit = 100;
+    do {
+        *at++ = (char)('0' + us / unit);
+        us %= unit;
+        unit /= 10;
+    } while (us);
+    return at;
+}
+
 static void add_server_timing(struct exchange *exchange)
 {
     char timing[STAGE_COUNT * (32 + NUMBER_MAX_BYTES)], *at = timing;
     for (enum stage stage = STAGE_PARSE; stage <= STAGE_COMPUTE; stage++) {
-        int64_t duration_us = exchange->inference.stage_ns[stage] / 1000;
         at = stpcpy(stpcpy(stpcpy(at, at > timing ? ", " : ""), STAGE_NAMES[stage]), ";dur=");
-        at = number_write(at, DTYPE_F32, &(float){(float)duration_us / 1000});
+        at = write_ms(at, exchange->inference.stage_ns[stage]);
     }
     *at = '\0';
     reply_add_header(exchange, "Server-Timing", timing);

@@ -35,10 +35,10 @@ static bool take_selector(const char **path, struct target *target)
 
 static bool match(const char *pattern, const char *path, struct target *target)
 {
-    size_t fixed = strcspn(pattern, "{");
-    if (!take_word(&path, pattern, fixed))
-        return false;
-    pattern += fixed;
+    /* Most routes are ruled out within a few letters. */
+    for (; *pattern && *pattern != '{'; pattern++, path++)
+        if (*path != *pattern && tolower((unsigned char)*path) != *pattern)
+            return false;
     if (*pattern) {
         bool has_selector = TAKE(&pattern, "{model}") || !TAKE(&pattern, "{name}");
         if (!take_part(&path, &target->name) || (has_selector && !take_selector(&path, target)) ||

@@ -132,7 +132,7 @@ def test_no_name_can_forge_a_line_of_the_log(serve, tmp_path):
     assert any(line["message"].startswith(f"loaded {name} version 1") for line in lines)
 
 
-def test_an_idle_model_adds_no_histogram_and_old_versions_are_forgotten(serve, tmp_path):
+def test_an_idle_model_adds_no_empty_buckets_and_old_versions_are_forgotten(serve, tmp_path):
     names = [f"net{i}" for i in range(20)]
     for name in names:
         graphs.save(tmp_path, name, graphs.scale(2))
@@ -141,10 +141,15 @@ def test_an_idle_model_adds_no_histogram_and_old_versions_are_forgotten(serve, t
     def models_in(family):
         return {sample.labels["model"] for sample in scrape(server)[family].samples} - {""}
 
-    assert len(server.get("/metrics").body) < 2000 * len(names)
-    assert models_in("inferd_refusals") == models_in("inferd_queue_depth") == set(names)
+    def models_with_buckets():
+        samples = scrape(server)["inferd_request_duration_seconds"].samples
+        return {each.labels["model"] for each in samples if each.labels.get("le", "+Inf") != "+Inf"}
+
+    for family in ("inferd_refusals", "inferd_queue_depth", "inferd_request_duration_seconds"):
+        assert models_in(family) == set(names)
+    assert models_with_buckets() == set()
     server.predict("net7", [[1]])
-    assert wait_for(lambda: models_in("inferd_request_duration_seconds")) == {"net7"}
+    assert wait_for(models_with_buckets) == {"net7"}
     for name in names:
         assert server.post(f"/v2/repository/models/{name}/unload", {}).status == 200
     assert models_in("inferd_requests") == set(names[-16:])
