@@ -79,8 +79,10 @@ objects = $(patsubst %.c,$(BUILD)/obj/%$2.o,$1)
 VECTOR_SOURCES := $(call sources,engine/cpu/vector)
 ENGINE_SOURCES := $(filter-out $(VECTOR_SOURCES) engine/cuda/%,$(call sources,engine))
 SERVER_SOURCES := $(filter-out server/main.c,$(call sources,server))
-SCHEMA := $(BUILD)/gen/onnx.pb-c
-ENGINE_OBJECTS := $(call objects,$(ENGINE_SOURCES)) $(SCHEMA).o \
+# Each schema has a package of its own, so that two may both have a message of one name.
+schemas = $(patsubst %.proto,$(BUILD)/gen/%.pb-c$2,$(sort $(shell find $1 -name '*.proto')))
+SCHEMAS := $(call schemas,engine server,.c)
+ENGINE_OBJECTS := $(call objects,$(ENGINE_SOURCES)) $(call schemas,engine,.o) \
 	$(foreach isa,$(ISAS),$(call objects,$(VECTOR_SOURCES),.$(isa))) \
 	$(foreach isa,$(EXTENSIONS),$(call objects,engine/cpu/vector/dots.c,.$(isa)))
 
@@ -92,11 +94,11 @@ $(BUILD)/inferd: $(call objects,server/main.c) $(BUILD)/libserver.a $(BUILD)/lib
 	@$(OBJCOPY) --strip-debug --add-gnu-debuglink=$@.debug $@
 
 $(BUILD)/libengine.a: $(ENGINE_OBJECTS)
-$(BUILD)/libserver.a: $(call objects,$(SERVER_SOURCES))
+$(BUILD)/libserver.a: $(call objects,$(SERVER_SOURCES)) $(call schemas,server,.o)
 $(BUILD)/%.a:
 	@rm -f $@ && $(AR) qcsT $@ $^
 
-$(BUILD)/obj/%.o: %.c | $(SCHEMA).c
+$(BUILD)/obj/%.o: %.c | $(SCHEMAS)
 	@echo "  CC   $<"
 	@mkdir -p $(@D) && $(COMPILE) -c -o $@ $<
 
@@ -114,15 +116,16 @@ $(call objects,$(call existing,engine/ops/tensor/unary.c engine/ops/common/walk.
 $(foreach isa,$(ISAS),$(call objects,$(call existing,engine/cpu/vector/convert.c),.$(isa))): \
 	CFLAGS += -O3
 
-$(SCHEMA).c: engine/import/onnx/onnx.proto
+$(BUILD)/gen/%.pb-c.c: %.proto
 	@pkg-config --print-errors --exists $(ENGINE_LIBRARIES) $(SERVER_LIBRARIES) || \
 		{ echo "A library is missing: run 'make deps'."; exit 1; }
-	@mkdir -p $(@D) && protoc-c --proto_path=$(<D) --c_out=$(@D) $<
+	@mkdir -p $(@D) && protoc-c --c_out=$(BUILD)/gen $<
 
-$(SCHEMA).o: $(SCHEMA).c
+$(BUILD)/gen/%.pb-c.o: $(BUILD)/gen/%.pb-c.c | $(SCHEMAS)
 	@$(COMPILE) -w -c -o $@ $<
 
-$(call objects,$(call sources,engine/import/onnx)): $(SCHEMA).c
+# The compiler lists no header of a system folder, as the generated ones are.
+$(call objects,$(call sources,engine/import server/protocol)): $(SCHEMAS)
 $(call objects,server/protocol/admin/openapi.c): server/protocol/admin/openapi.json
 $(call objects,server/protocol/admin/status.c): $(wildcard server/protocol/admin/page/*)
 

@@ -129,6 +129,7 @@ struct port {
 };
 
 struct model_info {
+    const char *platform; /* that of its format */
     int input_count, output_count;
     const struct port *inputs, *outputs; /* optional inputs come last */
 
@@ -145,6 +146,16 @@ struct model_info {
 
     size_t weight_bytes;
 };
+
+struct model_format {
+    const char *platform;   /* its name in the Open Inference Protocol */
+    const char *suffix;     /* of its models' files, or NULL if they all have the usual name */
+    const char *usual_file; /* which is the one to load in a folder that has several */
+};
+
+/* By the file's name alone; NULL if it is none's. A load reads such a file as the main format. */
+const struct model_format *model_format_of(const char *path);
+const struct model_format *model_main_format(void);
 
 /* The ways in which a model may be called, each of which is loaded by itself. */
 struct signature_list {

@@ -5,7 +5,7 @@
 #include "engine/graph/batching.h"
 #include "engine/graph/infer.h"
 #include "engine/graph/origin.h"
-#include "engine/import/onnx/onnx.h"
+#include "engine/import/import.h"
 #include "engine/outputs.h"
 #include "engine/passes/passes.h"
 #include "engine/runtime/cross_check.h"
@@ -109,7 +109,8 @@ static struct model *load_model(struct load load);
 /* The CPU gets the same graph as the GPU, so that their steps can be compared. */
 static bool check_against_cpu(const struct load *load)
 {
-    struct model_options options = {.disabled_passes = load->options->disabled_passes,
+    struct model_options options = {.signature = load->options->signature,
+                                    .disabled_passes = load->options->disabled_passes,
                                     .memory_limit_bytes = load->options->memory_limit_bytes,
                                     .overridable = load->options->overridable,
                                     .overridable_count = load->options->overridable_count,
@@ -134,7 +135,7 @@ static bool build(void *context)
     const char *disabled = load->options->disabled_passes;
     struct graph *graph = model->graph =
         graph_create(&model->arena, memory_limit_bytes(load->options));
-    if (!onnx_import(load->path, load->options, graph, &model->info, load->report, error))
+    if (!import_graph(load->path, load->options, graph, &model->info, load->report, error))
         return false;
     outputs_find_meanings(graph, (struct port *)model->info.outputs);
     origins_mark(graph);
@@ -174,18 +175,6 @@ static struct model *load_model(struct load load)
         return load.model;
     model_free(load.model);
     return NULL;
-}
-
-bool model_signatures(const char *path, struct arena *arena, struct signature_list *list,
-                      struct error *error)
-{
-    (void)path;
-    (void)arena;
-    (void)error;
-    /* An ONNX file is one graph. */
-    static const char *const names[] = {"serving_default"};
-    *list = (struct signature_list){COUNT_OF(names), names};
-    return true;
 }
 
 struct model *model_load(const char *path, const struct model_options *options,

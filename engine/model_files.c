@@ -1,7 +1,7 @@
 /* What can be learnt of a model's files without loading it. */
 #include "engine/engine.h"
 
-#include "engine/import/onnx/onnx.h"
+#include "engine/import/import.h"
 
 #include <string.h>
 
@@ -21,7 +21,7 @@ static bool list_paths(const struct stored_tensor *tensors, size_t count, void *
 
 bool model_list_data_files(const char *path, struct text *paths, struct error *error)
 {
-    return onnx_survey(path, list_paths, paths, error);
+    return import_survey(path, list_paths, paths, error);
 }
 
 static bool measure(const struct stored_tensor *tensors, size_t count, void *zeros,
@@ -32,5 +32,5 @@ static bool measure(const struct stored_tensor *tensors, size_t count, void *zer
 
 bool model_measure_zeros(const char *path, struct zeros *zeros, struct error *error)
 {
-    return onnx_survey(path, measure, zeros, error);
+    return import_survey(path, measure, zeros, error);
 }

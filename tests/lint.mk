@@ -12,7 +12,7 @@ TIDIED := $(if $(HAS_CUDA),$(TIDIED),$(filter-out $(NEED_TOOLKIT),$(TIDIED)))
 TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=25000
 $(BUILD)/tidy/engine/cpu/vector/%: TIDY_FLAGS += $(ISA_FLAGS_$(lastword $(ISAS)))
 $(NEED_TOOLKIT): TIDY_FLAGS += $(CUDA_FLAGS)
-$(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES)) | $(SCHEMA).c
+$(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES)) | $(SCHEMAS)
 	@mkdir -p $(@D) && clang-tidy --quiet $< -- $(SOURCE_FLAGS) $(TIDY_FLAGS) >$@ 2>&1 || \
 		{ cat $@; exit 1; }
 

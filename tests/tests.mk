@@ -22,6 +22,16 @@ unit: $(UNIT_TESTS) ## Run the cmocka tests
 integration: all $(VENVS)/tests/ready ## Run the tests over HTTP; pytest takes ARGS
 	$(call PYTEST,tests) tests/integration $(ARGS)
 
+# The server with the format that docs/contributing.md adds, which alone has several signatures.
+$(BUILD)/gen/scale.c: docs/contributing.md
+	@mkdir -p $(@D) && sed -n '/^.. A .scale file/,/^const struct format/p' $< >$@
+	@echo 'extern const struct format onnx_format;' >>$@
+	@echo 'const struct format *const FORMATS[] = {&onnx_format, &scale_format, NULL};' >>$@
+$(BUILD)/inferd-scale: $(BUILD)/gen/scale.c $(call objects,server/main.c) $(BUILD)/libserver.a \
+		$(BUILD)/libengine.a
+	@$(LINK) $(SOURCE_FLAGS) $(WARNINGS) -o $@ $^ $(LIBS)
+integration: $(BUILD)/inferd-scale
+
 # The table that ends docs/operators.md comes from the code.
 $(BUILD)/list_operators: $(call objects,tests/tools/list_operators.c) $(BUILD)/libengine.a
 	@$(LINK) -o $@ $^ $(LIBS)

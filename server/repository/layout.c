@@ -59,7 +59,7 @@ enum folder_kind layout_guess(struct walk *walk, const struct folder *root)
         if (item_may_be_folder(&root->items[i]))
             count_folder(walk, &root->items[i], &census);
     const struct item *file = model_files_in(root).chosen;
-    bool has_usual_file = file && strcmp(file->name, USUAL_MODEL_FILE) == 0;
+    bool has_usual_file = file && has_usual_name(file);
     bool has_notes = folder_part(walk, root->path, CONFIG_FILE).presence != PART_ABSENT ||
                      folder_part(walk, root->path, LABELS_FILE).presence != PART_ABSENT;
     if (census.numbered == 0) {

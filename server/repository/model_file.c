@@ -3,18 +3,20 @@
 
 #include <string.h>
 
-const char USUAL_MODEL_FILE[] = "model.onnx", MODEL_FILE_SUFFIX[] = ".onnx";
-
 size_t model_file_stem(const char *name)
 {
     const char *dot = strrchr(name, '.');
-    bool has_suffix = dot && dot > name && strcmp(dot, MODEL_FILE_SUFFIX) == 0;
-    return has_suffix ? (size_t)(dot - name) : strlen(name);
+    return dot && model_format_of(name) ? (size_t)(dot - name) : strlen(name);
 }
 
 bool is_model_file(const struct item *item)
 {
-    return !item->is_folder && item->name[model_file_stem(item->name)];
+    return !item->is_folder && model_format_of(item->name);
+}
+
+bool has_usual_name(const struct item *item)
+{
+    return is_model_file(item) && strcmp(item->name, model_format_of(item->name)->usual_file) == 0;
 }
 
 bool is_other_model_file(const struct item *item)
@@ -27,15 +29,18 @@ bool is_other_model_file(const struct item *item)
 struct model_files model_files_in(const struct folder *folder)
 {
     struct model_files files = {0};
+    int usual_count = 0;
     for (int i = 0; i < folder->count; i++) {
         const struct item *item = &folder->items[i];
         if (!is_model_file(item))
             continue;
         files.first = files.count++ ? files.first : item;
-        if (strcmp(item->name, USUAL_MODEL_FILE) == 0)
+        if (has_usual_name(item) && usual_count++ == 0)
             files.chosen = item;
     }
     if (files.count == 1)
         files.chosen = files.first;
+    if (usual_count > 1)
+        files.chosen = NULL;
     return files;
 }

@@ -94,7 +94,7 @@ void notice_in_repository(struct walk *walk, const struct folder *folder)
                        item->path);
         else if (is_other_model_file(item))
             notice_add(walk, "%s is skipped: only files that end in %s are models", item->path,
-                       MODEL_FILE_SUFFIX);
+                       model_main_format()->suffix);
         notice_if_unread(walk, folder, item);
     }
 }

@@ -36,11 +36,12 @@ static const char *explain_choice(struct walk *walk, const struct folder *folder
 {
     if (files.count == 0)
         return arena_printf(&walk->scan->arena, "%s holds no %s file", folder->path,
-                            MODEL_FILE_SUFFIX);
+                            model_main_format()->suffix);
     return arena_printf(&walk->scan->arena,
                         "%s holds %d models, such as %s; rename the one to serve to %s, or give "
                         "each a folder of its own",
-                        folder->path, files.count, files.first->name, USUAL_MODEL_FILE);
+                        folder->path, files.count, files.first->name,
+                        model_main_format()->usual_file);
 }
 
 static struct manifest read_version(struct walk *walk, const struct item *item, struct part config,
@@ -51,8 +52,8 @@ static struct manifest read_version(struct walk *walk, const struct item *item, 
     struct manifest version = {strtoll(item->name, NULL, 10), .problem = folder.problem};
     if (!folder.problem && !files.chosen)
         version.problem = explain_choice(walk, &folder, files);
-    version.parts[PART_WEIGHTS] =
-        folder_part(walk, item->path, files.chosen ? files.chosen->name : USUAL_MODEL_FILE);
+    version.parts[PART_WEIGHTS] = folder_part(
+        walk, item->path, files.chosen ? files.chosen->name : model_main_format()->usual_file);
     version.parts[OWN_CONFIG] = folder_part(walk, item->path, CONFIG_FILE);
     version.parts[OWN_LABELS] = folder_part(walk, item->path, LABELS_FILE);
     version.parts[MODEL_CONFIG] = config;
@@ -127,7 +128,7 @@ static void add_model_folder(struct walk *walk, const char *name, const struct f
         add_model(walk, model);
     else
         notice_add(walk, "%s is skipped: it holds no %s file, and no numbered folder", folder->path,
-                   MODEL_FILE_SUFFIX);
+                   model_main_format()->suffix);
 }
 
 static void add_model_file(struct walk *walk, const char *path)

@@ -45,9 +45,8 @@ bool name_is_like(const char *name, const char *pattern);
 
 /* ---- model_file.c: all that the scan knows of formats ---------------------------------------- */
 
-extern const char USUAL_MODEL_FILE[], MODEL_FILE_SUFFIX[];
-
 bool is_model_file(const struct item *item);
+bool has_usual_name(const struct item *item);
 
 /* A model in a format that is not served, or under a name that is not quite right. */
 bool is_other_model_file(const struct item *item);

@@ -113,7 +113,9 @@ def test_no_folders_include_each_other():
     needs = defaultdict(set)
     for source, target in INCLUDES:
         if is_ours(target):
-            assert (ROOT / target).is_file(), f"{source} includes {target}"
+            assert (ROOT / target.replace(".pb-c.h", ".proto")).is_file(), (
+                f"{source} includes {target}"
+            )
             needs[folder(source)] |= {folder(target)} - {folder(source)}
     assert list(graphlib.TopologicalSorter(needs).static_order())  # a cycle raises, with its path
 

@@ -7,7 +7,7 @@
 
 static struct value **new_values(const struct source *source, size_t count)
 {
-    return arena_new(&source->scope->importer->arena, struct value *, count);
+    return arena_new(source->scope->importer->arena, struct value *, count);
 }
 
 static const Onnx__Graph *subgraph(const struct source *source, const char *name, int input_count,
@@ -181,7 +181,7 @@ static struct value **import_attempt(const struct loop *loop, struct scope *oute
 static struct value **emit_loop(const struct loop *loop, struct scope *scope)
 {
     struct carried *carried =
-        arena_new(&scope->importer->arena, struct carried, loop->carried_count);
+        arena_new(scope->importer->arena, struct carried, loop->carried_count);
     for (int i = 0; i < loop->carried_count; i++) {
         carried[i].type = *loop->initial[i];
         value_generalize(&carried[i].type, loop->initial[i]);
@@ -192,7 +192,7 @@ static struct value **emit_loop(const struct loop *loop, struct scope *scope)
         struct value **out = import_attempt(loop, scope, &frame, carried);
         if (out) {
             add_outputs(&frame, out, 1 + loop->output_count);
-            again = !scope->importer->problems &&
+            again = !scope->importer->import->problems &&
                     learn(carried, loop->carried_count, frame.builder.graph->inputs + 2, out + 1);
         } else if (scope->importer->error->code != ERROR_INVALID ||
                    !forget_ranks(carried, loop->carried_count)) {

@@ -2,26 +2,20 @@
 #ifndef INFERD_IMPORT_ONNX_IMPORTER_H
 #define INFERD_IMPORT_ONNX_IMPORTER_H
 
-#include "engine/base/file.h"
-#include "engine/base/map.h"
-#include "engine/engine.h"
-#include "engine/ops/builder.h"
+#include "engine/import/format.h"
 
-#include "onnx.pb-c.h"
+#include "engine/import/onnx/onnx.pb-c.h"
 
 struct importer {
-    struct file file; /* stays open, as large tensors are read from it */
-    Onnx__Model *model;
-    struct arena arena; /* what is not needed once the import is over; it cannot fail */
+    struct import *import;
+    struct arena *arena; /* these two are the import's */
     struct error *error;
+    Onnx__Model *model;
     struct map functions;
 
     /* Functions that call each other can make a small file expand without bound. */
     int depth;
     size_t nodes_left;
-
-    struct map problems_by_cause;
-    struct problem *problems, **last_problem;
 };
 
 /* A graph that is being built. */
@@ -55,8 +49,8 @@ static inline const char *or_empty(const char *string)
 /* Appends the file, with raw_offset and raw_length in place of each large raw_data. */
 bool onnx_outline(const struct file *file, struct text *outline, struct error *error);
 
-/* Free it with onnx__model__free_unpacked and the default allocator. */
-Onnx__Model *onnx_unpack(const struct file *file, struct error *error);
+/* The model is in the import's arena. NULL on failure. */
+Onnx__Model *onnx_unpack(struct import *import);
 
 /* ---- tensor.c: each returns a constant, or NULL with the error set ---- */
 
@@ -64,11 +58,6 @@ struct value *import_tensor(struct importer *importer, struct graph *graph,
                             const Onnx__Tensor *proto);
 struct value *import_sparse_tensor(struct importer *importer, struct graph *graph,
                                    const Onnx__SparseTensor *proto);
-
-struct external_data {
-    const char *location; /* relative to the model's folder */
-    size_t offset, size_bytes;
-};
 
 /* For a survey, these two fail in silence: with false, or with a size of 0. */
 bool tensor_find_external(const Onnx__Tensor *proto, struct external_data *external);
@@ -122,17 +111,8 @@ struct value **import_loop(const struct source *source);
 struct value **import_scan(const struct source *source);
 struct value **import_sequence_map(const struct source *source);
 
-/* ---- problems.c ---- */
+/* ---- survey.c ---- */
 
-/*
- * Takes the importer's error as a finding about `name`, a node, tensor or port of the kind `what`.
- * Returns a stand-in for its value, so that the import can go on and find the rest; or NULL if the
- * file is broken and it cannot. `like` may be NULL.
- */
-struct value *problem_note(struct importer *importer, struct graph *graph, const char *what,
-                           const char *name, const struct value *like);
-
-/* Writes a line for each cause. False, with the error set, if there is any. */
-bool problems_report(const struct importer *importer, struct text *lines);
+bool onnx_survey(struct import *import);
 
 #endif

@@ -93,7 +93,7 @@ static const char *const *as_texts(struct arena *arena, const Onnx__Attribute *p
 static bool convert_attribute(const struct scope *scope, const char *name,
                               const Onnx__Attribute *proto, struct attr *attr)
 {
-    struct arena *arena = &scope->importer->arena;
+    struct arena *arena = scope->importer->arena;
     Onnx__Attribute converted;
     if ((proto->type == TYPE_STRING && strcmp(name, "value_string") == 0) ||
         (proto->type == TYPE_STRINGS && strcmp(name, "value_strings") == 0)) {
@@ -188,7 +188,7 @@ static struct value **import_constant(const struct source *source)
     const Onnx__Attribute *value = source_attribute(source, "value");
     if (!value || source->output_count != 1 || source->proto->n_attribute != 1)
         return import_operator(source, op_find("Constant"));
-    struct value **results = arena_new(&source->scope->importer->arena, struct value *, 1);
+    struct value **results = arena_new(source->scope->importer->arena, struct value *, 1);
     results[0] = attribute_tensor(source->scope, value);
     return results[0] ? results : NULL;
 }
@@ -198,7 +198,7 @@ static struct value **import_constant(const struct source *source)
 static const char *function_key(struct importer *importer, const char *domain, const char *name,
                                 const char *overload)
 {
-    return arena_printf(&importer->arena, "%s %s %s", is_default_domain(domain) ? "" : domain,
+    return arena_printf(importer->arena, "%s %s %s", is_default_domain(domain) ? "" : domain,
                         or_empty(name), or_empty(overload));
 }
 
@@ -206,7 +206,7 @@ void index_functions(struct importer *importer)
 {
     for (size_t i = 0; i < importer->model->n_functions; i++) {
         Onnx__Function *function = importer->model->functions[i];
-        map_put(&importer->functions, &importer->arena,
+        map_put(&importer->functions, importer->arena,
                 function_key(importer, function->domain, function->name, function->overload),
                 function);
     }
@@ -215,7 +215,7 @@ void index_functions(struct importer *importer)
 static struct value **inline_function(const struct source *source, const Onnx__Function *function)
 {
     struct scope *caller = source->scope;
-    struct arena *arena = &caller->importer->arena;
+    struct arena *arena = caller->importer->arena;
     if ((size_t)source->input_count > function->n_input ||
         (size_t)source->output_count > function->n_output) {
         error_set(caller->importer->error, ERROR_INVALID,
@@ -267,7 +267,7 @@ static bool has_only_attributes(const struct source *source, const char *known)
     struct importer *importer = source->scope->importer;
     for (size_t i = 0; known && i < source->proto->n_attribute; i++) {
         const char *name = or_empty(source->proto->attribute[i]->name);
-        if (!is_note(name) && !strstr(known, arena_printf(&importer->arena, " %s ", name)))
+        if (!is_note(name) && !strstr(known, arena_printf(importer->arena, " %s ", name)))
             return conform_refuse_attribute(importer->error, name);
     }
     return true;
@@ -300,7 +300,7 @@ static struct value **translate(const struct source *source)
     const struct op *op =
         op_find(is_default_domain(proto->domain)
                     ? name
-                    : arena_printf(&importer->arena, "%s.%s", proto->domain, name));
+                    : arena_printf(importer->arena, "%s.%s", proto->domain, name));
     if (op && !(op->flags & OP_INTERNAL))
         return import_operator(source, op);
     const Onnx__Function *function =
@@ -327,7 +327,7 @@ static struct value **translate(const struct source *source)
 static bool resolve_inputs(struct source *source)
 {
     struct scope *scope = source->scope;
-    source->inputs = arena_new(&scope->importer->arena, struct value *, source->input_count);
+    source->inputs = arena_new(scope->importer->arena, struct value *, source->input_count);
     for (int i = 0; i < source->input_count; i++) {
         if (scope_is_absent(scope, source->proto->input[i]))
             continue;
@@ -375,8 +375,8 @@ static bool import_source(struct source *source)
             blame_opset(scope->importer->error, scope->opset);
         builder->failed = false;
         const char *what =
-            arena_printf(&scope->importer->arena, "%s node", or_empty(proto->op_type));
-        stand_in = problem_note(scope->importer, builder->graph, what, source->name,
+            arena_printf(scope->importer->arena, "%s node", or_empty(proto->op_type));
+        stand_in = problem_note(scope->importer->import, builder->graph, what, source->name,
                                 source->input_count ? source->inputs[0] : NULL);
         if (!stand_in)
             return false;

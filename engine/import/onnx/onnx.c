@@ -1,25 +1,13 @@
 /* The model as a whole: its versions, inputs and outputs. */
-#include "engine/import/onnx/onnx.h"
-
 #include "engine/import/onnx/importer.h"
 
 #include <inttypes.h>
 
 enum { IR_NEWEST = 14, NODES_AT_LEAST = 200000, NODES_PER_NODE = 16 };
 
-struct job {
-    struct importer importer;
-    const struct model_options *options;
-    struct graph *graph;
-    struct model_info *info;
-    struct load_report *report;
-};
-
-static bool read_port(struct arena *arena, const Onnx__ValueInfo *proto, struct port *port,
-                      struct error *error)
+static bool read_port(const Onnx__ValueInfo *proto, struct port *port, struct error *error)
 {
-    port->name = arena_printf(arena, "%s", or_empty(proto->name));
-    port->shape.rank = RANK_UNKNOWN;
+    *port = (struct port){or_empty(proto->name), .shape.rank = RANK_UNKNOWN};
     const Onnx__Type *type = proto->type;
     port->is_optional = type && type->optional_type;
     if (port->is_optional)
@@ -44,41 +32,21 @@ static bool read_port(struct arena *arena, const Onnx__ValueInfo *proto, struct 
         const Onnx__Dimension *dim = shape->dim[i];
         port->shape.dims[i] = dim->has_dim_value && dim->dim_value >= 0 ? dim->dim_value : -1;
         if (port->shape.dims[i] < 0 && *or_empty(dim->dim_param))
-            port->dim_names[i] = arena_printf(arena, "%s", dim->dim_param);
+            port->dim_names[i] = dim->dim_param;
     }
     port->shape.rank = shape ? (int)shape->n_dim : RANK_UNKNOWN;
     return true;
 }
 
-static bool add_input(struct graph *graph, const struct port *port, struct value **value,
-                      struct error *error)
-{
-    if (port->dtype == DTYPE_NONE)
-        return error_fail(error, ERROR_INVALID, "it has no type");
-    struct shape smallest = port->shape;
-    for (int i = 0; i < smallest.rank; i++)
-        smallest.dims[i] = max_i64(smallest.dims[i], 0);
-    if (smallest.rank != RANK_UNKNOWN && !shape_is_valid(&smallest))
-        return error_fail(error, ERROR_INVALID, "its shape is too large");
-
-    *value = graph_add_input(graph, port->name);
-    struct tensor *tensor = &(*value)->tensor;
-    *tensor = (struct tensor){port->dtype, port->shape};
-    for (int i = 0; i < tensor->shape.rank; i++)
-        if (tensor->shape.dims[i] < 0)
-            tensor->shape.dims[i] = graph_new_symbol(graph);
-    return true;
-}
-
 /* The constant itself is freed once nothing uses it, so the input keeps a copy. */
-static bool add_initial(struct job *job, const Onnx__Tensor *proto, struct value *input)
+static bool add_initial(struct importer *importer, const Onnx__Tensor *proto, struct value *input)
 {
-    struct arena *arena = job->graph->arena;
-    const struct value *constant = import_tensor(&job->importer, job->graph, proto);
+    struct arena *arena = importer->import->graph->arena;
+    const struct value *constant = import_tensor(importer, importer->import->graph, proto);
     if (!constant)
         return false;
     if (!tensor_fits(&constant->tensor, &input->tensor))
-        return error_fail(job->importer.error, ERROR_INVALID,
+        return error_fail(importer->error, ERROR_INVALID,
                           "its initializer is %s %s, which it is not declared to be",
                           dtype_name(constant->tensor.dtype),
                           shape_string(&constant->tensor.shape));
@@ -88,34 +56,32 @@ static bool add_initial(struct job *job, const Onnx__Tensor *proto, struct value
     return true;
 }
 
-static bool import_input(struct job *job, struct scope *scope, const Onnx__ValueInfo *proto,
-                         const Onnx__Tensor *initializer)
+static bool import_input(struct importer *importer, struct scope *scope,
+                         const Onnx__ValueInfo *proto, const Onnx__Tensor *initializer)
 {
-    struct importer *importer = &job->importer;
     const char *name = or_empty(proto->name);
     if (map_get(&scope->names, name))
         return error_fail(importer->error, ERROR_INVALID, "two inputs are named '%s'", name);
-    struct port *port = (struct port *)&job->info->inputs[job->info->input_count++];
-    struct value *value;
-    if (!read_port(job->graph->arena, proto, port, importer->error) ||
-        !add_input(job->graph, port, &value, importer->error) ||
-        (initializer && !add_initial(job, initializer, value)))
-        value = problem_note(importer, job->graph, "input", name, NULL);
-    port->is_optional |= initializer != NULL;
+    struct port port;
+    bool ok = read_port(proto, &port, importer->error);
+    port.is_optional |= initializer != NULL;
+    struct value *value = ok ? import_add_input(importer->import, &port) : NULL;
+    if (!value || (initializer && !add_initial(importer, initializer, value)))
+        value = problem_note(importer->import, importer->import->graph, "input", name, NULL);
     if (value)
         scope_bind(scope, name, value);
     return value != NULL;
 }
 
 /* Moves the initializers of the inputs that may be overridden from the graph into the map. */
-static bool take_overridable(struct job *job, Onnx__Graph *proto, struct map *taken)
+static bool take_overridable(struct importer *importer, Onnx__Graph *proto, struct map *taken)
 {
-    struct arena *arena = &job->importer.arena;
+    struct arena *arena = importer->arena;
     struct map inputs = {0}, asked = {0};
     for (size_t i = 0; i < proto->n_input; i++)
-        map_put(&inputs, arena, or_empty(proto->input[i]->name), job);
-    for (int i = 0; i < job->options->overridable_count; i++)
-        map_put(&asked, arena, job->options->overridable[i], job);
+        map_put(&inputs, arena, or_empty(proto->input[i]->name), importer);
+    for (int i = 0; i < importer->import->options->overridable_count; i++)
+        map_put(&asked, arena, importer->import->options->overridable[i], importer);
     Onnx__Tensor **kept = arena_new(arena, Onnx__Tensor *, proto->n_initializer);
     size_t kept_count = 0;
     for (size_t i = 0; i < proto->n_initializer; i++) {
@@ -127,33 +93,32 @@ static bool take_overridable(struct job *job, Onnx__Graph *proto, struct map *ta
     }
     proto->initializer = kept;
     proto->n_initializer = kept_count;
-    for (int i = 0; i < job->options->overridable_count; i++)
-        if (!map_get(taken, job->options->overridable[i]))
-            return error_fail(job->importer.error, ERROR_INVALID,
+    for (int i = 0; i < importer->import->options->overridable_count; i++)
+        if (!map_get(taken, importer->import->options->overridable[i]))
+            return error_fail(importer->error, ERROR_INVALID,
                               "\"overridable\" names '%s', but the file has no input of that name "
                               "with an initializer",
-                              job->options->overridable[i]);
+                              importer->import->options->overridable[i]);
     return true;
 }
 
-static bool import_inputs(struct job *job, struct scope *scope, Onnx__Graph *proto)
+static bool import_inputs(struct importer *importer, struct scope *scope, Onnx__Graph *proto)
 {
-    struct arena *arena = job->graph->arena;
-    struct model_info *info = job->info;
+    struct arena *arena = importer->import->graph->arena;
+    struct model_info *info = importer->import->info;
     struct map overridable = {0}, weights = {0};
-    if (!take_overridable(job, proto, &overridable))
+    if (!take_overridable(importer, proto, &overridable))
         return false;
     /* Files list some or all of their weights as inputs too. */
     for (size_t i = 0; i < proto->n_initializer; i++)
-        map_put(&weights, &job->importer.arena, or_empty(proto->initializer[i]->name), job);
+        map_put(&weights, importer->arena, or_empty(proto->initializer[i]->name), importer);
     for (size_t i = 0; i < proto->n_sparse_initializer; i++)
         if (proto->sparse_initializer[i]->values)
-            map_put(&weights, &job->importer.arena,
-                    or_empty(proto->sparse_initializer[i]->values->name), job);
+            map_put(&weights, importer->arena, or_empty(proto->sparse_initializer[i]->values->name),
+                    importer);
 
     const char **fixed = arena_new(arena, const char *, proto->n_input);
     info->fixed_inputs = fixed;
-    info->inputs = arena_new(arena, struct port, proto->n_input);
     for (int optional = 0; optional <= 1; optional++) {
         for (size_t i = 0; i < proto->n_input; i++) {
             const Onnx__ValueInfo *input = proto->input[i];
@@ -162,31 +127,23 @@ static bool import_inputs(struct job *job, struct scope *scope, Onnx__Graph *pro
                 continue;
             if (map_get(&weights, or_empty(input->name)))
                 fixed[info->fixed_input_count++] = arena_printf(arena, "%s", or_empty(input->name));
-            else if (!import_input(job, scope, input, initializer))
+            else if (!import_input(importer, scope, input, initializer))
                 return false;
         }
     }
     return true;
 }
 
-static bool import_outputs(struct job *job, const Onnx__Graph *proto, struct value **values)
+static bool import_outputs(struct importer *importer, const Onnx__Graph *proto,
+                           struct value **values)
 {
-    struct error *error = job->importer.error;
-    if (proto->n_output == 0)
-        return error_fail(error, ERROR_INVALID, "the model has no outputs");
-    struct port *ports = arena_new(job->graph->arena, struct port, proto->n_output);
-    job->info->outputs = ports;
-    job->info->output_count = (int)proto->n_output;
+    struct import *import = importer->import;
     for (size_t i = 0; i < proto->n_output; i++) {
-        bool ok = read_port(job->graph->arena, proto->output[i], &ports[i], error);
-        ports[i].is_optional = false;
-        if (values[i]->tensor.dtype != DTYPE_NONE)
-            ports[i].dtype = values[i]->tensor.dtype;
-        if (ok && !dtype_in(ports[i].dtype, DTYPES_TENSOR))
-            ok = error_fail(error, ERROR_UNSUPPORTED, "it is not a tensor of a known type");
-        if (!ok && !problem_note(&job->importer, job->graph, "output", ports[i].name, NULL))
+        struct port port;
+        if (!(read_port(proto->output[i], &port, import->error) &&
+              import_add_output(import, &port, values[i])) &&
+            !problem_note(import, import->graph, "output", port.name, NULL))
             return false;
-        graph_add_output(job->graph, values[i]);
     }
     return true;
 }
@@ -198,44 +155,48 @@ static void warn_if_newer(struct text *warnings, const char *what, int64_t versi
                     version, newest);
 }
 
-static bool import_model(void *context)
+static bool read_opset(const struct importer *importer, int *result)
 {
-    struct job *job = context;
-    struct importer *importer = &job->importer;
-    importer->arena.on_failure = job->graph->arena->on_failure;
     const Onnx__Model *model = importer->model;
-    int opset = opset_of(model->opset_import, model->n_opset_import, OPSET_NEWEST);
+    /* ONNX Runtime refuses this too, and reads a file that lists only other domains as below. */
+    if (model->n_opset_import == 0)
+        return error_fail(importer->error, ERROR_INVALID,
+                          "the model names no opset, so what its operators mean is unknown; it may "
+                          "be cut off, so copy or export it again");
+    int opset = opset_of(model->opset_import, model->n_opset_import, 0);
+    if (opset == 0)
+        text_printf(&importer->import->report->warnings,
+                    "the model names no opset of the default domain, and is read as opset %d\n",
+                    OPSET_NEWEST);
+    *result = opset ?: OPSET_NEWEST;
     /* A new opset may change a default, and no node would show that. */
-    if (opset > OPSET_NEWEST && !job->options->allow_newer_opset)
+    if (opset > OPSET_NEWEST && !importer->import->options->allow_newer_opset)
         return error_fail(importer->error, ERROR_UNSUPPORTED,
                           "the model has opset %d, and inferd knows up to %d; export it with "
                           "opset %d or lower, or set \"allow_newer_opset\": true in its config to "
                           "run it as opset %d, and check its answers",
                           opset, OPSET_NEWEST, OPSET_NEWEST, OPSET_NEWEST);
-    warn_if_newer(&job->report->warnings, "IR version", model->ir_version, IR_NEWEST);
-    warn_if_newer(&job->report->warnings, "opset", opset, OPSET_NEWEST);
-    index_functions(importer);
-    importer->nodes_left = NODES_AT_LEAST + NODES_PER_NODE * model->graph->n_node;
-
-    struct frame frame = {{job->graph, .error = importer->error}};
-    struct scope scope = {importer, &frame, .opset = opset, .prefix = ""};
-    Onnx__Graph graph = *model->graph;
-    struct value **outputs =
-        import_inputs(job, &scope, &graph) ? scope_import_graph(&scope, &graph) : NULL;
-    bool ok = outputs && import_outputs(job, model->graph, outputs);
-    return problems_report(importer, &job->report->unsupported) && ok;
+    warn_if_newer(&importer->import->report->warnings, "IR version", model->ir_version, IR_NEWEST);
+    warn_if_newer(&importer->import->report->warnings, "opset", opset, OPSET_NEWEST);
+    return true;
 }
 
-bool onnx_import(const char *path, const struct model_options *options, struct graph *graph,
-                 struct model_info *info, struct load_report *report, struct error *error)
+/* A file is one graph, and so has one signature. */
+static bool import_model(struct import *import, const char *signature)
 {
-    struct job job = {{.error = error}, options, graph, info, report};
-    if (!file_open(&job.importer.file, path, error))
+    (void)signature;
+    struct importer importer = {import, &import->arena, import->error, onnx_unpack(import)};
+    struct frame frame = {{import->graph, .error = import->error}};
+    struct scope scope = {&importer, &frame, .prefix = ""};
+    if (!importer.model || !read_opset(&importer, &scope.opset))
         return false;
-    job.importer.model = onnx_unpack(&job.importer.file, error);
-    bool ok = job.importer.model && arena_guard(graph->arena, import_model, &job, error);
-    arena_free(&job.importer.arena);
-    onnx__model__free_unpacked(job.importer.model, NULL);
-    file_close(&job.importer.file);
-    return ok;
+    index_functions(&importer);
+    Onnx__Graph graph = *importer.model->graph;
+    importer.nodes_left = NODES_AT_LEAST + NODES_PER_NODE * graph.n_node;
+    struct value **outputs =
+        import_inputs(&importer, &scope, &graph) ? scope_import_graph(&scope, &graph) : NULL;
+    return outputs && import_outputs(&importer, &graph, outputs);
 }
+
+const struct format onnx_format = {
+    {"onnx_onnxv1", ".onnx", "model.onnx"}, import_model, .survey = onnx_survey};

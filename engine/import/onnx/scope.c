@@ -19,8 +19,8 @@ struct binding {
 
 static struct binding *declare(struct scope *scope, const char *name)
 {
-    struct binding *binding = arena_new(&scope->importer->arena, struct binding, 1);
-    map_put(&scope->names, &scope->importer->arena, or_empty(name), binding);
+    struct binding *binding = arena_new(scope->importer->arena, struct binding, 1);
+    map_put(&scope->names, scope->importer->arena, or_empty(name), binding);
     return binding;
 }
 
@@ -76,7 +76,7 @@ static bool import_initializer(struct scope *scope, const char *name, const stru
     struct value *value = binding->tensor
                               ? import_tensor(importer, graph, binding->tensor)
                               : import_sparse_tensor(importer, graph, binding->sparse_tensor);
-    value = value ? value : problem_note(importer, graph, "tensor", name, NULL);
+    value = value ? value : problem_note(importer->import, graph, "tensor", name, NULL);
     scope_bind(scope, name, value);
     return value != NULL;
 }
@@ -111,7 +111,7 @@ struct value *scope_resolve(struct scope *scope, const char *name)
 
 bool scope_import_nodes(struct scope *scope, Onnx__Node **nodes, size_t count)
 {
-    struct pending_node *pending = arena_new(&scope->importer->arena, struct pending_node, count);
+    struct pending_node *pending = arena_new(scope->importer->arena, struct pending_node, count);
     for (size_t i = 0; i < count; i++) {
         pending[i].proto = nodes[i];
         for (size_t k = 0; k < nodes[i]->n_output; k++) {
@@ -139,7 +139,7 @@ struct value **scope_import_graph(struct scope *scope, const Onnx__Graph *proto)
     if (!scope_import_nodes(scope, proto->node, proto->n_node))
         return NULL;
 
-    struct value **outputs = arena_new(&scope->importer->arena, struct value *, proto->n_output);
+    struct value **outputs = arena_new(scope->importer->arena, struct value *, proto->n_output);
     for (size_t i = 0; i < proto->n_output; i++) {
         outputs[i] = scope_resolve(scope, proto->output[i]->name);
         if (!outputs[i])

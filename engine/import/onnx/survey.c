@@ -1,18 +1,5 @@
 /* Finds where a file's tensors are stored, with no import. What is wrong is left to the import. */
-#include "engine/import/onnx/onnx.h"
-
 #include "engine/import/onnx/importer.h"
-
-#include <libgen.h>
-#include <string.h>
-
-struct survey {
-    const char *path, *folder;
-    const Onnx__Model *model;
-    struct arena arena;
-    struct stored_tensor *tensors;
-    size_t count;
-};
 
 static bool is_layer(const Onnx__Tensor *proto)
 {
@@ -23,32 +10,31 @@ static bool is_layer(const Onnx__Tensor *proto)
                               proto->data_type == DTYPE_I8 || proto->data_type == DTYPE_U8);
 }
 
-static void add_tensor(struct survey *survey, const Onnx__Tensor *proto)
+static void add_tensor(struct import *import, const Onnx__Tensor *proto)
 {
     struct stored_tensor tensor = {or_empty(proto->name), is_layer(proto)};
     struct external_data external;
-    if (tensor_find_external(proto, &external)) {
-        tensor.path = arena_printf(&survey->arena, "%s/%s", survey->folder, external.location);
+    if (tensor_find_external(proto, &external) &&
+        (tensor.path = import_external_path(import, external.location))) {
         tensor.offset = external.offset;
         tensor.size_bytes = external.size_bytes;
         tensor.is_apart = true;
     } else if (proto->raw_length) {
-        tensor.path = survey->path;
+        tensor.path = import->file.path;
         tensor.offset = proto->raw_offset;
         tensor.size_bytes = proto->raw_length;
     } else {
         tensor.bytes = tensor_find_items(proto, &tensor.size_bytes);
     }
-    survey->tensors = arena_grow(&survey->arena, survey->tensors, survey->count, sizeof tensor);
-    survey->tensors[survey->count++] = tensor;
+    import_note_tensor(import, tensor);
 }
 
 /* Tensors are in graphs, attributes, functions and each other, so the schema leads the way. */
-static void visit(struct survey *survey, const ProtobufCMessage *message)
+static void visit(struct import *import, const ProtobufCMessage *message)
 {
     const ProtobufCMessageDescriptor *type = message->descriptor;
     if (type == &onnx__tensor__descriptor)
-        add_tensor(survey, (const Onnx__Tensor *)message);
+        add_tensor(import, (const Onnx__Tensor *)message);
     for (unsigned i = 0; i < type->n_fields; i++) {
         const ProtobufCFieldDescriptor *field = &type->fields[i];
         if (field->type != PROTOBUF_C_TYPE_MESSAGE)
@@ -61,29 +47,14 @@ static void visit(struct survey *survey, const ProtobufCMessage *message)
             count = *(const size_t *)((const char *)message + field->quantifier_offset);
         }
         for (size_t k = 0; k < count; k++)
-            visit(survey, items[k]);
+            visit(import, items[k]);
     }
 }
 
-static bool visit_model(void *context)
+bool onnx_survey(struct import *import)
 {
-    struct survey *survey = context;
-    survey->folder = dirname(arena_printf(&survey->arena, "%s", survey->path));
-    visit(survey, &survey->model->base);
-    return true;
-}
-
-bool onnx_survey(const char *path, tensor_reader *read, void *context, struct error *error)
-{
-    struct file file;
-    if (!file_open(&file, path, error))
-        return false;
-    Onnx__Model *model = onnx_unpack(&file, error);
-    file_close(&file);
-    struct survey survey = {path, .model = model};
-    bool ok = model && arena_guard(&survey.arena, visit_model, &survey, error) &&
-              read(survey.tensors, survey.count, context, error);
-    arena_free(&survey.arena);
-    onnx__model__free_unpacked(model, NULL);
-    return ok;
+    const Onnx__Model *model = onnx_unpack(import);
+    if (model)
+        visit(import, &model->base);
+    return model != NULL;
 }

@@ -2,11 +2,7 @@
 #include "engine/import/onnx/importer.h"
 
 #include "engine/base/blob.h"
-#include "engine/base/impostor.h"
 
-#include <errno.h>
-#include <libgen.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,94 +42,26 @@ static bool external_number(const Onnx__Tensor *proto, const char *key, size_t *
            error_fail(error, ERROR_INVALID, "the %s of its data is \"%s\"", key, text);
 }
 
-static bool is_inside(const char *path, const char *folder)
-{
-    size_t length = strlen(folder);
-    return strncmp(path, folder, length) == 0 && (path[length] == '/' || length == 1);
-}
-
-static bool leaves_folder(const char *location)
-{
-    for (const char *part = location; *part; part += strcspn(part, "/"), part += *part == '/')
-        if (strncmp(part, "..", 2) == 0 && (part[2] == '/' || !part[2]))
-            return true;
-    return *location == '/';
-}
-
 bool tensor_find_external(const Onnx__Tensor *proto, struct external_data *external)
 {
     struct error unused;
     struct tensor type = {proto->data_type};
     *external = (struct external_data){or_empty(external_entry(proto, "location"))};
-    if (proto->data_location != LOCATION_EXTERNAL || leaves_folder(external->location) ||
-        !dtype_in(proto->data_type, DTYPES_PLAIN) ||
+    if (proto->data_location != LOCATION_EXTERNAL || !dtype_in(proto->data_type, DTYPES_PLAIN) ||
         !read_shape(proto->dims, proto->n_dims, &type.shape, &unused))
         return false;
     external->size_bytes = tensor_bytes(&type);
     return external_number(proto, "offset", &external->offset, &unused);
 }
 
-/*
- * The data must really lie in the model's folder, or in that of the file which the model is a link
- * to. The latter is how a Hugging Face cache keeps both.
- */
-static const char *locate(struct importer *importer, const char *location)
-{
-    struct arena *arena = &importer->arena;
-    const char *folder = dirname(arena_printf(arena, "%s", importer->file.path));
-    const char *path = arena_printf(arena, "%s/%s", folder, location);
-    bool escapes = leaves_folder(location);
-
-    char real[PATH_MAX], real_folder[PATH_MAX], real_model[PATH_MAX];
-    if (!escapes && (!realpath(path, real) || !realpath(folder, real_folder) ||
-                     !realpath(importer->file.path, real_model))) {
-        bool is_missing = errno == ENOENT || errno == ENOTDIR;
-        error_set(importer->error, is_missing ? ERROR_INVALID : ERROR_SYSTEM,
-                  "cannot open its data file %s: %s%s", path, strerror(errno),
-                  is_missing ? "; copy it along with the model, under that name" : "");
-        return NULL;
-    }
-    if (escapes || (!is_inside(real, real_folder) && !is_inside(real, dirname(real_model)))) {
-        error_set(importer->error, ERROR_INVALID,
-                  "its data file '%s' is outside the model's folder; %s", location,
-                  escapes ? "save the model again, with its data beside it"
-                          : "put the file itself there, in place of the link");
-        return NULL;
-    }
-    return path;
-}
-
 static struct value *read_external(struct importer *importer, struct graph *graph,
                                    const Onnx__Tensor *proto, const struct tensor *type)
 {
-    struct error *error = importer->error;
-    size_t size_bytes = tensor_bytes(type), offset = 0, length = size_bytes;
-    const char *path = locate(importer, or_empty(external_entry(proto, "location")));
-    if (!path || !external_number(proto, "offset", &offset, error) ||
-        !external_number(proto, "length", &length, error))
-        return NULL;
-    /* The constant may abandon the import, so it is made while no file is open. */
-    struct value *value = graph_add_constant(graph, type->dtype, &type->shape);
-    struct file file;
-    if (!file_open(&file, path, error))
-        return NULL;
-    /* A small tensor would fit inside a pointer, and take its text for weights. */
-    const char *impostor = size_bytes ? impostor_placeholder(&file) : NULL;
-    bool ok;
-    if (impostor)
-        ok = error_fail(error, ERROR_INVALID, "its data file %s is %s", path, impostor);
-    else if (length != size_bytes && length != 0)
-        ok = error_fail(error, ERROR_INVALID, "it has %zu bytes in %s, but its shape needs %zu",
-                        length, path, size_bytes);
-    else if (offset > file.size_bytes || size_bytes > file.size_bytes - offset)
-        ok = error_fail(error, ERROR_INVALID,
-                        "its %zu bytes at offset %zu are past the end of %s, which has %zu; "
-                        "copy the whole of the file that was saved with this model",
-                        size_bytes, offset, path, file.size_bytes);
-    else
-        ok = file_read(&file, offset, blob_populate(value->tensor.data), size_bytes, error);
-    file_close(&file);
-    return ok ? value : NULL;
+    struct external_data data = {or_empty(external_entry(proto, "location"))};
+    return external_number(proto, "offset", &data.offset, importer->error) &&
+                   external_number(proto, "length", &data.size_bytes, importer->error)
+               ? import_read_external(importer->import, graph, &data, type)
+               : NULL;
 }
 
 /* ---- Data in the file ------------------------------------------------------------------------ */
@@ -173,7 +101,7 @@ static struct value *read_internal(struct importer *importer, struct graph *grap
                                    const Onnx__Tensor *proto, const struct tensor *type)
 {
     struct error *error = importer->error;
-    const struct file *file = &importer->file;
+    const struct file *file = &importer->import->file;
     if (proto->raw_offset > file->size_bytes ||
         proto->raw_length > file->size_bytes - proto->raw_offset) {
         error_set(error, ERROR_INVALID, "its data is past the end of the file");
@@ -231,7 +159,7 @@ struct value *import_tensor(struct importer *importer, struct graph *graph,
     struct tensor type = {proto->data_type};
     if (!read_shape(proto->dims, proto->n_dims, &type.shape, error))
         return NULL;
-    if (type.dtype == DTYPE_BYTES)
+    if (type.dtype == DTYPE_BYTES && proto->data_location != LOCATION_EXTERNAL)
         return read_strings(importer, graph, proto, &type);
     struct value *value = proto->data_location == LOCATION_EXTERNAL
                               ? read_external(importer, graph, proto, &type)

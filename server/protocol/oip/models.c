@@ -6,7 +6,10 @@
 
 #include <inttypes.h>
 
-#define PLATFORM "onnx_onnxv1"
+static const char *platform_of(const struct exchange *exchange)
+{
+    return model_info(exchange->inference.signature->model)->platform;
+}
 
 bool v2_write_server(struct exchange *exchange)
 {
@@ -73,7 +76,7 @@ bool v2_write_metadata(struct exchange *exchange)
     const struct port *outputs = &pipeline->ports[pipeline_output(pipeline, 0)];
     return reply_json(
         exchange, json_pack("{ss so ss so so s{ss}}", "name", exchange->inference.servable->name,
-                            "versions", versions, "platform", PLATFORM, "inputs",
+                            "versions", versions, "platform", platform_of(exchange), "inputs",
                             describe_ports(pipeline->ports, pipeline->inputs.count), "outputs",
                             describe_ports(outputs, pipeline->outputs.count), "properties",
                             "precision", exchange->inference.servable->precision));
@@ -115,8 +118,9 @@ bool v2_write_config(struct exchange *exchange)
     const struct signature *signature = exchange->inference.signature;
     const struct pipeline *pipeline = &signature->pipeline;
     json_t *config = json_pack(
-        "{ss ss ss si so so}", "name", exchange->inference.servable->name, "platform", PLATFORM,
-        "backend", "inferd", "max_batch_size", signature_max_batch_size(signature), "input",
+        "{ss ss ss si so so}", "name", exchange->inference.servable->name, "platform",
+        platform_of(exchange), "backend", "inferd", "max_batch_size",
+        signature_max_batch_size(signature), "input",
         configure_ports(signature, 0, pipeline->inputs.count), "output",
         configure_ports(signature, pipeline_output(pipeline, 0), pipeline->outputs.count));
     if (signature_max_batch_size(signature) > 0)

@@ -347,3 +347,22 @@ def test_a_computed_size_of_zero_makes_reshape_copy_a_dimension(tmp_path, serve)
         inputs = {"x": X, "z": np.zeros(length, "f")}
         assert graphs.reference(proto)(inputs)["y"].tolist() == expected
         assert server.try_infer("model", inputs).outputs()["y"].tolist() == expected
+
+
+def test_a_file_with_no_opset(tmp_path):
+    proto = scaled()
+    del proto.opset_import[:]
+    with pytest.raises(Exception, match="Missing opset"):
+        graphs.reference(proto)
+    assert "names no opset" in failure(write(tmp_path / "m", proto))
+
+
+def test_a_file_with_no_default_opset_has_the_newest(tmp_path):
+    """Before opset 13, this Softmax would run over the last two axes."""
+    proto = graphs.model("(float[N,2,2] x) => (float[N,2,2] y) { y = Softmax<axis=1>(x) }")
+    proto.opset_import[0].domain, proto.opset_import[0].version = "com.microsoft", 1
+    x = np.float32([[[1, 2], [3, 5]]])
+    path = write(tmp_path / "m", proto)
+    np.testing.assert_allclose(answer(path, x), graphs.reference(proto)({"x": x})["y"], 1e-5)
+    result = run("inspect", path)
+    assert "no opset of the default domain" in result.stdout + result.stderr

@@ -1,5 +1,5 @@
 /* Gathers all that stops a model from loading, so that its author needs only one attempt. */
-#include "engine/import/onnx/importer.h"
+#include "engine/import/format.h"
 
 enum { NAMES_SHOWN = 3 };
 
@@ -10,32 +10,32 @@ struct problem {
     struct problem *next;
 };
 
-static void record(struct importer *importer, const char *what, const char *name)
+static void record(struct import *import, const char *what, const char *name)
 {
-    struct arena *arena = &importer->arena;
-    const char *cause = importer->error->message;
+    struct arena *arena = &import->arena;
+    const char *cause = import->error->message;
     const char *key = arena_printf(arena, "%s %s", what, cause);
-    struct problem *problem = map_get(&importer->problems_by_cause, key);
+    struct problem *problem = map_get(&import->problems_by_cause, key);
     if (!problem) {
         problem = arena_new(arena, struct problem, 1);
         problem->what = arena_printf(arena, "%s", what);
         problem->cause = arena_printf(arena, "%s", cause);
-        map_put(&importer->problems_by_cause, arena, key, problem);
-        *(importer->problems ? importer->last_problem : &importer->problems) = problem;
-        importer->last_problem = &problem->next;
+        map_put(&import->problems_by_cause, arena, key, problem);
+        *(import->problems ? import->last_problem : &import->problems) = problem;
+        import->last_problem = &problem->next;
     }
     if (problem->count < NAMES_SHOWN)
         problem->names[problem->count] = name;
     problem->count++;
 }
 
-struct value *problem_note(struct importer *importer, struct graph *graph, const char *what,
+struct value *problem_note(struct import *import, struct graph *graph, const char *what,
                            const char *name, const struct value *like)
 {
-    struct error *error = importer->error;
+    struct error *error = import->error;
     if (error->code == ERROR_UNSUPPORTED) {
-        record(importer, what, name);
-    } else if (!importer->problems || error->code != ERROR_INVALID) {
+        record(import, what, name);
+    } else if (!import->problems || error->code != ERROR_INVALID) {
         /* After the first stand-in, what looks invalid may be the stand-in's fault. */
         error_prefix(error, "%s '%s'", what, name);
         return NULL;
@@ -58,10 +58,10 @@ static void write_line(const struct problem *problem, struct text *lines)
     text_printf(lines, ": %s", problem->cause);
 }
 
-bool problems_report(const struct importer *importer, struct text *lines)
+bool problems_report(const struct import *import, struct text *lines)
 {
     int count = 0;
-    for (const struct problem *problem = importer->problems; problem; problem = problem->next) {
+    for (const struct problem *problem = import->problems; problem; problem = problem->next) {
         size_t start = lines->length;
         write_line(problem, lines);
         /* The names are the file's, and must not start lines of their own. */
@@ -71,7 +71,7 @@ bool problems_report(const struct importer *importer, struct text *lines)
         text_puts(lines, "\n");
         count++;
     }
-    return count == 0 || error_fail(importer->error, ERROR_UNSUPPORTED,
+    return count == 0 || error_fail(import->error, ERROR_UNSUPPORTED,
                                     "the model uses %d thing%s that inferd does not support", count,
                                     count == 1 ? "" : "s");
 }

@@ -1,0 +1,89 @@
+/* What defines a format of model files, and what all formats share. */
+#ifndef INFERD_IMPORT_FORMAT_H
+#define INFERD_IMPORT_FORMAT_H
+
+#include "engine/base/file.h"
+#include "engine/base/map.h"
+#include "engine/engine.h"
+#include "engine/ops/builder.h"
+
+/*
+ * One reading of a model's file. When memory runs out in either arena, the reading is abandoned. So
+ * a format keeps all that it makes in them, and never checks an allocation.
+ */
+struct import {
+    struct file file;
+    struct arena arena; /* for what is not needed afterwards */
+    struct error *error;
+
+    /* Only for a format's `import`. */
+    const struct model_options *options;
+    struct graph *graph;
+    struct model_info *info;
+    struct load_report *report;
+
+    /* Private. */
+    struct map problems_by_cause;
+    struct problem *problems, **last_problem;
+    struct stored_tensor *tensors;
+    size_t tensor_count;
+};
+
+struct format {
+    struct model_format names;
+
+    /* Builds the graph of one of the signatures, with its inputs and outputs. */
+    bool (*import)(struct import *import, const char *signature);
+
+    /* Optional: without it there is one, "serving_default". No two have the same name. */
+    bool (*list_signatures)(struct import *import, struct signature_list *list);
+
+    /*
+     * Optional: calls import_note_tensor for each weight. The server then watches the other files
+     * that hold them, and can tell a copy that is not finished.
+     */
+    bool (*survey)(struct import *import);
+};
+
+/* It ends with NULL. The first also gets any file whose name fits none. */
+extern const struct format *const FORMATS[];
+
+/* ---- ports.c: each copies the port, and adds it to `info` and to the graph ------------------- */
+
+/* Optional inputs come last. NULL, with the error set, if the port cannot be an input. */
+struct value *import_add_input(struct import *import, const struct port *port);
+
+/* The type and shape in `port` count only where those of the value are unknown. */
+bool import_add_output(struct import *import, const struct port *port, struct value *value);
+
+/* ---- external.c: weights in other files, whose locations are relative to the model's folder ---
+ */
+
+struct external_data {
+    const char *location;
+    size_t offset, size_bytes;
+};
+
+/* A constant of `graph`, or NULL with the error set. A size of 0 is that of the type. */
+struct value *import_read_external(struct import *import, struct graph *graph,
+                                   const struct external_data *data, const struct tensor *type);
+
+/* NULL if the location leads out of the folder. It does not look at the file. */
+const char *import_external_path(struct import *import, const char *location);
+
+void import_note_tensor(struct import *import, struct stored_tensor tensor);
+
+/* ---- problems.c ------------------------------------------------------------------------------ */
+
+/*
+ * Takes the import's error as a finding about `name`, a node, tensor or port of the kind `what`.
+ * Returns a stand-in for its value, so that the import can go on and find the rest; or NULL if the
+ * file is broken and it cannot. `like` may be NULL.
+ */
+struct value *problem_note(struct import *import, struct graph *graph, const char *what,
+                           const char *name, const struct value *like);
+
+/* Writes a line for each cause. False, with the error set, if there is any. */
+bool problems_report(const struct import *import, struct text *lines);
+
+#endif

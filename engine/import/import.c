@@ -1,0 +1,151 @@
+#include "engine/import/import.h"
+
+#include "engine/import/format.h"
+
+static bool is_named_for(const struct model_format *format, const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return strcmp(name, format->usual_file) == 0 ||
+           (format->suffix && dot && dot > name && strcmp(dot, format->suffix) == 0);
+}
+
+static const struct format *find_format(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    for (const struct format *const *format = FORMATS; *format; format++)
+        if (is_named_for(&(*format)->names, slash ? slash + 1 : path))
+            return *format;
+    return NULL;
+}
+
+const struct model_format *model_format_of(const char *path)
+{
+    const struct format *format = find_format(path);
+    return format ? &format->names : NULL;
+}
+
+const struct model_format *model_main_format(void)
+{
+    return &FORMATS[0]->names;
+}
+
+/* ---- Reading a file -------------------------------------------------------------------------- */
+
+struct reading {
+    struct import import;
+    bool (*read)(struct reading *reading);
+    struct arena *results;
+    const struct format *format;
+    struct signature_list signatures;
+};
+
+static bool read_guarded(void *context)
+{
+    struct reading *reading = context;
+    reading->import.arena.on_failure = reading->results->on_failure;
+    return reading->read(reading);
+}
+
+/* The caller frees the import's arena. */
+static bool read_file(struct reading *reading, const char *path)
+{
+    struct import *import = &reading->import;
+    reading->format = find_format(path) ?: FORMATS[0];
+    if (!file_open(&import->file, path, import->error))
+        return false;
+    bool ok = arena_guard(reading->results, read_guarded, reading, import->error);
+    file_close(&import->file);
+    return ok;
+}
+
+/* ---- Signatures ------------------------------------------------------------------------------ */
+
+static bool list_signatures(struct reading *reading)
+{
+    static const char *const usual[] = {"serving_default"};
+    if (!reading->format->list_signatures) {
+        reading->signatures = (struct signature_list){COUNT_OF(usual), usual};
+        return true;
+    }
+    return reading->format->list_signatures(&reading->import, &reading->signatures) &&
+           (reading->signatures.count > 0 ||
+            error_fail(reading->import.error, ERROR_INVALID, "the model has no signature"));
+}
+
+static bool copy_signatures(struct reading *reading)
+{
+    if (!list_signatures(reading))
+        return false;
+    struct signature_list *list = &reading->signatures;
+    const char **names = arena_new(reading->results, const char *, list->count);
+    for (int i = 0; i < list->count; i++)
+        names[i] = arena_printf(reading->results, "%s", list->names[i]);
+    list->names = names;
+    return true;
+}
+
+bool model_signatures(const char *path, struct arena *arena, struct signature_list *list,
+                      struct error *error)
+{
+    struct reading reading = {{.error = error}, copy_signatures, arena};
+    bool ok = read_file(&reading, path);
+    arena_free(&reading.import.arena);
+    *list = ok ? reading.signatures : (struct signature_list){0};
+    return ok;
+}
+
+/* ---- Graphs ---------------------------------------------------------------------------------- */
+
+static const char *choose_signature(struct reading *reading)
+{
+    const char *wanted = reading->import.options->signature;
+    if (!list_signatures(reading))
+        return NULL;
+    for (int i = 0; i < reading->signatures.count; i++)
+        if (!wanted || strcmp(reading->signatures.names[i], wanted) == 0)
+            return reading->signatures.names[i];
+    error_set(reading->import.error, ERROR_INVALID, "the model has no signature '%s'", wanted);
+    return NULL;
+}
+
+static bool build_graph(struct reading *reading)
+{
+    struct import *import = &reading->import;
+    const char *signature = choose_signature(reading);
+    if (!signature)
+        return false;
+    import->info->platform = reading->format->names.platform;
+    import->info->inputs = arena_new(reading->results, struct port, 0);
+    bool ok = reading->format->import(import, signature);
+    return problems_report(import, &import->report->unsupported) && ok &&
+           (import->info->output_count > 0 ||
+            error_fail(import->error, ERROR_INVALID, "the model has no outputs"));
+}
+
+bool import_graph(const char *path, const struct model_options *options, struct graph *graph,
+                  struct model_info *info, struct load_report *report, struct error *error)
+{
+    struct reading reading = {
+        {.error = error, .options = options, .graph = graph, .info = info, .report = report},
+        build_graph,
+        graph->arena};
+    bool ok = read_file(&reading, path);
+    arena_free(&reading.import.arena);
+    return ok;
+}
+
+/* ---- Surveys --------------------------------------------------------------------------------- */
+
+static bool survey(struct reading *reading)
+{
+    return !reading->format->survey || reading->format->survey(&reading->import);
+}
+
+bool import_survey(const char *path, tensor_reader *read, void *context, struct error *error)
+{
+    struct reading reading = {{.error = error}, survey, &reading.import.arena};
+    bool ok = read_file(&reading, path) &&
+              read(reading.import.tensors, reading.import.tensor_count, context, error);
+    arena_free(&reading.import.arena);
+    return ok;
+}
