@@ -7,9 +7,6 @@
 #include <math.h>
 #include <string.h>
 
-/* The weights of a mean, rounded to floats, may add up to a little more than 1. */
-#define ROUNDING_ALLOWANCE 1e-3
-
 static void find_quantization(const struct value *value, struct port *port)
 {
     while (value->producer &&
@@ -26,8 +23,8 @@ void outputs_find_meanings(const struct graph *graph, struct port *ports)
     const struct bounds *bounds = bounds_of_outputs(graph);
     for (int i = 0; i < graph->sink.input_count; i++) {
         ports[i].is_probability = ports[i].dtype != DTYPE_BYTES &&
-                                  bounds[i].low >= -ROUNDING_ALLOWANCE &&
-                                  bounds[i].high <= 1 + ROUNDING_ALLOWANCE;
+                                  bounds[i].low >= -BOUNDS_ROUNDING &&
+                                  bounds[i].high <= 1 + BOUNDS_ROUNDING;
         find_quantization(graph->sink.inputs[i], &ports[i]);
     }
 }

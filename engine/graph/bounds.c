@@ -52,6 +52,20 @@ static struct bounds apply(double (*rising)(double, double), struct bounds a, st
     return (struct bounds){rising(a.low, b.low), rising(a.high, b.high)};
 }
 
+/* What lies below 0 has no logarithm or root. */
+static struct bounds of_positive(double (*rising)(double), struct bounds a)
+{
+    return (struct bounds){rising(fmax(a.low, 0)), rising(fmax(a.high, 0))};
+}
+
+static struct bounds power(struct bounds base, struct bounds exponent)
+{
+    if (base.low < 0)
+        return UNBOUNDED;
+    struct bounds logarithm = multiply(of_positive(log, base), exponent);
+    return (struct bounds){exp(logarithm.low), exp(logarithm.high)};
+}
+
 static struct bounds bounds_of(const struct value *value, const struct bounds *known)
 {
     if (value->tensor.dtype == DTYPE_BOOL)
@@ -76,17 +90,24 @@ static bool is_among(const struct node *node, const char *const *names)
 
 #define IS_AMONG(node, ...) is_among(node, (const char *const[]){__VA_ARGS__, NULL})
 
+/* Exporters write a term such as exp(x) once for each time that the formula has it. */
+static bool are_equal(const struct value *a, const struct value *b)
+{
+    const struct node *first = value_made_by(a, "Exp"), *second = value_made_by(b, "Exp");
+    return a == b || (first && second && first->inputs[0] == second->inputs[0]);
+}
+
 /* Whether `whole` is a sum of `part` and of more that is not negative, as below a softmax's line.
  */
 static bool includes(const struct value *whole, const struct value *part, const char *reduction,
                      const struct bounds *known)
 {
     enum { MAX_HOPS = 8 };
-    for (int hops = 0; whole != part && whole->producer && hops < MAX_HOPS; hops++) {
+    for (int hops = 0; !are_equal(whole, part) && whole->producer && hops < MAX_HOPS; hops++) {
         const struct node *node = whole->producer;
         int next = 0;
         if (node_is(node, "Add")) {
-            next = node->inputs[1] == part || value_is_constant(node->inputs[0]);
+            next = are_equal(node->inputs[1], part) || value_is_constant(node->inputs[0]);
             if (bounds_of(node->inputs[!next], known).low < 0)
                 return false;
         } else if (!(node->op->flags & OP_VIEW) && !IS_AMONG(node, reduction, "Expand", "Max")) {
@@ -94,17 +115,101 @@ static bool includes(const struct value *whole, const struct value *part, const 
         }
         whole = node->inputs[next];
     }
-    return whole == part;
+    return are_equal(whole, part);
+}
+
+/* ---- Weighted means, which lie among what they average --------------------------------------- */
+
+static bool is_rest_of(const struct value *rest, const struct value *share,
+                       const struct bounds *known)
+{
+    const struct node *node = value_made_by(rest, "Sub");
+    struct bounds bounds = bounds_of(share, known);
+    double whole;
+    return node && node->inputs[1] == share && value_as_scalar(node->inputs[0], &whole) &&
+           whole == 1 && bounds.low >= 0 && bounds.high <= 1;
+}
+
+/* Whether a sum is g * a + (1 - g) * b. */
+static bool is_blend(const struct node *sum, const struct bounds *known, struct bounds *bounds)
+{
+    const struct node *left = value_made_by(sum->inputs[0], "Mul");
+    const struct node *right = value_made_by(sum->inputs[1], "Mul");
+    for (int i = 0; left && right && i < 2; i++) {
+        for (int j = 0; j < 2; j++) {
+            const struct value *g = left->inputs[i], *h = right->inputs[j];
+            *bounds = join(bounds_of(left->inputs[!i], known), bounds_of(right->inputs[!j], known));
+            if (is_rest_of(g, h, known) || is_rest_of(h, g, known))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Whether a value holds lists of `count` shares of 1. */
+static bool has_shares(const struct value *value, int64_t count, const struct bounds *known)
+{
+    while (value->producer &&
+           (value->producer->op->flags & OP_VIEW || node_is(value->producer, "Transpose")))
+        value = value->producer->inputs[0];
+    const struct node *softmax = value_made_by(value, "Softmax");
+    if (softmax) {
+        int64_t rank = value_rank(value), axis = attr_int(softmax, "axis");
+        axis += axis < 0 ? rank : 0;
+        return axis >= 0 && axis < rank && value->tensor.shape.dims[axis] == count;
+    }
+    if (!value_is_constant(value) || tensor_count(&value->tensor) != count ||
+        bounds_of(value, known).low < 0)
+        return false;
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += tensor_get(&value->tensor, i);
+    return fabs(sum - 1) <= BOUNDS_ROUNDING;
+}
+
+/* How many elements of `terms` there are for each of `sums`. */
+static int64_t count_terms(const struct value *terms, const struct value *sums)
+{
+    const struct shape *in = &terms->tensor.shape, *out = &sums->tensor.shape;
+    return in->rank == RANK_UNKNOWN || out->rank == RANK_UNKNOWN
+               ? DIM_UNKNOWN
+               : dim_quotient(in->dims, in->rank, out->dims, out->rank);
+}
+
+/* Whether `sums` adds up the products of a node's two inputs, of which one holds shares. */
+static bool is_mean(const struct node *product, const struct value *sums,
+                    const struct bounds *known, struct bounds *bounds)
+{
+    for (int i = 0; product && i < 2; i++) {
+        int64_t count = count_terms(product->inputs[i], sums);
+        *bounds = bounds_of(product->inputs[i], known);
+        if (dim_is_constant(count) && has_shares(product->inputs[!i], count, known))
+            return true;
+    }
+    return false;
+}
+
+/* ---- Nodes ----------------------------------------------------------------------------------- */
+
+/* Whether `whole` is the logarithm of a sum that has exp(`part`) in it. */
+static bool includes_exp(const struct value *whole, const struct value *part,
+                         const struct bounds *known)
+{
+    const struct node *softplus = value_made_by(whole, "Softplus");
+    return softplus ? softplus->inputs[0] == part
+                    : whole != part && includes(whole, part, "ReduceLogSumExp", known);
 }
 
 static struct bounds of_arithmetic(const struct node *node, struct bounds a,
                                    const struct bounds *known)
 {
     const struct value *left = node->inputs[0], *right = node->inputs[1];
-    struct bounds b = bounds_of(right, known);
+    struct bounds b = bounds_of(right, known), blend;
     if (node_is(node, "Add"))
-        return add(a, b);
-    if (node_is(node, "Sub") && left != right && includes(right, left, "ReduceLogSumExp", known))
+        return is_blend(node, known, &blend) ? blend : add(a, b);
+    if (node_is(node, "Pow"))
+        return power(a, b);
+    if (node_is(node, "Sub") && includes_exp(right, left, known))
         return (struct bounds){-INFINITY, 0};
     if (node_is(node, "Sub"))
         return add(a, negate(b));
@@ -116,12 +221,12 @@ static struct bounds of_arithmetic(const struct node *node, struct bounds a,
     return apply(node_is(node, "Min") ? fmin : fmax, a, b);
 }
 
-static struct bounds of_sum(const struct node *node, struct bounds each)
+static struct bounds of_sum(const struct node *node, struct bounds each, const struct bounds *known)
 {
-    const struct shape *in = &node->inputs[0]->tensor.shape, *out = &node->outputs[0]->tensor.shape;
-    int64_t count = in->rank == RANK_UNKNOWN || out->rank == RANK_UNKNOWN
-                        ? DIM_UNKNOWN
-                        : dim_quotient(in->dims, in->rank, out->dims, out->rank);
+    struct bounds mean;
+    if (is_mean(value_made_by(node->inputs[0], "Mul"), node->outputs[0], known, &mean))
+        return mean;
+    int64_t count = count_terms(node->inputs[0], node->outputs[0]);
     return multiply(each,
                     dim_is_constant(count) ? point((double)count) : (struct bounds){0, INFINITY});
 }
@@ -161,16 +266,23 @@ static struct bounds of_node(const struct node *node, const struct bounds *known
     if (node->op->flags & OP_VIEW ||
         IS_AMONG(node, "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "ReduceMean",
                  "ReduceMax", "ReduceMin", "MaxPool", "AveragePool", "GlobalMaxPool",
-                 "GlobalAveragePool"))
+                 "GlobalAveragePool", "TopK"))
         return x;
-    if (IS_AMONG(node, "Add", "Sub", "Mul", "Div", "Min", "Max") && node->input_count == 2)
+    if (IS_AMONG(node, "Add", "Sub", "Mul", "Div", "Pow", "Min", "Max") && node->input_count == 2)
         return of_arithmetic(node, x, known);
+    if (node_is(node, "MatMul") && !node->inputs[2] && !node->inputs[3])
+        return is_mean(node, node->outputs[0], known, &x) ? x : UNBOUNDED;
+    if (node_is(node, "ReduceProd"))
+        return x.low >= 0 && x.high <= 1 ? UNIT : UNBOUNDED;
     return node_is(node, "Neg")          ? negate(x)
            : node_is(node, "Exp")        ? (struct bounds){exp(x.low), exp(x.high)}
+           : node_is(node, "Log")        ? of_positive(log, x)
+           : node_is(node, "Sqrt")       ? of_positive(sqrt, x)
+           : node_is(node, "Abs")        ? (struct bounds){0, fmax(-x.low, x.high)}
            : node_is(node, "Reciprocal") ? invert(x)
            : node_is(node, "Relu")       ? apply(fmax, x, point(0))
            : node_is(node, "Clip")       ? of_clip(node, x, known)
-           : node_is(node, "ReduceSum")  ? of_sum(node, x)
+           : node_is(node, "ReduceSum")  ? of_sum(node, x, known)
                                          : UNBOUNDED;
 }
 

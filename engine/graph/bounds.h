@@ -4,6 +4,9 @@
 
 #include "engine/graph/graph.h"
 
+/* The weights of a mean, rounded to floats, may add up to a little more than 1. */
+#define BOUNDS_ROUNDING 1e-3
+
 /* Either may be infinite. Those of a quantized value are in the numbers that it stands for. */
 struct bounds {
     double low, high;

@@ -18,11 +18,17 @@ def softmax(x):
 def net(body, outputs="float[N,W] y", width=3, **weights):
     constants = {name: np.float32(value) for name, value in CONSTANTS.items()}
     graph = f"(float[N,{width}] x) => ({outputs}) {{ {body} }}"
+    if "shares" in body:
+        weights["shares"] = np.float32([[0.3, 0.7]])
     return model(graph, **constants, last=np.int64([1]), **weights)
 
 
 SPELT_OUT = "m = ReduceMax<axes=[1]>(x) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last)"
 SIGMOIDS = "a = Sigmoid(x) z = Mul(x, two) b = Sigmoid(z)"
+STACK = f"{SIGMOIDS} c = Unsqueeze(a, last) d = Unsqueeze(b, last) s = Concat<axis=1>(c, d)"
+COLUMNS = f"{STACK} u = Transpose<perm=[2,0,1]>(s)"
+WEIGHED = "m = Mul(u, w) t = ReduceSum<keepdims=0>(m, end) y = Transpose(t)"
+END = "end = Constant<value_ints=[2]>()"
 PROBABILITIES = {
     "sigmoid": "y = Sigmoid(x)",
     "hard_sigmoid": "y = HardSigmoid(x)",
@@ -37,8 +43,21 @@ PROBABILITIES = {
     "mean_of_two": "a = Softmax(x) z = Mul(x, two) b = Softmax(z) s = Add(a, b) y = Div(s, two)",
     "mean_of_sigmoids": f"{SIGMOIDS} y = Mean(a, b)",
     "weighted": f"{SIGMOIDS} c = Mul(a, third) d = Mul(b, rest) y = Add(c, d)",
-    "stacked": f"""{SIGMOIDS} c = Unsqueeze(a, last) d = Unsqueeze(b, last)
-        s = Concat<axis=1>(c, d) t = ReduceSum<keepdims=0>(s, last) y = Div(t, two)""",
+    "stacked": f"{STACK} t = ReduceSum<keepdims=0>(s, last) y = Div(t, two)",
+    "stacked_with_weights": f"{COLUMNS} {END} w = Identity(shares) {WEIGHED}",
+    "learnt_weights": f"{COLUMNS} {END} w = Softmax(shares) {WEIGHED}",
+    "matmul_mean": f"{STACK} t = MatMul(shares, s) y = Flatten(t)",
+    "einsum_mean": f'{STACK} y = Einsum<equation="nkc,ik->nc">(s, shares)',
+    "experts": f"""{STACK} g = ReduceMean<axes=[2],keepdims=0>(s) p = Softmax(g)
+        w = Unsqueeze(p, last) t = MatMul(w, s) y = Flatten(t)""",
+    "gated": f"{SIGMOIDS} g = Mul(a, b) h = Sub(one, g) c = Mul(a, g) d = Mul(h, b) y = Add(c, d)",
+    "product": f"{STACK} y = ReduceProd<axes=[1],keepdims=0>(s)",
+    "geometric_mean": f"{SIGMOIDS} p = Mul(a, b) y = Sqrt(p)",
+    "mean_of_logs": f"{SIGMOIDS} c = Log(a) d = Log(b) m = Mean(c, d) y = Exp(m)",
+    "powers": f"{SIGMOIDS} c = Pow(a, third) d = Pow(b, rest) y = Mul(c, d)",
+    "inverse_power": "n = Neg(x) e = Exp(n) s = Add(one, e) m = Neg(one) y = Pow(s, m)",
+    "odds_twice": "e = Exp(x) f = Exp(x) s = Add(f, one) y = Div(e, s)",
+    "exp_log_sigmoid": "s = Softplus(x) l = Sub(x, s) y = Exp(l)",
     "branches": """s = ReduceSum<keepdims=0>(x) c = Greater(s, one) y = If(c) <
         then_branch = t () => (float[N,3] p) { p = Sigmoid(x) },
         else_branch = e () => (float[N,3] q) { q = Softmax(x) }>""",
@@ -49,6 +68,10 @@ LOGITS = {
     "swish": "s = Sigmoid(x) y = Mul(x, s)",
     "tanh": "y = Tanh(x)",
     "sum_of_sigmoids": f"{SIGMOIDS} y = Add(a, b)",
+    "log_of_softmax": "s = Softmax(x) y = Log(s)",
+    "inverse_root": "s = Sigmoid(x) m = Neg(half) y = Pow(s, m)",
+    "weighted_sum": f"{COLUMNS} {END} w = Mul(shares, two) {WEIGHED}",
+    "gated_logits": "g = Sigmoid(x) h = Sub(one, g) c = Mul(x, g) d = Mul(h, g) y = Add(c, d)",
     "softmax_and_more": "s = Softmax(x) y = Add(s, x)",
 }
 TWO_HEADS = "a = Concat<axis=1>(x, x) b = Neg(x)"
@@ -208,3 +231,27 @@ def test_scores_that_are_no_numbers_are_an_error(server, row, word):
 
 def test_a_class_may_be_ruled_out(server):
     assert classify(server, "plain", [0, -np.inf, 0]) == {"cat": 0.5, "car": 0.5, "dog": 0}
+
+
+@pytest.mark.parametrize("extra", ["aux_logits = Neg(x)", "attn = Softmax<axis=0>(x)"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_extra_output_is_not_taken_for_the_scores(tmp_path, serve, extra, order):
+    outputs = ", ".join(["float[N,3] output", f"float[N,3] {extra.split()[0]}"][::order])
+    server = serve(save(tmp_path, "m", net(f"output = Identity(x) {extra}", outputs), labels=PETS))
+    assert classify(server, "m", X) == named(PETS, softmax(X))
+
+
+@pytest.mark.parametrize(
+    ("shape", "labels", "warning"),
+    [
+        ("N,3", "", "labels.txt is empty"),
+        ("N,1", "a\nb\nc", "has 3 labels, but output 'y' has the shape [?,1]"),
+        ("N,1,3", "a\nb\nc\nd", "a background class to delete"),
+    ],
+)
+def test_labels_that_name_nothing_get_a_warning(tmp_path, shape, labels, warning):
+    save(tmp_path, "m", model(f"(float[{shape}] x) => (float[{shape}] y) {{ y = Neg(x) }}"))
+    (tmp_path / "m/labels.txt").write_text(labels)
+    result = run("inspect", tmp_path / "m")
+    assert result.returncode == 0
+    assert warning in result.stdout + result.stderr
