@@ -77,6 +77,13 @@ static bool is_named_for_scores(const struct port *port)
                     FNM_EXTMATCH | FNM_CASEFOLD);
 }
 
+/* Such as Inception's aux_logits, or weights of attention, which look like scores but are not. */
+static bool is_named_as_extra(const struct port *port)
+{
+    return !fnmatch("*@(aux|attn|attention|embed|feature|hidden)*", port->name,
+                    FNM_EXTMATCH | FNM_CASEFOLD);
+}
+
 /* How well an output's classes go with the labels, from the worst to the best. */
 enum fit {
     FIT_NO_NUMBERS,
@@ -113,7 +120,10 @@ static int likelihood(const struct classifier *classifier, const struct port *po
     enum fit fit = fit_of(classifier, port);
     bool may_be_classes =
         fit != FIT_NO_NUMBERS && (classifier->labels.count || count_scores(port) != 1);
-    return 2 * (int)fit + (may_be_classes && (port->is_probability || is_named_for_scores(port)));
+    if (is_named_as_extra(port))
+        return 3 * (int)fit;
+    return 3 * (int)fit + 1 +
+           (may_be_classes && (port->is_probability || is_named_for_scores(port)));
 }
 
 static void choose_outputs(struct classifier *classifier, const struct port *outputs, int count,
@@ -148,6 +158,8 @@ static bool check_alignment(const struct classifier *classifier, const struct po
 {
     const struct string_list *labels = &classifier->labels;
     int64_t classes = count_scores(port), offset = max_i64(classifier->label_offset, 0);
+    if (path && labels->count == 0)
+        text_printf(warnings, "%s is empty, so classes are named by index\n", path);
     if (labels->count + offset == classes || labels->count == 0)
         return true;
     for (int i = 0; i < labels->count; i++)
@@ -155,17 +167,25 @@ static bool check_alignment(const struct classifier *classifier, const struct po
             return error_fail(error, ERROR_INVALID,
                               "%s:%d: the line is blank; delete it, or give that class a name",
                               path, i + 1);
-    if (classes <= 1)
+    bool may_be_a_list = port->shape.rank < 2 && holds_real_numbers(port);
+    if (classes == 0 || (classes == 1 && (may_be_a_list || labels->count <= 2)))
         return true;
     /* Only axis 1 is sure to be the classes: a lone axis may be a fixed batch. */
     bool is_sure = port->shape.rank > 1 && port->shape.dims[1] == classes;
-    if (labels->count + offset > classes && (is_sure || offset))
+    if (labels->count + offset > classes && classes > 1 && (is_sure || offset))
         return error_fail(error, ERROR_INVALID,
                           "%s has %d labels, but the model has only %" PRId64 " classes%s", path,
                           labels->count, classes - offset,
                           offset ? " from classify.label_offset on"
                                  : "; is there a heading or a background class to delete?");
-    if (classifier->label_offset == NO_LABEL_OFFSET)
+    if (classifier->label_offset == NO_LABEL_OFFSET && labels->count > classes)
+        text_printf(warnings,
+                    "%s has %d labels, but output '%s' has the shape %s, so classes are named by "
+                    "index; %s\n",
+                    path, labels->count, port->name, shape_string(&port->shape),
+                    classes == 1 ? "export the model with a score for each class"
+                                 : "is there a heading or a background class to delete?");
+    else if (classifier->label_offset == NO_LABEL_OFFSET)
         text_printf(warnings,
                     "%s has %d labels, but the model has %" PRId64 " classes, which are named by "
                     "index until classify.label_offset gives the class of the first label: 1 if "
