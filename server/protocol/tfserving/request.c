@@ -194,6 +194,16 @@ static bool refuse_v2_inputs(struct v1_body *body)
                           "here, give {\"NAME\": tensor} or use 'instances'");
 }
 
+/* An input that may be left out would else take its default, and nothing would show it. */
+static void refuse_stray_input(struct v1_body *body, struct span key)
+{
+    struct input *input = inputs_find(body->inputs, key);
+    if (input && input->port->is_optional)
+        input_fail(
+            body->exchange, input,
+            "it lies beside the tensors; name it among them, as in {\"inputs\": {\"NAME\": ...}}");
+}
+
 static bool read_members(struct v1_body *body)
 {
     struct scanner *scanner = &body->scanner;
@@ -215,10 +225,12 @@ static bool read_members(struct v1_body *body)
             if (body->exchange->inference.signature != first)
                 exchange_fail(body->exchange, "the body names two signatures");
         } else {
-            if (span_is(key, "context"))
+            if (span_is(key, "context")) {
                 body->context = *scanner;
-            else if (!body->unused_key.data)
-                body->unused_key = key;
+            } else {
+                refuse_stray_input(body, key);
+                body->unused_key = body->unused_key.data ? body->unused_key : key;
+            }
             scan_skip(scanner);
         }
     }

@@ -147,3 +147,17 @@ def test_a_newer_opset_is_refused_unless_it_is_allowed(tmp_path):
     folder = save(tmp_path, "net", model("(float[N] x) => (float[N] y) { y = Neg(x) }", opset=98))
     assert '"allow_newer_opset": true' in run("inspect", folder, status=1).stderr
     assert "opset 98" in run("inspect", folder, "--set", "allow_newer_opset=true").stdout
+
+
+@pytest.mark.parametrize(
+    ("config", "advice"), [({"overridable": ["k"]}, "name it among them"), ({}, "overridable")]
+)
+def test_an_input_beside_the_tensors_is_not_ignored(tmp_path, serve, config, advice):
+    adder = model(
+        "(float[2] x, float[2] k) => (float[2] y) <float[2] k = {5, 5}> { y = Add(x, k) }"
+    )
+    server = serve(save(tmp_path, "m", adder, config=config))
+    reply = server.post("/v1/models/m:predict", {"inputs": [1, 2], "k": [10, 20]})
+    assert reply.status == 400
+    assert advice in reply.json()["error"]
+    assert server.post("/v1/models/m:predict", {"inputs": [1, 2], "id": 1}).status == 200
