@@ -239,11 +239,11 @@ static struct bounds of_clip(const struct node *node, struct bounds x, const str
     return x;
 }
 
-static struct bounds of_moves(const struct node *node, const struct bounds *known)
+static struct bounds of_moves(const struct node *node, uint32_t moved, const struct bounds *known)
 {
     struct bounds bounds = {INFINITY, -INFINITY};
     for (int i = 0; i < node->input_count; i++)
-        if (node->op->moved_inputs & INPUT(i)) /* a Pad with no value pads with 0 */
+        if (moved & INPUT(i)) /* a Pad with no value pads with 0 */
             bounds = join(bounds, node->inputs[i] ? bounds_of(node->inputs[i], known) : point(0));
     return bounds;
 }
@@ -261,12 +261,17 @@ static struct bounds of_node(const struct node *node, const struct bounds *known
     if (node->input_count == 0 || !node->inputs[0] || !node->outputs[0])
         return UNBOUNDED;
     if (node->op->moved_inputs && !(node->op->flags & OP_VIEW))
-        return of_moves(node, known);
+        return of_moves(node, node->op->moved_inputs, known);
+    if (node_is(node, "SequenceConstruct"))
+        return of_moves(node, ALL_INPUTS, known);
+    if (node_is(node, "SequenceInsert"))
+        return of_moves(node, INPUT(0) | INPUT(1), known);
     struct bounds x = bounds_of(node->inputs[0], known);
     if (node->op->flags & OP_VIEW ||
         IS_AMONG(node, "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "ReduceMean",
                  "ReduceMax", "ReduceMin", "MaxPool", "AveragePool", "GlobalMaxPool",
-                 "GlobalAveragePool", "TopK"))
+                 "GlobalAveragePool", "TopK", "SplitToSequence", "SequenceAt",
+                 "ConcatFromSequence"))
         return x;
     if (IS_AMONG(node, "Add", "Sub", "Mul", "Div", "Pow", "Min", "Max") && node->input_count == 2)
         return of_arithmetic(node, x, known);
@@ -303,6 +308,20 @@ static void follow_if(const struct graph *graph, const struct node *node, struct
             known[node->outputs[i]->id] = join(a[i], b[i]);
 }
 
+/* The body is given no bounds, so what it yields holds for every turn. */
+static void follow_loop(const struct node *node, struct bounds *known)
+{
+    const struct bounds *yielded = follow(attr_find(node, "body")->graph, NULL) + 1;
+    for (int i = 0; i < node->output_count; i++) {
+        struct bounds bounds = yielded[i];
+        if (i < attr_int(node, "carried"))
+            bounds = node->inputs[2 + i] ? join(bounds, bounds_of(node->inputs[2 + i], known))
+                                         : UNBOUNDED;
+        if (node->outputs[i])
+            known[node->outputs[i]->id] = bounds;
+    }
+}
+
 static struct bounds *follow(const struct graph *graph, const struct bounds *given)
 {
     struct bounds *known = arena_new(graph->arena, struct bounds, graph->value_count);
@@ -313,6 +332,10 @@ static struct bounds *follow(const struct graph *graph, const struct bounds *giv
     graph_each_node(node, graph) {
         if (node_is(node, "If")) {
             follow_if(graph, node, known);
+            continue;
+        }
+        if (node_is(node, "Loop")) {
+            follow_loop(node, known);
             continue;
         }
         /* Only the parts of a Split are all alike. A second output is mostly indices. */

@@ -58,6 +58,11 @@ PROBABILITIES = {
     "inverse_power": "n = Neg(x) e = Exp(n) s = Add(one, e) m = Neg(one) y = Pow(s, m)",
     "odds_twice": "e = Exp(x) f = Exp(x) s = Add(f, one) y = Div(e, s)",
     "exp_log_sigmoid": "s = Softplus(x) l = Sub(x, s) y = Exp(l)",
+    "listed": f"""{SIGMOIDS} q = SequenceConstruct(a) r = SequenceInsert(q, b)
+        s = ConcatFromSequence<axis=0,new_axis=1>(r) y = ReduceMean<axes=[0],keepdims=0>(s)""",
+    "looped": """n = Constant<value_int=2>() go = Cast<to=9>(one) s = Loop(n, go) <
+        body = b (int64 i, bool c) => (bool d, float[N,3] p) { d = Identity(c) p = Sigmoid(x) }>
+        y = ReduceMean<axes=[0],keepdims=0>(s)""",
     "branches": """s = ReduceSum<keepdims=0>(x) c = Greater(s, one) y = If(c) <
         then_branch = t () => (float[N,3] p) { p = Sigmoid(x) },
         else_branch = e () => (float[N,3] q) { q = Softmax(x) }>""",
