@@ -10,6 +10,7 @@
 #include "engine/base/budget.h"
 #include "engine/base/clock.h"
 #include "engine/base/error.h"
+#include "engine/base/map.h"
 #include "engine/base/numbers.h"
 #include "engine/base/pool.h"
 #include "engine/base/span.h"

@@ -7,12 +7,22 @@
 #include <math.h>
 #include <string.h>
 
-static void find_quantization(const struct value *value, struct port *port)
+/* By id, the QuantizeLinear whose elements a value holds, in whatever shape; or NULL. */
+static const struct node **find_quantizers(const struct graph *graph)
 {
-    while (value->producer &&
-           (value->producer->op->flags & OP_VIEW || node_is(value->producer, "Transpose")))
-        value = value->producer->inputs[0];
-    const struct node *node = value_made_by(value, "QuantizeLinear");
+    const struct node **quantizers =
+        arena_new(graph->arena, const struct node *, graph->value_count);
+    graph_each_node(node, graph) {
+        if (node_is(node, "QuantizeLinear") && node->outputs[0])
+            quantizers[node->outputs[0]->id] = node;
+        else if ((node->op->flags & OP_VIEW || node_is(node, "Transpose")) && node->outputs[0])
+            quantizers[node->outputs[0]->id] = quantizers[node->inputs[0]->id];
+    }
+    return quantizers;
+}
+
+static void take_quantization(const struct node *node, struct port *port)
+{
     if (!node || !value_as_scalar(node->inputs[1], &port->scale) ||
         (node->inputs[2] && !value_as_scalar(node->inputs[2], &port->zero_point)))
         port->scale = 0;
@@ -21,11 +31,12 @@ static void find_quantization(const struct value *value, struct port *port)
 void outputs_find_meanings(const struct graph *graph, struct port *ports)
 {
     const struct bounds *bounds = bounds_of_outputs(graph);
+    const struct node **quantizers = find_quantizers(graph);
     for (int i = 0; i < graph->sink.input_count; i++) {
         ports[i].is_probability = ports[i].dtype != DTYPE_BYTES &&
                                   bounds[i].low >= -BOUNDS_ROUNDING &&
                                   bounds[i].high <= 1 + BOUNDS_ROUNDING;
-        find_quantization(graph->sink.inputs[i], &ports[i]);
+        take_quantization(quantizers[graph->sink.inputs[i]->id], &ports[i]);
     }
 }
 

@@ -30,12 +30,15 @@ void *map_get(const struct map *map, const char *key)
     return map->count ? find(map, key)->value : NULL;
 }
 
-void map_put(struct map *map, struct arena *arena, const char *key, void *value)
+bool map_put(struct map *map, struct arena *arena, const char *key, void *value)
 {
     if (2 * map->count >= map->capacity) {
         struct map old = *map;
-        map->capacity = old.capacity ? 2 * old.capacity : 16;
-        map->entries = arena_new(arena, struct map_entry, map->capacity);
+        size_t capacity = old.capacity ? 2 * old.capacity : 16;
+        struct map_entry *entries = arena_new(arena, struct map_entry, capacity);
+        if (!entries)
+            return false;
+        *map = (struct map){entries, old.count, capacity};
         for (size_t i = 0; i < old.capacity; i++)
             if (old.entries[i].key)
                 *find(map, old.entries[i].key) = old.entries[i];
@@ -43,4 +46,5 @@ void map_put(struct map *map, struct arena *arena, const char *key, void *value)
     struct map_entry *entry = find(map, key);
     map->count += !entry->key;
     *entry = (struct map_entry){key, value};
+    return true;
 }

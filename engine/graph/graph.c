@@ -19,6 +19,9 @@ struct graph *graph_create_child(struct graph *parent)
     struct graph *graph = graph_create(parent->arena, parent->memory_limit_bytes);
     graph->parent = parent;
     graph->next_sibling = parent->first_child;
+    if (graph->next_sibling)
+        graph->next_sibling->link = &graph->next_sibling;
+    graph->link = &parent->first_child;
     parent->first_child = graph;
     return graph;
 }
@@ -29,12 +32,10 @@ void graph_release(struct graph *graph)
         graph_release(graph->first_child);
     for (int i = 0; i < graph->value_count; i++)
         value_release(graph->values[i]);
-    if (graph->parent) {
-        struct graph **link = &graph->parent->first_child;
-        while (*link != graph)
-            link = &(*link)->next_sibling;
-        *link = graph->next_sibling;
-    }
+    if (graph->parent)
+        *graph->link = graph->next_sibling;
+    if (graph->next_sibling)
+        graph->next_sibling->link = graph->link;
 }
 
 /* ---- Values ---------------------------------------------------------------------------------- */
@@ -75,6 +76,7 @@ void graph_add_output(struct graph *graph, struct value *value)
 {
     struct node *sink = &graph->sink;
     sink->inputs = arena_grow(graph->arena, sink->inputs, sink->input_count, sizeof value);
+    sink->use_places = arena_grow(graph->arena, sink->use_places, sink->input_count, sizeof(int));
     node_set_input(graph, sink, sink->input_count++, value);
 }
 
@@ -130,10 +132,8 @@ void value_replace(struct graph *graph, struct value *old, struct value *new)
     if (!new->name)
         new->name = old->name;
     while (old->user_count > 0) {
-        struct node *user = old->users[old->user_count - 1];
-        for (int i = 0; i < user->input_count; i++)
-            if (user->inputs[i] == old)
-                node_set_input(graph, user, i, new);
+        struct use use = old->uses[old->user_count - 1];
+        node_set_input(graph, use.node, use.input, new);
     }
     old->heir = new->producer;
 }
@@ -154,7 +154,7 @@ struct node *value_made_by(const struct value *value, const char *op)
 
 struct node *value_sole_user(const struct value *value)
 {
-    return value->user_count == 1 && value->users[0]->op ? value->users[0] : NULL;
+    return value->user_count == 1 && value->uses[0].node->op ? value->uses[0].node : NULL;
 }
 
 /* ---- Nodes ----------------------------------------------------------------------------------- */
@@ -185,6 +185,7 @@ struct node *graph_add_node(struct graph *graph, const struct op *op, int input_
         .outputs = arena_new(graph->arena, struct value *, output_count),
         .input_count = input_count,
         .output_count = output_count,
+        .use_places = arena_new(graph->arena, int, input_count),
     };
     link_node(graph, node, before);
     return node;
@@ -225,20 +226,20 @@ void node_set_input(struct graph *graph, struct node *node, int index, struct va
 {
     struct value *old = node->inputs[index];
     if (old) {
-        int use = --old->user_count;
-        while (old->users[use] != node)
-            use--;
-        old->users[use] = old->users[old->user_count];
+        int place = node->use_places[index];
+        struct use moved = old->uses[place] = old->uses[--old->user_count];
+        moved.node->use_places[moved.input] = place;
         old->heir = node;
     }
     node->inputs[index] = value;
     if (!value)
         return;
     if (value->user_count == value->user_capacity) {
-        value->users = arena_grow(graph->arena, value->users, value->user_count, sizeof node);
+        value->uses = arena_grow(graph->arena, value->uses, value->user_count, sizeof *value->uses);
         value->user_capacity = value->user_count ? 2 * value->user_count : 1;
     }
-    value->users[value->user_count++] = node;
+    node->use_places[index] = value->user_count;
+    value->uses[value->user_count++] = (struct use){node, index};
 }
 
 void node_drop_input(struct graph *graph, struct node *node, int index)

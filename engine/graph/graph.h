@@ -11,6 +11,12 @@
 #include "engine/graph/activation.h"
 #include "engine/graph/dim.h"
 
+/* An input of a node, as its value lists it. */
+struct use {
+    struct node *node;
+    int input;
+};
+
 struct value {
     const char *name; /* may be NULL */
     int id;           /* below the graph's value_count */
@@ -29,7 +35,7 @@ struct value {
     bool is_input;
     const struct tensor *initial; /* what an input is in a run that leaves it out, or NULL */
     struct node *producer;        /* NULL for a constant or an input */
-    struct node **users;          /* one entry a use, in no order */
+    struct use *uses;             /* in no order */
     int user_count, user_capacity;
     struct node *heir; /* see origin.h */
 };
@@ -71,6 +77,7 @@ struct node {
     /* Both are as long as the operator's signature, with NULL for an optional one left out. */
     struct value **inputs, **outputs;
     int input_count, output_count;
+    int *use_places; /* where each input is among the uses of its value */
 
     struct attr *attrs;
     int attr_count;
@@ -101,6 +108,8 @@ struct graph {
 
     /* A subgraph uses no value of its parent: what it needs comes in as further inputs. */
     struct graph *parent, *first_child, *next_sibling;
+    struct graph **link; /* the pointer to it in that list */
+    int place;           /* among its siblings, once a program is built */
 };
 
 struct graph *graph_create(struct arena *arena, size_t memory_limit_bytes);

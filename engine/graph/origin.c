@@ -20,12 +20,19 @@ void origins_mark(struct graph *graph)
         origins_mark(child);
 }
 
+/* Shortens the line as it goes, since many values may lead into one. */
+static struct node *living_heir(struct node *heir)
+{
+    for (; heir && heir->is_removed; heir = heir->heir)
+        if (heir->heir && heir->heir->is_removed)
+            heir->heir = heir->heir->heir;
+    return heir;
+}
+
 static struct node *find_heir(const struct node *node)
 {
     for (int i = 0; i < node->output_count; i++) {
-        struct node *heir = node->outputs[i] ? node->outputs[i]->heir : NULL;
-        while (heir && heir->is_removed)
-            heir = heir->heir;
+        struct node *heir = node->outputs[i] ? living_heir(node->outputs[i]->heir) : NULL;
         if (heir)
             return heir;
     }

@@ -140,7 +140,7 @@ static void fuse(struct builder *builder, struct match *match, struct value *y)
     int rank = match->rank;
     const int64_t *wanted = NULL;
     for (int i = 0; i < y->user_count; i++) {
-        const int64_t *perm = transpose_perm(y->users[i]);
+        const int64_t *perm = transpose_perm(y->uses[i].node);
         wanted = perm && perm[rank - 1] == rank - 1 ? perm : wanted;
     }
     int64_t inverse[MAX_RANK] = {0};

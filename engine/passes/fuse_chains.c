@@ -82,7 +82,7 @@ static bool can_join(const struct group *group, const struct value *value)
     bool can = is_link(value->producer) &&
                !is_broadcast(&value->tensor.shape, &group->links[0]->outputs[0]->tensor.shape);
     for (int i = 0; can && i < value->user_count; i++)
-        can = has_link(group, value->users[i]);
+        can = has_link(group, value->uses[i].node);
     return can;
 }
 

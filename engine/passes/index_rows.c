@@ -143,7 +143,7 @@ static void rewrite(struct builder *builder, struct node *node, const struct ind
     /* The shape of the indices, made without them so that they can go. */
     struct value *shape = emit_concat(builder, 0, VALUES(count, emit(builder, "Shape", columns)));
     for (int i = 0; is_flat && i < indices->user_count; i++) {
-        struct node *user = indices->users[i];
+        struct node *user = indices->uses[i].node;
         if (node_is(user, "Shape") && attr_int(user, "start") == 0 && !attr_find(user, "end"))
             value_replace(builder->graph, user->outputs[0], shape);
     }

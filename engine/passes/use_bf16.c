@@ -33,7 +33,7 @@ static bool is_converted(const struct node *node)
 static bool is_only_multiplied(const struct value *value)
 {
     for (int i = 0; i < value->user_count; i++) {
-        const struct node *user = value->users[i];
+        const struct node *user = value->uses[i].node;
         if (!is_converted(user) || user->inputs[BIAS] == value || user->inputs[RESIDUAL] == value)
             return false;
     }

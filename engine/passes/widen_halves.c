@@ -117,7 +117,7 @@ static bool makes_local_sequence(const struct node *node)
 {
     bool is_local = node_is(node, "SplitToSequence") || node_is(node, "SequenceConstruct");
     for (int i = 0; is_local && i < node->outputs[0]->user_count; i++)
-        is_local = reads_sequence(node->outputs[0]->users[i]);
+        is_local = reads_sequence(node->outputs[0]->uses[i].node);
     return is_local;
 }
 

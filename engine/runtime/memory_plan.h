@@ -3,12 +3,18 @@
 #define INFERD_RUNTIME_MEMORY_PLAN_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 struct lifetime {
     size_t size_bytes;
     int first_wave, last_wave; /* both included */
     size_t offset;             /* the result */
-    struct lifetime *next;     /* private */
+
+    /* Private: its place among those alive, and what holds for its subtree. */
+    struct lifetime *below, *above;
+    size_t end, low, high, widest_gap;
+    uint32_t priority;
+    int first_death;
 };
 
 /* `lifetimes` is in the order of their first waves, and the alignment is a power of two. Returns

@@ -10,7 +10,7 @@ static bool may_overwrite(const struct draft *draft, int input)
     const struct buffer *old = draft->operands[input].buffer;
     const struct tensor *new = &draft->operands[draft->input_count].tensor;
     if (!old || old->place != PLACE_ARENA || old->gpu != draft->step.gpu ||
-        old->last_reader != draft->index)
+        old->last_reader != draft->index || !(draft->step.kernel->overwrites & INPUT(input)))
         return false;
     /* Every operand in that memory, this one included, must be one that the kernel allows. */
     for (int i = 0; i < draft->input_count; i++) {

@@ -106,12 +106,14 @@ static bool build(struct graph *graph, struct program *program, const struct mod
             return false;
     }
 
+    int count = 0;
+    for (struct graph *subgraph = graph->first_child; subgraph; subgraph = subgraph->next_sibling)
+        subgraph->place = count++;
+    program->children = arena_new(graph->arena, struct program, count);
     for (struct graph *subgraph = graph->first_child; subgraph; subgraph = subgraph->next_sibling) {
-        struct program *child = arena_new(graph->arena, struct program, 1);
+        struct program *child = &program->children[program->child_count++];
         child->backend = program->backend;
         child->weights = program->weights;
-        child->next_sibling = program->first_child;
-        program->first_child = child;
         if (!build(subgraph, child, options, error))
             return false;
     }
@@ -134,8 +136,8 @@ static void release_plans(const struct program *program)
     for (int i = 0; i < program->stage_count; i++)
         if (program->stages[i].plans)
             plan_cache_release(program->stages[i].plans);
-    for (const struct program *child = program->first_child; child; child = child->next_sibling)
-        release_plans(child);
+    for (int i = 0; i < program->child_count; i++)
+        release_plans(&program->children[i]);
 }
 
 void program_release(struct program *program)
@@ -167,8 +169,8 @@ static void add_plan_counts(const struct program *program, struct plan_counts *c
     for (int i = 0; i < program->stage_count; i++)
         if (program->stages[i].plans)
             plan_cache_count(program->stages[i].plans, &counts->hits, &counts->misses);
-    for (const struct program *child = program->first_child; child; child = child->next_sibling)
-        add_plan_counts(child, counts);
+    for (int i = 0; i < program->child_count; i++)
+        add_plan_counts(&program->children[i], counts);
 }
 
 struct plan_counts program_plan_counts(const struct program *program)
@@ -180,10 +182,7 @@ struct plan_counts program_plan_counts(const struct program *program)
 
 const struct program *program_child(const struct program *program, const struct graph *subgraph)
 {
-    const struct program *child = program->first_child;
-    while (child->graph != subgraph)
-        child = child->next_sibling;
-    return child;
+    return &program->children[subgraph->place];
 }
 
 struct node_info unit_info(const struct unit *unit, const struct kernel *kernel)

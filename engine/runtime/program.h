@@ -66,8 +66,9 @@ struct program {
     int *output_slots;
     bool shares_inputs; /* it may keep references to its inputs, so they must be blobs */
 
-    struct program *first_child, *next_sibling; /* those of the subgraphs */
-    struct weights *weights;                    /* shared with them */
+    struct program *children; /* those of the subgraphs, by their `place` */
+    int child_count;
+    struct weights *weights; /* shared with them */
 };
 
 /*

@@ -42,7 +42,7 @@ bool sample_run(struct sample *sample, const struct program *program, struct exe
                 struct arena *arena, struct error *error)
 {
     struct cancel cancel = {.deadline_ns =
-                                program->first_child ? clock_now_ns() + LOOP_TIME_NS : 0};
+                                program->child_count ? clock_now_ns() + LOOP_TIME_NS : 0};
     struct run_options options = {.team.cancel = &cancel};
     int count = program->graph->sink.input_count;
     struct tensor *outputs = arena_new(arena, struct tensor, count);

@@ -1,6 +1,7 @@
 #include "server/inference/profile.h"
 
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,18 +56,34 @@ static struct profile_total *append_total(struct profile *profile, struct profil
     return &totals->items[totals->count++];
 }
 
-/* Steps come in the same order each time, so the search starts after the last one. */
+/* Returns -1 if memory is short. */
+static int find_or_add_step(struct profile *profile, struct node_info node)
+{
+    char key[64];
+    int length = snprintf(key, sizeof key, "%p %p %p", (const void *)node.name,
+                          (const void *)node.op, (const void *)node.origins);
+    int *place = map_get(&profile->places, key);
+    if (place)
+        return *place;
+    struct arena *arena = &profile->arena;
+    const char *kept = arena_copy(arena, key, length);
+    place = arena_copy(arena, &profile->steps.count, sizeof *place);
+    if (kept && place && append_total(profile, &profile->steps, node) &&
+        map_put(&profile->places, arena, kept, place))
+        return *place;
+    profile->failed = true;
+    return -1;
+}
+
+/* Steps mostly come in the same order each time, so the one after the last is tried first. */
 static struct profile_total *total_of(struct profile *profile, struct node_info node)
 {
-    for (int tried = 0; tried < profile->steps.count; tried++) {
-        profile->cursor = (profile->cursor + 1) % profile->steps.count;
-        struct profile_total *total = &profile->steps.items[profile->cursor];
-        if (total->node.name == node.name && total->node.op == node.op &&
-            total->node.origins == node.origins)
-            return total;
-    }
-    profile->cursor = profile->steps.count;
-    return append_total(profile, &profile->steps, node);
+    const struct node_info *next = ++profile->cursor < profile->steps.count
+                                       ? &profile->steps.items[profile->cursor].node
+                                       : NULL;
+    if (!next || next->name != node.name || next->op != node.op || next->origins != node.origins)
+        profile->cursor = find_or_add_step(profile, node);
+    return profile->cursor < 0 ? NULL : &profile->steps.items[profile->cursor];
 }
 
 static void add_event(struct profile *profile, const struct step_profile *step, int track,

@@ -39,6 +39,7 @@ struct profile {
     int run_count, cursor;
     int64_t elapsed_ns, profiler_ns; /* the first includes the second */
     struct profile_totals steps;
+    struct map places; /* of each node among the steps */
     int track_count, event_count;
     struct profile_track *tracks;
     struct profile_event *events;

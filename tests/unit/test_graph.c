@@ -91,6 +91,44 @@ static void the_verifier_catches_a_careless_pass(void **state)
     fixture_end(&fixture);
 }
 
+static size_t rounded_end(const struct lifetime *lifetime)
+{
+    return lifetime->offset + (lifetime->size_bytes + 63) / 64 * 64;
+}
+
+/* By trying every offset, from 0 up. */
+static size_t lowest_room(const struct lifetime *all, const struct lifetime *new)
+{
+    for (size_t offset = 0;; offset += 64) {
+        bool is_free = true;
+        for (const struct lifetime *old = all; is_free && old < new; old++)
+            is_free = old->last_wave < new->first_wave || rounded_end(old) <= offset ||
+                      offset + new->size_bytes <= old->offset;
+        if (is_free)
+            return offset;
+    }
+}
+
+static void each_buffer_takes_the_lowest_gap(void **state)
+{
+    (void)state;
+    enum { COUNT = 150 };
+    struct fixture fixture;
+    fixture_start(&fixture, 8);
+    for (int longest = 0; longest < 60; longest++) {
+        struct lifetime all[COUNT], *order[COUNT];
+        for (int i = 0; i < COUNT; i++) {
+            all[i] = (struct lifetime){i % 9 ? fixture_random(&fixture, 1, 500) : 0, i / 2,
+                                       i / 2 + (int)fixture_random(&fixture, 0, longest)};
+            order[i] = &all[i];
+        }
+        memory_plan(order, COUNT, 64);
+        for (int i = 0; i < COUNT; i++)
+            assert_int_equal(all[i].offset, lowest_room(all, &all[i]));
+    }
+    fixture_end(&fixture);
+}
+
 static void buffers_that_live_together_never_overlap(void **state)
 {
     (void)state;
@@ -125,6 +163,7 @@ int main(void)
         cmocka_unit_test(dims_claim_only_what_is_certain),
         cmocka_unit_test(shapes_are_followed_through_an_exporters_reshape),
         cmocka_unit_test(the_verifier_catches_a_careless_pass),
+        cmocka_unit_test(each_buffer_takes_the_lowest_gap),
         cmocka_unit_test(buffers_that_live_together_never_overlap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -26,6 +26,7 @@ struct frame {
         struct value *outer, *inner;
     } * captures; /* the parent's values that it uses */
     int capture_count;
+    struct map inner_by_id; /* of the outer value, in decimal */
 };
 
 /* The names of a graph, an inlined branch or the body of a function. */

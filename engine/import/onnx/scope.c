@@ -4,6 +4,8 @@
  */
 #include "engine/import/onnx/importer.h"
 
+#include <stdio.h>
+
 struct pending_node {
     const Onnx__Node *proto;
     bool started;
@@ -56,16 +58,19 @@ struct value *frame_capture(struct frame *frame, const struct frame *owner, stru
     if (frame == owner)
         return value;
     struct value *outer = frame_capture(frame->parent, owner, value);
-    for (int i = 0; i < frame->capture_count; i++)
-        if (frame->captures[i].outer == outer)
-            return frame->captures[i].inner;
+    char key[16];
+    int length = snprintf(key, sizeof key, "%d", outer->id);
+    struct value *inner = map_get(&frame->inner_by_id, key);
+    if (inner)
+        return inner;
 
     struct graph *graph = frame->builder.graph;
-    struct value *inner = value_is_constant(outer) ? graph_share_constant(graph, &outer->tensor)
-                                                   : graph_add_input_like(graph, outer);
+    inner = value_is_constant(outer) ? graph_share_constant(graph, &outer->tensor)
+                                     : graph_add_input_like(graph, outer);
     frame->captures =
         arena_grow(graph->arena, frame->captures, frame->capture_count, sizeof *frame->captures);
     frame->captures[frame->capture_count++] = (struct capture){outer, inner};
+    map_put(&frame->inner_by_id, graph->arena, arena_copy(graph->arena, key, length), inner);
     return inner;
 }
 
