@@ -1,6 +1,6 @@
 # The benchmarks.
 
-.PHONY: bench bench-load
+.PHONY: bench bench-load bench-release
 
 $(BUILD)/peak: tests/bench/peak.c
 	@mkdir -p $(@D) && $(CC) $(WARNINGS) -O2 -march=native -I. -o $@ $<
@@ -20,4 +20,9 @@ $(BUILD)/clients: $(call objects,tests/bench/clients.c)
 bench-load: deps ## Measure batching, overload and reloads under load; see ARGS=--help
 	@$(MAKE) all $(BUILD)/clients $(VENVS)/models/ready
 	@INFERD=$(BUILD)/inferd CLIENTS=$(BUILD)/clients $(MODELS_PYTHON) -m tests.bench.load \
+		--zoo $(ZOO) $(ARGS)
+
+bench-release: deps ## Time this build beside another: ARGS="--other PATH"
+	@$(MAKE) -s $(BUILD)/inferd $(BUILD)/clients $(VENVS)/models/ready
+	@INFERD=$(BUILD)/inferd CLIENTS=$(BUILD)/clients $(MODELS_PYTHON) -m tests.bench.release \
 		--zoo $(ZOO) $(ARGS)

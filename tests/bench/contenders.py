@@ -59,7 +59,7 @@ def run_onnxruntime(job: Job, _: ExitStack) -> list[Caller]:
 
 def run_openvino(job: Job, _: ExitStack) -> list[Caller]:
     # Importing OpenVINO reports to Intel, unless this module cannot be found.
-    sys.modules["openvino_telemetry"] = None
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     core = openvino.Core()
@@ -117,9 +117,15 @@ def with_config(folder: Path, config: dict[str, Any], stack: ExitStack) -> Path:
     return twin
 
 
-def run_inferd(job: Job, stack: ExitStack, precision: str = "", **env: str) -> list[Caller]:
+def run_inferd(
+    job: Job,
+    stack: ExitStack,
+    precision: str = "",
+    program: str = harness.INFERD,
+    env: dict[str, str] | None = None,
+) -> list[Caller]:
     folder = with_config(job.folder, {"precision": precision}, stack) if precision else job.folder
-    server = stack.enter_context(start_inferd(folder, job.cores, env=env))
+    server = stack.enter_context(start_inferd(folder, job.cores, env=env, program=program))
     requests = []
     for tensors in job.inputs:
         body, headers = harness.encode_infer(tensors)
@@ -136,8 +142,8 @@ def run_inferd(job: Job, stack: ExitStack, precision: str = "", **env: str) -> l
     return [caller() for _ in range(3 * len(job.cores) if job.throughput else 1)]
 
 
-PEERS = {
+PEERS: dict[str, Start] = {
     "onnxruntime": run_onnxruntime,
     "openvino": run_openvino,
-    "inferd-avx2": partial(run_inferd, INFERD_ISA="avx2"),
+    "inferd-avx2": partial(run_inferd, env={"INFERD_ISA": "avx2"}),
 }

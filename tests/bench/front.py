@@ -14,7 +14,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from statistics import median
+from statistics import mean, median
 from types import SimpleNamespace
 from typing import Any
 
@@ -57,10 +57,14 @@ def check_mlp(port: int, inputs: Inputs, expected: np.ndarray) -> None:
         sys.exit(f"the MLP's answer from port {port} is wrong")
 
 
+def mlp_inputs() -> list[Inputs]:
+    random = np.random.default_rng(0)
+    return [{"x": random.normal(0, 1, (1, MLP_WIDTHS[0])).astype("f")} for _ in range(64)]
+
+
 def mlp(options: Namespace, cores: list[int], findings: Findings) -> None:
     """Each server has one core. The clients take another, if there is one."""
-    model, random = graphs.mlp(*MLP_WIDTHS), np.random.default_rng(0)
-    inputs = [{"x": random.normal(0, 1, (1, MLP_WIDTHS[0])).astype("f")} for _ in range(64)]
+    model, inputs = graphs.mlp(*MLP_WIDTHS), mlp_inputs()
 
     def turn(server: Any) -> float:
         traffic = Traffic(server, "mlp", inputs, CLIENTS, 2 * options.seconds, encode=encode_json)
@@ -111,10 +115,11 @@ def jpeg(options: Namespace, cores: list[int], findings: Findings) -> None:
 
     def inferd(photo: bytes, verb: str = "predict") -> tuple[float, Any]:
         reply = server.post(f"/v1/models/photo:{verb}", photo)
-        return float(re.search(r"decode;dur=([\d.]+)", reply.headers["Server-Timing"])[1]), reply
+        (decode_ms,) = re.findall(r"decode;dur=([\d.]+)", reply.headers["Server-Timing"])
+        return float(decode_ms), reply
 
     def turn(convert: Callable[[bytes], tuple[float, Any]]) -> float:
-        return median(np.mean([convert(photo)[0] for photo in photos]) for _ in range(3))
+        return median(mean(convert(photo)[0] for photo in photos) for _ in range(3))
 
     model = graphs.model("(float[N,3,224,224] x) => (float[N,3,1,1] y) {y = GlobalMaxPool(x)}")
     with tempfile.TemporaryDirectory() as scratch:

@@ -13,7 +13,7 @@ from PIL import Image
 from tokenizers import Tokenizer
 
 from tests.bench import runtimes
-from tests.bench.contenders import Job, run_inferd, run_onnxruntime
+from tests.bench.contenders import Job, Start, run_inferd, run_onnxruntime
 from tests.bench.report import Findings, print_header, print_row
 from tests.zoo import Tensors
 
@@ -21,14 +21,14 @@ QUANTIZED = {"resnet50_qdq": "ResNet-50", "minilm_dynamic_int8": "MiniLM-L6"}
 TRAINED = ["microsoft_resnet50", "minilm"]
 BF16_TOLERANCE = 0.05
 SAMPLE_COUNT = 100
-DATASETS = Path(distribution("scikit-learn").locate_file("sklearn/datasets"))
+DATASETS = Path(str(distribution("scikit-learn").locate_file("sklearn/datasets")))
 PHOTOS = [DATASETS / "images" / name for name in ("china.jpg", "flower.jpg")]
 
 
 def int8(options: Namespace, cores: list[int], findings: Findings) -> None:
     has_vnni = bool({"avx512_vnni", "avx_vnni"} & options.flags)
     jobs = [runtimes.make_job(options, name, cores) for name in QUANTIZED]
-    contenders = {"inferd": run_inferd, "onnxruntime": run_onnxruntime}
+    contenders: dict[str, Start] = {"inferd": run_inferd, "onnxruntime": run_onnxruntime}
     _, ratios = runtimes.race(options, "int8: latency in ms", contenders, jobs)
     for model, ratio in zip(QUANTIZED.values(), ratios["onnxruntime"], strict=True):
         kind = "with" if has_vnni else "without"
@@ -42,11 +42,11 @@ def crops() -> list[Tensors]:
     random, photos = np.random.default_rng(0), [Image.open(path) for path in PHOTOS]
     inputs = []
     for index in range(SAMPLE_COUNT):
-        photo, side = photos[index % 2], random.integers(100, 427)
-        left, top = (random.integers(size - side) for size in photo.size)
+        photo, side = photos[index % 2], int(random.integers(100, 427))
+        left, top = (int(random.integers(size - side)) for size in photo.size)
         pixels = np.array(photo.resize((224, 224), box=(left, top, left + side, top + side))) / 255
         normalized = (pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
-        inputs.append({"pixel_values": np.float32(normalized).transpose(2, 0, 1)[None]})
+        inputs.append({"pixel_values": normalized.astype(np.float32).transpose(2, 0, 1)[None]})
     return inputs
 
 
@@ -56,7 +56,7 @@ def sentences(folder: Path) -> list[Tensors]:
     tokenizer.no_padding()
     prose = " ".join(path.read_text() for path in sorted(DATASETS.glob("descr/*.rst")))
     found = re.findall(r"[A-Z][a-z]+ [\w ,'()-]{30,}\.", " ".join(prose.split()))
-    encoded = (np.int64([tokenizer.encode(text).ids]) for text in found[:SAMPLE_COUNT])
+    encoded = (np.array([tokenizer.encode(text).ids], np.int64) for text in found[:SAMPLE_COUNT])
     return [
         {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         for ids in encoded
@@ -67,15 +67,15 @@ def both_answers(options: Namespace, job: Job) -> list[list[np.ndarray]]:
     """In fp32 and in bf16. The emulation computes what the instruction does."""
     env = {} if "avx512_bf16" in options.flags else {"INFERD_EMULATE": "1"}
     answers = []
-    for start in (run_inferd, partial(run_inferd, precision="bf16", **env)):
+    for precision in ("", "bf16"):
         with ExitStack() as stack:
-            (call,) = start(job, stack)
+            (call,) = run_inferd(job, stack, precision, env=env if precision else None)
             answers.append([np.asarray(call(index))[0] for index in range(len(job.inputs))])
     return answers
 
 
 def cosines(exact: np.ndarray, rounded: np.ndarray) -> np.ndarray:
-    exact, rounded = np.float64(exact), np.float64(rounded)
+    exact, rounded = exact.astype(np.float64), rounded.astype(np.float64)
     norms = np.linalg.norm(exact, axis=1) * np.linalg.norm(rounded, axis=1)
     return (exact * rounded).sum(1) / norms
 
@@ -104,7 +104,10 @@ def bf16(options: Namespace, cores: list[int], findings: Findings) -> None:
     if "avx512_bf16" not in options.flags:
         findings.judge(measure, "2x", f"emulated: {accuracy}", None)
         return
-    contenders = {"bf16": partial(run_inferd, precision="bf16"), "onnxruntime": run_onnxruntime}
+    contenders: dict[str, Start] = {
+        "bf16": partial(run_inferd, precision="bf16"),
+        "onnxruntime": run_onnxruntime,
+    }
     jobs = runtimes.jobs_of(options, cores, tolerance=BF16_TOLERANCE)
     _, ratios = runtimes.race(options, "bf16 against fp32: latency in ms", contenders, jobs)
     mean = geometric_mean(ratios["onnxruntime"])

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,7 +35,7 @@ def latency(callers: list[Caller]) -> float:
     """The median milliseconds of a few calls, once a first one has refilled the caches."""
     (call,) = callers
     call(0)
-    times = []
+    times: list[float] = []
     while sum(times) < TURN_MS:
         times.append(once(call, next(INDICES)))
     return float(np.median(times))
@@ -58,7 +58,7 @@ def throughput(callers: list[Caller], seconds: float) -> float:
     return 1000 * (time.perf_counter() - start) / answers
 
 
-def interleave(turns: dict[str, Callable[[], float]], rounds: int) -> dict[str, np.ndarray]:
+def interleave(turns: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, np.ndarray]:
     """Each one's result in each round. The order rotates, and a first round is thrown away."""
     names = list(turns)
     results: dict[str, list[float]] = {name: [] for name in names}
