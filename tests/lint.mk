@@ -20,7 +20,7 @@ lint: $(TIDIED) $(VENVS)/tests/ready ## Run clang-format, clang-tidy, ruff and m
 	@clang-format --dry-run --Werror $(C_FILES) $(CUDA_FILES)
 	$(VENVS)/tests/bin/ruff check .
 	$(VENVS)/tests/bin/ruff format --check .
-	$(VENVS)/tests/bin/mypy models
+	$(VENVS)/tests/bin/mypy
 
 format: $(VENVS)/tests/ready ## Format all C and Python
 	@clang-format -i $(C_FILES) $(CUDA_FILES)

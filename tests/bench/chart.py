@@ -34,7 +34,7 @@ def write(path: Path, latencies_ms: dict[str, dict[str, float]], machine: str) -
     title = "Latency on one core, fp32, batch 1: shorter is faster"
     names = list(next(iter(latencies_ms.values())))
     shapes = [label(LEFT, 20, title, 'font-size="15" font-weight="600"')]
-    x = LEFT
+    x: float = LEFT
     for name in names:
         words = f"{name}, {'through HTTP' if name == 'inferd' else 'in-process'}"
         shapes += [bar(x, 37, BAR, name), label(x + BAR + 6, 47, words)]

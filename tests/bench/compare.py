@@ -44,7 +44,7 @@ def usable_cores() -> list[int]:
 
     def is_hyperthread(cpu: int) -> bool:
         siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        return int(re.match(r"\d+", siblings.read_text())[0]) != cpu
+        return int(re.findall(r"\d+", siblings.read_text())[0]) != cpu
 
     return sorted(os.sched_getaffinity(0), key=lambda cpu: (is_hyperthread(cpu), cpu))
 

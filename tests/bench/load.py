@@ -197,7 +197,7 @@ def overload(bench: Bench) -> Findings:
     useful = np.count_nonzero((records["status"] == 200) & (records["end"] <= end)) / seconds
     others = np.count_nonzero(~np.isin(records["status"], (200, 503)))
     text = f"{useful:.1f}/s, {useful / peak:.0%} of the peak; {others} were neither 200 nor 503"
-    yield text, useful >= 0.9 * peak and others == 0
+    yield text, bool(useful >= 0.9 * peak and others == 0)
     early, late = max(memory[:10]), max(memory[10:])
     yield f"{early:.1f} MB in the first half, {late:.1f} MB in the second", late <= 1.05 * early
     normal_ms = 2 * np.median(latencies_ms(usual))
@@ -272,7 +272,7 @@ def drift(bench: Bench) -> Findings:
     with Server(folder) as server:
         for _ in range(10):
             records = Traffic(server, "net", inputs, 4, 60, count=len(inputs)).finish()
-            failed += len(inputs) - np.count_nonzero(records["status"] == 200)
+            failed += len(inputs) - int(np.count_nonzero(records["status"] == 200))
             memory.append(resident_mb(server))
         start, cpu_s = time.monotonic(), server.metric("process_cpu_seconds_total")
         time.sleep(10 * bench.scale)

@@ -73,7 +73,8 @@ def race(
     cores = len(jobs[0].cores)
     title += f", batch {options.batch}, {cores} core{'s' * (cores > 1)}"
     print_header(title, "Model", *contenders, *(f"vs {peer}" for peer in peers), "Share of peak")
-    medians, ratios = {}, {peer: [] for peer in peers}
+    medians = {}
+    ratios: dict[str, list[float]] = {peer: [] for peer in peers}
     for job in jobs:
         name, expected = job.folder.name, expected_answers(job)
         with ExitStack() as stack:
@@ -134,7 +135,7 @@ def avx2(options: Namespace, cores: list[int], findings: Findings) -> None:
     if "avx512bw" not in options.flags:
         findings.judge(measure, "0.45x", "this CPU has no AVX-512", None)
         return
-    contenders = {"AVX2": PEERS["inferd-avx2"], "AVX-512": run_inferd}
+    contenders: dict[str, Start] = {"AVX2": PEERS["inferd-avx2"], "AVX-512": run_inferd}
     _, ratios = race(halved(options), "Latency in ms", contenders, jobs_of(options, cores))
     findings.at_least(measure, 0.45, min(ratios["AVX-512"]))
 

@@ -38,7 +38,7 @@ DATATYPES = {
     "FP64": np.float64,
 }
 # A module that has a type which NumPy lacks adds it here.
-DATATYPE_NAMES = {np.dtype(dtype): name for name, dtype in DATATYPES.items()}
+DATATYPE_NAMES: dict[np.dtype, str] = {np.dtype(dtype): name for name, dtype in DATATYPES.items()}
 DATATYPE_NAMES[np.dtype(object)] = "BYTES"
 HEADER_LENGTH = "Inference-Header-Content-Length"
 

@@ -84,9 +84,9 @@ LONG_RUNS = {
                 }
             >
         }""",
-        lambda n: {"x": np.int64([n])},
+        lambda n: {"x": np.array([n], np.int64)},
         10**15,
-        lambda: {"yes": np.array(True), "start": np.float32([1])},
+        lambda: {"yes": np.array(True), "start": np.ones(1, np.float32)},
     ),
     "suppression": LongRun(
         """(float[1,B,4] boxes, float[1,1,B] scores) => (int64[K,3] y) {
@@ -94,7 +94,7 @@ LONG_RUNS = {
         }""",
         boxes_apart,
         400_000,
-        lambda: {"most": np.int64([10**9])},
+        lambda: {"most": np.array([10**9], np.int64)},
     ),
     "top_k": LongRun(
         """(float[L] x) => (float[L] y, int64[L] places) {

@@ -17,7 +17,7 @@ PYTHON = Path(sys.prefix) / "from_tensorflow/bin/python"
 
 
 def save(model: str, path: Path) -> None:
-    command = [PYTHON, "-m", "tests.zoo.keras_sources", model, path.resolve()]
+    command: list[str | Path] = [PYTHON, "-m", "tests.zoo.keras_sources", model, path.resolve()]
     subprocess.run(command, check=True, cwd=ROOT)
 
 
@@ -61,7 +61,15 @@ def keras_mobilenet_nhwc(folder: Path) -> list[Tensors]:
 def keras_mobilenet_nchw(folder: Path) -> list[Tensors]:
     """The same weights, for which tf2onnx is asked to put the channels first."""
     twin = zoo.export(folder.parent, "keras_mobilenet_nhwc")
-    command = [PYTHON, "-m", "tf2onnx.convert", "--saved-model", twin / "source", "--opset", "17"]
+    command: list[str | Path] = [
+        PYTHON,
+        "-m",
+        "tf2onnx.convert",
+        "--saved-model",
+        twin / "source",
+        "--opset",
+        "17",
+    ]
     command += ["--inputs-as-nchw", "image", "--output", folder / "model.onnx"]
     subprocess.run(command, check=True)
     return [{"image": s["image"].transpose(0, 3, 1, 2).copy()} for s in zoo.samples(twin)]
