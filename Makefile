@@ -131,8 +131,11 @@ $(call objects,server/protocol/admin/status.c): $(wildcard server/protocol/admin
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
+# With no driver, the CUDA module would be slow to build and of no use. The last is WSL's.
+NVIDIA_DRIVER := $(wildcard /proc/driver/nvidia /dev/nvidiactl /usr/lib/wsl/lib/libcuda.so.1)
+
 run: deps ## Install what is missing, build, and serve models/
-	@$(MAKE) all
+	@$(MAKE) $(if $(NVIDIA_DRIVER),all,$(BUILD)/inferd)
 	$(BUILD)/inferd serve models
 
 # ---- Everything else ----------------------------------------------------------------------------
@@ -141,14 +144,3 @@ include engine/cuda/cuda.mk
 include conf/package/package.mk
 include models/models.mk
 include tests/tests.mk
-include tests/gpu/kernels.mk
-include tests/gpu/bundle/bundle.mk
-include tests/gpu/fake/fake.mk
-include tests/gpu/module/module.mk
-include tests/deploy/deploy.mk
-include tests/emulated/emulated.mk
-include tests/full.mk
-include tests/page/page.mk
-include tests/monitoring/monitoring.mk
-include tests/bench/bench.mk
-include tests/lint.mk

@@ -3,17 +3,15 @@
 .PHONY: test-threads test-full
 
 CONCURRENT_UNIT_TESTS := base scheduler
-CONCURRENT_TESTS := batching cancellation devices gpu_serving health http lifecycle metrics \
-	overload repository
+CONCURRENT_TESTS ?= protocol serving gpu/test_gpu_serving.py
 
 test-threads: deps ## Run the concurrent tests under ThreadSanitizer
 	@$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread CFLAGS='-O1 -g1' concurrent-tests
 
+# The CUDA module's host build changes stacks, which ThreadSanitizer cannot follow.
 .PHONY: concurrent-tests
-concurrent-tests: $(CONCURRENT_UNIT_TESTS:%=$(BUILD)/unit/test_%) all $(BUILD)/libinferd-fake.so \
-	$(VENVS)/tests/ready
-	@for test in $(filter $(BUILD)/unit/%,$^); do $$test || exit 1; done
-	$(call PYTEST,tests) $(CONCURRENT_TESTS:%=tests/integration/test_%.py) $(ARGS)
+concurrent-tests: $(CONCURRENT_UNIT_TESTS:%=$(BUILD)/unit/test_%.run) all $(BUILD)/libinferd-fake.so
+	@$(MAKE) integration INTEGRATION_TESTS='$(CONCURRENT_TESTS:%=tests/integration/%)' HAS_CUDA=
 
 SLOW_TARGETS ?= test-threads fuzz test-page test-prometheus test-rollout test-cluster test-image \
 	test-package test-gpu-bundle test-no-avx test-aarch64 test-readme

@@ -1,6 +1,7 @@
 # The tests.
 
-.PHONY: test unit integration operators check-operators test-clients fuzz test-models
+.PHONY: test test-programs unit integration integration-programs integration-together \
+	integration-alone operators check-operators test-clients fuzz test-models always
 
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
 PYTEST = INFERD=$(abspath $(BUILD))/inferd $(VENVS)/$1/bin/python -m pytest -q
@@ -11,26 +12,38 @@ $(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(addprefix $(BUILD)/lib,support.a 
 
 $(BUILD)/unit/test_allocations: WRAPPED := malloc calloc realloc aligned_alloc posix_memalign mmap
 
+test: MORE_PACKAGES := valgrind
 test: deps ## Install what is missing, then run the unit and integration tests
-	@$(MAKE) all $(UNIT_TESTS) $(VENVS)/tests/ready
+	@$(MAKE) test-programs
 	@$(MAKE) check-operators unit
 	@$(MAKE) integration
 
-unit: $(UNIT_TESTS) ## Run the cmocka tests
-	@for test in $^; do $$test || exit 1; done
+# The environment is first, so that pip and the compiler work side by side.
+test-programs: $(VENVS)/tests/ready integration-programs $(UNIT_TESTS) $(BUILD)/list_operators
+integration-programs: all
 
-integration: all $(VENVS)/tests/ready ## Run the tests over HTTP; pytest takes ARGS
-	$(call PYTEST,tests) tests/integration $(ARGS)
+unit: $(UNIT_TESTS:%=%.run) ## Run the cmocka tests; build/unit/test_NAME.run runs one
 
-# The server with the format that docs/contributing.md adds, which alone has several signatures.
-$(BUILD)/gen/scale.c: docs/contributing.md
-	@mkdir -p $(@D) && sed -n '/^.. A .scale file/,/^const struct format/p' $< >$@
-	@echo 'extern const struct format onnx_format;' >>$@
-	@echo 'const struct format *const FORMATS[] = {&onnx_format, &scale_format, NULL};' >>$@
-$(BUILD)/inferd-scale: $(BUILD)/gen/scale.c $(call objects,server/main.c) $(BUILD)/libserver.a \
-		$(BUILD)/libengine.a
-	@$(LINK) $(SOURCE_FLAGS) $(WARNINGS) -o $@ $^ $(LIBS)
-integration: $(BUILD)/inferd-scale
+# They run side by side, so each one's words are held back until it ends.
+$(BUILD)/%.run: $(BUILD)/% always
+	@if words=$$($< 2>&1); then echo "  RUN  $<: $$(echo "$$words" | tail -n 1)"; \
+		else echo "$$words"; exit 1; fi
+
+# Tests spend much of their time waiting, so there is one more worker than there are cores.
+TEST_JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n + 1 : 8)))
+INTEGRATION_TESTS ?= tests/integration
+
+# pytest exits with 5 if it finds no test, and ARGS may well choose none of one kind.
+integration_tests = $(call PYTEST,tests) $(INTEGRATION_TESTS) $1 $(ARGS) $(if $(ARGS),|| [ $$? = 5 ])
+
+integration: integration-together ## Run the tests over HTTP; pytest takes ARGS
+	@$(MAKE) integration-alone
+
+integration-together: integration-programs $(VENVS)/tests/ready
+	$(call integration_tests,-m 'not alone' -n $(TEST_JOBS) --dist loadfile)
+
+integration-alone: integration-programs $(VENVS)/tests/ready
+	$(call integration_tests,-m alone)
 
 # The table that ends docs/operators.md comes from the code.
 $(BUILD)/list_operators: $(call objects,tests/tools/list_operators.c) $(BUILD)/libengine.a
@@ -71,3 +84,15 @@ $(VENVS)/models/peers: tests/models/requirements.txt $(VENVS)/models/ready
 test-models: deps ## Export real models, and compare them with ONNX Runtime; pytest takes ARGS
 	@$(MAKE) all $(VENVS)/models/peers $(TENSORFLOW)/ready
 	ZOO=$(ZOO) $(call PYTEST,models) tests/models $(ARGS)
+
+include tests/gpu/kernels.mk
+include tests/gpu/bundle/bundle.mk
+include tests/gpu/fake/fake.mk
+include tests/gpu/module/module.mk
+include tests/deploy/deploy.mk
+include tests/emulated/emulated.mk
+include tests/full.mk
+include tests/page/page.mk
+include tests/monitoring/monitoring.mk
+include tests/bench/bench.mk
+include tests/lint.mk

@@ -2,9 +2,8 @@
 
 .PHONY: test-aarch64 test-no-avx emulated
 
-# Those of tests/integration that judge the engine's answers.
-EMULATED_TESTS ?= onnx_suite quantized_models passes control_flow import tensor_extremes \
-	tensor_operators network_operators
+# Folders or files of tests/integration.
+EMULATED_TESTS ?= engine
 
 # All but those of the GPU's kernels, which are C++.
 EMULATED_UNIT_TESTS ?= $(filter-out $(BUILD)/unit/test_kernels_%,$(UNIT_TESTS))
@@ -14,7 +13,7 @@ emulated: $(BUILD)/inferd $(EMULATED_UNIT_TESTS:%=%.emulated) $(VENVS)/tests/rea
 	@printf '#!/bin/sh\nexec %s %s "$$@"\n' '$(EMULATOR)' $(abspath $<) >$<-emulated
 	@chmod +x $<-emulated
 	INFERD=$(abspath $<)-emulated PATIENCE_S=1200 $(VENVS)/tests/bin/python -m pytest -q \
-		$(EMULATED_TESTS:%=tests/integration/test_%.py) $(ARGS)
+		-n $(TEST_JOBS) --dist loadfile $(EMULATED_TESTS:%=tests/integration/%) $(ARGS)
 
 # They are slow here, so they run side by side, and one that has passed only after a change.
 $(BUILD)/unit/%.emulated: $(BUILD)/unit/%
@@ -25,7 +24,7 @@ $(BUILD)/unit/%.emulated: $(BUILD)/unit/%
 test-no-avx: MORE_PACKAGES := qemu-user
 test-no-avx: deps ## Run the engine's tests on an emulated x86-64 that has no AVX
 	@$(MAKE) emulated EMULATOR='qemu-x86_64 -cpu Nehalem' \
-		EMULATED_TESTS='onnx_suite quantized_models'
+		EMULATED_TESTS='engine/test_onnx_suite.py engine/test_quantized_models.py'
 
 ARM := aarch64-linux-gnu
 ARM_ROOT := $(abspath $(BUILD))/aarch64-root

@@ -1,6 +1,6 @@
 """ONNX's own node tests. It builds them in Python, which is slow, so they are kept in build/."""
 
-import os
+import fcntl
 import pickle
 import warnings
 from dataclasses import dataclass
@@ -50,10 +50,11 @@ def build():
 
 def node_tests():
     kept = ROOT / "build" / f"node-tests-{onnx.__version__}-{np.__version__}.pickle"
-    if not kept.exists():
-        # Another process may be at the same work.
-        draft = kept.with_suffix(f".{os.getpid()}")
-        kept.parent.mkdir(exist_ok=True)
-        draft.write_bytes(pickle.dumps(list(build())))
-        draft.replace(kept)
+    kept.parent.mkdir(exist_ok=True)
+    with kept.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # pytest's workers all ask at once
+        if not kept.exists():
+            draft = kept.with_suffix(".draft")
+            draft.write_bytes(pickle.dumps(list(build())))
+            draft.replace(kept)
     return [NodeTest(*fields) for fields in pickle.loads(kept.read_bytes())]

@@ -6,4 +6,4 @@ $(FAKE_GPU_OBJECTS): override CFLAGS += -fPIC
 $(BUILD)/libinferd-fake.so: $(FAKE_GPU_OBJECTS)
 	@$(CC) $(CFLAGS) $(SANITIZER) $(LDFLAGS) -shared -pthread -o $@ $^
 
-integration: $(BUILD)/libinferd-fake.so
+integration-programs: $(BUILD)/libinferd-fake.so

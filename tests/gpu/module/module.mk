@@ -16,10 +16,9 @@ $(BUILD)/module/%: $(BUILD)/obj/tests/gpu/module/%.pic.o $(BUILD)/obj/tests/gpu/
 	@mkdir -p $(@D) && $(LINK) -o $@ $^ $(HOST_MODULE_LIBS) $(LIBS) -lcmocka
 
 ifneq ($(HAS_CUDA),)
-unit-cuda: $(MODULE_TESTS)
-	@for test in $^; do $$test || exit 1; done
-
-integration: $(BUILD)/libinferd-cuda-host.so
+unit-cuda: $(MODULE_TESTS:%=%.run)
+test-programs: $(MODULE_TESTS)
+integration-programs: $(BUILD)/libinferd-cuda-host.so
 else
 unit-cuda:
 	@echo "Skipped the tests of the CUDA module: nvcc or cuDNN was not found."

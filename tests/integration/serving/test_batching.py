@@ -232,6 +232,7 @@ def test_padding_that_changes_the_answer_fails_the_load(tmp_path, dtype, first, 
     assert "padding changes output 'y'" in run("inspect", folder, status=1).stderr
 
 
+@pytest.mark.alone
 def test_a_wait_for_a_batch_yields_to_a_deadline(server):
     start = time.monotonic()
     server.infer("gathered_mlp", {"x": rows_of(1, 32)}, {"timeout": 2_000_000})

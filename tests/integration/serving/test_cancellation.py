@@ -108,6 +108,7 @@ def serve_pairs(serve, tmp_path):
     return serve(graphs.save(tmp_path, "net", graphs.model(graph), config=config))
 
 
+@pytest.mark.alone
 def test_one_clients_leaving_does_not_harm_its_batch(serve, tmp_path):
     server = serve_pairs(serve, tmp_path)
     inputs = {"x": np.ones((1, 1, 8_000, 8), "f")}
@@ -122,6 +123,7 @@ def test_one_clients_leaving_does_not_harm_its_batch(serve, tmp_path):
     assert server.metric("inferd_batch_size_sum") == 2
 
 
+@pytest.mark.alone
 def test_a_request_past_its_deadline_gets_no_answer_from_a_batch_that_went_on(serve, tmp_path):
     server = serve_pairs(serve, tmp_path)
     inputs = {"x": np.ones((1, 1, 8_000, 8), "f")}
@@ -134,6 +136,7 @@ def test_a_request_past_its_deadline_gets_no_answer_from_a_batch_that_went_on(se
     assert server.metric("inferd_batch_size_count") == 1
 
 
+@pytest.mark.alone
 def test_a_batch_that_all_have_left_is_not_run_again(serve, tmp_path):
     server = serve_pairs(serve, tmp_path)
     connections = [send(server, "net", {"x": np.ones((1, 1, 400_000, 8), "f")}) for _ in range(2)]

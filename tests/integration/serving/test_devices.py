@@ -157,6 +157,7 @@ def test_the_commands_follow_a_placement(tmp_path):
 
 
 @needs_two_cores
+@pytest.mark.alone
 def test_placed_work_counts_for_the_device_that_does_it(serve, tmp_path):
     server = serve(save_placed(tmp_path, "net", "cpu:0", {"*": "cpu:1"}, SQUARE), TWO_DEVICES)
 
@@ -169,6 +170,7 @@ def test_placed_work_counts_for_the_device_that_does_it(serve, tmp_path):
     assert 0 < home < away
 
 
+@pytest.mark.alone
 def test_placed_steps_do_not_starve_a_devices_own_models(serve, tmp_path):
     config = {"devices": ["gpu:0", "gpu:1"], "placement": {"*": "cpu:0"}, "gpu_check": False}
     graphs.save(tmp_path, "guest", SQUARE, config=config)

@@ -194,6 +194,7 @@ def test_slow_clients_are_dropped(serve, models):
     assert server.metric("inferd_refusals_total", reason="slow_client") == 2
 
 
+@pytest.mark.alone
 def test_headers_that_trickle_are_cut_off_but_a_connection_in_use_is_not(serve, models):
     server = serve(models, "--idle-timeout-s", 2)
     busy = server.connect()

@@ -26,6 +26,7 @@ def await_depth(server, depth):
     wait_for(lambda: server.metric("inferd_queue_depth", model="held") == depth)
 
 
+@pytest.mark.alone
 def test_a_full_queue_refuses_in_a_way_that_an_uploading_client_can_read(server):
     with ThreadPoolExecutor() as pool:
         first = pool.submit(server.infer, "held", ROW)
@@ -40,6 +41,7 @@ def test_a_full_queue_refuses_in_a_way_that_an_uploading_client_can_read(server)
     assert server.metric("inferd_refusals_total", model="held", reason="queue_bytes") == 1
 
 
+@pytest.mark.alone
 def test_work_for_a_client_that_has_gone_leaves_the_queue(server):
     connection = server.connect()
     connection.request("POST", "/v2/models/held/infer", *encode_infer(ROW))
@@ -50,6 +52,7 @@ def test_work_for_a_client_that_has_gone_leaves_the_queue(server):
     assert server.metric("inferd_batch_size_count", model="held") == 0
 
 
+@pytest.mark.alone
 def test_a_request_past_its_timeout_is_not_run(server):
     reply = server.try_infer("other", ROW, {"timeout": 1, "priority": 1})
     assert reply.status == 504
@@ -57,6 +60,7 @@ def test_a_request_past_its_timeout_is_not_run(server):
     assert server.metric("inferd_batch_size_count", model="other") == 0
 
 
+@pytest.mark.alone
 def test_an_urgent_request_overtakes_one_that_waits(server):
     connection = server.connect()
     connection.request("POST", "/v2/models/held/infer", *encode_infer({"x": np.ones((1, 1), "f")}))
