@@ -18,6 +18,7 @@
 struct stopper {
     struct service *service;
     struct door door;
+    struct crowd crowd;
     struct http_server *server;
     sigset_t signals;
     pthread_barrier_t all_done;
@@ -141,12 +142,13 @@ static bool serve(const struct invocation *invocation, struct error *error)
 
     bool ok =
         service_start(&service, settings, invocation->operands.items[0], &invocation->set, error) &&
-        door_open(&stopper.door, settings, error) &&
-        (stopper.server = http_start(&service, &stopper.door, error));
+        door_open(&stopper.door, settings, error) && crowd_start(&stopper.crowd, settings, error) &&
+        (stopper.server = http_start(&service, &stopper.door, &stopper.crowd, error));
     if (ok) {
         announce(settings, http_port(stopper.server));
         ok = serve_until_stopped(&stopper, error);
     }
+    crowd_stop(&stopper.crowd);
     door_close(&stopper.door);
     service_stop(&service);
     return ok;

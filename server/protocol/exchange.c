@@ -13,6 +13,16 @@ enum {
     SMALL_WORK_BYTES = 64 << 10,
 };
 
+void front_begin_burst(void)
+{
+    scheduler_begin_burst();
+}
+
+void front_end_burst(struct front *front)
+{
+    scheduler_end_burst(front->service->scheduler);
+}
+
 static bool is_inference(const struct exchange *exchange)
 {
     return exchange->target.route && exchange->target.route->kind == ROUTE_INFERENCE;
@@ -133,8 +143,35 @@ void exchange_admit(struct exchange *exchange)
         reply_fail(exchange);
 }
 
+static int64_t missing_for(const struct exchange *exchange, int64_t size_bytes)
+{
+    struct account trial = {.held_bytes = exchange->account.held_bytes};
+    if (budget_has_room(&trial, size_bytes))
+        return 0;
+    struct error reason;
+    error_set_no_memory(&reason);
+    int64_t others_bytes = budget_usage().accounts_bytes - trial.held_bytes;
+    /* One request alone may have more than the room that is left beside others. */
+    return reason.code == ERROR_BUSY
+               ? max_i64(min_i64(size_bytes - budget_room_bytes(), others_bytes), 1)
+               : 0;
+}
+
+int64_t exchange_missing_bytes(const struct exchange *exchange, int64_t size_bytes)
+{
+    if (exchange->reply.status || exchange_is_public(exchange) ||
+        size_bytes > exchange->body.max_bytes)
+        return 0;
+    /* A body is charged a little ahead, and a small one is parsed before its thread can wait. */
+    int64_t ample_bytes = size_bytes + size_bytes / 4 + SMALL_WORK_BYTES;
+    return missing_for(exchange, ample_bytes) ?: missing_for(exchange, size_bytes);
+}
+
 void exchange_append(struct exchange *exchange, const void *bytes, size_t size_bytes)
 {
+    /* No public route reads a body, and whoever has no key must hold no memory. */
+    if (exchange_is_public(exchange))
+        return;
     if (!exchange->reply.status &&
         !body_append(&exchange->body, bytes, size_bytes, &exchange->error))
         reply_fail(exchange);

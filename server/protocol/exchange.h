@@ -26,6 +26,13 @@ struct front {
     _Atomic int64_t log_second, log_count; /* a flood of refusals must not flood the log */
 };
 
+/* The requests that a thread starts between these two reach the workers together. */
+void front_begin_burst(void);
+void front_end_burst(struct front *front);
+
+/* Logs and counts a slow client that was cut off with no exchange open. */
+void front_cut_off(struct front *front, const char *reason);
+
 /* `method` is borrowed until exchange_free, and all else until the exchange has its reply. */
 struct request_head {
     const char *method;
@@ -81,6 +88,12 @@ void exchange_admit(struct exchange *exchange);
 /* Answers with the status that goes with `reason`, and logs and counts it. */
 void exchange_refuse(struct exchange *exchange, enum refusal reason, const char *format, ...)
     PRINTF_LIKE(3);
+
+/* Logs and counts a slow client that was cut off, whether or not there is a reply by now. */
+void exchange_cut_off(struct exchange *exchange, const char *reason);
+
+/* What others must give back for it to take so much more of its body; 0 if that would not help. */
+int64_t exchange_missing_bytes(const struct exchange *exchange, int64_t size_bytes);
 
 void exchange_append(struct exchange *exchange, const void *bytes, size_t size_bytes);
 void exchange_start(struct exchange *exchange, const struct exchange_hooks *hooks);

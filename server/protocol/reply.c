@@ -107,16 +107,21 @@ void reply_write_error(struct exchange *exchange)
     text_puts(&exchange->out, "}\n");
 }
 
+static bool may_log(struct front *front)
+{
+    int64_t second = clock_now_ns() / 1000000000;
+    if (atomic_exchange(&front->log_second, second) != second)
+        atomic_store(&front->log_count, 0);
+    return atomic_fetch_add(&front->log_count, 1) < MAX_LOGGED_PER_SECOND;
+}
+
 static void log_failure(const struct exchange *exchange)
 {
     struct front *front = exchange->front;
     int status = exchange->reply.status;
     if (front->is_local || exchange_is_public(exchange) || exchange->client_left)
         return;
-    int64_t second = clock_now_ns() / 1000000000;
-    if (atomic_exchange(&front->log_second, second) != second)
-        atomic_store(&front->log_count, 0);
-    if (atomic_fetch_add(&front->log_count, 1) < MAX_LOGGED_PER_SECOND)
+    if (may_log(front))
         log_printf(status == 500 ? LOG_ERROR : LOG_WARNING, "%d for %.20s %.200s: %s", status,
                    exchange->head.method, exchange->head.path, exchange->error.message);
 }
@@ -163,7 +168,6 @@ void exchange_refuse(struct exchange *exchange, enum refusal reason, const char 
         [REFUSAL_UNAUTHORIZED] = ERROR_UNAUTHENTICATED,
         [REFUSAL_FORBIDDEN] = ERROR_FORBIDDEN,
         [REFUSAL_FRAMING] = ERROR_INVALID,
-        [REFUSAL_SLOW_CLIENT] = ERROR_TOO_SLOW,
     };
     if (exchange->reply.status)
         return;
@@ -176,4 +180,23 @@ void exchange_refuse(struct exchange *exchange, enum refusal reason, const char 
     complete_error(exchange);
     log_failure(exchange);
     text_free(&exchange->body.stored);
+}
+
+void exchange_cut_off(struct exchange *exchange, const char *reason)
+{
+    series_record_refusal(reply_series(exchange), REFUSAL_SLOW_CLIENT);
+    if (may_log(exchange->front))
+        log_printf(LOG_WARNING, "cut off a slow client of %.20s %.200s: %s", exchange->head.method,
+                   exchange->head.path, reason);
+    if (exchange->reply.status)
+        return;
+    error_set(&exchange->error, ERROR_TOO_SLOW, "%s", reason);
+    complete_error(exchange);
+}
+
+void front_cut_off(struct front *front, const char *reason)
+{
+    series_record_refusal(metrics_unmatched(front->service->metrics), REFUSAL_SLOW_CLIENT);
+    if (may_log(front))
+        log_printf(LOG_WARNING, "cut off an idle connection: %s", reason);
 }

@@ -6,96 +6,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <netdb.h>
-#include <poll.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-enum {
-    CORES_PER_THREAD = 8,
-    SURPLUS_CONNECTIONS = 256, /* past the limit, which are accepted only to be refused */
-    OTHER_DESCRIPTORS = 256,
-    CONNECTION_MEMORY_BYTES = 32 * 1024, /* bounds the headers too */
-
-    /* What a stop allows for a request on its way, a stalled upload, and an unread reply. */
-    ARRIVAL_GRACE_MS = 50,
-    STALL_GRACE_MS = 2000,
-    REPLY_GRACE_MS = 5000,
-};
-
-/* ---- Listening ------------------------------------------------------------------------------- */
-
-static bool listen_on(struct http_server *server, const struct addrinfo *address)
-{
-    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return false;
-    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    union {
-        struct sockaddr any;
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    } bound = {.v6 = {0}};
-    if (bind(fd, address->ai_addr, address->ai_addrlen) != 0 || listen(fd, SOMAXCONN) != 0 ||
-        getsockname(fd, &bound.any, &(socklen_t){sizeof bound}) != 0) {
-        close(fd);
-        return false;
-    }
-    server->listener = fd;
-    server->is_on_loopback = address_is_loopback(&bound.any);
-    server->port = ntohs(address->ai_family == AF_INET ? bound.v4.sin_port : bound.v6.sin6_port);
-    return true;
-}
-
-static bool start_listening(struct http_server *server, struct error *error)
-{
-    const char *host = server->settings->host;
-    char port[8];
-    snprintf(port, sizeof port, "%d", (uint16_t)server->settings->port);
-    struct addrinfo *addresses;
-    int status =
-        getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
-    if (status != 0)
-        return error_fail(error, ERROR_INVALID, "--host %s: %s", host, gai_strerror(status));
-    const struct addrinfo *address = addresses;
-    while (address && !listen_on(server, address))
-        address = address->ai_next;
-    if (!address)
-        error_set(error, ERROR_SYSTEM, "cannot listen on %s port %s: %s%s", host, port,
-                  strerror(errno), errno == EADDRINUSE ? "; choose another with --port" : "");
-    freeaddrinfo(addresses);
-    return server->listener >= 0;
-}
-
-/* Raises the limit on descriptors to what the connections need, or else lowers theirs. */
-static void fit_connections(struct http_server *server)
-{
-    const int64_t reserved = SURPLUS_CONNECTIONS + OTHER_DESCRIPTORS;
-    server->max_connections = server->settings->max_connections;
-    rlim_t needed = server->max_connections + reserved;
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= needed)
-        return;
-    limit.rlim_cur = needed < limit.rlim_max ? needed : limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    if (limit.rlim_cur == needed)
-        return;
-    int64_t available = (int64_t)limit.rlim_cur;
-    server->max_connections =
-        min_i64(server->max_connections, max_i64(available - reserved, available / 2));
-    log_printf(LOG_WARNING,
-               "the process may open %" PRId64 " files, and so takes %" PRId64
-               " connections; raise `ulimit -n` for more",
-               available, server->max_connections);
-}
-
-/* ---- The daemons ----------------------------------------------------------------------------- */
+enum { CONNECTION_MEMORY_BYTES = 32 * 1024 }; /* bounds the headers too */
 
 /* The library's last complaint on this thread, which is the reason if a daemon does not start. */
 static _Thread_local char complaint[256];
@@ -126,6 +44,7 @@ static int offer_no_certificate(void)
 static bool start_daemon(struct http_server *server, struct error *error)
 {
     struct loop *loop = &server->loops[server->loop_count];
+    const struct capacity *capacity = &server->crowd->capacity;
     bool has_tls = server->settings->tls_cert_file != NULL;
     struct MHD_OptionItem tls[] = {
         {MHD_OPTION_HTTPS_CERT_CALLBACK, 0, (void *)offer_no_certificate},
@@ -133,7 +52,7 @@ static bool start_daemon(struct http_server *server, struct error *error)
         {MHD_OPTION_END},
     };
     /* The library may close the descriptor if it fails, so it gets a copy of its own. */
-    int listener = fcntl(server->listener, F_DUPFD_CLOEXEC, 0);
+    int listener = fcntl(server->listener.fd, F_DUPFD_CLOEXEC, 0);
     if (listener < 0)
         return error_fail(error, ERROR_SYSTEM, "cannot listen: %s", strerror(errno));
     /* clang-format off */
@@ -146,7 +65,7 @@ static bool start_daemon(struct http_server *server, struct error *error)
         MHD_OPTION_NOTIFY_COMPLETED, request_end, server,
         MHD_OPTION_NOTIFY_CONNECTION, loop_notify_connection, loop,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_escaped, NULL,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)server->max_connections + SURPLUS_CONNECTIONS,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(capacity->seats + capacity->spare),
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)server->settings->idle_timeout_s,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY_BYTES,
         MHD_OPTION_ARRAY, has_tls ? tls : &tls[COUNT_OF(tls) - 1],
@@ -161,17 +80,12 @@ static bool start_daemon(struct http_server *server, struct error *error)
     return true;
 }
 
-static int thread_count(const struct settings *settings)
-{
-    cpu_set_t cores;
-    if (settings->http_threads > 0 || sched_getaffinity(0, sizeof cores, &cores) != 0)
-        return max_i64(settings->http_threads, 1);
-    return min_i64(div_up(CPU_COUNT(&cores), CORES_PER_THREAD), MAX_HTTP_THREADS);
-}
-
 static bool start_daemons(struct http_server *server, struct error *error)
 {
-    for (int count = thread_count(server->settings); server->loop_count < count;)
+    cpu_set_t cores;
+    int core_count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    int count = capacity_thread_count(server->settings, core_count, topology_read_quota("/"));
+    while (server->loop_count < count)
         if (!start_daemon(server, error))
             return false;
     return true;
@@ -180,13 +94,13 @@ static bool start_daemons(struct http_server *server, struct error *error)
 static void warn_of_unchecked_hosts(const struct http_server *server)
 {
     const struct settings *settings = server->settings;
-    if (settings->allowed_hosts && (!server->is_on_loopback || settings->api_key_file))
+    if (settings->allowed_hosts && (!server->listener.is_on_loopback || settings->api_key_file))
         log_printf(LOG_WARNING, "--allowed-hosts has no effect: Host is checked only on a loopback "
                                 "address with no key");
 }
 
 struct http_server *http_start(struct service *service, const struct door *door,
-                               struct error *error)
+                               struct crowd *crowd, struct error *error)
 {
     struct http_server *server = calloc(1, sizeof *server);
     if (!server) {
@@ -196,10 +110,10 @@ struct http_server *http_start(struct service *service, const struct door *door,
     server->front.service = service;
     server->settings = service->settings;
     server->door = door;
-    server->listener = -1;
-    server->id_prefix = (uint32_t)clock_read_ns(CLOCK_REALTIME);
-    fit_connections(server);
-    if (start_listening(server, error) && start_daemons(server, error)) {
+    server->crowd = crowd;
+    if (listener_open(&server->listener, server->settings->host, (int)server->settings->port,
+                      "--port", error) &&
+        start_daemons(server, error)) {
         warn_of_unchecked_hosts(server);
         return server;
     }
@@ -209,57 +123,25 @@ struct http_server *http_start(struct service *service, const struct door *door,
 
 int http_port(const struct http_server *server)
 {
-    return server->port;
-}
-
-/* ---- Stopping -------------------------------------------------------------------------------- */
-
-static bool expects_more(const struct http_server *server)
-{
-    int64_t quiet_ms = (clock_now_ns() - server->last_activity_ns) / 1000000;
-    return server->running_count > 0 || (server->sending_count > 0 && quiet_ms < REPLY_GRACE_MS) ||
-           (server->open_count > 0 && quiet_ms < STALL_GRACE_MS) ||
-           (server->connection_count > 0 && quiet_ms < ARRIVAL_GRACE_MS);
-}
-
-static const struct timespec PAUSE = {.tv_nsec = 2000000};
-
-/* Closing the listener resets the connections in its backlog, whose clients have already sent. */
-static void await_empty_backlog(const struct http_server *server)
-{
-    int64_t deadline_ns = clock_now_ns() + STALL_GRACE_MS * INT64_C(1000000);
-    struct pollfd listener = {server->listener, POLLIN};
-    while (server->loop_count && poll(&listener, 1, 0) > 0 && clock_now_ns() < deadline_ns)
-        nanosleep(&PAUSE, NULL);
-}
-
-/* The library aborts if it is stopped while a connection is suspended. */
-static void drain(struct http_server *server)
-{
-    server->last_activity_ns = clock_now_ns();
-    while (expects_more(server))
-        nanosleep(&PAUSE, NULL);
-    server->is_closed = true;
-    while (server->running_count > 0)
-        nanosleep(&PAUSE, NULL);
+    return server->listener.port;
 }
 
 void http_stop(struct http_server *server)
 {
     if (!server)
         return;
-    server->is_stopping = true;
-    await_empty_backlog(server);
+    server->crowd->is_stopping = true;
+    if (server->loop_count > 0)
+        listener_await_empty_backlog(&server->listener);
     server->is_deaf = true;
     for (int i = 0; i < server->loop_count; i++)
         loop_wake(&server->loops[i]);
-    if (server->listener >= 0)
-        shutdown(server->listener, SHUT_RDWR); /* or new clients would wait in its backlog */
-    drain(server);
+    listener_shut(&server->listener);
+    /* The library aborts if it is stopped while a connection is suspended. */
+    crowd_drain(server->crowd);
     server->is_finished = true;
     for (int i = 0; i < server->loop_count; i++)
         loop_join(&server->loops[i]);
-    if (server->listener >= 0)
-        close(server->listener);
+    listener_close(&server->listener);
     free(server);
 }

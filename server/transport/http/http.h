@@ -5,14 +5,14 @@
 #ifndef INFERD_TRANSPORT_HTTP_H
 #define INFERD_TRANSPORT_HTTP_H
 
-#include "server/inference/service.h"
+#include "server/transport/crowd.h"
 #include "server/transport/door.h"
 
 struct http_server;
 
-/* Listens as the service's settings say. Both must outlive it. NULL on failure. */
+/* Listens as the service's settings say. All three must outlive it. NULL on failure. */
 struct http_server *http_start(struct service *service, const struct door *door,
-                               struct error *error);
+                               struct crowd *crowd, struct error *error);
 
 /* The port that was really taken. */
 int http_port(const struct http_server *server);

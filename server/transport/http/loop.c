@@ -1,6 +1,6 @@
 /*
  * A network thread. It drives the library round by round, so that the requests of one round reach
- * the workers together, and it keeps the time that the library does not: that of the headers.
+ * the workers together.
  */
 #include "server/common/thread.h"
 #include "server/transport/http/server.h"
@@ -13,17 +13,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-struct peer {
-    struct loop *loop;
-    struct MHD_Connection *connection;
-    int fd;
-    bool is_surplus;
-    int64_t silent_since_ns; /* 0 unless it is in the loop's list */
-    struct peer *previous, *next;
-    struct peer *next_woken;
-    struct certificate *certificate; /* NULL without TLS */
-};
-
 /* ---- Connections ----------------------------------------------------------------------------- */
 
 struct peer *peer_of(struct MHD_Connection *connection)
@@ -31,32 +20,21 @@ struct peer *peer_of(struct MHD_Connection *connection)
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
-void peer_await_headers(struct peer *peer, bool awaits)
+void peer_park(struct peer *peer)
 {
     struct loop *loop = peer->loop;
-    if (peer->silent_since_ns) {
-        *(peer->previous ? &peer->previous->next : &loop->first_silent) = peer->next;
-        *(peer->next ? &peer->next->previous : &loop->last_silent) = peer->previous;
-    }
-    peer->silent_since_ns = awaits ? clock_now_ns() : 0;
-    if (awaits) {
-        peer->previous = loop->last_silent;
-        peer->next = NULL;
-        *(peer->previous ? &peer->previous->next : &loop->first_silent) = peer;
-        loop->last_silent = peer;
-    }
-}
-
-bool peer_is_surplus(const struct peer *peer)
-{
-    return peer->is_surplus;
+    if (!loop->parked)
+        loop->retry_ns = clock_now_ns() + ROOM_RETRY_MS * NS_PER_MS;
+    peer->next = loop->parked;
+    loop->parked = peer;
+    MHD_suspend_connection(peer->connection);
 }
 
 void peer_resume(struct peer *peer)
 {
     struct loop *loop = peer->loop;
-    peer->next_woken = loop->woken;
-    while (!atomic_compare_exchange_weak(&loop->woken, &peer->next_woken, peer))
+    peer->next = loop->woken;
+    while (!atomic_compare_exchange_weak(&loop->woken, &peer->next, peer))
         continue;
     if (atomic_exchange(&loop->is_asleep, false))
         loop_wake(loop);
@@ -82,22 +60,17 @@ static struct peer *open_peer(struct loop *loop, struct MHD_Connection *connecti
         shutdown(fd, SHUT_RDWR);
         return NULL;
     }
-    *peer =
-        (struct peer){loop, connection, fd, server->connection_count++ >= server->max_connections};
-    if (peer->is_surplus) {
-        server->connection_count--;
-        MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                                  (unsigned)SHORT_TIMEOUT_S);
-    }
+    *peer = (struct peer){.loop = loop, .connection = connection};
+    crowd_join(server->crowd, &peer->client, fd);
     give_certificate(peer);
-    peer_await_headers(peer, true);
     return peer;
 }
 
 static void close_peer(struct peer *peer)
 {
-    peer_await_headers(peer, false);
-    peer->loop->server->connection_count -= !peer->is_surplus;
+    struct http_server *server = peer->loop->server;
+    crowd_leave(server->crowd, &peer->client);
+    client_report(&peer->client, &server->front, NULL);
     peer->loop->has_closed_one = true;
     certificate_release(peer->certificate);
     free(peer);
@@ -114,24 +87,9 @@ void loop_notify_connection(void *context, struct MHD_Connection *connection, vo
 
 /* ---- Rounds ---------------------------------------------------------------------------------- */
 
-/*
- * Each byte restarts the library's own timeout, so a trickle would hold a connection for days.
- * Returns the time until the next is due.
- */
-static int64_t drop_silent_peers(struct loop *loop)
-{
-    int64_t oldest_ns = clock_now_ns() - loop->server->settings->idle_timeout_s * 1000000000;
-    for (struct peer *peer; (peer = loop->first_silent); peer_await_headers(peer, false)) {
-        if (peer->silent_since_ns > oldest_ns)
-            return peer->silent_since_ns - oldest_ns;
-        shutdown(peer->fd, SHUT_RDWR);
-    }
-    return INT64_MAX;
-}
-
 static void await_events(struct loop *loop, int epoll_fd)
 {
-    int64_t wait_ms = min_i64(drop_silent_peers(loop) / 1000000 + 1, INT_MAX);
+    int64_t wait_ms = loop->parked ? ROOM_RETRY_MS : INT_MAX;
     MHD_UNSIGNED_LONG_LONG most_ms;
     if (MHD_get_timeout(loop->daemon, &most_ms) && most_ms < (uint64_t)wait_ms)
         wait_ms = (int64_t)most_ms;
@@ -147,14 +105,23 @@ static void await_events(struct loop *loop, int epoll_fd)
         eventfd_read(loop->bell, &(eventfd_t){0});
 }
 
+static void resume_all(struct peer *first)
+{
+    for (struct peer *peer = first; peer; peer = peer->next)
+        MHD_resume_connection(peer->connection);
+}
+
 static void run_round(struct loop *loop)
 {
-    for (struct peer *peer = atomic_exchange(&loop->woken, NULL); peer; peer = peer->next_woken)
-        MHD_resume_connection(peer->connection);
+    resume_all(atomic_exchange(&loop->woken, NULL));
+    if (loop->parked && clock_now_ns() >= loop->retry_ns) {
+        resume_all(loop->parked);
+        loop->parked = NULL;
+    }
     loop->has_closed_one = false;
-    scheduler_begin_burst();
+    front_begin_burst();
     MHD_run(loop->daemon);
-    scheduler_end_burst(loop->server->front.service->scheduler);
+    front_end_burst(&loop->server->front);
 }
 
 static void *loop_main(void *argument)

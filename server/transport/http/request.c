@@ -1,10 +1,9 @@
 /* One request and its reply, between libmicrohttpd and its exchange. */
 #include "server/common/header.h"
-#include "server/common/log.h"
+#include "server/transport/access.h"
 #include "server/transport/http/server.h"
 
 #include <inttypes.h>
-#include <netdb.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +15,7 @@ enum {
      */
     MAX_DISCARD_BYTES = 256 << 20,
 
-    MAX_ID_BYTES = 128,
+    HUNG_UP_TIMEOUT_S = 2,
     MAX_AUTHORITY_BYTES = 300, /* more than any name and port */
 };
 
@@ -24,11 +23,12 @@ struct request {
     struct http_server *server;
     struct MHD_Connection *connection;
     struct peer *peer;
-    int fd;
     struct exchange *exchange;
     const char *method, *path;
     int64_t started_ns, announced_bytes, received_bytes;
-    bool is_started, is_answered, has_hung_up, is_misframed;
+    int64_t parked_ns; /* when it began to wait for room, or 0 */
+    bool is_admitted, is_served, is_started, is_answered, has_hung_up;
+    bool is_last;              /* on its connection */
     char id[MAX_ID_BYTES + 1]; /* empty if there is none */
 
     /*
@@ -49,8 +49,54 @@ static const char *header(const struct request *request, const char *name)
 static bool has_left(void *context)
 {
     const struct request *request = context;
-    struct pollfd socket = {request->fd, POLLRDHUP};
+    struct pollfd socket = {request->peer->client.fd, POLLRDHUP};
     return poll(&socket, 1, 0) > 0;
+}
+
+/* A stop waits for a request that is being served. False if it is too late for that. */
+static bool begin_serving(struct request *request)
+{
+    struct crowd *crowd = request->server->crowd;
+    request->is_served = true;
+    atomic_fetch_add(&crowd->served_count, 1);
+    client_enter(&request->peer->client, PHASE_SERVED, request->started_ns, 0);
+    return !crowd->is_closed;
+}
+
+static void enter(struct request *request, enum phase phase, int64_t since_ns, int64_t size_bytes)
+{
+    client_enter(&request->peer->client, phase, since_ns, size_bytes);
+    if (request->is_served)
+        atomic_fetch_sub(&request->server->crowd->served_count, 1);
+    request->is_served = false;
+}
+
+/* ---- Waiting for room ------------------------------------------------------------------------ */
+
+static int64_t waited_ns(const struct request *request)
+{
+    return request->parked_ns ? clock_now_ns() - request->parked_ns : 0;
+}
+
+/* If there is none, the exchange will refuse the bytes itself. */
+static enum room find_bytes(struct request *request, int64_t size_bytes)
+{
+    return crowd_find_bytes(request->server->crowd,
+                            exchange_missing_bytes(request->exchange, size_bytes),
+                            waited_ns(request));
+}
+
+/* One that only trickles goes on falling behind, or waiting for room would shield it. */
+static enum MHD_Result park(struct request *request, bool is_trickling)
+{
+    request->parked_ns = request->parked_ns ?: clock_now_ns();
+    if (!begin_serving(request))
+        return MHD_NO;
+    if (is_trickling)
+        client_enter(&request->peer->client, PHASE_RECEIVING, request->started_ns,
+                     request->announced_bytes);
+    peer_park(request->peer);
+    return MHD_YES;
 }
 
 /* ---- The reply ------------------------------------------------------------------------------- */
@@ -59,8 +105,7 @@ static bool has_left(void *context)
 static bool is_last_on_connection(const struct request *request)
 {
     const struct http_server *server = request->server;
-    return server->is_stopping || server->front.service->is_draining ||
-           peer_is_surplus(request->peer) || request->is_misframed ||
+    return server->crowd->is_stopping || server->front.service->is_draining || request->is_last ||
            MHD_get_connection_values(request->connection, MHD_FOOTER_KIND, NULL, NULL) > 0;
 }
 
@@ -84,34 +129,14 @@ static enum MHD_Result answer(struct request *request)
         MHD_add_response_header(response, "Connection", "close");
     request->is_answered = ok && MHD_queue_response(request->connection, reply->status, response);
     MHD_destroy_response(response);
-    if (request->is_answered && request->is_started) {
-        atomic_store_explicit(&server->last_activity_ns, clock_now_ns(), memory_order_relaxed);
-        atomic_fetch_add(&server->sending_count, 1);
-        atomic_fetch_sub(&server->running_count, 1);
-    }
+    int64_t size_bytes = (int64_t)reply->body.size;
+    client_hold(&request->peer->client,
+                max_i64(exchange_held_bytes(request->exchange), size_bytes));
+    enter(request, PHASE_SENDING, clock_now_ns(), size_bytes);
     return request->is_answered ? MHD_YES : MHD_NO;
 }
 
 /* ---- The headers ----------------------------------------------------------------------------- */
-
-static bool is_plain_id(const char *id)
-{
-    size_t length = 0;
-    while (isgraph((unsigned char)id[length]))
-        length++;
-    return length > 0 && length <= MAX_ID_BYTES && !id[length];
-}
-
-static void choose_id(struct request *request)
-{
-    struct http_server *server = request->server;
-    const char *id = header(request, "X-Request-Id");
-    if (id && is_plain_id(id))
-        snprintf(request->id, sizeof request->id, "%s", id);
-    else if (server->settings->access_log)
-        snprintf(request->id, sizeof request->id, "%08" PRIx32 "-%" PRIu64, server->id_prefix,
-                 atomic_fetch_add(&server->id_count, 1) + 1);
-}
 
 /* The path of a target, which may be a whole URL. `authority` then gets its host. */
 static const char *split_target(const char *target, char authority[MAX_AUTHORITY_BYTES])
@@ -136,7 +161,7 @@ static const char *look_up_parameter(void *context, const char *name)
     return MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
 }
 
-static void admit(struct request *request, const char *authority)
+static void ask_door(struct request *request, const char *authority)
 {
     const struct http_server *server = request->server;
     const char *method = request->method;
@@ -144,7 +169,7 @@ static void admit(struct request *request, const char *authority)
         .header = look_up,
         .context = request,
         .authority = *authority ? authority : NULL,
-        .is_on_loopback = server->is_on_loopback,
+        .is_on_loopback = server->listener.is_on_loopback,
         .only_reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0 ||
                       strcmp(method, "OPTIONS") == 0,
         .is_public = exchange_is_public(request->exchange),
@@ -152,12 +177,6 @@ static void admit(struct request *request, const char *authority)
     struct denial denial;
     if (!door_admits(server->door, &visitor, &denial))
         exchange_refuse(request->exchange, denial.reason, "%s", denial.message);
-    else if (!visitor.is_public && peer_is_surplus(request->peer))
-        exchange_refuse(request->exchange, REFUSAL_CONNECTIONS,
-                        "%" PRId64 " connections are already open (--max-connections); try again",
-                        server->max_connections);
-    else
-        exchange_admit(request->exchange);
 }
 
 static int64_t max_received_bytes(const struct request *request)
@@ -165,10 +184,43 @@ static int64_t max_received_bytes(const struct request *request)
     return request->server->settings->max_body_bytes + MAX_DISCARD_BYTES;
 }
 
+/* False if it must wait for room. */
+static bool admit(struct request *request)
+{
+    struct crowd *crowd = request->server->crowd;
+    enum room seat = exchange_is_public(request->exchange)
+                         ? ROOM_READY
+                         : crowd_find_seat(crowd, &request->peer->client, waited_ns(request));
+    if (seat == ROOM_NONE) {
+        request->is_last = true;
+        exchange_refuse(request->exchange, REFUSAL_CONNECTIONS,
+                        "%" PRId64 " connections are already in use (--max-connections); try again",
+                        crowd->capacity.seats);
+        return true;
+    }
+    if (seat == ROOM_SOON || find_bytes(request, request->announced_bytes) == ROOM_SOON)
+        return false;
+    exchange_admit(request->exchange);
+    return true;
+}
+
+static enum MHD_Result await_body(struct request *request)
+{
+    const struct reply *reply = exchange_reply(request->exchange);
+    if (!reply->status && !admit(request))
+        return park(request, false);
+    request->is_admitted = true;
+    request->parked_ns = 0;
+    const char *expect = reply->status ? header(request, "Expect") : NULL;
+    bool is_waiting = expect && strcasecmp(expect, "100-continue") == 0;
+    bool skips_body = is_waiting || request->announced_bytes > max_received_bytes(request);
+    return reply->status && skips_body ? answer(request) : MHD_YES;
+}
+
 /* The body is not read, since nobody can say where it ends. */
 static enum MHD_Result refuse_framing(struct request *request, const char *flaw)
 {
-    request->is_misframed = true;
+    request->is_last = true;
     exchange_refuse(request->exchange, REFUSAL_FRAMING, "the request is ambiguous: %s", flaw);
     return answer(request);
 }
@@ -176,7 +228,7 @@ static enum MHD_Result refuse_framing(struct request *request, const char *flaw)
 static enum MHD_Result begin(struct request *request, const char *version)
 {
     char authority[MAX_AUTHORITY_BYTES] = "";
-    const char *length = header(request, "Content-Length"), *expect = header(request, "Expect");
+    const char *length = header(request, "Content-Length");
     struct request_head head = {
         .method = request->method,
         .path = split_target(request->path, authority),
@@ -186,19 +238,17 @@ static enum MHD_Result begin(struct request *request, const char *version)
         .announced_bytes = length ? max_i64(header_count(span_of(length)), 0) : 0,
     };
     request->announced_bytes = head.announced_bytes;
-    request->fd =
-        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    enter(request, PHASE_RECEIVING, request->started_ns, request->announced_bytes);
     request->exchange = exchange_open(&request->server->front, &head);
     if (!request->exchange)
         return MHD_NO;
-    choose_id(request);
+    access_choose_id(request->id, header(request, "X-Request-Id"),
+                     request->server->settings->access_log);
     const char *flaw = framing_flaw(request->connection, request->method, version);
     if (flaw)
         return refuse_framing(request, flaw);
-    admit(request, authority);
-    bool is_waiting = expect && strcasecmp(expect, "100-continue") == 0;
-    bool skips_body = is_waiting || head.announced_bytes > max_received_bytes(request);
-    return exchange_reply(request->exchange)->status && skips_body ? answer(request) : MHD_YES;
+    ask_door(request, authority);
+    return await_body(request);
 }
 
 /* ---- The body -------------------------------------------------------------------------------- */
@@ -210,21 +260,21 @@ static void watch_for_hang_up(struct request *request)
         return;
     request->has_hung_up = true;
     MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                              (unsigned)SHORT_TIMEOUT_S);
+                              (unsigned)HUNG_UP_TIMEOUT_S);
 }
 
 /* The library cannot send a reply in the middle of a body: the only quick way out is to close. */
 static enum MHD_Result receive(struct request *request, const char *bytes, size_t *size_bytes)
 {
-    int64_t now_ns = clock_now_ns(), timeout_s = request->server->settings->read_timeout_s;
-    atomic_store_explicit(&request->server->last_activity_ns, now_ns, memory_order_relaxed);
-    if (now_ns - request->started_ns > timeout_s * 1000000000) {
-        exchange_refuse(request->exchange, REFUSAL_SLOW_CLIENT,
-                        "the body took more than %" PRId64 " s to arrive (--read-timeout-s)",
-                        timeout_s);
+    int64_t piece_bytes = (int64_t)*size_bytes;
+    if (request->peer->client.cut)
         return MHD_NO;
-    }
+    if (find_bytes(request, piece_bytes) == ROOM_SOON)
+        return park(request, piece_bytes < TRICKLE_BYTES &&
+                                 request->received_bytes + piece_bytes != request->announced_bytes);
+    request->parked_ns = 0;
     exchange_append(request->exchange, bytes, *size_bytes);
+    client_hold(&request->peer->client, exchange_held_bytes(request->exchange));
     request->received_bytes += *size_bytes;
     *size_bytes = 0;
     watch_for_hang_up(request);
@@ -236,20 +286,19 @@ static enum MHD_Result receive(struct request *request, const char *bytes, size_
 static void wake(void *context)
 {
     struct request *request = context;
-    struct http_server *server = request->server;
+    struct crowd *crowd = request->server->crowd;
     if (!atomic_exchange(&request->has_met, true))
         return;
     /* The request may end before this call returns, but the loop must not. */
-    atomic_fetch_add(&server->running_count, 1);
+    atomic_fetch_add(&crowd->served_count, 1);
     peer_resume(request->peer);
-    atomic_fetch_sub(&server->running_count, 1);
+    atomic_fetch_sub(&crowd->served_count, 1);
 }
 
 static enum MHD_Result start(struct request *request)
 {
     request->is_started = true;
-    atomic_fetch_add(&request->server->running_count, 1);
-    if (request->server->is_closed)
+    if (!begin_serving(request))
         return MHD_NO;
     exchange_start(request->exchange, &(struct exchange_hooks){wake, has_left, request});
     if (atomic_exchange(&request->has_met, true))
@@ -258,26 +307,31 @@ static enum MHD_Result start(struct request *request)
     return MHD_YES;
 }
 
+static enum MHD_Result go_on(struct request *request, const char *bytes, size_t *size_bytes)
+{
+    if (request->is_started)
+        return answer(request);
+    if (request->parked_ns)
+        enter(request, PHASE_RECEIVING, request->started_ns, request->announced_bytes);
+    if (!request->is_admitted)
+        return await_body(request);
+    return *size_bytes ? receive(request, bytes, size_bytes) : start(request);
+}
+
 enum MHD_Result request_handle(void *context, struct MHD_Connection *connection, const char *path,
                                const char *method, const char *version, const char *bytes,
                                size_t *size_bytes, void **state)
 {
     struct request *request = *state;
-    if (request && *size_bytes)
-        return receive(request, bytes, size_bytes);
     if (request)
-        return request->is_started ? answer(request) : start(request);
+        return go_on(request, bytes, size_bytes);
 
     struct peer *peer = peer_of(connection);
     *state = request = peer ? malloc(sizeof *request) : NULL;
     if (!request)
         return MHD_NO;
-    peer_await_headers(peer, false);
     *request = (struct request){context,          connection,   peer,
                                 .method = method, .path = path, .started_ns = clock_now_ns()};
-    atomic_fetch_add(&request->server->open_count, 1);
-    atomic_store_explicit(&request->server->last_activity_ns, request->started_ns,
-                          memory_order_relaxed);
     return begin(request, version);
 }
 
@@ -286,25 +340,17 @@ enum MHD_Result request_handle(void *context, struct MHD_Connection *connection,
 static void log_access(const struct request *request)
 {
     const struct reply *reply = exchange_reply(request->exchange);
-    const struct sockaddr *address =
-        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
-            ->client_addr;
-    char client[NI_MAXHOST] = "";
-    socklen_t size =
-        address->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
-    getnameinfo(address, size, client, sizeof client, NULL, 0, NI_NUMERICHOST);
-    int64_t duration_us = (clock_now_ns() - request->started_ns) / 1000;
-    const struct log_field fields[] = {
-        {"id", request->id},
-        {"client", client},
-        {"method", request->method},
-        {"path", request->path},
-        {"status", .number = reply->status ? reply->status : STATUS_CLIENT_LEFT},
-        {"request_bytes", .number = request->received_bytes},
-        {"reply_bytes", .number = request->is_answered ? reply->body.size : 0},
-        {"duration_ms", .number = (double)duration_us / 1000},
-    };
-    log_fields(LOG_INFO, "request", fields, COUNT_OF(fields));
+    access_log(&(struct access){
+        .id = request->id,
+        .method = request->method,
+        .path = request->path,
+        .address = MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
+                       ->client_addr,
+        .status = reply->status ? reply->status : STATUS_CLIENT_LEFT,
+        .request_bytes = request->received_bytes,
+        .reply_bytes = request->is_answered ? (int64_t)reply->body.size : 0,
+        .started_ns = request->started_ns,
+    });
 }
 
 void request_end(void *context, struct MHD_Connection *connection, void **state,
@@ -315,18 +361,16 @@ void request_end(void *context, struct MHD_Connection *connection, void **state,
     struct request *request = *state;
     if (!request)
         return;
+    struct client *client = &request->peer->client;
     if (request->exchange && cause == MHD_REQUEST_TERMINATED_TIMEOUT_REACHED &&
-        !request->has_hung_up)
-        exchange_refuse(request->exchange, REFUSAL_SLOW_CLIENT,
-                        "the body stopped for %" PRId64 " s (--idle-timeout-s)",
-                        server->settings->idle_timeout_s);
+        !request->has_hung_up && !client->cut)
+        exchange_cut_off(request->exchange, "nothing moved for too long (--idle-timeout-s)");
+    client_report(client, &server->front, request->exchange);
     if (request->exchange && server->settings->access_log)
         log_access(request);
     exchange_free(request->exchange);
-    atomic_fetch_sub(request->is_answered ? &server->sending_count : &server->running_count,
-                     request->is_started);
-    atomic_fetch_sub(&server->open_count, 1);
-    peer_await_headers(request->peer, true);
+    client_hold(client, 0);
+    enter(request, PHASE_IDLE, clock_now_ns(), 0);
     free(request);
     *state = NULL;
 }

@@ -2,8 +2,9 @@
 #ifndef INFERD_TRANSPORT_HTTP_SERVER_H
 #define INFERD_TRANSPORT_HTTP_SERVER_H
 
-#include "server/protocol/exchange.h"
+#include "server/transport/crowd.h"
 #include "server/transport/door.h"
+#include "server/transport/listener.h"
 
 #include <microhttpd.h>
 #include <pthread.h>
@@ -19,38 +20,33 @@ struct loop {
     struct peer *_Atomic woken; /* a stack of the connections to resume */
 
     /* The rest is the thread's own. */
-    struct peer *first_silent, *last_silent; /* those that await headers, the oldest first */
-    bool has_closed_one;                     /* in this round */
+    struct peer *parked; /* a stack of the connections that wait for room */
+    int64_t retry_ns;    /* when they ask again */
+    bool has_closed_one; /* in this round */
+};
+
+struct peer {
+    struct client client;
+    struct loop *loop;
+    struct MHD_Connection *connection;
+    struct peer *next;               /* of the woken, or of the parked */
+    struct certificate *certificate; /* NULL without TLS */
 };
 
 struct http_server {
     struct front front;
     const struct settings *settings;
     const struct door *door;
-
-    int listener, port;
-    bool is_on_loopback;
-    int64_t max_connections;
+    struct crowd *crowd;
+    struct listener listener;
 
     /* They share the listener, and take connections as they are free to. */
     int loop_count;
     struct loop loops[MAX_HTTP_THREADS];
 
-    _Atomic int64_t connection_count;
-    _Atomic int64_t open_count;    /* requests, from their headers to the end of their reply */
-    _Atomic int64_t running_count; /* those that await a reply, and workers that are waking one */
-    _Atomic int64_t sending_count; /* those whose reply is on its way */
-    _Atomic int64_t last_activity_ns;
-    atomic_bool is_stopping; /* every reply closes its connection */
-    atomic_bool is_closed;   /* no request may start, so no connection is suspended again */
     atomic_bool is_deaf;     /* the listener is shut down */
     atomic_bool is_finished; /* the loops end */
-
-    uint32_t id_prefix;
-    _Atomic uint64_t id_count;
 };
-
-enum { SHORT_TIMEOUT_S = 2 };
 
 /* ---- loop.c ---------------------------------------------------------------------------------- */
 
@@ -70,11 +66,8 @@ void loop_notify_connection(void *context, struct MHD_Connection *connection, vo
 /* A connection's state. NULL if there was no memory for it, and the connection is being closed. */
 struct peer *peer_of(struct MHD_Connection *connection);
 
-/* A connection past the limit lives just long enough to be told so. */
-bool peer_is_surplus(const struct peer *peer);
-
-/* Starts or stops the time that a connection has for a request's headers. */
-void peer_await_headers(struct peer *peer, bool awaits);
+/* Suspends it for ROOM_RETRY_MS. The library then repeats the call in which this was done. */
+void peer_park(struct peer *peer);
 
 /* Any thread may call it, for a connection that is suspended by the time that this round ends. */
 void peer_resume(struct peer *peer);

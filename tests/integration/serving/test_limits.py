@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from graphs import model, save, scale
 from harness import HEADER_LENGTH, INFERD, PATIENCE_S, wait_for
-from raw_http import BODY, PREDICT, read_reply, send_head
+from raw_http import BODY, PREDICT, read_reply, send_head, steady_upload
 
 # A sanitizer reserves terabytes of address space, so it runs these tests without the cap.
 IS_SANITIZED = any(name in Path(INFERD).read_bytes() for name in (b"__asan_init", b"__tsan_init"))
@@ -120,17 +120,9 @@ def test_bytes_in_flight(serve, models):
     server = serve(models, "--max-inflight-bytes", "100K")
     option, large = "--max-inflight-bytes", BODY.ljust(60_000)
     check_refused(server, lambda: server.post(PREDICT, bytes(200_000)), 413, option)
-    with send_head(server, PREDICT, len(large)) as client:
-        client.sendall(large[:-1])
-
-        def refusal():
-            with send_head(server, PREDICT, len(large), "Expect: 100-continue") as probe:
-                return b" 503 " in probe.recv(100)
-
-        wait_for(refusal)
+    with steady_upload(server, 50_000, 90_000):
+        wait_for(lambda: server.post(PREDICT, large).status == 503)
         check_refused(server, lambda: server.post(PREDICT, large), 503, option, "bytes_in_flight")
-        client.sendall(large[-1:])
-        assert read_reply(client)[0] == 200
     wait_for(lambda: server.post(PREDICT, large).status == 200)
 
 
@@ -147,39 +139,17 @@ def test_what_a_small_body_unfolds_into_is_refused_before_it_is_made(serve, mode
 def test_an_upload_that_is_cut_off_gives_its_room_back(serve, models):
     flags = ["--idle-timeout-s", 3600, "--max-inflight-bytes", "1M", "--http-threads", 1]
     server = serve(models, *flags)
-    large = BODY.ljust(900_000)
     with ExitStack() as stack:
         for _ in range(20):
             stack.enter_context(send_head(server, PREDICT, 20_000)).sendall(bytes(10_000))
-
-        def is_refused():
-            with send_head(
-                server, "/v2/repository/index", len(large), "Expect: 100-continue"
-            ) as probe:
-                return probe.recv(100).startswith(b"HTTP/1.1 503")
-
-        wait_for(is_refused, "the uploads to hold their room")
+        assert server.get("/v2").status == 200
     wait_for(lambda: server.metric("inferd_requests_total", code=499) == 20)
     assert server.post(PREDICT, BODY.ljust((1 << 20) - 5000)).status == 200
-
-
-def test_connections(serve, models):
-    server = serve(models, "--max-connections", 3)
-    connections = [server.connect() for _ in range(3)]
-    for connection in connections:
-        assert server.get("/v2", connection=connection).status == 200
-    reply = server.post(PREDICT, BODY)
-    assert reply.status == 503 and "--max-connections" in reply.error
-    assert server.get("/v2/health/live").status == 200
-    metrics = server.get("/metrics", connection=connections[0]).body
-    assert b'reason="connections"} 1' in metrics and "--max-connections" in server.log
-    for connection in connections:
-        connection.close()
-    wait_for(lambda: server.post(PREDICT, BODY).status == 200)
+    assert server.metric("inferd_refusals_total", reason="slow_client") == 0
 
 
 def test_slow_clients_are_dropped(serve, models):
-    server = serve(models, "--idle-timeout-s", 2, "--read-timeout-s", 1)
+    server = serve(models, "--idle-timeout-s", 1, "--read-timeout-s", 2)
     idle = socket.create_connection(("127.0.0.1", server.port), PATIENCE_S)
     with idle, send_head(server, PREDICT, 10) as stalled, send_head(server, PREDICT, 10**6) as slow:
 
