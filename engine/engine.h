@@ -125,7 +125,7 @@ struct port {
     bool is_optional;    /* an input that a run may leave out, as a zeroed tensor */
     bool is_probability; /* an output that the graph or a trial shows to hold them already */
 
-    /* An element of a quantized output stands for (q - zero_point) * scale. Else `scale` is 0. */
+    /* An output that is quantized, or in percent, stands for (x - zero_point) * scale. Else 0. */
     double scale, zero_point;
 };
 

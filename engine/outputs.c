@@ -33,10 +33,14 @@ void outputs_find_meanings(const struct graph *graph, struct port *ports)
     const struct bounds *bounds = bounds_of_outputs(graph);
     const struct node **quantizers = find_quantizers(graph);
     for (int i = 0; i < graph->sink.input_count; i++) {
-        ports[i].is_probability = ports[i].dtype != DTYPE_BYTES &&
-                                  bounds[i].low >= -BOUNDS_ROUNDING &&
-                                  bounds[i].high <= 1 + BOUNDS_ROUNDING;
-        take_quantization(quantizers[graph->sink.inputs[i]->id], &ports[i]);
+        struct port *port = &ports[i];
+        double low = bounds[i].low, high = bounds[i].high;
+        take_quantization(quantizers[graph->sink.inputs[i]->id], port);
+        bool is_percentage = !port->scale && low == 0 && fabs(high / 100 - 1) < BOUNDS_ROUNDING;
+        port->scale = is_percentage ? 0.01 : port->scale;
+        port->is_probability =
+            port->dtype != DTYPE_BYTES &&
+            (is_percentage || (low >= -BOUNDS_ROUNDING && high <= 1 + BOUNDS_ROUNDING));
     }
 }
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Versions are counted from 1, or are timestamps. A number between is rather a name, as 2024 is. */
-enum { LEAST_NAME = 100, LEAST_TIMESTAMP = 1000000000 };
+/* Versions are counted from 1, or are dates or times. A number between is a name, as 2024 is. */
+enum { LEAST_NAME = 100, LEAST_TIMESTAMP = 100000 };
 
 /* What people leave beside a model's versions. */
 static const char LEFTOVERS[] =

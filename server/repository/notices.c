@@ -73,7 +73,7 @@ void notice_in_model(struct walk *walk, const struct folder *folder, const struc
             notice_stray_folder(walk, item);
         else if (is_model_file(item) && has_versions)
             notice_add(walk,
-                       "%s is ignored, as a folder stands for the same model; move it into a "
+                       "%s is ignored, as its model has numbered folders; move it into a "
                        "numbered folder of its own",
                        item->path);
         else if (is_model_file(item) && used && item != used)

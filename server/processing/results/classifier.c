@@ -122,8 +122,8 @@ static int likelihood(const struct classifier *classifier, const struct port *po
         fit != FIT_NO_NUMBERS && (classifier->labels.count || count_scores(port) != 1);
     if (is_named_as_extra(port))
         return 3 * (int)fit;
-    return 3 * (int)fit + 1 +
-           (may_be_classes && (port->is_probability || is_named_for_scores(port)));
+    bool has_sign = is_named_for_scores(port) || (port->is_probability && classifier->labels.count);
+    return 3 * (int)fit + 1 + (may_be_classes && has_sign);
 }
 
 static void choose_outputs(struct classifier *classifier, const struct port *outputs, int count,
@@ -167,6 +167,12 @@ static bool check_alignment(const struct classifier *classifier, const struct po
             return error_fail(error, ERROR_INVALID,
                               "%s:%d: the line is blank; delete it, or give that class a name",
                               path, i + 1);
+    if (classes == 0 && has_one_class_axis(&port->shape) &&
+        classifier->label_offset == NO_LABEL_OFFSET)
+        text_printf(warnings,
+                    "the model does not say how many classes output '%s' has, so the labels name "
+                    "them only if there are %d; classify.label_offset names them in any case\n",
+                    port->name, labels->count);
     bool may_be_a_list = port->shape.rank < 2 && holds_real_numbers(port);
     if (classes == 0 || (classes == 1 && (may_be_a_list || labels->count <= 2)))
         return true;

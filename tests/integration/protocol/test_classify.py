@@ -108,6 +108,8 @@ def server(serve_for_module, tmp_path_factory):
     save(root, "bytes", net("y = QuantizeLinear(x, scale, zero)", "uint8[N,3] y", **QUANTIZED))
     shares = net("s = Softmax(x) y = QuantizeLinear(s, k)", "uint8[N,3] y", k=np.float32(1 / 255))
     save(root, "byte_shares", shares)
+    save(root, "percent", net("s = Softmax(x) y = Mul(s, k)", k=np.float32(100)))
+    save(root, "first", net("a = Neg(x) b = Sigmoid(x)", "float[N,3] a, float[N,3] b"))
     save(root, "unbatched", model("(float[3] x) => (float[3] y) { y = Neg(x) }"), labels=PETS)
     return serve_for_module(root)
 
@@ -183,7 +185,9 @@ def test_too_few_labels_name_nothing_until_they_are_placed(server, name, labels)
 
 def test_too_few_labels_get_a_warning(server):
     warned = [line for line in server.log.splitlines() if "label_offset" in line]
-    assert len(warned) == 1 and "short" in warned[0] and "3 labels" in warned[0]
+    assert any("short" in line and "3 labels" in line for line in warned)
+    assert any("free" in line and "only if there are 3" in line for line in warned)
+    assert not any(name in line for line in warned for name in ("from0", "from1", "plain"))
 
 
 @pytest.mark.parametrize(
@@ -201,6 +205,7 @@ def test_keys_that_cannot_be_followed_fail_the_load(tmp_path, classify, words):
 def test_the_output_that_fits_is_classified(server):
     assert classify(server, "heads", X) == named(PETS, softmax(np.negative(X)))
     assert classify(server, "named", X) == named("012", softmax(np.negative(X)))
+    assert classify(server, "first", X) == named("012", softmax(np.negative(X)))
     assert classify(server, "mixed", X) == named(PETS, softmax(X))
     assert server.post("/v1/models/mixed:regress", {"instances": [X]}).json() == {"results": [7]}
 
@@ -213,6 +218,7 @@ def test_two_outputs_that_fit_get_a_warning(tmp_path):
 
 
 def test_quantized_scores_count_as_the_numbers_that_they_stand_for(server):
+    assert classify(server, "percent", X) == named("012", softmax(X))
     assert classify(server, "bytes", X) == named("012", softmax(X))
     assert classify(server, "byte_shares", X) == named("012", softmax(X), abs=1 / 255)
 

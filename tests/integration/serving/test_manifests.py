@@ -314,6 +314,7 @@ def test_strict_readiness_wants_a_version_of_every_model(serve, tmp_path):
         (["2024/model.onnx", "net/model.onnx"], ["2024", "net"]),
         (["2024/model.onnx", "net/1/model.onnx"], ["2024", "net"]),
         (["2024/1/model.onnx", "net/model.onnx"], ["2024", "net"]),
+        (["20240101/model.onnx", "20240202/model.onnx", "old.onnx"], ["top"]),
         (["2024/model.onnx", "net.onnx"], ["2024", "net"]),
         (["7/model.onnx", "net/1/model.onnx"], ["7", "net"]),
         (["2024/model.onnx", "2025/model.onnx", "backup/model.onnx"], ["top"]),
