@@ -185,11 +185,28 @@ static void a_worker_is_pinned(void **state)
     assert_int_equal(seen, core);
 }
 
+static void a_copy_owns_its_strings(void **state)
+{
+    (void)state;
+    char bytes[] = "a\0b";
+    struct tensor original = {DTYPE_BYTES, {1, {2}}, (struct span[]){{bytes, 3}, {NULL, 0}}};
+    struct tensor copy = {0};
+    struct arena arena = {0};
+    assert_true(tensor_copy(&copy, &original, &arena));
+    assert_true(tensor_difference(&copy, &original) == 0);
+    bytes[2] = 'c';
+    assert_true(isinf(tensor_difference(&copy, &original)));
+    assert_int_equal(tensor_string_bytes(&copy), 3);
+    assert_memory_equal(((struct span *)copy.data)->data, "a\0b", 3);
+    arena_free(&arena);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_arena_fails_cleanly),
         cmocka_unit_test(a_workspace_reuses_memory_and_keeps_to_its_limit),
+        cmocka_unit_test(a_copy_owns_its_strings),
         cmocka_unit_test(every_half_rounds_to_nearest_even),
         cmocka_unit_test(a_pool_does_each_job_and_each_index_once),
         cmocka_unit_test(a_cancelled_team_begins_no_further_index),

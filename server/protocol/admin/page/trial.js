@@ -53,7 +53,7 @@ function example() {
   const filled = ([length, ...rest], value) =>
     length === undefined ? value : Array(length).fill(filled(rest, value));
   const inputs = model.inputs.map((port) => {
-    const value = port.datatype === "BOOL" ? true : /mask/i.test(port.name) ? 1 : 0;
+    const value = { BOOL: true, BYTES: "" }[port.datatype] ?? (/mask/i.test(port.name) ? 1 : 0);
     return [port.name, filled(exampleShape(port), value)];
   });
   return JSON.stringify({ inputs: Object.fromEntries(inputs) });
