@@ -87,9 +87,9 @@ def measure(start: Start, other: str, deadline: float) -> np.ndarray:
 def report(title: str, table: np.ndarray, show: Callable[[float], str]) -> bool:
     ours, theirs, _ = np.median(table, axis=0)
     ratio, error = table[:, 2].mean(), standard_error(table[:, 2])
-    verdict = (
-        "MISS" if ratio < 1 - ALLOWANCE else "ok" if error <= 2 * WANTED_ERROR else "too noisy"
-    )
+    verdict = "ok" if ratio >= 1 - ALLOWANCE else "MISS"
+    if len(table) < LEAST_STARTS or error > 2 * WANTED_ERROR:
+        verdict = "too noisy"
     print_row(
         title, show(ours), show(theirs), f"{ratio:.3f} ±{error:.3f}", str(len(table)), verdict
     )
