@@ -45,6 +45,16 @@ integration-together: integration-programs $(VENVS)/tests/ready
 integration-alone: integration-programs $(VENVS)/tests/ready
 	$(call integration_tests,-m alone)
 
+# The server with the format that docs/contributing.md adds, which alone has several signatures.
+$(BUILD)/gen/scale.c: docs/contributing.md
+	@mkdir -p $(@D) && sed -n '/^.. A .scale file/,/^const struct format/p' $< >$@
+	@echo 'extern const struct format onnx_format;' >>$@
+	@echo 'const struct format *const FORMATS[] = {&onnx_format, &scale_format, NULL};' >>$@
+$(BUILD)/inferd-scale: $(BUILD)/gen/scale.c $(call objects,server/main.c) $(BUILD)/libserver.a \
+		$(BUILD)/libengine.a
+	@$(LINK) $(SOURCE_FLAGS) $(WARNINGS) -o $@ $^ $(LIBS)
+integration-programs: $(BUILD)/inferd-scale
+
 # The table that ends docs/operators.md comes from the code.
 $(BUILD)/list_operators: $(call objects,tests/tools/list_operators.c) $(BUILD)/libengine.a
 	@$(LINK) -o $@ $^ $(LIBS)
