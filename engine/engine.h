@@ -8,6 +8,8 @@
 #include "engine/base/arena.h"
 #include "engine/base/blob.h"
 #include "engine/base/budget.h"
+#include "engine/base/buffer.h"
+#include "engine/base/cache.h"
 #include "engine/base/clock.h"
 #include "engine/base/error.h"
 #include "engine/base/map.h"
@@ -95,7 +97,7 @@ struct model_options {
     /* Comma-separated names of passes to leave out, or "all". May be NULL. */
     const char *disabled_passes;
 
-    /* The most that a run, or one constant made at load, may take. 0 is half of the machine's. */
+    /* The most that a run, or one constant made at load, may take. 0 leaves it to the budget. */
     size_t memory_limit_bytes;
 
     /* Inputs that have an initializer, and that a run may be given all the same. */
@@ -217,6 +219,15 @@ struct executor;
 
 struct executor *executor_create(void);        /* NULL when memory is short */
 void executor_free(struct executor *executor); /* accepts NULL */
+
+struct executor_usage {
+    size_t held_bytes, needed_bytes; /* on the host; the second by the runs since the last call */
+};
+
+struct executor_usage executor_take_usage(struct executor *executor);
+
+/* Frees the host's memory that it keeps for its next run. Any thread may, between runs. */
+void executor_shed(struct executor *executor, bool keeps_outputs);
 
 /* Opens its stream on a GPU now, which is slow, rather than in its first run there. */
 bool executor_open_stream(struct executor *executor, const struct gpu *gpu, struct error *error);

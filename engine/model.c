@@ -14,7 +14,6 @@
 #include "engine/runtime/trial.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 struct model {
     struct arena arena;
@@ -47,15 +46,16 @@ static bool try_out(const struct load *load)
     struct trial_options options = {model->info.batchable, uses_gpu ? load->options->max_rows : 0,
                                     note_shares, model};
     enum trial_result result = trial_run(model->program, &options, &error);
-    /* These are the device's fault, and not that of the inputs. */
-    if (uses_gpu && result == TRIAL_NOT_RUN &&
-        (error.code == ERROR_FATAL || error.code == ERROR_SYSTEM || error.code == ERROR_BUSY ||
-         error.code == ERROR_UNSUPPORTED)) {
+    /* These are the fault of the moment or the device, and not that of the inputs. */
+    bool blames_gpu = uses_gpu && (error.code == ERROR_FATAL || error.code == ERROR_SYSTEM ||
+                                   error.code == ERROR_UNSUPPORTED);
+    if (result == TRIAL_NOT_RUN && (blames_gpu || error.code == ERROR_BUSY)) {
         *load->error = error;
         return error_wrap(load->error, "a trial run failed");
     }
     if (result == TRIAL_NOT_RUN)
-        text_printf(&load->report->warnings, "not warmed up, as made-up inputs failed: %s\n",
+        text_printf(&load->report->warnings, "not warmed up%s, as made-up inputs failed: %s\n",
+                    error.code == ERROR_LIMIT && model->info.batchable ? " nor batched" : "",
                     error.message);
     if (result != TRIAL_PASSED && model->info.batchable) {
         model->info.batchable = false;
@@ -67,9 +67,7 @@ static bool try_out(const struct load *load)
 
 static size_t memory_limit_bytes(const struct model_options *options)
 {
-    if (options->memory_limit_bytes)
-        return options->memory_limit_bytes;
-    return (size_t)sysconf(_SC_PHYS_PAGES) / 2 * (size_t)sysconf(_SC_PAGESIZE);
+    return options->memory_limit_bytes ?: (size_t)budget_limit().size_bytes;
 }
 
 static bool check_precision(const struct model_options *options, struct error *error)

@@ -1,5 +1,7 @@
 #include "engine/base/arena.h"
 
+#include "engine/base/buffer.h"
+
 #include <stdalign.h>
 #include <stdarg.h>
 #include <stdint.h>
@@ -11,6 +13,7 @@ enum { FIRST_BLOCK_BYTES = 4096, LAST_BLOCK_BYTES = 256 * 1024, CACHE_LINE_BYTES
 
 struct arena_block {
     struct arena_block *next;
+    size_t size_bytes;
     char bytes[];
 };
 
@@ -30,12 +33,12 @@ static char *add_block(struct arena *arena, size_t size_bytes)
 {
     if (!budget_take(arena->account, size_bytes))
         return give_up(arena);
-    struct arena_block *block = malloc(sizeof *block + size_bytes);
+    struct arena_block *block = buffer_resize(NULL, 0, sizeof *block + size_bytes);
     if (!block) {
         budget_give(arena->account, size_bytes);
         return give_up(arena);
     }
-    block->next = arena->blocks;
+    *block = (struct arena_block){arena->blocks, sizeof *block + size_bytes};
     arena->blocks = block;
     arena->size_bytes += size_bytes;
     return block->bytes;
@@ -124,11 +127,13 @@ bool arena_guard(struct arena *arena, bool (*build)(void *context), void *contex
 void arena_free(struct arena *arena)
 {
     struct arena_block *block = arena->blocks;
-    budget_give(arena->account, arena->size_bytes);
-    *arena = (struct arena){.account = arena->account};
+    struct account *account = arena->account;
+    size_t size_bytes = arena->size_bytes;
+    *arena = (struct arena){.account = account};
     while (block) {
         struct arena_block *next = block->next;
-        free(block);
+        buffer_free(block, block->size_bytes);
         block = next;
     }
+    budget_give(account, size_bytes);
 }

@@ -23,11 +23,12 @@ struct budget_limit {
 
 /* For the whole process, and for all accounts together. Until this is called there is no limit. */
 void budget_set_limits(struct budget_limit process, struct budget_limit accounts);
+struct budget_limit budget_limit(void); /* the process's */
 
 /*
- * `account` is NULL for memory that belongs to no request. After a refusal, error_no_memory() on
- * the same thread gives the reason: an ERROR_LIMIT if the account could never have so much, and
- * otherwise an ERROR_BUSY.
+ * `account` is NULL for memory that belongs to no request. Caches are emptied before anything is
+ * refused. After a refusal, error_no_memory() on the same thread gives the reason: an ERROR_LIMIT
+ * if there could never be so much beside the models, and otherwise an ERROR_BUSY.
  */
 bool budget_take(struct account *account, size_t size_bytes);
 void budget_give(struct account *account, size_t size_bytes);
@@ -35,13 +36,63 @@ void budget_give(struct account *account, size_t size_bytes);
 /* Whether budget_take() would succeed now. It refuses in the same way, and takes nothing. */
 bool budget_has_room(struct account *account, size_t size_bytes);
 
+/* Counts what cannot be refused, or belongs to no job. Negative to give it back. */
+void budget_count(int64_t change_bytes);
+
+/* Notes how much of what has been taken is held by served models, and so will not come back. */
+void budget_settle(int64_t change_bytes);
+
 /* About how much more a request could take now, as a bound on how much work to do at once. */
 int64_t budget_room_bytes(void);
 
+/* The same for memory that belongs to no request, with what is left of the job's own. */
+int64_t budget_process_room_bytes(void);
+
+/* malloc and free that are counted, for a library that takes such a pair. */
+void *budget_malloc(size_t size_bytes);
+void budget_free(void *memory);
+
+/* ---- Jobs ------------------------------------------------------------------------------------ */
+
+/* A run, a load or a decoding: all that one thread takes meanwhile is judged as a whole. */
+struct budget_job {
+    int64_t beside_bytes; /* what its request holds too */
+    int64_t paid_bytes;   /* taken for it beforehand, and drawn on first */
+
+    /* Results. */
+    int64_t held_bytes; /* what it has taken, less what it has given */
+    bool was_refused;   /* for lack of room that others hold */
+
+    bool is_load;
+};
+
+/* Makes this the thread's job, and returns the one before. Either may be NULL. */
+struct budget_job *budget_switch(struct budget_job *job);
+
+/*
+ * Begins a load, with room reserved for it: `most_bytes` if that can be had. Large requests are
+ * kept out while it waits for others to finish, which is for a few seconds at most.
+ */
+bool budget_begin_load(struct budget_job *job, int64_t least_bytes, int64_t most_bytes,
+                       struct error *error);
+
+/* Gives back what was reserved and is not held. */
+void budget_end_load(struct budget_job *job);
+
+bool budget_is_loading(void); /* this thread */
+
+/* ---- Watching -------------------------------------------------------------------------------- */
+
 struct budget_usage {
-    int64_t process_bytes, accounts_bytes;
+    int64_t process_bytes, accounts_bytes, settled_bytes;
 };
 
 struct budget_usage budget_usage(void);
+
+/*
+ * Returns malloc's free pages to the system, if use has stayed well under its peak since the last
+ * call. True if a later call may have more to return.
+ */
+bool budget_tidy(void);
 
 #endif

@@ -1,5 +1,6 @@
 #include "engine/base/text.h"
 
+#include "engine/base/buffer.h"
 #include "engine/base/file.h"
 #include "engine/base/numbers.h"
 
@@ -17,7 +18,7 @@ static bool grow(struct text *text, size_t needed)
         return true;
     size_t doubled = 2 * text->capacity + LEAST_STEP_BYTES;
     size_t capacity = needed > doubled ? needed : doubled;
-    char *data = realloc(text->data, capacity);
+    char *data = buffer_resize(text->data, text->capacity, capacity);
     if (!data)
         return false;
     data[text->length] = '\0';
@@ -122,7 +123,7 @@ const char *text_string(const struct text *text)
 
 void text_free(struct text *text)
 {
-    free(text->data);
+    buffer_free(text->data, text->capacity);
     budget_give(text->account, text->charged_bytes);
     *text = (struct text){.account = text->account};
 }

@@ -1,13 +1,11 @@
 #include "engine/base/workspace.h"
 
 #include "engine/base/blob.h"
+#include "engine/base/budget.h"
 
 #include <string.h>
 
 enum { CACHE_LINE_BYTES = 64, BLOB_OVERHEAD_BYTES = 192 };
-
-/* Spares past this are returned to the system, so that one huge run is not paid for ever. */
-#define MAX_SPARE_BYTES ((size_t)1 << 30)
 
 /* Heads the blob of one piece of scratch. */
 struct overflow {
@@ -15,14 +13,23 @@ struct overflow {
     size_t depth_bytes;
 };
 
-bool workspace_has_room(const struct workspace *workspace, size_t size_bytes, struct error *error)
+bool workspace_has_room(struct workspace *workspace, size_t size_bytes, struct error *error)
 {
     size_t used = workspace->used_bytes + workspace->stack_depth_bytes;
-    if (used <= workspace->limit_bytes && size_bytes <= workspace->limit_bytes - used)
+    if (used <= workspace->limit_bytes && size_bytes <= workspace->limit_bytes - used) {
+        if (used + size_bytes > workspace->peak_bytes)
+            workspace->peak_bytes = used + size_bytes;
         return true;
-    return error_fail(
-        error, ERROR_LIMIT, "the run needs %.0f MB of memory, and the model's limit is %.0f MB",
-        ((double)used + (double)size_bytes) / 0x1p20, (double)workspace->limit_bytes / 0x1p20);
+    }
+    double needed_mb = ((double)used + (double)size_bytes) / 0x1p20;
+    struct budget_limit budget = budget_limit();
+    if (workspace->limit_bytes >= (size_t)budget.size_bytes)
+        return error_fail(error, ERROR_LIMIT,
+                          "the run needs %.0f MB of memory, and the limit is %.0f MB (%s)",
+                          needed_mb, (double)budget.size_bytes / 0x1p20, budget.name);
+    return error_fail(error, ERROR_LIMIT,
+                      "the run needs %.0f MB of memory, and the model's limit is %.0f MB",
+                      needed_mb, (double)workspace->limit_bytes / 0x1p20);
 }
 
 static void *remove_spare(struct workspace *workspace, int index)
@@ -31,6 +38,33 @@ static void *remove_spare(struct workspace *workspace, int index)
     workspace->spare_count--;
     memmove(spares + index, spares + index + 1, (workspace->spare_count - index) * sizeof *spares);
     workspace->spare_bytes -= blob_size(blob);
+    return blob;
+}
+
+void workspace_shed(struct workspace *workspace)
+{
+    while (workspace->spare_count > 0)
+        blob_release(remove_spare(workspace, workspace->spare_count - 1));
+    if (workspace->stack_depth_bytes == 0) {
+        blob_release(workspace->stack);
+        workspace->stack = NULL;
+    }
+}
+
+size_t workspace_held_bytes(const struct workspace *workspace)
+{
+    return workspace->used_bytes + workspace->spare_bytes +
+           (workspace->stack ? blob_size(workspace->stack) : 0);
+}
+
+/* Nobody else can take back the spares of a workspace that is in use. */
+void *workspace_allocate(struct workspace *workspace, size_t size_bytes, struct error *error)
+{
+    if (size_bytes > (size_t)budget_process_room_bytes())
+        workspace_shed(workspace);
+    void *blob = blob_alloc(size_bytes);
+    if (!blob)
+        error_no_memory(error);
     return blob;
 }
 
@@ -54,11 +88,10 @@ void *workspace_take(struct workspace *workspace, size_t size_bytes, struct erro
     if (!workspace_has_room(workspace, size_bytes, error))
         return NULL;
     int spare = find_spare(workspace, size_bytes);
-    void *blob = spare >= 0 ? remove_spare(workspace, spare) : blob_alloc(size_bytes);
+    void *blob = spare >= 0 ? remove_spare(workspace, spare)
+                            : workspace_allocate(workspace, size_bytes, error);
     if (blob)
         workspace->used_bytes += blob_size(blob) + BLOB_OVERHEAD_BYTES;
-    else
-        error_no_memory(error);
     return blob;
 }
 
@@ -73,8 +106,6 @@ void workspace_drop(struct workspace *workspace, void *blob)
     workspace->used_bytes -= blob_size(blob) + BLOB_OVERHEAD_BYTES;
     workspace->spare_bytes += blob_size(blob);
     workspace->spares[workspace->spare_count++] = blob;
-    while (workspace->spare_bytes > MAX_SPARE_BYTES)
-        blob_release(remove_spare(workspace, 0));
 }
 
 void *workspace_push(struct workspace *workspace, size_t size_bytes, struct error *error)
@@ -88,11 +119,10 @@ void *workspace_push(struct workspace *workspace, size_t size_bytes, struct erro
         memory = workspace->stack + start;
     } else {
         /* The stack cannot move while it is in use. It grows once it is empty. */
-        struct overflow *overflow = blob_alloc(CACHE_LINE_BYTES + size_bytes);
-        if (!overflow) {
-            error_no_memory(error);
+        struct overflow *overflow =
+            workspace_allocate(workspace, CACHE_LINE_BYTES + size_bytes, error);
+        if (!overflow)
             return NULL;
-        }
         *overflow = (struct overflow){workspace->overflows, start};
         workspace->overflows = overflow;
         memory = (char *)overflow + CACHE_LINE_BYTES;
@@ -113,7 +143,7 @@ void workspace_pop(struct workspace *workspace, size_t depth_bytes)
     }
     if (depth_bytes > 0 || workspace->stack_peak_bytes == 0)
         return;
-    if (workspace->stack_peak_bytes <= MAX_SPARE_BYTES) {
+    if (workspace->stack_peak_bytes <= (size_t)budget_process_room_bytes() / 2) {
         blob_release(workspace->stack);
         workspace->stack = blob_alloc(workspace->stack_peak_bytes);
     }
@@ -124,8 +154,6 @@ void workspace_free(struct workspace *workspace)
 {
     workspace->stack_peak_bytes = 0;
     workspace_pop(workspace, 0);
-    blob_release(workspace->stack);
-    while (workspace->spare_count > 0)
-        blob_release(workspace->spares[--workspace->spare_count]);
+    workspace_shed(workspace);
     *workspace = (struct workspace){0};
 }

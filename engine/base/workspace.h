@@ -15,6 +15,7 @@ enum { WORKSPACE_SPARES = 64 };
 struct workspace {
     size_t limit_bytes; /* on what is in use at once; past it, an ERROR_LIMIT */
     size_t used_bytes;
+    size_t peak_bytes; /* the most that was in use since its owner zeroed this */
 
     void *spares[WORKSPACE_SPARES]; /* oldest first */
     int spare_count;
@@ -26,7 +27,10 @@ struct workspace {
 };
 
 /* Whether this much more is within the limit. If not, sets the error. */
-bool workspace_has_room(const struct workspace *workspace, size_t size_bytes, struct error *error);
+bool workspace_has_room(struct workspace *workspace, size_t size_bytes, struct error *error);
+
+/* A new blob that is the caller's own, or NULL with the error set. Spares make room for it. */
+void *workspace_allocate(struct workspace *workspace, size_t size_bytes, struct error *error);
 
 /* A blob of at least this size, or NULL with the error set. */
 void *workspace_take(struct workspace *workspace, size_t size_bytes, struct error *error);
@@ -39,6 +43,10 @@ void *workspace_push(struct workspace *workspace, size_t size_bytes, struct erro
 
 /* Frees the scratch that was pushed since `stack_depth_bytes` had this value. */
 void workspace_pop(struct workspace *workspace, size_t depth_bytes);
+
+/* Frees what is kept and not in use. */
+void workspace_shed(struct workspace *workspace);
+size_t workspace_held_bytes(const struct workspace *workspace);
 
 void workspace_free(struct workspace *workspace);
 

@@ -63,8 +63,8 @@ static bool keep_strings(struct graph *graph, struct tensor *result, int64_t max
 static bool run_node(struct graph *graph, const struct node *node, int64_t count, int64_t most,
                      struct value **results)
 {
-    struct error ignored;
-    struct call call = infer_prepare(graph, node, &ignored);
+    struct error problem = {0};
+    struct call call = infer_prepare(graph, node, &problem);
     struct tensor **out = arena_new(graph->arena, struct tensor *, node->output_count);
     for (int i = 0; i < node->output_count; i++) {
         results[i] = node->outputs[i] ? graph_add_value(graph) : NULL;
@@ -91,6 +91,9 @@ static bool run_node(struct graph *graph, const struct node *node, int64_t count
             value_release(results[i]);
         results[i] = NULL;
     }
+    /* What a model becomes must not depend on how full the server was. */
+    if (!ok && problem.code == ERROR_BUSY)
+        longjmp(*graph->arena->on_failure, 1);
     return ok;
 }
 

@@ -9,9 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A larger arena is given back after its run, so that one huge request is not paid for ever. */
-#define MAX_KEPT_ARENA_BYTES ((size_t)1 << 30)
-
 static bool run_program(struct run *run, const struct tensor *inputs, struct tensor *outputs);
 
 static bool run_subgraph(const struct call *call, const struct graph *graph,
@@ -98,10 +95,12 @@ static bool reserve_arenas(const struct run *run, const struct plan *plan)
     if (executor->arena && executor->arena_bytes >= plan->arena_bytes)
         return true;
     release_arena(executor);
-    /* With room for inputs that grow a little at a time. */
-    executor->arena_bytes = plan->arena_bytes + plan->arena_bytes / 4;
-    executor->arena = blob_alloc(executor->arena_bytes);
-    return executor->arena || error_no_memory(run->error);
+    /* With room for inputs that grow a little at a time, if there is plenty. */
+    size_t size_bytes = plan->arena_bytes;
+    size_bytes += size_bytes < (size_t)budget_process_room_bytes() / 4 ? size_bytes / 4 : 0;
+    executor->arena = workspace_allocate(&executor->workspace, size_bytes, run->error);
+    executor->arena_bytes = executor->arena ? size_bytes : 0;
+    return executor->arena != NULL;
 }
 
 static bool run_plan(struct run *run, const struct stage *stage, const struct plan *plan)
@@ -320,11 +319,31 @@ bool executor_run_program(struct executor *executor, const struct program *progr
     bool ok = executor->outputs &&
               (program->shares_inputs ? run_on_copies : run_program)(&run, inputs, outputs) &&
               keep_outputs(&run, outputs, count);
-    if (executor->arena_bytes > MAX_KEPT_ARENA_BYTES)
-        release_arena(executor);
     for (struct channel *channel = executor->channels; channel; channel = channel->next)
         channel_trim(channel);
     return ok;
+}
+
+struct executor_usage executor_take_usage(struct executor *executor)
+{
+    struct executor_usage usage = {executor->arena_bytes};
+    for (int i = -1; i < executor->lane_count; i++) {
+        struct workspace *workspace = i < 0 ? &executor->workspace : &executor->lanes[i].workspace;
+        usage.held_bytes += workspace_held_bytes(workspace);
+        usage.needed_bytes += workspace->peak_bytes;
+        workspace->peak_bytes = 0;
+    }
+    return usage;
+}
+
+void executor_shed(struct executor *executor, bool keeps_outputs)
+{
+    if (!keeps_outputs)
+        drop_outputs(executor);
+    workspace_shed(&executor->workspace);
+    release_arena(executor);
+    for (int i = 0; i < executor->lane_count; i++)
+        workspace_shed(&executor->lanes[i].workspace);
 }
 
 struct executor *executor_create(void)

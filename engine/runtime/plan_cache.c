@@ -1,29 +1,45 @@
 #include "engine/runtime/plan_cache.h"
 
+#include "engine/base/cache.h"
 #include "engine/runtime/plan.h"
 
-#include <pthread.h>
 #include <string.h>
 
+/* Plans are worth more than their size: a GPU's recordings go with them. */
+enum { IDLE_BYTES = 8 << 20 };
+
 struct plan_cache {
-    pthread_mutex_t lock;
+    struct cache memory; /* first, so that either leads to the other */
+    size_t size_bytes;
     uint64_t hits, misses;
     int count;
     struct plan *plans[PLAN_CACHE_SIZE]; /* the latest first */
 };
 
+static void empty(struct cache *memory)
+{
+    struct plan_cache *cache = (struct plan_cache *)memory;
+    while (cache->count > 0)
+        plan_release(cache->plans[--cache->count]);
+    cache->size_bytes = 0;
+}
+
+static void leave(struct plan_cache *cache, bool is_needed)
+{
+    cache_leave(&cache->memory, cache->size_bytes, is_needed ? cache->size_bytes : 0);
+}
+
 struct plan_cache *plan_cache_create(struct arena *arena)
 {
     struct plan_cache *cache = arena_new(arena, struct plan_cache, 1);
-    pthread_mutex_init(&cache->lock, NULL);
+    cache->memory = (struct cache){empty, IDLE_BYTES};
     return cache;
 }
 
 void plan_cache_release(struct plan_cache *cache)
 {
-    for (int i = 0; i < cache->count; i++)
-        plan_release(cache->plans[i]);
-    pthread_mutex_destroy(&cache->lock);
+    cache_close(&cache->memory);
+    empty(&cache->memory);
 }
 
 static bool same_key(const struct plan_key *a, const struct plan_key *b)
@@ -42,7 +58,7 @@ static void put_first(struct plan_cache *cache, int from, struct plan *plan)
 struct plan *plan_cache_find(struct plan_cache *cache, const struct plan_key *key)
 {
     struct plan *plan = NULL;
-    pthread_mutex_lock(&cache->lock);
+    cache_enter(&cache->memory);
     for (int i = 0; !plan && i < cache->count; i++) {
         if (same_key(&cache->plans[i]->key, key)) {
             plan = cache->plans[i];
@@ -50,25 +66,26 @@ struct plan *plan_cache_find(struct plan_cache *cache, const struct plan_key *ke
         }
     }
     ++*(plan ? &cache->hits : &cache->misses);
-    pthread_mutex_unlock(&cache->lock);
+    leave(cache, true);
     return plan;
 }
 
 void plan_cache_add(struct plan_cache *cache, struct plan *plan)
 {
     /* Two workers may have planned one shape at once. The spare plan ages out like any other. */
-    pthread_mutex_lock(&cache->lock);
+    cache_enter(&cache->memory);
     struct plan *evicted = cache->count == PLAN_CACHE_SIZE ? cache->plans[--cache->count] : NULL;
     put_first(cache, cache->count++, plan);
-    pthread_mutex_unlock(&cache->lock);
+    cache->size_bytes += plan->memory.size_bytes - (evicted ? evicted->memory.size_bytes : 0);
+    leave(cache, true);
     if (evicted)
         plan_release(evicted);
 }
 
 void plan_cache_count(struct plan_cache *cache, uint64_t *hits, uint64_t *misses)
 {
-    pthread_mutex_lock(&cache->lock);
+    cache_enter(&cache->memory);
     *hits += cache->hits;
     *misses += cache->misses;
-    pthread_mutex_unlock(&cache->lock);
+    leave(cache, false);
 }

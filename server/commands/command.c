@@ -260,6 +260,8 @@ int command_main(const struct command *command, int argc, char **argv)
     struct parser parser = {command, &invocation};
     struct error error;
     int status = EXIT_SUCCESS;
+    buffers_take_over();
+    json_set_alloc_funcs(budget_malloc, budget_free);
     if (!parse(&parser, argc, argv, &error)) {
         print_error(&error);
         fprintf(stderr, "Try 'inferd %s --help'.\n", command->name);
@@ -267,6 +269,7 @@ int command_main(const struct command *command, int argc, char **argv)
     } else if (parser.wants_help) {
         print_help(&parser);
     } else {
+        settings_complete(&invocation.settings);
         status = run(command, &invocation);
     }
     arena_free(&invocation.arena);

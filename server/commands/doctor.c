@@ -16,6 +16,7 @@ struct checkup {
 };
 
 struct findings {
+    const struct settings *settings;
     double quota; /* in CPUs; 0 is none */
     struct gpu_survey survey;
     struct error no_gpu;
@@ -86,10 +87,12 @@ static bool print_json(const struct findings *findings, struct error *error)
                                                  string_or_null(device->error.message)));
     }
     return command_print_json(
-        json_pack("{ss sb ss so so so so}", "version", INFERD_VERSION, "healthy",
+        json_pack("{ss sb ss so sI ss so so so}", "version", INFERD_VERSION, "healthy",
                   findings->failure_count == 0, "instruction_set", engine_instruction_set(),
                   "cpu_quota", findings->quota > 0 ? json_real(findings->quota) : json_null(),
-                  "gpu_libraries", string_or_null(findings->survey.versions), "no_gpu_reason",
+                  "memory_budget_bytes", (json_int_t)findings->settings->max_memory_bytes,
+                  "memory_budget_reason", findings->settings->memory_reason, "gpu_libraries",
+                  string_or_null(findings->survey.versions), "no_gpu_reason",
                   string_or_null(findings->no_gpu.message), "devices", devices),
         error);
 }
@@ -103,6 +106,9 @@ static bool print_text(const struct findings *findings, struct error *error)
         text_printf(&text, "CPU quota        %g\n", findings->quota);
     else
         text_puts(&text, "CPU quota        none\n");
+    text_printf(&text, "Memory budget    %.0f MB: %s\n",
+                (double)findings->settings->max_memory_bytes / 0x1p20,
+                findings->settings->memory_reason);
     if (*findings->survey.versions)
         text_printf(&text, "GPU libraries    %s\n", findings->survey.versions);
     if (findings->no_gpu.code)
@@ -121,7 +127,7 @@ static bool print_text(const struct findings *findings, struct error *error)
 static bool doctor(const struct invocation *invocation, struct error *error)
 {
     const struct doctor_options *options = invocation->options;
-    struct findings findings = {0};
+    struct findings findings = {&invocation->settings};
     struct arena arena = {0};
     struct scheduler *scheduler = scheduler_create(&invocation->settings, error);
     bool ok = scheduler && examine(&findings, scheduler, &arena, error) &&

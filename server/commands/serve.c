@@ -1,6 +1,6 @@
 /*
- * inferd serve. The main thread loads the models, because only its heap gives all that is free back
- * to the system. A second thread waits for signals, and follows the secrets' files meanwhile.
+ * inferd serve. The main thread loads the models. A second thread waits for signals, and follows
+ * the secrets' files meanwhile.
  */
 #include "server/commands/command.h"
 

@@ -261,7 +261,7 @@ static void write_keys(struct text *text, const char *title, json_t *keys)
     text->failed |= !line;
     if (line && json_object_size(keys) > 0)
         text_printf(text, "\n%s\n  %s\n", title, line);
-    free(line);
+    json_free_string(line);
     json_decref(keys);
 }
 

@@ -253,7 +253,7 @@ static bool fail_expected(struct config_value value, const char *expected, struc
 {
     char *given = json_dumps(value.json ?: json_null(), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     config_fail(value, error, "expected %s, but got %.80s", expected, given ?: "something else");
-    free(given);
+    json_free_string(given);
     return false;
 }
 
@@ -399,4 +399,11 @@ bool config_choice(struct config_value value, const char *const *choices, int *r
     fail_expected(value, text_string(&expected), error);
     text_free(&expected);
     return false;
+}
+
+void json_free_string(char *string)
+{
+    json_free_t release;
+    json_get_alloc_funcs(NULL, &release);
+    release(string);
 }

@@ -103,4 +103,7 @@ const char *nearest_name(const char *name, const char *const *names);
 /* Whether two names differ by no more than a slip of the hand. */
 bool is_near_name(const char *name, const char *other);
 
+/* Frees what json_dumps() returned, which is not plain malloc's. */
+void json_free_string(char *string);
+
 #endif

@@ -2,6 +2,8 @@
 
 #include "server/common/log.h"
 
+#include <stdio.h>
+
 #define SETTING(member) OPTION(struct settings, member)
 
 enum { HOUR_MS = 3600 * 1000, DAY_S = 24 * 3600 };
@@ -26,10 +28,13 @@ const struct option_spec SETTINGS[] = {
     {SETTING(pin_threads), OPTION_CHOICE, "auto", "Whether each worker is tied to one core",
      .choices = PINNINGS, .is_for_all = true},
 
+    {SETTING(max_memory_bytes), OPTION_BYTES, NULL,
+     "Memory for models and requests (what the limits allow)", 1 << 20, INT64_MAX / 8,
+     .is_for_all = true},
     {SETTING(max_queue_ms), OPTION_INT, "5000", "Longest expected wait before requests are refused",
      1, HOUR_MS},
-    {SETTING(max_queue_bytes), OPTION_BYTES, "256M", "Most bytes of requests that a model may hold",
-     1, INT64_MAX / 4},
+    {SETTING(max_queue_bytes), OPTION_BYTES, NULL,
+     "Most bytes of requests that a model may hold (up to 256M)", 1, INT64_MAX / 4},
     {SETTING(poll_ms), OPTION_INT, "1000", "How often to look for changed models; 0 is never", 0,
      HOUR_MS},
     {SETTING(strict_readiness), OPTION_BOOL, NULL, "Be ready only while every model is served"},
@@ -37,12 +42,12 @@ const struct option_spec SETTINGS[] = {
     {SETTING(http_threads), OPTION_INT, "0", "Network threads; 0 is one for every 8 cores", 0,
      MAX_HTTP_THREADS},
     {SETTING(max_connections), OPTION_INT, "4096", "Most open connections", 1, 1000000},
-    {SETTING(max_inflight_bytes), OPTION_BYTES, "2G", "Most bytes that all requests may hold", 1,
-     INT64_MAX / 4},
-    {SETTING(max_body_bytes), OPTION_BYTES, "256M", "Largest body, as sent and once inflated", 1,
+    {SETTING(max_inflight_bytes), OPTION_BYTES, NULL,
+     "Most bytes that all requests may hold (3/4 of the memory)", 1, INT64_MAX / 4},
+    {SETTING(max_body_bytes), OPTION_BYTES, NULL,
+     "Largest body, as sent and once inflated (up to 256M)", 1, INT64_MAX / 4, .is_for_all = true},
+    {SETTING(max_tensor_bytes), OPTION_BYTES, NULL, "Largest input tensor (up to 1G)", 1,
      INT64_MAX / 4, .is_for_all = true},
-    {SETTING(max_tensor_bytes), OPTION_BYTES, "1G", "Largest input tensor", 1, INT64_MAX / 4,
-     .is_for_all = true},
     {SETTING(max_image_pixels), OPTION_INT, "250000000", "Most pixels in an image", 1,
      INT64_C(1) << 40, .is_for_all = true},
     {SETTING(max_json_depth), OPTION_INT, "64", "Deepest nesting in a body", 16, 1000},
@@ -68,3 +73,26 @@ const struct option_spec SETTINGS[] = {
     {SETTING(log_format), OPTION_CHOICE, "text", "Form of the log", .choices = LOG_FORMATS},
     {0},
 };
+
+static void choose_budget(struct settings *settings)
+{
+    struct memory_bound bound = topology_read_memory("");
+    bool is_asked = settings->max_memory_bytes > 0;
+    settings->is_memory_unsafe = settings->max_memory_bytes > bound.budget_bytes;
+    snprintf(settings->memory_reason, sizeof settings->memory_reason, "%s%s of %.0f MB%s",
+             is_asked ? "as asked, with " : "", bound.source, (double)bound.limit_bytes / 0x1p20,
+             settings->is_memory_unsafe ? ", which is too little for it"
+             : is_asked                 ? ""
+                                        : ", less what cannot be counted");
+    settings->max_memory_bytes = settings->max_memory_bytes ?: bound.budget_bytes;
+}
+
+void settings_complete(struct settings *settings)
+{
+    choose_budget(settings);
+    int64_t quarter = settings->max_memory_bytes / 4;
+    settings->max_inflight_bytes = settings->max_inflight_bytes ?: 3 * quarter;
+    settings->max_queue_bytes = settings->max_queue_bytes ?: min_i64(2 * quarter, 256 << 20);
+    settings->max_body_bytes = settings->max_body_bytes ?: min_i64(2 * quarter, 256 << 20);
+    settings->max_tensor_bytes = settings->max_tensor_bytes ?: min_i64(3 * quarter, 1 << 30);
+}

@@ -24,6 +24,10 @@ struct settings {
     struct string_list cpu_devices; /* the cores of each */
     int pin_threads;                /* enum pinning */
 
+    int64_t max_memory_bytes;
+    char memory_reason[128]; /* these two are worked out, and are no settings */
+    bool is_memory_unsafe;
+
     int64_t max_queue_ms, max_queue_bytes;
     int64_t poll_ms;
     bool strict_readiness;
@@ -43,5 +47,8 @@ struct settings {
 
 /* The table. It ends with a row that has no name. */
 extern const struct option_spec SETTINGS[];
+
+/* Gives the limits on memory that were not set their defaults, which depend on the machine. */
+void settings_complete(struct settings *settings);
 
 #endif

@@ -1,14 +1,22 @@
 #include "server/inference/service.h"
 
+#include "server/common/log.h"
+#include "server/common/thread.h"
+#include "server/metrics/exposition.h"
+
 bool service_start(struct service *service, const struct settings *settings, const char *path,
                    const struct string_list *overrides, struct error *error)
 {
-    budget_set_limits((struct budget_limit){INT64_MAX / 2, "no limit"},
+    budget_set_limits((struct budget_limit){settings->max_memory_bytes, "--max-memory-bytes"},
                       (struct budget_limit){settings->max_inflight_bytes, "--max-inflight-bytes"});
+    log_printf(settings->is_memory_unsafe ? LOG_WARNING : LOG_INFO,
+               "the memory budget is %.0f MB: %s", (double)settings->max_memory_bytes / 0x1p20,
+               settings->memory_reason);
     *service = (struct service){settings, metrics_create()};
     if (!service->metrics)
         return error_no_memory(error);
-    if (!(service->scheduler = scheduler_create(settings, error)))
+    service->has_tidier = thread_start(&service->tidier, "tidier", caches_tidy, NULL, error);
+    if (!service->has_tidier || !(service->scheduler = scheduler_create(settings, error)))
         return false;
     struct repository_options options = {path, overrides, service->scheduler, service->metrics};
     service->repository = repository_create(&options);
@@ -17,6 +25,10 @@ bool service_start(struct service *service, const struct settings *settings, con
 
 void service_stop(struct service *service)
 {
+    if (service->has_tidier) {
+        caches_stop_tidying();
+        pthread_join(service->tidier, NULL);
+    }
     repository_free(service->repository);
     scheduler_free(service->scheduler);
     metrics_free(service->metrics);
@@ -43,9 +55,24 @@ bool service_check_ready(const struct service *service, struct error *error)
            repository_check_all_served(service->repository, error);
 }
 
+static void write_memory(struct text *text)
+{
+    struct budget_usage usage = budget_usage();
+    exposition_family(text, "inferd_memory_budget_bytes", "gauge",
+                      "What --max-memory-bytes allows.");
+    exposition_sample(text, "inferd_memory_budget_bytes", "", (double)budget_limit().size_bytes);
+    const char *name = "inferd_memory_used_bytes";
+    exposition_family(text, name, "gauge", "What is taken of the budget, by its use.");
+    exposition_sample(text, name, "use=\"models\"", (double)usage.settled_bytes);
+    exposition_sample(text, name, "use=\"requests\"", (double)usage.accounts_bytes);
+    int64_t rest_bytes = usage.process_bytes - usage.settled_bytes - usage.accounts_bytes;
+    exposition_sample(text, name, "use=\"other\"", (double)max_i64(rest_bytes, 0));
+}
+
 void service_write_metrics(const struct service *service, struct text *text)
 {
     metrics_write(service->metrics, text);
+    write_memory(text);
     repository_write_metrics(service->repository, text);
     scheduler_write_metrics(service->scheduler, text);
 }

@@ -15,6 +15,8 @@ struct service {
     struct scheduler *scheduler;
     struct repository *repository;
     atomic_bool is_draining;
+    pthread_t tidier;
+    bool has_tidier;
 };
 
 /* Starts the workers, and loads nothing yet. It borrows its arguments. Stop even after failure. */

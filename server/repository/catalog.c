@@ -122,6 +122,16 @@ struct entry *catalog_add(struct repository *repository, const struct model_sour
     return NULL;
 }
 
+/* A version that is retired still counts until its last request ends, but as room that will come.
+ */
+static int64_t served_bytes(const struct lineup *lineup)
+{
+    int64_t size_bytes = 0;
+    for (int i = 0; i < lineup->slot_count; i++)
+        size_bytes += lineup->slots[i].servable ? lineup->slots[i].servable->held_bytes : 0;
+    return size_bytes;
+}
+
 void catalog_remove(struct repository *repository, struct entry *entry)
 {
     struct entry **entries = repository->entries;
@@ -130,6 +140,7 @@ void catalog_remove(struct repository *repository, struct entry *entry)
     repository->served_count -= entry->lineup.served_count;
     memmove(&entries[i], &entries[i + 1], (--repository->entry_count - i) * sizeof *entries);
     pthread_mutex_unlock(&repository->lock);
+    budget_settle(-served_bytes(&entry->lineup));
     lineup_free(&entry->lineup);
     free(entry);
 }
@@ -151,6 +162,7 @@ void catalog_publish(struct repository *repository, struct entry *entry, struct 
     entry->loading_version = -1;
     entry->state = state;
     pthread_mutex_unlock(&repository->lock);
+    budget_settle(served_bytes(lineup) - served_bytes(&old));
     *lineup = (struct lineup){0};
     lineup_free(&old);
 }

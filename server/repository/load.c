@@ -1,6 +1,41 @@
 /* From a manifest to a servable: all of its parts, or none. */
 #include "server/repository/load.h"
 
+#include <string.h>
+#include <sys/stat.h>
+
+/* Weights are held twice while they are packed. The rest is for the graph and a trial. */
+enum { PEAK_FACTOR = 2, EXTRA_BYTES = 16 << 20 };
+
+static int64_t file_bytes(const struct part *part)
+{
+    struct stat status;
+    return stat(part->path, &status) == 0 ? status.st_size : 0;
+}
+
+static struct servable *load_in_budget(const struct version_load *load,
+                                       const struct model_config *config, struct error *error)
+{
+    const struct manifest *manifest = load->manifest;
+    int64_t size_bytes = file_bytes(&manifest->parts[PART_WEIGHTS]);
+    for (int i = 0; i < manifest->data_count; i++)
+        size_bytes += file_bytes(&manifest->data[i]);
+    struct budget_job job;
+    if (!budget_begin_load(&job, size_bytes, PEAK_FACTOR * size_bytes + EXTRA_BYTES, error))
+        return NULL;
+    struct servable *servable =
+        servable_load(load->options, load->name, manifest, config, load->report, error);
+    budget_end_load(&job);
+    if (servable) {
+        servable->held_bytes = job.held_bytes;
+    } else if (job.was_refused && error->code != ERROR_FATAL) {
+        error->code = ERROR_BUSY;
+        if (!strstr(error->message, budget_limit().name))
+            error_prefix(error, "the budget has no room for it (%s)", budget_limit().name);
+    }
+    return servable;
+}
+
 static bool find_gaps(struct version_load *load, const struct model_config *config,
                       struct error *error)
 {
@@ -26,9 +61,7 @@ struct servable *version_load(struct version_load *load, struct error *error)
                                 scheduler_cpu_count(options->scheduler), error);
     if (config.warnings.length > 0)
         text_puts(&load->report->warnings, config.warnings.data);
-    struct servable *servable =
-        ok ? servable_load(options, load->name, load->manifest, &config, load->report, error)
-           : NULL;
+    struct servable *servable = ok ? load_in_budget(load, &config, error) : NULL;
     if (servable && !find_gaps(load, &config, error)) {
         servable_release(servable);
         servable = NULL;

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { DEFAULT_MAX_SIZE = 32, MAX_LIST_ITEMS = 1024, MAX_WAIT_US = 10000000 };
 
@@ -172,8 +171,7 @@ static bool read_engine_options(struct config_value root, struct model_config *c
     config->options.skip_gpu_check = !checks_gpu;
     config->options.max_rows = config->batching.max_size;
     config->options.memory_limit_bytes = limit_bytes;
-    config->batching.max_output_bytes =
-        limit_bytes ?: sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
+    config->batching.max_output_bytes = limit_bytes ?: INT64_MAX;
     return true;
 }
 

@@ -9,6 +9,7 @@ struct servable {
     int64_t version;
     const char *precision; /* as in the config: "fp32" */
     int label_count;
+    int64_t held_bytes; /* of the budget, once it was loaded */
     struct series *series;
 
     struct names signature_names;

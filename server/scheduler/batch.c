@@ -3,8 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* Joined inputs larger than this are not kept for the next run. */
-enum { MAX_KEPT_STAGING_BYTES = 64 << 20, STAGING_ALIGNMENT = 64 };
+enum { SMALL_LEFTOVER_BYTES = 1 << 20, STAGING_ALIGNMENT = 64 };
 
 /* ---- What may be merged ---------------------------------------------------------------------- */
 
@@ -128,13 +127,44 @@ static bool has_executor(struct runner *runner, struct error *error)
     return runner->executor || (runner->executor = executor_create()) || error_no_memory(error);
 }
 
+static void shed(struct runner *runner, bool keeps_outputs)
+{
+    if (runner->executor)
+        executor_shed(runner->executor, keeps_outputs);
+    /* An output may be a view of a joined input. */
+    if (!keeps_outputs) {
+        blob_release(runner->staging);
+        runner->staging = NULL;
+    }
+}
+
+static void empty(struct cache *memory)
+{
+    shed((struct runner *)memory, false);
+}
+
+static void leave(struct runner *runner)
+{
+    struct executor_usage usage =
+        runner->executor ? executor_take_usage(runner->executor) : (struct executor_usage){0};
+    usage.held_bytes += runner->staging ? blob_size(runner->staging) : 0;
+    usage.needed_bytes += runner->staged_bytes;
+    runner->staged_bytes = 0;
+    runner->memory.empty = empty;
+    cache_leave(&runner->memory, usage.held_bytes, usage.needed_bytes);
+}
+
 bool runner_open_stream(struct runner *runner, const struct gpu *gpu, struct error *error)
 {
-    return has_executor(runner, error) && executor_open_stream(runner->executor, gpu, error);
+    cache_enter(&runner->memory);
+    bool ok = has_executor(runner, error) && executor_open_stream(runner->executor, gpu, error);
+    leave(runner);
+    return ok;
 }
 
 void runner_free(struct runner *runner)
 {
+    cache_close(&runner->memory);
     executor_free(runner->executor);
     blob_release(runner->tensors);
     blob_release(runner->staging);
@@ -165,6 +195,7 @@ static bool join_inputs(struct run *run, struct error *error)
             return error_fail(error, ERROR_LIMIT, "the batch is too large");
         size_bytes += round_up(tensor_bytes(&run->inputs[i]), STAGING_ALIGNMENT);
     }
+    run->runner->staged_bytes = size_bytes;
     if (!reserve(&run->runner->staging, size_bytes, error))
         return false;
 
@@ -255,6 +286,8 @@ static bool allocate_output(const struct run *run, struct task *task, int index,
                           "output '%s' of shape %s is over the model's memory_limit_bytes of %zu",
                           batching->info->outputs[index].name, shape_string(&output->shape),
                           batching->max_output_bytes);
+    if (tensor_bytes(output) > (size_t)budget_process_room_bytes())
+        shed(run->runner, true);
     output->data = arena_alloc(task->arena, tensor_bytes(output), 1);
     return output->data || error_no_memory(error);
 }
@@ -302,34 +335,79 @@ static bool deliver(const struct run *run, struct task *task, int64_t first_row,
     return true;
 }
 
-static bool run_together(const struct batch *batch, struct runner *runner, struct error *error)
+static bool is_for_lack_of_room(const struct error *error)
 {
-    const struct model_info *info = batch->batching->info;
-    if (!has_executor(runner, error) ||
-        !reserve(&runner->tensors, (info->input_count + info->output_count) * sizeof(struct tensor),
-                 error))
-        return false;
-    struct tensor *tensors = runner->tensors;
-    struct run run = {batch, runner, tensors, tensors + info->input_count};
-    if (!gather_inputs(&run, error) || !execute(&run, error))
-        return false;
-    for (int64_t t = 0, row = 0; t < batch->count; row += batch->tasks[t++]->state.rows)
-        if (!deliver(&run, batch->tasks[t], row, error))
+    return error->code == ERROR_BUSY || error->code == ERROR_LIMIT;
+}
+
+static bool deliver_all(const struct run *run, struct error *error)
+{
+    const struct batch *batch = run->batch;
+    for (int64_t t = 0, row = 0; t < batch->count; row += batch->tasks[t++]->state.rows) {
+        if (deliver(run, batch->tasks[t], row, error))
+            continue;
+        if (batch->count == 1 || !is_for_lack_of_room(error))
             return false;
+        batch->tasks[t]->error = *error;
+    }
     for (int t = 0; t < batch->count; t++)
         batch->tasks[t]->state.rows_done += batching_next_rows(batch->batching, batch->tasks[t]);
     return true;
 }
 
+/* Begins `job` anew. */
+static bool compute(struct run *run, struct budget_job *job, struct error *error)
+{
+    const struct batch *batch = run->batch;
+    const struct model_info *info = batch->batching->info;
+    const struct account *account = batch->tasks[0]->arena->account;
+    struct runner *runner = run->runner;
+    *job = (struct budget_job){batch->count == 1 && account ? account->held_bytes : 0};
+    if (!has_executor(runner, error) ||
+        !reserve(&runner->tensors, (info->input_count + info->output_count) * sizeof(struct tensor),
+                 error))
+        return false;
+    struct tensor *tensors = runner->tensors;
+    *run = (struct run){batch, runner, tensors, tensors + info->input_count};
+    return gather_inputs(run, error) && execute(run, error);
+}
+
+static bool run_together(const struct batch *batch, struct runner *runner, struct budget_job *job,
+                         struct error *error)
+{
+    struct run run = {batch, runner};
+    bool ok = compute(&run, job, error);
+    /* What earlier runs left may be in the way, and hides how much this one needs. */
+    if (!ok && job->was_refused && runner->memory.kept_bytes > SMALL_LEFTOVER_BYTES) {
+        shed(runner, false);
+        ok = compute(&run, job, error);
+    }
+    /* None of several is too large because of what the others added to the run. */
+    job->held_bytes = batch->count == 1 ? job->held_bytes : 0;
+    ok = ok && deliver_all(&run, error);
+    if (!ok && is_for_lack_of_room(error))
+        shed(runner, false);
+    return ok;
+}
+
 bool batch_run(const struct batch *batch, struct runner *runner)
 {
     struct error error;
-    bool ok = run_together(batch, runner, &error);
-    if (runner->staging && blob_size(runner->staging) > MAX_KEPT_STAGING_BYTES) {
-        blob_release(runner->staging);
-        runner->staging = NULL;
+    struct budget_job job = {0};
+    /* A run that is part of a load draws on the load's room. */
+    bool is_own_job = !budget_is_loading();
+    if (is_own_job)
+        budget_switch(&job);
+    cache_enter(&runner->memory);
+    bool ok = run_together(batch, runner, &job, &error);
+    if (is_own_job)
+        budget_switch(NULL);
+    leave(runner);
+    for (int t = 0; !ok && t < batch->count; t++) {
+        struct task *task = batch->tasks[t];
+        task->error = error;
+        if (task->arena->account)
+            task->arena->account->was_refused = job.was_refused;
     }
-    for (int t = 0; !ok && t < batch->count; t++)
-        batch->tasks[t]->error = error;
     return ok;
 }

@@ -54,10 +54,12 @@ bool batching_can_merge(const struct batching *batching, const struct task *a,
 bool batching_confirm_padding(const struct batching *batching, const struct model *model,
                               enum precision precision, struct error *error);
 
-/* One thread's memory for runs, which grows to fit. Ready to use when zeroed. */
+/* One thread's memory for runs, which grows to fit. Ready when zeroed, and must not move. */
 struct runner {
+    struct cache memory; /* first, so that either leads to the other */
     struct executor *executor;
     void *tensors, *staging; /* blobs */
+    size_t staged_bytes;     /* by the last run */
 };
 
 bool runner_open_stream(struct runner *runner, const struct gpu *gpu, struct error *error);
@@ -79,7 +81,8 @@ struct batch {
 
 /*
  * Gives each task its outputs, except that a task being split only moves on by one run. If it
- * fails, they all get its error, and may be run again once that is cleared.
+ * fails, they all get its error, and may be run again once that is cleared. A task of several that
+ * has no room for its outputs fails alone, and the result is then true.
  */
 bool batch_run(const struct batch *batch, struct runner *runner);
 

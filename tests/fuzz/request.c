@@ -26,6 +26,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
                 option_read_text(option, option->initial, &settings, &arena, &error));
     settings.max_body_bytes = settings.max_tensor_bytes = settings.max_image_pixels = 1 << 16;
     settings.max_inflight_bytes = 1 << 20;
+    settings_complete(&settings);
     log_configure(LOG_WARNING, LOG_TEXT);
     static const struct string_list no_overrides;
     REQUIRE(service_start(&service, &settings, "models", &no_overrides, &error));

@@ -100,7 +100,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 }
 
 /* `files` has a path and its contents in turn, and ends with NULL. */
-static double quota_of(const char *const *files)
+static double read_from(double (*read)(const char *root), const char *const *files)
 {
     char root[] = P_tmpdir "/inferd-cgroup-XXXXXX", path[PATH_MAX];
     assert_non_null(mkdtemp(root));
@@ -115,12 +115,38 @@ static double quota_of(const char *const *files)
         fputs(files[1], file);
         fclose(file);
     }
-    double quota = topology_read_quota(root);
+    double found = read(root);
     nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-    return quota;
+    return found;
 }
 
-#define QUOTA_OF(...) quota_of((const char *const[]){__VA_ARGS__, NULL})
+/* In MB, or 0 if the cgroup is not what binds. */
+static double read_group_limit(const char *root)
+{
+    struct memory_bound bound = topology_read_memory(root);
+    assert_in_range(bound.budget_bytes, bound.limit_bytes / 5, bound.limit_bytes - 1);
+    return strstr(bound.source, "cgroup") ? (double)bound.limit_bytes / 0x1p20 : 0;
+}
+
+#define QUOTA_OF(...) read_from(topology_read_quota, (const char *const[]){__VA_ARGS__, NULL})
+#define MEMORY_OF(...) read_from(read_group_limit, (const char *const[]){__VA_ARGS__, NULL})
+
+static void reads_the_tightest_memory_limit(void **state)
+{
+    (void)state;
+    const char *self = "proc/self/cgroup", *own = "sys/fs/cgroup/pod/app/memory.max";
+    assert_true(MEMORY_OF(self, "0::/pod/app\n", own, "536870912\n") == 512);
+    assert_true(MEMORY_OF(self, "0::/pod/app\n", own, "max\n") == 0);
+    assert_true(MEMORY_OF(self, "0::/pod/app\n", own, "536870912\n", "sys/fs/cgroup/pod/memory.max",
+                          "268435456\n") == 256);
+    assert_true(MEMORY_OF(self, "0::/pod/app\n", own, "max\n", "sys/fs/cgroup/pod/app/memory.high",
+                          "33554432\n") == 32);
+
+    const char *groups = "9:memory:/docker/1f\n4:cpu,cpuacct:/docker/1f\n0::/\n";
+    const char *old = "sys/fs/cgroup/memory/memory.limit_in_bytes";
+    assert_true(MEMORY_OF(self, groups, old, "536870912\n") == 512);
+    assert_true(MEMORY_OF(self, groups, old, "9223372036854771712\n") == 0);
+}
 
 static void reads_the_tightest_quota_of_cgroup_v2(void **state)
 {
@@ -155,6 +181,7 @@ int main(void)
         cmocka_unit_test(takes_a_list_of_cores_as_it_is_given),
         cmocka_unit_test(reads_the_tightest_quota_of_cgroup_v2),
         cmocka_unit_test(reads_the_quota_of_cgroup_v1),
+        cmocka_unit_test(reads_the_tightest_memory_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -35,8 +35,6 @@ spec:
           env:
             # Requests go on arriving until every proxy has dropped the pod.
             - {name: INFERD_DRAIN_DELAY_MS, value: "10000"}
-            # The default is as large as the memory limit.
-            - {name: INFERD_MAX_INFLIGHT_BYTES, value: 512M}
             # A pod that lacks a model gets no requests, and stops a rollout.
             - {name: INFERD_STRICT_READINESS, value: "true"}
             - {name: INFERD_LOG_FORMAT, value: json}

@@ -19,7 +19,6 @@ spec:
         - /mnt/models
         - --port=8080
         - --drain-delay-ms=10000
-        - --max-inflight-bytes=512M
         - --strict-readiness
         - --log-format=json
       resources:

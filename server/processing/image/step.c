@@ -17,11 +17,13 @@ struct decoding {
     int64_t count;
     struct image_plan *plans;
     struct tensor *tensor;
+    int64_t request_bytes; /* that the request holds meanwhile */
 
-    /* The first worker that fails sets the flag, and then owns the other two. */
+    /* The first worker that fails sets the flag, and then owns the rest. */
     atomic_bool has_failed;
     int64_t failed_index;
     struct error error;
+    bool was_refused;
 };
 
 /* ---- Decoding -------------------------------------------------------------------------------- */
@@ -96,8 +98,13 @@ static void convert_one(void *context, int64_t index, int lane)
     const struct image_plan *plan = &decoding->plans[index];
     char *row = (char *)decoding->tensor->data + index * plan->row_bytes;
     struct error error;
-    if (!image_convert(plan, decoding->transform, row, &error) &&
-        !atomic_exchange(&decoding->has_failed, true)) {
+    int64_t pixels_bytes = (int64_t)(plan->decode_bytes - plan->file.scratch_bytes);
+    struct budget_job job = {max_i64(decoding->request_bytes - pixels_bytes, 0), pixels_bytes};
+    struct budget_job *outer = budget_switch(&job);
+    bool ok = image_convert(plan, decoding->transform, row, &error);
+    budget_switch(outer);
+    if (!ok && !atomic_exchange(&decoding->has_failed, true)) {
+        decoding->was_refused = job.was_refused;
         decoding->failed_index = index;
         decoding->error = error;
     }
@@ -114,12 +121,16 @@ static bool convert_all(struct decoding *decoding)
     struct team team = *work->team;
     team.threads = (int)clamp_i64(budget_room_bytes() / 2 / largest, 1,
                                   min_i64(decoding->count, team_lanes(&team)));
-    if (!budget_take(work->arena->account, team.threads * largest))
+    struct account *account = work->arena->account;
+    decoding->request_bytes = (account ? account->held_bytes : 0) + largest;
+    if (!budget_take(account, team.threads * largest))
         return error_no_memory(work->error);
     team_for(&team, decoding->count, convert_one, decoding);
-    budget_give(work->arena->account, team.threads * largest);
+    budget_give(account, team.threads * largest);
     if (!decoding->has_failed)
         return team_goes_on(&team, work->error);
+    if (account)
+        account->was_refused = decoding->was_refused;
     *work->error = decoding->error;
     return blame_image(decoding, decoding->failed_index);
 }

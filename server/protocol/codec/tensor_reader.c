@@ -28,7 +28,7 @@ struct tensor_reader tensor_reader_start(enum dtype dtype, size_t max_bytes)
 
 void tensor_reader_free(struct tensor_reader *reader)
 {
-    free(reader->elements);
+    buffer_free(reader->elements, reader->capacity);
     budget_give(reader->account, reader->capacity);
     reader->elements = NULL;
     reader->capacity = reader->size_bytes = 0;
@@ -53,7 +53,7 @@ static bool grow(struct tensor_reader *reader, size_t needed, struct error *erro
     size_t capacity = clamp_i64(reader->capacity + step, needed, reader->max_bytes);
     if (!budget_take(reader->account, capacity - reader->capacity))
         return error_no_memory(error);
-    char *elements = realloc(reader->elements, capacity);
+    char *elements = buffer_resize(reader->elements, reader->capacity, capacity);
     if (!elements) {
         budget_give(reader->account, capacity - reader->capacity);
         return error_no_memory(error);

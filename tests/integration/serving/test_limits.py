@@ -79,15 +79,15 @@ def test_a_length_that_is_only_claimed_takes_no_memory(capped):
     assert status == 413 and "--max-body-bytes" in reply["error"]
     with ExitStack() as stack:
         for _ in range(20):
-            stack.enter_context(send_head(capped, PREDICT, 200 << 20)).sendall(b"{")
+            stack.enter_context(send_head(capped, PREDICT, 40 << 20)).sendall(b"{")
         assert capped.post(PREDICT, BODY.ljust(5 << 20)).status == 200
 
 
 @pytest.mark.skipif(IS_SANITIZED, reason="there is no memory cap under a sanitizer")
-def test_running_out_of_memory_is_a_503(capped):
+def test_the_default_budget_holds_under_a_memory_cap(capped):
     bomb = gzip.compress(bytes(1 << 20)) * 255
     reply = capped.post(PREDICT, bomb, {"Content-Encoding": "gzip"})
-    assert (reply.status, reply.error) == (503, "out of memory")
+    assert reply.status == 413 and "--max-body-bytes" in reply.error
     assert capped.predict("net", [[1]]) == [[2]]
 
 
