@@ -13,8 +13,6 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { CONNECTION_MEMORY_BYTES = 32 * 1024 }; /* bounds the headers too */
-
 /* The library's last complaint on this thread, which is the reason if a daemon does not start. */
 static _Thread_local char complaint[256];
 

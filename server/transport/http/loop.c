@@ -61,6 +61,7 @@ static struct peer *open_peer(struct loop *loop, struct MHD_Connection *connecti
         return NULL;
     }
     *peer = (struct peer){.loop = loop, .connection = connection};
+    budget_count(CONNECTION_MEMORY_BYTES);
     crowd_join(server->crowd, &peer->client, fd);
     give_certificate(peer);
     return peer;
@@ -74,6 +75,7 @@ static void close_peer(struct peer *peer)
     peer->loop->has_closed_one = true;
     certificate_release(peer->certificate);
     free(peer);
+    budget_count(-CONNECTION_MEMORY_BYTES);
 }
 
 void loop_notify_connection(void *context, struct MHD_Connection *connection, void **state,

@@ -9,6 +9,8 @@
 #include <microhttpd.h>
 #include <pthread.h>
 
+enum { CONNECTION_MEMORY_BYTES = 32 * 1024 }; /* bounds the headers too */
+
 /* A network thread, and the daemon of the library's that it drives. */
 struct loop {
     struct http_server *server;
