@@ -1,6 +1,6 @@
 # The benchmarks.
 
-.PHONY: bench bench-load bench-release
+.PHONY: bench bench-load bench-release bench-mix
 
 $(BUILD)/peak: tests/bench/peak.c
 	@mkdir -p $(@D) && $(CC) $(WARNINGS) -O2 -march=native -I. -o $@ $<
@@ -26,3 +26,6 @@ bench-release: deps ## Time this build beside another: ARGS="--other PATH"
 	@$(MAKE) -s $(BUILD)/inferd $(BUILD)/clients $(VENVS)/models/ready
 	@INFERD=$(BUILD)/inferd CLIENTS=$(BUILD)/clients $(MODELS_PYTHON) -m tests.bench.release \
 		--zoo $(ZOO) $(ARGS)
+
+bench-mix: $(BUILD)/inferd $(VENVS)/tests/ready ## Check the memory budget under heavy and slow clients; see ARGS=--help
+	@INFERD=$(BUILD)/inferd PYTHONPATH=tests/support $(VENVS)/tests/bin/python -m tests.bench.mix $(ARGS)

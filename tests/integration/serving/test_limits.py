@@ -127,7 +127,8 @@ def test_bytes_in_flight(serve, models):
 
 
 def test_what_a_small_body_unfolds_into_is_refused_before_it_is_made(serve, models):
-    server = serve(models, "--max-inflight-bytes", "2M", wrapper=MEMORY_CAP)
+    flags = ["--max-inflight-bytes", "2M", "--max-tensor-bytes", "1G"]
+    server = serve(models, *flags, wrapper=MEMORY_CAP)
     for request in [
         ("/v1/models/image:predict", grey_png(15_000, 10)),
         (PREDICT, gzip.compress(bytes(1 << 20)) * 250, {"Content-Encoding": "gzip"}),
