@@ -199,9 +199,11 @@ def models(folder, count):
     names, proto = listed("net{i}", count), graphs.scale(2)
     for name in names:
         graphs.save(folder, name, proto)
+    for version in range(count // 2):
+        graphs.save(folder, "many", proto, version, {"version_policy": "all"})
 
     def use(server):
-        for name in names:
+        for name in names + listed("many/versions/{i}", count // 2):
             server.predict(name, [[1]])
         for path in ("/metrics", "/v1/models", "/v2/models/stats"):
             succeed(server.get(path))
@@ -218,9 +220,9 @@ def reloads(folder, count):
 
     def use(server):
         server.process.send_signal(signal.SIGSTOP)
-        for name in names[::2]:
+        for name in sorted(names)[count // 2 :]:
             graphs.save(folder, name, proto, version=2)
-        for name in names[1::2]:
+        for name in sorted(names)[: count // 2]:
             shutil.rmtree(folder / name)
         server.process.send_signal(signal.SIGCONT)
         wait_for(lambda: server.log.count(" version 1\n") == count, "all to be unloaded")
