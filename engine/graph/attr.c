@@ -69,6 +69,8 @@ void attr_set(struct graph *graph, struct node *node, struct attr attr)
     attr.name = arena_copy(graph->arena, attr.name, strlen(attr.name));
     if (attr.kind == ATTR_KIND_STRING)
         attr.i = conform_choice(node->op, attr.name, attr.s);
+    if (attr.kind == ATTR_KIND_GRAPH)
+        attr.graph->owner = node;
 
     struct attr *place = find(node, attr.name);
     if (!place) {

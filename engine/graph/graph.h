@@ -108,8 +108,9 @@ struct graph {
 
     /* A subgraph uses no value of its parent: what it needs comes in as further inputs. */
     struct graph *parent, *first_child, *next_sibling;
-    struct graph **link; /* the pointer to it in that list */
-    int place;           /* among its siblings, once a program is built */
+    const struct node *owner; /* whose attribute it is */
+    struct graph **link;      /* the pointer to it in that list */
+    int place;                /* among its siblings, once a program is built */
 };
 
 struct graph *graph_create(struct arena *arena, size_t memory_limit_bytes);

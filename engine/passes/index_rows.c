@@ -18,7 +18,8 @@ struct indexing {
 
 static struct node *maker_under_views(const struct value *value, const char *op)
 {
-    while (value->producer && value->producer->op->flags & OP_VIEW)
+    enum { MOST_VIEWS = 32 }; /* or each node beside a long chain would walk all of it */
+    for (int i = 0; i < MOST_VIEWS && value->producer && value->producer->op->flags & OP_VIEW; i++)
         value = value->producer->inputs[0];
     return value_made_by(value, op);
 }

@@ -7,17 +7,6 @@ enum { BIAS = 2, RESIDUAL };
 /* A shallower layer waits for memory, and one that reads an image's colours should keep them. */
 enum { LEAST_CHANNELS = 8 };
 
-/* The layers of Strips run together, on FP32 kernels. */
-static bool is_fused_body(const struct graph *graph)
-{
-    if (!graph->parent)
-        return false;
-    graph_each_node(node, graph->parent)
-        if (node_is(node, "Strips") && attr_find(node, "body")->graph == graph)
-            return true;
-    return false;
-}
-
 static void convert(struct graph *graph, struct node *node, const char *op)
 {
     node->op = op_find(op);
@@ -42,7 +31,8 @@ static bool is_only_multiplied(const struct value *value)
 
 void use_bf16(struct builder *builder)
 {
-    if (is_fused_body(builder->graph))
+    /* The layers of Strips run together, on FP32 kernels. */
+    if (node_is(builder->graph->owner, "Strips"))
         return;
     graph_each_node(node, builder->graph) {
         bool is_conv = node_is(node, "Conv");

@@ -138,7 +138,8 @@ GRAPHS = {
 
 def nodes(folder, count):
     for name, make in GRAPHS.items():
-        graphs.save(folder, name, make(count))
+        config = {"precision": "bf16"} if name == "ifs" else None
+        graphs.save(folder, name, make(count), config=config)
 
     def use(server):
         for name in GRAPHS:
@@ -239,9 +240,8 @@ def play(scene, folder, count, wrapper=()):
     folder.mkdir(parents=True)
     use = scene(folder, count)
     flags = ("--poll-ms", 400 if scene is reloads else 0, "--cores", min(os.sched_getaffinity(0)))
-    with Server(
-        folder, *flags, wrapper=wrapper, env=fake_gpus() if scene is nodes_on_a_gpu else None
-    ) as server:
+    env = {**fake_gpus(), "INFERD_EMULATE": "1"}
+    with Server(folder, *flags, wrapper=wrapper, env=env) as server:
         use(server)
 
 
