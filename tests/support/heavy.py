@@ -13,7 +13,7 @@ from PIL import Image
 MB = 1 << 20
 
 # Each takes a count of floats: the first replies with so many, and the second only computes them.
-WIDE = model("(int64[1] n) => (float[W] y) { y = Expand(k, n) }", k=np.float32([1]))
+WIDE = model("(int64[1] n) => (float[W] y) { y = Expand(k, n) }", k=np.array([1], np.float32))
 DEEP = model(
     """(int64[1] n, float[1] x) => (float[1] y) {
         wide = Expand(x, n)
