@@ -5,6 +5,7 @@
 #include "server/commands/command.h"
 
 #include "server/common/log.h"
+#include "server/common/outlet.h"
 #include "server/common/thread.h"
 #include "server/transport/http/http.h"
 
@@ -35,16 +36,25 @@ static void exit_at_once(int number)
     _exit(128 + number);
 }
 
-/*
- * Process 1 gets only the signals that it blocks or handles, so SIGINT is always one or the other.
- */
-static void let_interrupt_exit(void)
+/* Process 1 gets only the signals that it blocks or handles, so each is always one or the other. */
+static void exit_on(int number)
 {
-    sigset_t interrupt;
-    sigemptyset(&interrupt);
-    sigaddset(&interrupt, SIGINT);
-    signal(SIGINT, exit_at_once);
-    pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    signal(number, exit_at_once);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+}
+
+/* The reason for a failure waits for the log's reader, until a signal says otherwise. */
+static void flush_log(bool has_failed)
+{
+    if (has_failed) {
+        exit_on(SIGINT);
+        signal(SIGTERM, SIG_IGN); /* drops one that the server has sent itself */
+        exit_on(SIGTERM);
+    }
+    outlet_flush(has_failed);
 }
 
 /* Returns the signal that stops the server. */
@@ -65,7 +75,7 @@ static void *stop_on_signal(void *argument)
     struct service *service = stopper->service;
     int number = refresh_until_stopped(stopper);
     service->is_draining = true;
-    let_interrupt_exit();
+    exit_on(SIGINT);
     const struct error *fatal = scheduler_fatal_error(service->scheduler);
     if (fatal)
         log_printf(LOG_ERROR, "the server must restart: %s", fatal->message);
@@ -93,6 +103,7 @@ static bool serve_until_stopped(struct stopper *stopper, struct error *error)
     if (!thread_start(&thread, "stopper", stop_on_signal, stopper, error)) {
         /* Nothing would answer a request to load, so the daemon cannot be drained. */
         log_printf(LOG_ERROR, "%s", error->message);
+        flush_log(true);
         _exit(1);
     }
     scheduler_set_alarm(service->scheduler, begin_to_stop);
@@ -142,7 +153,8 @@ static bool serve(const struct invocation *invocation, struct error *error)
 
     bool ok =
         service_start(&service, settings, invocation->operands.items[0], &invocation->set, error) &&
-        door_open(&stopper.door, settings, error) && crowd_start(&stopper.crowd, settings, error) &&
+        log_detach(error) && door_open(&stopper.door, settings, error) &&
+        crowd_start(&stopper.crowd, settings, error) &&
         (stopper.server = http_start(&service, &stopper.door, &stopper.crowd, error));
     if (ok) {
         announce(settings, http_port(stopper.server));
@@ -151,6 +163,7 @@ static bool serve(const struct invocation *invocation, struct error *error)
     crowd_stop(&stopper.crowd);
     door_close(&stopper.door);
     service_stop(&service);
+    flush_log(!ok);
     return ok;
 }
 

@@ -1,7 +1,9 @@
 #include "server/common/log.h"
 
+#include "server/common/outlet.h"
 #include "server/common/utf8.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -72,7 +74,7 @@ void log_fields(enum log_level level, const char *message, const struct log_fiel
     }
     text_puts(&line, is_json ? "}\n" : "\n");
     if (!line.failed)
-        fputs(line.data, stderr);
+        outlet_write((struct span){line.data, line.length}, level == LOG_ERROR);
     text_free(&line);
 }
 
@@ -95,4 +97,15 @@ void log_lines(enum log_level level, const char *prefix, const char *lines)
         log_printf(level, "%s: %.*s", prefix, (int)length, lines);
         lines += length + (lines[length] == '\n');
     }
+}
+
+static void report_loss(int64_t line_count)
+{
+    log_printf(LOG_ERROR, "%" PRId64 " lines of the log were dropped, as it was not read in time",
+               line_count);
+}
+
+bool log_detach(struct error *error)
+{
+    return outlet_start(report_loss, error);
 }

@@ -13,6 +13,9 @@ extern const char *const LOG_LEVELS[], *const LOG_FORMATS[];
 /* Call it before any thread starts. */
 void log_configure(enum log_level level, enum log_format format);
 
+/* For a server: no thread waits for the log from now on. Call outlet_flush() before an exit. */
+bool log_detach(struct error *error);
+
 /* Controls and stray bytes are escaped, so no text can forge a line. A very long one is cut. */
 void log_printf(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 

@@ -1,6 +1,7 @@
 #include "server/inference/service.h"
 
 #include "server/common/log.h"
+#include "server/common/outlet.h"
 #include "server/common/thread.h"
 #include "server/metrics/exposition.h"
 
@@ -75,4 +76,7 @@ void service_write_metrics(const struct service *service, struct text *text)
     write_memory(text);
     repository_write_metrics(service->repository, text);
     scheduler_write_metrics(service->scheduler, text);
+    exposition_family(text, "inferd_log_lines_dropped_total", "counter",
+                      "Lines that the log could not take.");
+    exposition_sample(text, "inferd_log_lines_dropped_total", "", (double)outlet_dropped_count());
 }
