@@ -216,9 +216,41 @@ static bool take(struct account *account, size_t asked_bytes, bool keeps)
     return ok;
 }
 
+static const struct budget_bailiff *_Atomic bailiff;
+
+void budget_set_bailiff(const struct budget_bailiff *next)
+{
+    bailiff = next;
+}
+
+static bool take_from_others(struct account *account, size_t size_bytes)
+{
+    const struct budget_bailiff *hired = bailiff;
+    for (int turn = 0; hired && !refusal.is_final; turn++) {
+        bool may_come =
+            hired->recover(hired->context, budget_missing_bytes(account, size_bytes), turn);
+        if (take(account, size_bytes, true)) {
+            refusal.pot = NULL;
+            if (account)
+                account->was_refused = false;
+            return true;
+        }
+        if (!may_come)
+            break;
+    }
+    return false;
+}
+
+/* One request alone may have more than the room that is left beside others. */
+int64_t budget_missing_bytes(const struct account *account, size_t size_bytes)
+{
+    int64_t others_bytes = accounts.used_bytes - (account ? account->held_bytes : 0);
+    return max_i64(min_i64((int64_t)size_bytes - budget_room_bytes(), others_bytes), 1);
+}
+
 bool budget_take(struct account *account, size_t size_bytes)
 {
-    return take(account, size_bytes, true);
+    return take(account, size_bytes, true) || take_from_others(account, size_bytes);
 }
 
 bool budget_has_room(struct account *account, size_t size_bytes)

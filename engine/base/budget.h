@@ -33,6 +33,17 @@ struct budget_limit budget_limit(void); /* the process's */
 bool budget_take(struct account *account, size_t size_bytes);
 void budget_give(struct account *account, size_t size_bytes);
 
+/* After a refusal for lack of room: about how much other requests would have to give back. */
+int64_t budget_missing_bytes(const struct account *account, size_t size_bytes);
+
+/* Asked before budget_take() says "not now". It returns whether more room is on its way. */
+struct budget_bailiff {
+    bool (*recover)(void *context, int64_t missing_bytes, int turn);
+    void *context;
+};
+
+void budget_set_bailiff(const struct budget_bailiff *bailiff); /* borrowed; NULL for none */
+
 /* Whether budget_take() would succeed now. It refuses in the same way, and takes nothing. */
 bool budget_has_room(struct account *account, size_t size_bytes);
 

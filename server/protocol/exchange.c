@@ -150,11 +150,7 @@ static int64_t missing_for(const struct exchange *exchange, int64_t size_bytes)
         return 0;
     struct error reason;
     error_set_no_memory(&reason);
-    int64_t others_bytes = budget_usage().accounts_bytes - trial.held_bytes;
-    /* One request alone may have more than the room that is left beside others. */
-    return reason.code == ERROR_BUSY
-               ? max_i64(min_i64(size_bytes - budget_room_bytes(), others_bytes), 1)
-               : 0;
+    return reason.code == ERROR_BUSY ? budget_missing_bytes(&trial, size_bytes) : 0;
 }
 
 int64_t exchange_missing_bytes(const struct exchange *exchange, int64_t size_bytes)

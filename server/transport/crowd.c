@@ -2,8 +2,11 @@
 
 #include "server/common/thread.h"
 
+#include <poll.h>
+
 enum {
     ROUND_MS = 250,
+    RECOVERY_MS = 500, /* the longest wait for the memory of one that was cut off */
 
     /* This share of the spare connections stays free, since one that is cut off closes later. */
     FREE_SHARE = 8,
@@ -45,15 +48,38 @@ static void *keep_watch(void *argument)
     return NULL;
 }
 
+static _Thread_local bool is_network_thread;
+
+void crowd_mark_network_thread(void)
+{
+    is_network_thread = true;
+}
+
+/* A worker is everyone's, so it does not wait to see who will stall. */
+static bool recover_bytes(void *context, int64_t missing_bytes, int turn)
+{
+    struct crowd *crowd = context;
+    pthread_mutex_lock(&crowd->lock);
+    bool is_coming = evict_for(crowd, RESOURCE_BYTES, missing_bytes)->leaving >= missing_bytes;
+    pthread_mutex_unlock(&crowd->lock);
+    if (!is_coming || is_network_thread || turn >= RECOVERY_MS)
+        return false;
+    poll(NULL, 0, 1);
+    return true;
+}
+
 bool crowd_start(struct crowd *crowd, const struct settings *settings, struct error *error)
 {
     *crowd = (struct crowd){settings, capacity_fit_connections(settings), PTHREAD_MUTEX_INITIALIZER,
                             .bell = PTHREAD_COND_INITIALIZER};
+    crowd->bailiff = (struct budget_bailiff){recover_bytes, crowd};
+    budget_set_bailiff(&crowd->bailiff);
     return crowd->has_warden = thread_start(&crowd->warden, "warden", keep_watch, crowd, error);
 }
 
 void crowd_stop(struct crowd *crowd)
 {
+    budget_set_bailiff(NULL);
     if (!crowd->has_warden)
         return;
     pthread_mutex_lock(&crowd->lock);

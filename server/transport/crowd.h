@@ -31,6 +31,8 @@ struct crowd {
     int64_t staying_count, seated_count; /* neither counts those that were cut off */
     struct survey surveys[RESOURCE_COUNT];
 
+    struct budget_bailiff bailiff; /* for what a request needs once it runs */
+
     pthread_t warden; /* follows the clients' progress, and keeps their timeouts */
     pthread_cond_t bell;
     bool has_warden, is_dismissed;
@@ -46,6 +48,9 @@ struct crowd {
 /* Stop it even if this fails, once every client has left. */
 bool crowd_start(struct crowd *crowd, const struct settings *settings, struct error *error);
 void crowd_stop(struct crowd *crowd);
+
+/* Each network thread calls it, as it must never wait for memory that it alone can free. */
+void crowd_mark_network_thread(void);
 
 /* `fd` must stay open until the client has left. */
 void crowd_join(struct crowd *crowd, struct client *client, int fd);

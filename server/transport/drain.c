@@ -23,11 +23,20 @@ static bool is_awaited(struct crowd *crowd, struct client *client, struct drain 
                        int64_t now_ns)
 {
     enum phase phase = client->phase;
-    int64_t lag_ms = min_i64(client_lag_ns(client, now_ns), now_ns - drain->started_ns) / NS_PER_MS;
-    if (phase == PHASE_IDLE)
+    int64_t stop_ms = (now_ns - drain->started_ns) / NS_PER_MS;
+    int64_t lag_ms = min_i64(client_lag_ns(client, now_ns) / NS_PER_MS, stop_ms);
+    if (phase == PHASE_IDLE) {
+        /* Or connections could take turns at holding up the stop. */
+        if (stop_ms >= UPLOAD_GRACE_MS && lag_ms >= ARRIVAL_GRACE_MS && !client_is_unheard(client))
+            evict_one(crowd, client, CUT_SILENT);
         return lag_ms < ARRIVAL_GRACE_MS;
-    if (!client->cut && lag_ms >= (phase == PHASE_SENDING ? REPLY_GRACE_MS : UPLOAD_GRACE_MS) &&
-        !client_is_unheard(client)) {
+    }
+    /* A stranger's body is only dropped, so its progress is worth nothing. */
+    bool is_stalled = phase == PHASE_RECEIVING && !client->has_seat
+                          ? stop_ms >= UPLOAD_GRACE_MS
+                          : lag_ms >= (phase == PHASE_SENDING ? REPLY_GRACE_MS : UPLOAD_GRACE_MS) &&
+                                !client_is_unheard(client);
+    if (is_stalled && !client->cut) {
         evict_one(crowd, client, CUT_FOR_STOP);
         drain->cut_count++;
     }

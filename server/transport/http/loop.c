@@ -131,6 +131,7 @@ static void *loop_main(void *argument)
     struct loop *loop = argument;
     int epoll_fd = MHD_get_daemon_info(loop->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     int listener = -1;
+    crowd_mark_network_thread();
     while (!loop->server->is_finished) {
         await_events(loop, epoll_fd);
         if (loop->server->is_deaf && listener < 0)

@@ -175,11 +175,22 @@ def test_a_slow_reader_gives_up_its_memory(serve, models, stack):
     assert cut_count(server) == 1
 
 
+def test_a_stalled_reader_is_left_alone_until_a_run_needs_its_memory(serve, models, stack):
+    server = serve(models, "--max-inflight-bytes", "64M")
+    ask_for_large_reply(stack, server)
+    time.sleep(2.6)
+    assert server.post(PREDICT, BODY).json() == ANSWER and cut_count(server) == 0
+    inputs = wide_inputs(LARGE_REPLY_BYTES)
+    wait_for(lambda: server.try_infer("wide", inputs).status == 200)
+    assert cut_count(server) == 1
+
+
 def test_a_stop_finishes_a_steady_reply_and_cuts_off_the_rest(serve, models, stack):
     server = serve(models)
     steady, stalled = (ask_for_large_reply(stack, server) for _ in range(2))
     upload = stack.enter_context(send_head(server, PREDICT, 10**6))
     refused = stack.enter_context(send_head(server, "/nowhere", 10**6))
+    idle = connect(stack, server)
     assert server.get("/v2").status == 200
     server.process.send_signal(signal.SIGTERM)
     size = 0
@@ -188,6 +199,7 @@ def test_a_stop_finishes_a_steady_reply_and_cuts_off_the_rest(serve, models, sta
             assert (piece := steady.read(40_000))
             size += len(piece)
             time.sleep(0.02)
+    assert is_cut(idle)
     assert size + len(steady.read()) == int(steady.headers["Content-Length"])
     with pytest.raises((OSError, http.client.IncompleteRead)):
         stalled.read()
