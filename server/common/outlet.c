@@ -135,6 +135,8 @@ void outlet_flush(bool insists)
             break;
         thread_wait_until(&outlet.emptied, &outlet.lock, insists ? INT64_MAX : limit_ns);
     }
+    if (insists)
+        outlet.has_thread = false;
     pthread_mutex_unlock(&outlet.lock);
 }
 

@@ -16,7 +16,10 @@ bool outlet_start(void (*report)(int64_t line_count), struct error *error);
 /* Urgent lines have room of their own. Any thread may call it, with or without outlet_start(). */
 void outlet_write(struct span line, bool is_urgent);
 
-/* Waits for all lines to be written. Unless it `insists`, it gives up on a reader that stalls. */
+/*
+ * Waits for all lines to be written, but gives up on a reader that stalls. If it `insists` it never
+ * does, and later lines wait too.
+ */
 void outlet_flush(bool insists);
 
 int64_t outlet_dropped_count(void);
