@@ -42,7 +42,7 @@ struct budget_bailiff {
     void *context;
 };
 
-void budget_set_bailiff(const struct budget_bailiff *bailiff); /* borrowed; NULL for none */
+void budget_set_bailiff(const struct budget_bailiff *next); /* borrowed; NULL for none */
 
 /* Whether budget_take() would succeed now. It refuses in the same way, and takes nothing. */
 bool budget_has_room(struct account *account, size_t size_bytes);
