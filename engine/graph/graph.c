@@ -85,7 +85,8 @@ struct value *graph_add_constant(struct graph *graph, enum dtype dtype, const st
     struct value *value = graph_add_value(graph);
     value->tensor = (struct tensor){dtype, *shape};
     size_t size_bytes = tensor_bytes(&value->tensor);
-    if (size_bytes <= graph->memory_limit_bytes)
+    /* Past the budget too, it is the budget that refuses, and says why. */
+    if (size_bytes <= graph->memory_limit_bytes || size_bytes > (size_t)budget_limit().size_bytes)
         value->tensor.data = blob_alloc(size_bytes);
     if (!value->tensor.data)
         longjmp(*graph->arena->on_failure, 1);

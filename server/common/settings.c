@@ -41,7 +41,7 @@ const struct option_spec SETTINGS[] = {
 
     {SETTING(http_threads), OPTION_INT, "0", "Network threads; 0 is one for every 8 cores", 0,
      MAX_HTTP_THREADS},
-    {SETTING(max_connections), OPTION_INT, "4096", "Most open connections", 1, 1000000},
+    {SETTING(max_connections), OPTION_INT, NULL, "Most open connections (up to 4096)", 1, 1000000},
     {SETTING(max_inflight_bytes), OPTION_BYTES, NULL,
      "Most bytes that all requests may hold (3/4 of the memory)", 1, INT64_MAX / 4},
     {SETTING(max_body_bytes), OPTION_BYTES, NULL,
@@ -90,6 +90,9 @@ static void choose_budget(struct settings *settings)
 void settings_complete(struct settings *settings)
 {
     choose_budget(settings);
+    /* Each has a buffer of 32 KB, and all of those may take a sixteenth. */
+    settings->max_connections =
+        settings->max_connections ?: clamp_i64(settings->max_memory_bytes >> 19, 64, 4096);
     int64_t quarter = settings->max_memory_bytes / 4;
     settings->max_inflight_bytes = settings->max_inflight_bytes ?: 3 * quarter;
     settings->max_queue_bytes = settings->max_queue_bytes ?: min_i64(2 * quarter, 256 << 20);

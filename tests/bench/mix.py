@@ -13,7 +13,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import graphs
@@ -79,9 +79,11 @@ class Mix:
                 for _ in range(chance.randint(1, 24))
             ]
             status = heavy.read_status(clients[-1])
+            clients[0].setblocking(False)
             for _ in range(chance.randint(1, 20)):
                 self.has_ended.wait(0.2)
-                clients[0].recv(1 << 16)
+                with suppress(BlockingIOError):
+                    clients[0].recv(1 << 16)
             return status
 
     def stalled_upload(self, chance):
