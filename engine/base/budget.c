@@ -86,7 +86,7 @@ static void note_growth(int64_t size_bytes)
     raise_peak(&heap.peak_bytes, used_bytes);
     raise_peak(&heap.recent_peak_bytes, used_bytes);
     if (heap.peak_bytes + used_bytes - process.settled_bytes > limit &&
-        (heap.risked_bytes += size_bytes) > limit / BUSY_SLACK_SHARE)
+        atomic_fetch_add(&heap.risked_bytes, size_bytes) + size_bytes > limit / BUSY_SLACK_SHARE)
         trim_heap();
 }
 

@@ -78,17 +78,17 @@ struct budget_job {
 };
 
 /* Makes this the thread's job, and returns the one before. Either may be NULL. */
-struct budget_job *budget_switch(struct budget_job *job);
+struct budget_job *budget_switch(struct budget_job *next);
 
 /*
  * Begins a load, with room reserved for it: `most_bytes` if that can be had. Large requests are
  * kept out while it waits for others to finish, which is for a few seconds at most.
  */
-bool budget_begin_load(struct budget_job *job, int64_t least_bytes, int64_t most_bytes,
+bool budget_begin_load(struct budget_job *load, int64_t least_bytes, int64_t most_bytes,
                        struct error *error);
 
 /* Gives back what was reserved and is not held. */
-void budget_end_load(struct budget_job *job);
+void budget_end_load(struct budget_job *load);
 
 bool budget_is_loading(void); /* this thread */
 

@@ -122,6 +122,20 @@ def test_memory_goes_back_even_while_small_requests_go_on(server):
     wait_for(is_back, "the memory to go back")
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer does not reuse memory")
+def test_a_steady_stream_reuses_its_pages(serve, models):
+    server, x = serve(models), np.ones((1, 150_000), np.float32)
+
+    def count_faults(requests):
+        for _ in range(requests):
+            server.infer("net", {"x": x})
+        return int(Path(f"/proc/{server.process.pid}/stat").read_text().split()[9])
+
+    before = count_faults(50)
+    # Each touches 600 pages, so this leaves room for a worker that has yet to run.
+    assert count_faults(200) - before < 200 * 50
+
+
 def test_a_version_that_cannot_fit_beside_the_others_waits(serve, tmp_path):
     save(tmp_path, "other", heavy.table(24, 1))
     save(tmp_path, "table", heavy.table(20, 1))
