@@ -233,6 +233,8 @@ static bool take_from_others(struct account *account, size_t size_bytes)
             refusal.pot = NULL;
             if (account)
                 account->was_refused = false;
+            if (job)
+                job->was_refused = false;
             return true;
         }
         if (!may_come)
@@ -359,6 +361,10 @@ static int64_t reserve_for_load(int64_t least_bytes, int64_t most_bytes)
         if (waited_ms > WAIT_FOR_LEAST_MS)
             return -1;
         process.claimed_bytes = most_bytes;
+        const struct budget_bailiff *hired = bailiff;
+        int64_t missing_bytes = least_bytes - (ceiling_bytes - process.used_bytes);
+        if (hired && missing_bytes > 0)
+            hired->recover(hired->context, missing_bytes, 0);
     }
 }
 
