@@ -39,11 +39,15 @@ deps: ## Install the Debian or Ubuntu packages that are missing
 		$(SUDO) env DEBIAN_FRONTEND=noninteractive \
 		apt-get install -y -qq --no-install-recommends $$missing; }
 
+define make_venv
+python3 -m venv $(@D)
+$(@D)/bin/pip install --quiet -r $<
+touch $@
+endef
+
 # One virtual environment per requirements.txt: that of tests/ has no PyTorch.
 $(VENVS)/%/ready: %/requirements.txt | deps
-	python3 -m venv $(@D)
-	$(@D)/bin/pip install --quiet -r $<
-	touch $@
+	$(make_venv)
 
 # ---- Build --------------------------------------------------------------------------------------
 

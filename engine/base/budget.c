@@ -15,6 +15,9 @@ enum {
     TRIFLE_BYTES = 64 << 10,
     OVERDRAFT_SHARE = 16,
 
+    /* An account takes this at once, so that a small request goes to the shared pots only twice. */
+    FLOAT_BYTES = 8 << 10,
+
     /* What malloc may keep of freed memory: when idle, and as a share of the limit when busy. */
     IDLE_SLACK_BYTES = 4 << 20,
     BUSY_SLACK_SHARE = 16,
@@ -223,6 +226,15 @@ void budget_set_bailiff(const struct budget_bailiff *next)
     bailiff = next;
 }
 
+static void forget_refusal(struct account *account)
+{
+    refusal.pot = NULL;
+    if (account)
+        account->was_refused = false;
+    if (job)
+        job->was_refused = false;
+}
+
 static bool take_from_others(struct account *account, size_t size_bytes)
 {
     const struct budget_bailiff *hired = bailiff;
@@ -230,11 +242,7 @@ static bool take_from_others(struct account *account, size_t size_bytes)
         bool may_come =
             hired->recover(hired->context, budget_missing_bytes(account, size_bytes), turn);
         if (take(account, size_bytes, true)) {
-            refusal.pot = NULL;
-            if (account)
-                account->was_refused = false;
-            if (job)
-                job->was_refused = false;
+            forget_refusal(account);
             return true;
         }
         if (!may_come)
@@ -252,7 +260,20 @@ int64_t budget_missing_bytes(const struct account *account, size_t size_bytes)
 
 bool budget_take(struct account *account, size_t size_bytes)
 {
-    return take(account, size_bytes, true) || take_from_others(account, size_bytes);
+    if (account && account->held_bytes == 0 && size_bytes > 0 && size_bytes < FLOAT_BYTES) {
+        if (take(account, FLOAT_BYTES, true))
+            account->spare_bytes = FLOAT_BYTES;
+        else
+            forget_refusal(account);
+    }
+    size_t spare_bytes = account ? account->spare_bytes : 0;
+    size_t drawn_bytes = size_bytes < spare_bytes ? size_bytes : spare_bytes;
+    size_t rest_bytes = size_bytes - drawn_bytes;
+    if (rest_bytes && !take(account, rest_bytes, true) && !take_from_others(account, rest_bytes))
+        return false;
+    if (account)
+        account->spare_bytes -= (int64_t)drawn_bytes;
+    return true;
 }
 
 bool budget_has_room(struct account *account, size_t size_bytes)
@@ -271,16 +292,30 @@ void budget_count(int64_t change_bytes)
         caches_ask_to_tidy();
 }
 
+static void give_from(struct account *account, int64_t size_bytes)
+{
+    int64_t unused_bytes = account->spare_bytes + size_bytes;
+    account->spare_bytes =
+        unused_bytes < account->held_bytes ? min_i64(unused_bytes, FLOAT_BYTES) : 0;
+    int64_t change_bytes = account->spare_bytes - unused_bytes;
+    if (change_bytes == 0)
+        return;
+    budget_count(change_bytes);
+    accounts.used_bytes += change_bytes;
+    account->held_bytes += change_bytes;
+}
+
 void budget_give(struct account *account, size_t size_bytes)
 {
-    int64_t change_bytes = -(int64_t)size_bytes;
-    budget_count(account ? change_bytes : unpaid_part(change_bytes));
-    if (account && size_bytes > 0) {
-        accounts.used_bytes += change_bytes;
-        account->held_bytes += change_bytes;
-    } else if (job) {
-        job->held_bytes += change_bytes;
+    if (size_bytes == 0)
+        return;
+    if (account) {
+        give_from(account, (int64_t)size_bytes);
+        return;
     }
+    budget_count(unpaid_part(-(int64_t)size_bytes));
+    if (job)
+        job->held_bytes -= (int64_t)size_bytes;
 }
 
 void budget_settle(int64_t change_bytes)

@@ -13,7 +13,8 @@
 /* What one request holds. Ready to use when zeroed, by one thread at a time. */
 struct account {
     int64_t held_bytes;
-    bool was_refused; /* for lack of room that others hold */
+    int64_t spare_bytes; /* of those, the few that are not in use */
+    bool was_refused;    /* for lack of room that others hold */
 };
 
 struct budget_limit {

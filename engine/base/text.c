@@ -31,7 +31,9 @@ static bool grow(struct text *text, size_t needed)
 static bool charge(struct text *text, size_t needed)
 {
     int64_t ahead = (int64_t)text->charged_bytes / CHARGED_AHEAD_SHARE + LEAST_STEP_BYTES;
-    ahead = min_i64(min_i64(ahead, MOST_AHEAD_BYTES), budget_room_bytes() / CHARGED_AHEAD_SHARE);
+    if (ahead > 2 * LEAST_STEP_BYTES)
+        ahead =
+            min_i64(min_i64(ahead, MOST_AHEAD_BYTES), budget_room_bytes() / CHARGED_AHEAD_SHARE);
     size_t step = needed - text->charged_bytes + ahead;
     if (!budget_take(text->account, step))
         return false;

@@ -57,7 +57,8 @@ struct exchange *exchange_open(struct front *front, const struct request_head *h
                                    .head_bytes = -1, .stored.account = &exchange->account};
     /* An operator must be able to see a server that is full. */
     if (is_inference(exchange))
-        exchange->arena.account = exchange->out.account = &exchange->account;
+        exchange->arena.account = exchange->out.account = exchange->reply.headers.account =
+            &exchange->account;
     return exchange;
 }
 
@@ -160,6 +161,8 @@ int64_t exchange_missing_bytes(const struct exchange *exchange, int64_t size_byt
         return 0;
     /* A body is charged a little ahead, and a small one is parsed before its thread can wait. */
     int64_t ample_bytes = size_bytes + size_bytes / 4 + SMALL_WORK_BYTES;
+    if (ample_bytes <= budget_room_bytes())
+        return 0;
     return missing_for(exchange, ample_bytes) ?: missing_for(exchange, size_bytes);
 }
 

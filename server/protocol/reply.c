@@ -132,8 +132,10 @@ static void complete_error(struct exchange *exchange)
     enum error_code code = exchange->error.code ?: ERROR_SYSTEM;
     reply->status = OUTCOMES[code].http_status;
     reply->error = exchange->error.message;
-    if (code != ERROR_WRONG_METHOD)
+    if (code != ERROR_WRONG_METHOD) {
         text_free(&reply->headers);
+        reply->headers.account = NULL;
+    }
     if (code == ERROR_UNAUTHENTICATED)
         reply_add_header(exchange, "WWW-Authenticate", "Bearer");
     if (reply->status == 503)

@@ -12,14 +12,14 @@
 
 /* A manifest in short. All are 0 where there is none. */
 struct stamps {
-    uint64_t all, own; /* its signatures */
+    uint64_t all, own; /* its fingerprints */
     uint64_t parts[PART_COUNT];
 };
 
 struct slot {
     int64_t version;
     struct servable *servable; /* a reference; NULL if it is not served */
-    uint64_t signature;        /* of the files that were tried last */
+    uint64_t fingerprint;      /* of the files that were tried last */
     struct error error;        /* what came of that */
 
     struct stamps loaded;   /* what the servable was made from */
@@ -48,8 +48,8 @@ struct entry {
     enum entry_state state;
     atomic_llong load_count, failure_count;
 
-    /* The loading thread's own: the files' signature at the last update, and at the last scan. */
-    uint64_t updated_signature, seen_signature;
+    /* The loading thread's own: the files' fingerprint at the last update, and at the last scan. */
+    uint64_t updated_fingerprint, seen_fingerprint;
     int attempt_count; /* in a row that failed in a way that may pass */
     int64_t attempt_ns, gone_ns;
     char name[];

@@ -4,10 +4,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-uint64_t signature_mix(uint64_t signature, uint64_t value)
+uint64_t fingerprint_mix(uint64_t fingerprint, uint64_t value)
 {
-    signature = (signature + 1 + value) * UINT64_C(0x9E3779B97F4A7C15);
-    return signature ^ signature >> 29;
+    fingerprint = (fingerprint + 1 + value) * UINT64_C(0x9E3779B97F4A7C15);
+    return fingerprint ^ fingerprint >> 29;
 }
 
 bool error_may_pass(const struct error *error)
@@ -19,7 +19,7 @@ bool error_may_pass(const struct error *error)
 
 static struct part unknown_part(const char *path, int error_number)
 {
-    return (struct part){path, PART_UNKNOWN, error_number, signature_mix(0, error_number)};
+    return (struct part){path, PART_UNKNOWN, error_number, fingerprint_mix(0, error_number)};
 }
 
 struct part part_find(const char *path)
@@ -38,7 +38,7 @@ struct part part_find(const char *path)
                               status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
                               status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
     for (int i = 0; i < COUNT_OF(facts); i++)
-        part.stamp = signature_mix(part.stamp, facts[i]);
+        part.stamp = fingerprint_mix(part.stamp, facts[i]);
     return part;
 }
 
@@ -100,17 +100,17 @@ static void list_data(struct manifest *manifest, struct arena *arena)
         manifest->problem = arena_printf(arena, "%s", error.message);
 }
 
-static void sign(struct manifest *manifest)
+static void take_fingerprint(struct manifest *manifest)
 {
-    uint64_t signature = manifest->problem != NULL;
+    uint64_t fingerprint = manifest->problem != NULL;
     for (int i = 0; i < manifest->data_count; i++)
-        signature = signature_mix(signature, manifest->data[i].stamp);
+        fingerprint = fingerprint_mix(fingerprint, manifest->data[i].stamp);
     for (int role = 0; role < PART_COUNT; role++) {
         if (role == MODEL_CONFIG)
-            manifest->own_signature = signature;
-        signature = signature_mix(signature, manifest->parts[role].stamp);
+            manifest->own_fingerprint = fingerprint;
+        fingerprint = fingerprint_mix(fingerprint, manifest->parts[role].stamp);
     }
-    manifest->signature = signature | 1;
+    manifest->fingerprint = fingerprint | 1;
 }
 
 void manifest_finish(struct manifest *manifest, const struct manifest *before, bool is_urgent,
@@ -125,7 +125,7 @@ void manifest_finish(struct manifest *manifest, const struct manifest *before, b
     } else if (weights->presence == PART_PRESENT && (is_same || is_urgent)) {
         list_data(manifest, arena);
     }
-    sign(manifest);
+    take_fingerprint(manifest);
 }
 
 bool manifest_check(const struct manifest *manifest, struct error *error)

@@ -26,7 +26,7 @@ struct manifest {
     int data_count;
     struct part *data;
 
-    uint64_t signature, own_signature; /* of all the files, and of all but the model's */
+    uint64_t fingerprint, own_fingerprint; /* of all the files, and of all but the model's */
 };
 
 struct part part_find(const char *path);
@@ -40,7 +40,7 @@ bool part_check(const struct part *part, struct error *error);
 /* NULL unless it is present. */
 const char *part_path(const struct part *part);
 
-uint64_t signature_mix(uint64_t signature, uint64_t value);
+uint64_t fingerprint_mix(uint64_t fingerprint, uint64_t value);
 
 /*
  * Adds the data files, and signs. `before` is the version in the last scan, or NULL. The weights'

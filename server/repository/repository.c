@@ -156,10 +156,10 @@ bool repository_load_all(struct repository *repository, struct error *error)
 }
 
 /* Files have settled when two scans in a row find them the same. So has a model's absence. */
-static bool has_settled(struct entry *entry, uint64_t signature)
+static bool has_settled(struct entry *entry, uint64_t fingerprint)
 {
-    bool is_same = entry->seen_signature == signature;
-    entry->seen_signature = signature;
+    bool is_same = entry->seen_fingerprint == fingerprint;
+    entry->seen_fingerprint = fingerprint;
     return is_same;
 }
 
@@ -174,7 +174,7 @@ static bool remove_missing(struct repository *repository, const struct scan *sca
             continue;
         if (entry->state != ENTRY_GONE && entry_unload(repository, entry, ENTRY_GONE, &unused)) {
             log_printf(LOG_WARNING, "unloaded %s, as its files are gone", entry->name);
-            entry->updated_signature = 0;
+            entry->updated_fingerprint = 0;
             entry->gone_ns = clock_now_ns();
             has_changed = true;
         }
@@ -210,9 +210,9 @@ static bool apply_changes(struct repository *repository, const struct scan *scan
     for (int i = 0; i < scan->model_count && !repository->is_stopping; i++) {
         const struct model_source *source = &scan->models[i];
         struct entry *entry = catalog_add(repository, source);
-        if (!entry || !has_settled(entry, source->signature) || entry->state == ENTRY_UNLOADED)
+        if (!entry || !has_settled(entry, source->fingerprint) || entry->state == ENTRY_UNLOADED)
             continue;
-        bool is_new = entry->updated_signature != source->signature;
+        bool is_new = entry->updated_fingerprint != source->fingerprint;
         if (is_new || is_retry_due(entry, poll_ms)) {
             struct error logged;
             entry_update(repository, entry, source, is_new ? UPDATE_WATCHED : UPDATE_RETRY,

@@ -63,7 +63,8 @@ static struct manifest read_version(struct walk *walk, const struct item *item, 
     return version;
 }
 
-/* Sorts and signs the versions. Of two with one number, as 1 and 01 have, the first by name stays.
+/* Sorts the versions, and fingerprints them. Of two with one number, as 1 and 01 have, the first by
+ * name stays.
  */
 static void finish_versions(struct walk *walk, struct model_source *model)
 {
@@ -85,12 +86,12 @@ static void finish_versions(struct walk *walk, struct model_source *model)
                                                     sizeof version, compare_numbers)
                                           : NULL;
         manifest_finish(&version, last, !before, &walk->scan->arena);
-        model->signature =
-            signature_mix(signature_mix(model->signature, version.version), version.signature);
+        model->fingerprint = fingerprint_mix(fingerprint_mix(model->fingerprint, version.version),
+                                             version.fingerprint);
         model->versions[count++] = version;
     }
     model->version_count = count;
-    model->signature |= 1;
+    model->fingerprint |= 1;
 }
 
 /* ---- Models ---------------------------------------------------------------------------------- */

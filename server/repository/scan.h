@@ -12,7 +12,7 @@ struct model_source {
     const char *problem;       /* why its versions are unknown, or NULL */
     int version_count;         /* 0 only if there is a problem */
     struct manifest *versions; /* from the highest down */
-    uint64_t signature;        /* of all of them; never 0 */
+    uint64_t fingerprint;      /* of all of them; never 0 */
 };
 
 /* Says what was passed over, and why. */

@@ -12,7 +12,7 @@
 
 static struct stamps stamps_of(const struct manifest *manifest)
 {
-    struct stamps stamps = {manifest->signature, manifest->own_signature};
+    struct stamps stamps = {manifest->fingerprint, manifest->own_fingerprint};
     for (int role = 0; role < PART_COUNT; role++)
         stamps.parts[role] = manifest->parts[role].stamp;
     return stamps;
@@ -31,7 +31,7 @@ static bool is_withheld(const struct update *update, const struct slot *slot,
     if (!slot->servable || !part->path || part->stamp == slot->loaded.parts[role])
         return false;
     return update->failed_version >= 0 ||
-           (update->kind != UPDATE_ORDERED && slot->withheld.own == manifest->own_signature &&
+           (update->kind != UPDATE_ORDERED && slot->withheld.own == manifest->own_fingerprint &&
             slot->withheld.parts[role] == part->stamp);
 }
 
@@ -168,19 +168,19 @@ bool slot_update(struct update *update, const struct manifest *manifest)
     const struct slot *old = lineup_find(&update->entry->lineup, manifest->version);
     struct slot slot = old ? *old : (struct slot){manifest->version};
     bool may_stay = update->kind != UPDATE_ORDERED;
-    bool was_tried = slot.signature == manifest->signature &&
+    bool was_tried = slot.fingerprint == manifest->fingerprint &&
                      !(update->kind == UPDATE_RETRY && error_may_pass(&slot.error));
 
     struct servable *servable = NULL;
-    if (may_stay && slot.servable && slot.loaded.all == manifest->signature) {
+    if (may_stay && slot.servable && slot.loaded.all == manifest->fingerprint) {
         slot.error = (struct error){0};
         slot.withheld = (struct stamps){0};
     } else if (!(may_stay && was_tried) && !withhold(update, &slot, manifest, title)) {
         servable = load_slot(update, &slot, manifest, title);
     }
-    slot.signature = manifest->signature;
+    slot.fingerprint = manifest->fingerprint;
     /* A version that only waits to be loaded again puts the model's files in no doubt. */
-    bool only_waits = slot.loaded.own == manifest->own_signature && error_may_pass(&slot.error);
+    bool only_waits = slot.loaded.own == manifest->own_fingerprint && error_may_pass(&slot.error);
     if (slot.error.code && !slot.withheld.all && !only_waits)
         update->failed_version = slot.version;
     bool ok = lineup_put(&update->next, &slot);

@@ -106,7 +106,7 @@ static bool reject(struct update *update, const struct error *problem)
         return lineup_put(next, &(struct slot){source_highest_version(source), .error = *problem});
     for (int i = 0; i < next->slot_count; i++) {
         struct slot slot = next->slots[i];
-        slot.signature = 0;
+        slot.fingerprint = 0;
         slot.error = *problem;
         if (slot.servable && !lineup_put(next, &slot))
             return false;
@@ -179,7 +179,7 @@ bool entry_update(struct repository *repository, struct entry *entry,
     if (is_good) {
         log_retirements(entry, &update.next);
         catalog_publish(repository, entry, &update.next, ENTRY_UPDATED);
-        entry->updated_signature = entry->seen_signature = source->signature;
+        entry->updated_fingerprint = entry->seen_fingerprint = source->fingerprint;
     } else if (entry->lineup.slot_count > 0) {
         catalog_mark_loading(repository, entry, -1);
     }

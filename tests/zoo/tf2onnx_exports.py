@@ -10,7 +10,7 @@ from tests import zoo
 from tests.zoo import Tensors
 
 ROOT = Path(__file__).parents[2]
-CONVERTER = ROOT / "models/from_tensorflow/convert.py"
+CONVERTER = ROOT / "models/convert_tensorflow.py"
 
 # TensorFlow has a virtual environment of its own, which the Makefile puts inside this one.
 PYTHON = Path(sys.prefix) / "from_tensorflow/bin/python"
