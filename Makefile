@@ -4,7 +4,7 @@
 VERSION := 0.1.0
 BUILD   ?= build
 VENVS   ?= build/venv
-CFLAGS  ?= -O2 -g
+CFLAGS  ?= -O2 -g -fno-plt
 OBJCOPY ?= objcopy
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory

@@ -44,6 +44,12 @@ static char *add_block(struct arena *arena, size_t size_bytes)
     return block->bytes;
 }
 
+void arena_seed(struct arena *arena, void *bytes, size_t size_bytes)
+{
+    arena->next = bytes;
+    arena->end = arena->next + size_bytes;
+}
+
 void *arena_alloc(struct arena *arena, size_t count, size_t item_bytes)
 {
     size_t size;

@@ -16,6 +16,9 @@ struct arena {
     struct account *account; /* that it is charged to, or NULL; it stays after arena_free */
 };
 
+/* Gives an empty arena the caller's memory to start with, which is not charged or freed. */
+void arena_seed(struct arena *arena, void *bytes, size_t size_bytes);
+
 /* Room for `count` items, aligned for any type, and to a cache line from 1 KB on. */
 void *arena_alloc(struct arena *arena, size_t count, size_t item_bytes);
 void *arena_alloc_zeroed(struct arena *arena, size_t count, size_t item_bytes);

@@ -62,20 +62,6 @@ void text_commit(struct text *text, size_t size_bytes)
     text->data[text->length] = '\0';
 }
 
-void text_append(struct text *text, const void *bytes, size_t size_bytes)
-{
-    char *room = size_bytes ? text_reserve(text, size_bytes) : NULL;
-    if (!room)
-        return;
-    memcpy(room, bytes, size_bytes);
-    text_commit(text, size_bytes);
-}
-
-void text_puts(struct text *text, const char *string)
-{
-    text_append(text, string, strlen(string));
-}
-
 void text_printf(struct text *text, const char *format, ...)
 {
     for (size_t size = 128;;) {

@@ -9,6 +9,9 @@ enum {
     /* A body without tensors is parsed on a network thread, and so has a limit of its own. */
     MAX_PLAIN_BODY_BYTES = 1 << 20,
 
+    /* A small request's arena fits in this, which comes with the exchange. */
+    SEED_BYTES = 3072,
+
     /* Less than this is not worth freeing while the reply is sent. */
     SMALL_WORK_BYTES = 64 << 10,
 };
@@ -43,11 +46,12 @@ struct exchange *exchange_open(struct front *front, const struct request_head *h
 {
     struct target target = route_find(head->path);
     size_t state_bytes = target.protocol->state_bytes;
-    struct exchange *exchange = malloc(sizeof *exchange + state_bytes);
+    struct exchange *exchange = malloc(sizeof *exchange + state_bytes + SEED_BYTES);
     if (!exchange)
         return NULL;
     *exchange = (struct exchange){front, *head, target, .content_type = "application/json"};
     memset(exchange->state, 0, state_bytes);
+    arena_seed(&exchange->arena, (char *)exchange->state + state_bytes, SEED_BYTES);
     inference_init(&exchange->inference, front->service, &exchange->arena, &exchange->error);
 
     int64_t limit = front->service->settings->max_body_bytes;
@@ -221,24 +225,20 @@ static char *write_ms(char *at, int64_t duration_ns)
 {
     int64_t us = duration_ns / 1000 % 1000;
     at = number_write(at, DTYPE_I64, &(int64_t){duration_ns / 1000000});
-    *at++ = '.';
-    int64_t unit = 100;
-    do {
-        *at++ = (char)('0' + us / unit);
-        us %= unit;
-        unit /= 10;
-    } while (us);
-    return at;
+    memcpy(at,
+           (char[]){'.', (char)('0' + us / 100), (char)('0' + us / 10 % 10), (char)('0' + us % 10)},
+           4);
+    return at + (us % 10 ? 4 : us % 100 ? 3 : 2);
 }
 
 static void add_server_timing(struct exchange *exchange)
 {
-    char timing[STAGE_COUNT * (32 + NUMBER_MAX_BYTES)], *at = timing;
-    for (enum stage stage = STAGE_PARSE; stage <= STAGE_COMPUTE; stage++) {
-        at = stpcpy(stpcpy(stpcpy(at, at > timing ? ", " : ""), STAGE_NAMES[stage]), ";dur=");
-        at = write_ms(at, exchange->inference.stage_ns[stage]);
-    }
-    *at = '\0';
+    const int64_t *stage_ns = exchange->inference.stage_ns;
+    char timing[STAGE_COUNT * (16 + NUMBER_MAX_BYTES)];
+    char *at = write_ms(stpcpy(timing, "parse;dur="), stage_ns[STAGE_PARSE]);
+    at = write_ms(stpcpy(at, ", decode;dur="), stage_ns[STAGE_DECODE]);
+    at = write_ms(stpcpy(at, ", queue;dur="), stage_ns[STAGE_QUEUE]);
+    *write_ms(stpcpy(at, ", compute;dur="), stage_ns[STAGE_COMPUTE]) = '\0';
     reply_add_header(exchange, "Server-Timing", timing);
 }
 

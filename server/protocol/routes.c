@@ -37,7 +37,7 @@ static bool match(const char *pattern, const char *path, struct target *target)
 {
     /* Most routes are ruled out within a few letters. */
     for (; *pattern && *pattern != '{'; pattern++, path++)
-        if (*path != *pattern && tolower((unsigned char)*path) != *pattern)
+        if (*path != *pattern && (*path < 'A' || *path > 'Z' || *path - 'A' + 'a' != *pattern))
             return false;
     if (*pattern) {
         bool has_selector = TAKE(&pattern, "{model}") || !TAKE(&pattern, "{name}");

@@ -32,8 +32,10 @@ struct authority {
 
 static bool is_address(int family, struct span name)
 {
-    char text[INET6_ADDRSTRLEN + 1];
-    snprintf(text, sizeof text, "%.*s", (int)name.size, name.data);
+    char text[INET6_ADDRSTRLEN + 1] = "";
+    if (name.size == 0 || name.size >= sizeof text)
+        return false;
+    memcpy(text, name.data, name.size);
     return inet_pton(family, text, &(struct in6_addr){0}) == 1;
 }
 
@@ -63,7 +65,7 @@ static struct authority parse_authority(struct span text)
     }
     name->size -= name->size && name->data[name->size - 1] == '.';
     result.is_address = is_address(AF_INET, *name);
-    return is_name(*name) ? result : malformed;
+    return result.is_address || is_name(*name) ? result : malformed;
 }
 
 static bool is_same_name(struct span a, struct span b)
@@ -163,9 +165,7 @@ static bool is_from_another_site(const struct visitor *visitor, const char *orig
     const char *site = header(visitor, "sec-fetch-site");
     if (site)
         return strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0;
-    const char *host =
-        header(visitor, "x-forwarded-host") ?: visitor->authority ?: header(visitor, "host");
-    return origin && !is_origin_of(origin, host);
+    return origin && !is_origin_of(origin, header(visitor, "x-forwarded-host") ?: visitor->authority ?: header(visitor, "host"));
 }
 
 static bool check_origin(const struct door *door, const struct visitor *visitor,

@@ -7,9 +7,11 @@
 void write_text(struct text *text, struct span string)
 {
     size_t start = text->length, plain = 0;
+    unsigned char all_bits = 0;
     text_puts(text, "\"");
     for (size_t i = 0; i < string.size; i++) {
         unsigned char byte = string.data[i];
+        all_bits |= byte;
         if (byte >= ' ' && byte != '"' && byte != '\\')
             continue;
         text_append(text, string.data + plain, i - plain);
@@ -19,7 +21,7 @@ void write_text(struct text *text, struct span string)
     if (plain < string.size)
         text_append(text, string.data + plain, string.size - plain);
     text_puts(text, "\"");
-    if (!text->failed)
+    if (all_bits > 0x7F && !text->failed)
         utf8_repair(text->data + start);
 }
 

@@ -14,12 +14,14 @@ struct head {
     bool has_gap;
 };
 
-static bool is_token(const char *name)
+static bool is_token(struct span name)
 {
-    const char *c = name;
-    while (*c && (isalnum((unsigned char)*c) || strchr("!#$%&'*+-.^_`|~", *c)))
-        c++;
-    return c > name && !*c;
+    for (size_t i = 0; i < name.size; i++) {
+        char c = name.data[i], small = (char)(c | 0x20);
+        if ((small < 'a' || small > 'z') && (!c || !strchr("-0123456789!#$%&'*+.^_`|~", c)))
+            return false;
+    }
+    return name.size > 0;
 }
 
 /*
@@ -41,19 +43,20 @@ static bool has_gap(const struct head *head, const char *end)
            (head->has_gap || (head->break_bytes ? rest != 2 * head->break_bytes : rest > 4));
 }
 
-static enum MHD_Result read_header(void *context, enum MHD_ValueKind kind, const char *name,
+static enum MHD_Result read_header(void *context, enum MHD_ValueKind kind, const char *key,
                                    const char *value)
 {
     (void)kind;
     struct head *head = context;
-    follow_line(head, name, value);
+    struct span name = span_of(key);
+    follow_line(head, key, value);
     if (!is_token(name))
         head->flaw = "a header's name has a space, or another character that it may not have";
     if (strchr(value, '\r'))
         head->flaw = "a header's value has a carriage return";
-    head->host_count += strcasecmp(name, "Host") == 0;
-    head->length_count += strcasecmp(name, "Content-Length") == 0;
-    if (strcasecmp(name, "Transfer-Encoding") == 0) {
+    head->host_count += span_is_any_case(name, "Host");
+    head->length_count += span_is_any_case(name, "Content-Length");
+    if (span_is_any_case(name, "Transfer-Encoding")) {
         head->coding_count++;
         head->is_chunked = strcasecmp(value, "chunked") == 0;
     }
