@@ -91,6 +91,7 @@ static int set_up(void **state)
         if (option->initial)
             option_read_text(option, option->initial, &world.settings, &world.arena, &error);
     world.settings.max_queue_bytes = 1 << 20;
+    settings_complete(&world.settings);
     if (!service_start(&world.service, &world.settings, "models", NULL, &error) ||
         !(world.model =
               model_load("models/digits/model.onnx", &(struct model_options){0}, &report, &error)))
