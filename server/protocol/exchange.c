@@ -258,7 +258,9 @@ static bool has_left(void *context)
 {
     struct exchange *exchange = context;
     const struct exchange_hooks *hooks = &exchange->hooks;
-    return exchange->client_left = hooks->has_left && hooks->has_left(hooks->context);
+    bool is_gone = hooks->has_left && hooks->has_left(hooks->context);
+    exchange->client_left = is_gone;
+    return is_gone;
 }
 
 void exchange_start(struct exchange *exchange, const struct exchange_hooks *hooks)

@@ -81,7 +81,7 @@ void client_report(struct client *client, struct front *front, struct exchange *
         [CUT_FOR_STOP] = "it had stalled, and the server is stopping",
         [CUT_LATE_BODY] = "the body took too long to arrive (--read-timeout-s)",
     };
-    const char *reason = REASONS[client->cut];
+    const char *reason = REASONS[atomic_load(&client->cut)];
     if (!reason || client->is_reported)
         return;
     client->is_reported = true;
