@@ -19,8 +19,9 @@ static bool bind_processors(void *context)
     static const struct port input = {"x", DTYPE_F32, {4, {-1, 3, -1, -1}}};
     static const struct port output = {"y", DTYPE_F32, {2, {-1, 10}}};
     struct trial *trial = context;
-    struct pipeline pipeline =
-        pipeline_start(&(struct model_info){1, 1, &input, &output}, &trial->arena);
+    struct model_info info = {
+        .input_count = 1, .output_count = 1, .inputs = &input, .outputs = &output};
+    struct pipeline pipeline = pipeline_start(&info, &trial->arena);
     struct binding binding = {&pipeline, &trial->arena, &(struct string_list){0},
                               .warnings = &trial->warnings, .error = &trial->error};
     for (int i = 0; i < PROCESSOR_COUNT; i++)

@@ -115,9 +115,10 @@ def test_promtool_accepts_the_metrics(server, prometheus):
 def test_the_rules_read_series_that_exist(prometheus):
     wait_for(lambda: {rule["health"] for rule in prometheus.rules()} == {"ok"}, "healthy rules")
     for rule in prometheus.rules():
-        measured = re.fullmatch(r"(.*) (>|==) [\d.]+", rule["query"], re.S)[1]
-        values = [value for _, value in prometheus.query(measured)]
-        assert any(math.isfinite(value) for value in values), rule["name"]
+        for side in rule["query"].split(" unless on (instance) "):
+            measured = re.sub(r" (>|==) [\d.]+$", "", side)
+            values = [value for _, value in prometheus.query(measured)]
+            assert any(math.isfinite(value) for value in values), rule["name"]
 
 
 def test_a_broken_model_is_noticed(prometheus):
