@@ -80,6 +80,10 @@ def convolutions():
             del how["pads"]
         x, bias = normal(2, ins, *sizes), maybe(normal(outs))
         yield case("ConvTranspose", x, normal(*w), bias, opset=choose(7, 11, 22), **how)
+    # Zeros follow what PyTorch gives. ONNX Runtime misplaces the values of so large an output.
+    x, w = F32([[[[1, 2], [3, 4]]]]), F32([[[[1, 10]]]])
+    wide = F32([[[[1, 12, 20, 0, 0, 0], [3, 34, 40, 0, 0, 0]]]])
+    yield case("ConvTranspose", x, w, output_shape=[2, 6], expected=[wide])
     for groups, offset_groups in [(1, 1), (2, 1), (2, 4)]:
         taps = 6 * offset_groups
         inputs = [normal(2, 4, 5, 6), normal(6, 4 // groups, 2, 3), 2 * normal(2, 2 * taps, 3, 5)]
