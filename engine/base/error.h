@@ -32,13 +32,17 @@ struct error {
     char message[768];
 };
 
-void error_set(struct error *error, enum error_code code, const char *format, ...) PRINTF_LIKE(3);
+/* Cold, so that the compiler moves what leads to a failure out of the way of what succeeds. */
+#define COLD __attribute__((cold))
+
+COLD void error_set(struct error *error, enum error_code code, const char *format, ...)
+    PRINTF_LIKE(3);
 
 /* Puts context in front of the message: "<context>: <message>". */
-void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2);
+COLD void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 
 /* Why an allocation of this thread has just failed: see budget.h. */
-void error_set_no_memory(struct error *error);
+COLD void error_set_no_memory(struct error *error);
 
 /* Each is false, so that a function can end with `return error_fail(...)`. */
 #define error_fail(error, code, ...) (error_set(error, code, __VA_ARGS__), error_false())

@@ -86,7 +86,7 @@ bool exchange_is_public(const struct exchange *exchange);
 void exchange_admit(struct exchange *exchange);
 
 /* Answers with the status that goes with `reason`, and logs and counts it. */
-void exchange_refuse(struct exchange *exchange, enum refusal reason, const char *format, ...)
+COLD void exchange_refuse(struct exchange *exchange, enum refusal reason, const char *format, ...)
     PRINTF_LIKE(3);
 
 /* Logs and counts a slow client that was cut off, whether or not there is a reply by now. */

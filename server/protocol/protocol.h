@@ -119,7 +119,7 @@ void reply_write_error(struct exchange *exchange);
 
 /* Each completes the reply. The second drops what was written, and answers with the error. */
 void reply_succeed(struct exchange *exchange);
-void reply_fail(struct exchange *exchange);
+COLD void reply_fail(struct exchange *exchange);
 
 /* Where the exchange is counted. */
 struct series *reply_series(const struct exchange *exchange);
