@@ -61,8 +61,9 @@ SOURCE_FLAGS := -std=c11 -D_GNU_SOURCE -DINFERD_VERSION='"$(VERSION)"' -I. -isys
 	$(patsubst -I%,-isystem %,$(call pkg,--cflags,$(ENGINE_LIBRARIES) $(SERVER_LIBRARIES)))
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
-COMPILE = $(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(SANITIZER) -pthread -MMD -MP
-LINK = $(CC) $(CFLAGS) $(SANITIZER) $(LDFLAGS) -pthread -Wl,--as-needed \
+COMPILE = $(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(SANITIZER) $(COMPILE_LTO) \
+	-pthread -MMD -MP
+LINK = $(CC) $(CFLAGS) $(SANITIZER) $(LINK_LTO) $(LDFLAGS) -pthread -Wl,--as-needed \
 	-Wl,--dynamic-list=engine/exports.list
 LIBS := $(call pkg,--libs,$(SERVER_LIBRARIES) $(ENGINE_LIBRARIES)) -lm -ldl
 
@@ -119,6 +120,15 @@ $(call objects,$(call existing,engine/ops/tensor/unary.c engine/ops/common/walk.
 	engine/ops/common/wide.c engine/cpu/narrow/int8.c)): CFLAGS += -O3
 $(foreach isa,$(ISAS),$(call objects,$(call existing,engine/cpu/vector/convert.c),.$(isa))): \
 	CFLAGS += -O3
+
+# A small request crosses many files, so GCC optimizes these together as it links the program.
+# Tests link their plain code, which is quicker and can be wrapped. LTO= turns this off.
+LTO ?= $(if $(SANITIZE)$(filter-out cc gcc,$(CC)),,-flto=auto)
+EMBEDDING := $(call existing,server/protocol/admin/openapi.c server/protocol/admin/status.c)
+$(call objects,$(filter-out $(EMBEDDING),$(SERVER_SOURCES)) $(call sources,engine/base)): \
+	COMPILE_LTO := $(if $(LTO),$(LTO) -ffat-lto-objects)
+LINK_LTO := -fno-lto
+$(BUILD)/inferd: private LINK_LTO := $(LTO)
 
 $(BUILD)/gen/%.pb-c.c: %.proto
 	@pkg-config --print-errors --exists $(ENGINE_LIBRARIES) $(SERVER_LIBRARIES) || \

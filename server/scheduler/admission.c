@@ -25,14 +25,17 @@ enum { TASK_OVERHEAD_BYTES = 4096 };
 static double lists_ns(const struct queue *queue, const struct task_list *calls,
                        const struct task_list *runs, enum device_kind kind)
 {
-    double calls_ns =
-        kind == KIND_CPU ? task_list_cost_ns(calls, calls->count, (double)calls->work) : 0;
-    if (kind != queue->lead)
-        return calls_ns;
-    double usual_calls =
-        fmin(calls->count, (double)calls->work / fmax(average_of(&calls->task_work), 1));
-    return calls_ns + task_list_cost_ns(runs, usual_calls, DBL_MAX) +
-           task_list_cost_ns(runs, runs->count, (double)runs->work);
+    double total_ns = 0;
+    if (kind == KIND_CPU && calls->count)
+        total_ns += task_list_cost_ns(calls, calls->count, (double)calls->work);
+    if (kind == queue->lead && calls->count) {
+        double usual_calls =
+            fmin(calls->count, (double)calls->work / fmax(average_of(&calls->task_work), 1));
+        total_ns += task_list_cost_ns(runs, usual_calls, DBL_MAX);
+    }
+    if (kind == queue->lead && runs->count)
+        total_ns += task_list_cost_ns(runs, runs->count, (double)runs->work);
+    return total_ns;
 }
 
 static double backlog_ns(const struct queue *queue, enum device_kind kind)
@@ -57,6 +60,8 @@ static double expected_wait_ms(const struct queue *queue, bool is_large)
 {
     double wait_ns = 0;
     for (enum device_kind kind = 0; kind < KIND_COUNT; kind++) {
+        if (kind != KIND_CPU && kind != queue->lead)
+            continue;
         double own_ns = (is_large ? backlog_ns : backlog_of_small_ns)(queue, kind);
         wait_ns = fmax(wait_ns, backlog_shared_ns(queue, kind, own_ns, backlog_ns) /
                                     (queue->crews[kind].worker_count ?: 1));

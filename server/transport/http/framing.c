@@ -18,7 +18,8 @@ static bool is_token(struct span name)
 {
     for (size_t i = 0; i < name.size; i++) {
         char c = name.data[i], small = (char)(c | 0x20);
-        if ((small < 'a' || small > 'z') && (!c || !strchr("-0123456789!#$%&'*+.^_`|~", c)))
+        if ((small < 'a' || small > 'z') && c != '-' &&
+            (!c || !strchr("0123456789!#$%&'*+.^_`|~", c)))
             return false;
     }
     return name.size > 0;
@@ -28,12 +29,12 @@ static bool is_token(struct span name)
  * Before 1.0 the library joins a folded line to the header's name, cuts a line at a NUL, and ends
  * the head at a line with no name, all in silence. It parses in place, so each leaves a gap.
  */
-static void follow_line(struct head *head, const char *name, const char *value)
+static void follow_line(struct head *head, const char *name, const char *line_end)
 {
     ptrdiff_t break_bytes = name - head->line_end;
     head->break_bytes = head->break_bytes ?: break_bytes;
     head->has_gap |= break_bytes != head->break_bytes || break_bytes > 2;
-    head->line_end = value + strlen(value);
+    head->line_end = line_end;
 }
 
 static bool has_gap(const struct head *head, const char *end)
@@ -49,10 +50,11 @@ static enum MHD_Result read_header(void *context, enum MHD_ValueKind kind, const
     (void)kind;
     struct head *head = context;
     struct span name = span_of(key);
-    follow_line(head, key, value);
+    const char *line_end = strchrnul(value, '\r');
+    follow_line(head, key, line_end);
     if (!is_token(name))
         head->flaw = "a header's name has a space, or another character that it may not have";
-    if (strchr(value, '\r'))
+    if (*line_end)
         head->flaw = "a header's value has a carriage return";
     head->host_count += span_is_any_case(name, "Host");
     head->length_count += span_is_any_case(name, "Content-Length");
