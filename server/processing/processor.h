@@ -3,6 +3,7 @@
 #define INFERD_PROCESSING_PROCESSOR_H
 
 #include "server/processing/pipeline.h"
+#include "server/processing/task.h"
 
 struct binding {
     struct pipeline *pipeline;
@@ -15,6 +16,9 @@ struct binding {
 
     struct text *warnings;
     struct error *error;
+
+    enum task_kind task;
+    const char *folder; /* of the model's own files, such as tokenizer.json; NULL for a lone file */
 };
 
 struct processor {
@@ -27,10 +31,11 @@ struct processor {
     bool (*bind)(struct config_value block, const struct binding *binding);
 };
 
-extern const struct processor IMAGE_PROCESSOR, CLASSIFY_PROCESSOR;
+#define PROCESSOR(name) extern const struct processor name;
+#include "server/processing/processors.def"
+#undef PROCESSOR
 
-/* In the order in which they are bound. */
-enum { PROCESSOR_COUNT = 2 };
-extern const struct processor *const PROCESSORS[PROCESSOR_COUNT];
+extern const struct processor *const PROCESSORS[];
+extern const int PROCESSOR_COUNT;
 
 #endif

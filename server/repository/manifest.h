@@ -19,6 +19,7 @@ enum part_role { PART_WEIGHTS, OWN_CONFIG, OWN_LABELS, MODEL_CONFIG, MODEL_LABEL
 struct manifest {
     int64_t version;
     struct part parts[PART_COUNT]; /* the model's labels have no place if the version has its own */
+    const char *folder;            /* of the model's own files; NULL for a lone file */
     const char *problem;           /* why it is unknown which files these are, or NULL */
 
     /* The other files that the weights' file names, if that has been read. */

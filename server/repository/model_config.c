@@ -17,19 +17,32 @@ const char *const PRECISION_NAMES[] = {[PRECISION_FP32] = "fp32",
                                        [PRECISION_FP16] = "fp16",
                                        NULL};
 
-static const char *const OWN_KEYS[] = {
-    "batching",       "devices",     "placement",         "intra_op_threads",   "inter_op_threads",
-    "precision",      "gpu_check",   "disabled_passes",   "memory_limit_bytes", "version_policy",
-    "version_labels", "overridable", "allow_newer_opset", "allow_zero_weights",
+static const char *all_keys[] = {
+#define PROCESSOR(name) NULL, /* for its key */
+#include "server/processing/processors.def"
+#undef PROCESSOR
+    "task",
+    "batching",
+    "devices",
+    "placement",
+    "intra_op_threads",
+    "inter_op_threads",
+    "precision",
+    "gpu_check",
+    "disabled_passes",
+    "memory_limit_bytes",
+    "version_policy",
+    "version_labels",
+    "overridable",
+    "allow_newer_opset",
+    "allow_zero_weights",
+    NULL,
 };
-
-static const char *all_keys[COUNT_OF(OWN_KEYS) + PROCESSOR_COUNT + 1];
 
 static void gather_keys(void)
 {
     for (int i = 0; i < PROCESSOR_COUNT; i++)
         all_keys[i] = PROCESSORS[i]->key;
-    memcpy(all_keys + PROCESSOR_COUNT, OWN_KEYS, sizeof OWN_KEYS);
 }
 
 const char *const *model_config_keys(void)
@@ -286,7 +299,8 @@ bool model_config_read(struct model_config *config, struct config_paths paths,
     for (int i = 0; i < PROCESSOR_COUNT; i++)
         if (!PROCESSORS[i]->check(config_get(root, PROCESSORS[i]->key), error))
             return false;
-    return read_batching(config_get(root, "batching"), &config->batching, error) &&
+    return task_read(config_get(root, "task"), &config->task, error) &&
+           read_batching(config_get(root, "batching"), &config->batching, error) &&
            read_devices(config_get(root, "devices"), cpu_count, &config->devices, error) &&
            read_placement(config_get(root, "placement"), cpu_count, config, error) &&
            config_int(config_get(root, "intra_op_threads"), 0, CPU_SETSIZE, &config->threads,

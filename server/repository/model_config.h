@@ -31,6 +31,7 @@ struct model_config {
     struct config document;
     struct arena arena;
 
+    enum task_kind task;
     struct batching batching;
     struct model_options options; /* all but the devices */
     int threads;

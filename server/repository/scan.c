@@ -49,7 +49,8 @@ static struct manifest read_version(struct walk *walk, const struct item *item, 
 {
     struct folder folder = folder_enter(walk, item);
     struct model_files files = model_files_in(&folder);
-    struct manifest version = {strtoll(item->name, NULL, 10), .problem = folder.problem};
+    struct manifest version = {strtoll(item->name, NULL, 10), .folder = item->path,
+                               .problem = folder.problem};
     if (!folder.problem && !files.chosen)
         version.problem = explain_choice(walk, &folder, files);
     version.parts[PART_WEIGHTS] = folder_part(
@@ -122,7 +123,8 @@ static void add_model_folder(struct walk *walk, const char *name, const struct f
                     (struct manifest){1,
                                       {[PART_WEIGHTS] = part_find(files.chosen->path),
                                        [MODEL_CONFIG] = model.config,
-                                       [MODEL_LABELS] = labels}});
+                                       [MODEL_LABELS] = labels},
+                                      folder->path});
     else if (model.version_count == 0 && files.count > 0)
         model.problem = explain_choice(walk, folder, files);
     if (model.version_count > 0 || model.problem)
