@@ -2,9 +2,9 @@
 #include "server/commands/predict.h"
 
 #include "server/commands/command.h"
+#include "server/common/json/scanner.h"
 #include "server/processing/image/image.h"
 #include "server/processing/results/results.h"
-#include "server/protocol/codec/scanner.h"
 #include "server/transport/local.h"
 
 #include <limits.h>

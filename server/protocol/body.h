@@ -2,8 +2,8 @@
 #ifndef INFERD_PROTOCOL_BODY_H
 #define INFERD_PROTOCOL_BODY_H
 
+#include "server/common/json/scanner.h"
 #include "server/protocol/codec/compression.h"
-#include "server/protocol/codec/scanner.h"
 
 /* Set all but the last before the first byte. */
 struct body {

@@ -1,7 +1,7 @@
 /* The life of an exchange: its admission, its body, and handing it to its route. */
 #include "server/protocol/protocol.h"
 
-#include "server/protocol/codec/number.h"
+#include "server/common/json/number.h"
 
 #include <stdlib.h>
 

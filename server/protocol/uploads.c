@@ -1,7 +1,7 @@
 #include "server/protocol/uploads.h"
 
+#include "server/common/base64.h"
 #include "server/processing/image/image.h"
-#include "server/protocol/codec/base64.h"
 #include "server/protocol/codec/multipart.h"
 
 static bool is_image(struct span bytes)

@@ -3,8 +3,8 @@
  * input is a line each for the path, the JSON's length, Content-Type, Content-Encoding and
  * Accept-Encoding, and then the body.
  */
+#include "server/common/json/scanner.h"
 #include "server/common/log.h"
-#include "server/protocol/codec/scanner.h"
 #include "server/transport/local.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,5 +1,5 @@
 /* Numbers in JSON, against the C library's own conversions. */
-#include "server/protocol/codec/number.h"
+#include "server/common/json/number.h"
 
 #include <math.h>
 #include <setjmp.h>

@@ -2,7 +2,7 @@
 #ifndef INFERD_PROTOCOL_CODEC_TENSOR_READER_H
 #define INFERD_PROTOCOL_CODEC_TENSOR_READER_H
 
-#include "server/protocol/codec/scanner.h"
+#include "server/common/json/scanner.h"
 
 struct tensor_reader {
     enum dtype dtype;

@@ -1,8 +1,8 @@
 #include "server/protocol/codec/writer.h"
 
+#include "server/common/base64.h"
+#include "server/common/json/number.h"
 #include "server/common/utf8.h"
-#include "server/protocol/codec/base64.h"
-#include "server/protocol/codec/number.h"
 
 void write_text(struct text *text, struct span string)
 {

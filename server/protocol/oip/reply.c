@@ -1,9 +1,9 @@
 /* The reply of /v2/models/NAME/infer: JSON, and after it the outputs that are binary. */
 #include "server/protocol/oip/oip.h"
 
+#include "server/common/json/number.h"
 #include "server/common/utf8.h"
 #include "server/processing/results/results.h"
-#include "server/protocol/codec/number.h"
 #include "server/protocol/codec/writer.h"
 
 #include <inttypes.h>

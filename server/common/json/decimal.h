@@ -1,6 +1,6 @@
 /* What reading and writing floats share. */
-#ifndef INFERD_PROTOCOL_CODEC_DECIMAL_H
-#define INFERD_PROTOCOL_CODEC_DECIMAL_H
+#ifndef INFERD_COMMON_JSON_DECIMAL_H
+#define INFERD_COMMON_JSON_DECIMAL_H
 
 #include "engine/engine.h"
 

@@ -1,5 +1,5 @@
-#ifndef INFERD_PROTOCOL_CODEC_BASE64_H
-#define INFERD_PROTOCOL_CODEC_BASE64_H
+#ifndef INFERD_COMMON_BASE64_H
+#define INFERD_COMMON_BASE64_H
 
 #include "engine/engine.h"
 

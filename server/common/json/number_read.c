@@ -2,8 +2,8 @@
  * A number is first estimated in double arithmetic, eight digits at a time. That settles a narrow
  * float unless it lies next to the midpoint of two of them, and only then is strtod asked.
  */
-#include "server/protocol/codec/decimal.h"
-#include "server/protocol/codec/number.h"
+#include "server/common/json/decimal.h"
+#include "server/common/json/number.h"
 
 #include <fenv.h>
 #include <math.h>

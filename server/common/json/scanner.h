@@ -9,8 +9,8 @@
  * Beyond JSON, it takes a byte order mark, NaN and the infinities, and raw line breaks in a
  * string, which is how a shell pastes base64. `what` names the value in a message.
  */
-#ifndef INFERD_PROTOCOL_CODEC_SCANNER_H
-#define INFERD_PROTOCOL_CODEC_SCANNER_H
+#ifndef INFERD_COMMON_JSON_SCANNER_H
+#define INFERD_COMMON_JSON_SCANNER_H
 
 #include "engine/engine.h"
 

@@ -1,4 +1,4 @@
-#include "server/protocol/codec/base64.h"
+#include "server/common/base64.h"
 
 enum { NOT_A_DIGIT = 0xff };
 

@@ -1,6 +1,6 @@
-#include "server/protocol/codec/scanner.h"
+#include "server/common/json/scanner.h"
 
-#include "server/protocol/codec/number.h"
+#include "server/common/json/number.h"
 
 struct scanner scan_start(struct span json, int max_depth, struct arena *arena, struct error *error)
 {

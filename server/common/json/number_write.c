@@ -2,8 +2,8 @@
  * The numbers that round to a narrow float form an interval whose ends are doubles. Scaled to nine
  * digits, it holds a few integers, and the one with the most trailing zeros is the shortest text.
  */
-#include "server/protocol/codec/decimal.h"
-#include "server/protocol/codec/number.h"
+#include "server/common/json/decimal.h"
+#include "server/common/json/number.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Exact conversion between JSON numbers and tensor elements. */
-#ifndef INFERD_PROTOCOL_CODEC_NUMBER_H
-#define INFERD_PROTOCOL_CODEC_NUMBER_H
+#ifndef INFERD_COMMON_JSON_NUMBER_H
+#define INFERD_COMMON_JSON_NUMBER_H
 
 #include "engine/engine.h"
 
