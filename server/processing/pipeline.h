@@ -14,6 +14,7 @@
 #include "server/common/settings.h"
 #include "server/metrics/metrics.h"
 #include "server/processing/ports.h"
+#include "server/processing/task.h"
 
 enum { NO_VALUE = -1, NO_STEP = -1, WHOLE_PIPELINE = -2 };
 
@@ -59,6 +60,8 @@ struct pipeline {
     struct names inputs, outputs;
     struct names fixed_inputs; /* as in model_info */
     int first_fact;
+
+    enum task_kind task; /* where the config gives none, a processor may settle it */
 };
 
 /* ---- Building -------------------------------------------------------------------------------- */

@@ -3,7 +3,6 @@
 #define INFERD_PROCESSING_PROCESSOR_H
 
 #include "server/processing/pipeline.h"
-#include "server/processing/task.h"
 
 struct binding {
     struct pipeline *pipeline;

@@ -98,7 +98,7 @@ static bool build_pipeline(void *context)
     static const struct config no_config;
     static const struct string_list no_labels;
     struct config_value root = config_root(is_default(load) ? &load->config->document : &no_config);
-    load->signature->task = is_default(load) ? load->config->task : TASK_NONE;
+    pipeline->task = is_default(load) ? load->config->task : TASK_NONE;
     struct binding binding = {pipeline,
                               arena,
                               is_default(load) ? &load->loaded->labels : &no_labels,
@@ -106,7 +106,7 @@ static bool build_pipeline(void *context)
                               signature_max_batch_size(load->signature) > 0,
                               &load->report->warnings,
                               load->error,
-                              load->signature->task,
+                              pipeline->task,
                               is_default(load) ? load->manifest->folder : NULL};
     for (int i = 0; i < PROCESSOR_COUNT; i++)
         if (!PROCESSORS[i]->bind(config_get(root, PROCESSORS[i]->key), &binding))

@@ -3,12 +3,10 @@
 #define INFERD_REPOSITORY_SIGNATURE_H
 
 #include "server/processing/pipeline.h"
-#include "server/processing/task.h"
 #include "server/scheduler/scheduler.h"
 
 struct signature {
     const char *name;
-    enum task_kind task;
     struct pipeline pipeline;
     struct queue *queue; /* that its requests are admitted to */
     const struct batching *batching;
