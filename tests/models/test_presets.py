@@ -66,6 +66,14 @@ def test_clip(check):
     check({"preset": "clip"}, "3,224,224", expected, 1e-5)
 
 
+def test_detr(check):
+    def expected(file):
+        return transformers.DetrImageProcessorPil()(Image.open(file))["pixel_values"][0]
+
+    keys = {"size": 800, "max_size": 1333, "size_rounding": "detr", "crop": False}
+    check({"preset": "imagenet", **keys}, "3,H,W", expected, 1e-5)
+
+
 def test_open_clip(check):
     clip = transformers.CLIPImageProcessorPil()
     steps = [
@@ -91,7 +99,8 @@ def test_keras(check, files, tmp_path, mode, application):
     check({"preset": f"keras_{mode}"}, "224,224,3", expected.get, 1e-4)
 
 
-def test_yolo(check, tmp_path, monkeypatch):
+@pytest.mark.parametrize("shape, keys", [("3,640,640", {}), ("3,H,W", {"pad_multiple": 32})])
+def test_yolo(check, tmp_path, monkeypatch, shape, keys):
     # Ultralytics goes online and writes its settings when it is imported.
     monkeypatch.setenv("YOLO_OFFLINE", "true")
     monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
@@ -99,7 +108,8 @@ def test_yolo(check, tmp_path, monkeypatch):
     from ultralytics.data.augment import LetterBox
 
     def expected(file):
-        return LetterBox((640, 640))(image=cv2.imread(file))[..., ::-1].transpose(2, 0, 1) / 255
+        boxed = LetterBox((640, 640), auto=bool(keys))(image=cv2.imread(file))
+        return boxed[..., ::-1].transpose(2, 0, 1) / 255
 
     # OpenCV rounds once, and its weights have 11 bits.
-    check({"preset": "yolo"}, "3,640,640", expected, 1.001 / 255)
+    check({"preset": "yolo", **keys}, shape, expected, 1.001 / 255)

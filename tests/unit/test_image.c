@@ -63,6 +63,8 @@ static void test_mistakes_are_named(void **state)
         {"{'preset': 'imagenet', 'size': [256, 300]}", &nchw, "shorter side"},
         {"{'resize': 'none', 'size': 16}", &nchw, "has no use"},
         {"{'max_size': 99}", &nchw, "image.max_size"},
+        {"{'pad_multiple': 32}", &free_size, "image.pad_multiple"},
+        {"{'preset': 'yolo', 'pad_multiple': 32}", &nchw, "a free height and width"},
         {"{'resize': 'letterbox'}", &free_size, "image.size is needed"},
         {"{'mean': [1, 2]}", &nchw, "image.mean"},
         {"{'std': [1, 0, 1]}", &nchw, "image.std"},

@@ -98,6 +98,9 @@ static bool bind_sizes(struct image_config *config, struct image_size fixed, str
     if ((config->resize == RESIZE_SHORTER_SIDE || config->resize == RESIZE_LETTERBOX) &&
         (!config->size.height || !config->size.width))
         return error_fail(error, ERROR_INVALID, "its size is free, so image.size is needed");
+    if (config->pad_multiple && (crop_given || !size_is_open(fixed)))
+        return error_fail(error, ERROR_INVALID,
+                          "image.pad_multiple needs a free height and width, and no crop");
     if (keeps_aspect || crop_given ? !size_fits(config->crop, fixed)
                                    : !size_fits(config->size, fixed))
         return error_fail(error, ERROR_INVALID,

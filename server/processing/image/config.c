@@ -100,11 +100,30 @@ static bool read_resampling(struct config_value block, struct image_config *conf
     return true;
 }
 
+/* The keys that belong to one kind of resize. */
+static bool read_variant(struct config_value block, struct image_config *config,
+                         struct error *error)
+{
+    struct config_value max_size = config_get(block, "max_size");
+    struct config_value rounding = config_get(block, "size_rounding");
+    struct config_value multiple = config_get(block, "pad_multiple");
+    int as_detr = false;
+    if (!config_int(max_size, 1, IMAGE_MAX_SIZE, &config->max_size, error) ||
+        !config_choice(rounding, CONFIG_NAMES("torchvision", "detr"), &as_detr, error) ||
+        !config_int(multiple, 1, IMAGE_MAX_SIZE, &config->pad_multiple, error))
+        return false;
+    config->sizes_as_detr = as_detr;
+    if (config->resize != RESIZE_SHORTER_SIDE && max_size.json)
+        return config_fail(max_size, error, "needs \"resize\": \"shorter_side\"");
+    if (config->resize != RESIZE_LETTERBOX && multiple.json)
+        return config_fail(multiple, error, "needs \"resize\": \"letterbox\"");
+    return true;
+}
+
 static bool read_geometry(struct config_value block, struct image_config *config,
                           struct error *error)
 {
     struct config_value size = config_get(block, "size"), crop = config_get(block, "crop");
-    struct config_value max_size = config_get(block, "max_size");
     int resize = config->resize, rounds_down = config->crop_rounds_down;
     bool no_crop = json_is_false(crop.json);
     if (!config_choice(config_get(block, "resize"),
@@ -112,7 +131,6 @@ static bool read_geometry(struct config_value block, struct image_config *config
                        error) ||
         !read_size(size, &config->size, error) ||
         !(no_crop || read_size(crop, &config->crop, error)) ||
-        !config_int(max_size, 1, IMAGE_MAX_SIZE, &config->max_size, error) ||
         !config_choice(config_get(block, "crop_rounding"), CONFIG_NAMES("even", "down"),
                        &rounds_down, error))
         return false;
@@ -124,9 +142,7 @@ static bool read_geometry(struct config_value block, struct image_config *config
         return config_fail(size, error, "expected one number, the length of the shorter side");
     if (resize == RESIZE_NONE && size.json)
         return config_fail(size, error, "has no use with \"resize\": \"none\"");
-    if (resize != RESIZE_SHORTER_SIDE && max_size.json)
-        return config_fail(max_size, error, "needs \"resize\": \"shorter_side\"");
-    return true;
+    return read_variant(block, config, error);
 }
 
 /* Libraries divide by 255 in a step of their own, which is easy to miss when copying numbers. */
@@ -179,9 +195,9 @@ static bool read_values(struct config_value block, struct image_config *config, 
 bool image_config_read(struct config_value block, struct image_config *config, struct error *error)
 {
     const char *const *keys =
-        CONFIG_NAMES("preset", "layout", "resize", "size", "max_size", "crop", "crop_rounding",
-                     "pad_color", "filter", "antialias", "exif_orientation", "background",
-                     "color_order", "scale", "mean", "std");
+        CONFIG_NAMES("preset", "layout", "resize", "size", "max_size", "size_rounding", "crop",
+                     "crop_rounding", "pad_multiple", "pad_color", "filter", "antialias",
+                     "exif_orientation", "background", "color_order", "scale", "mean", "std");
     int preset = NO_PRESET, layout = IMAGE_AUTO;
     if (!config_object(block, keys, error) ||
         !config_choice(config_get(block, "preset"), preset_names, &preset, error) ||

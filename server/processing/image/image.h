@@ -32,12 +32,14 @@ struct image_config {
     enum image_filter filter;
     struct image_size size, crop;
     int max_size;                 /* a cap on the longer side, under RESIZE_SHORTER_SIDE */
+    int pad_multiple;             /* under RESIZE_LETTERBOX, whole multiples of it are not padded */
     int preset_size, preset_crop; /* the preset's own, where neither a key nor the model says */
 
     uint8_t background[3], pad_color[3]; /* red, green, blue */
     bool has_background;                 /* alpha is blended onto it; without one it is dropped */
     bool bgr, no_crop, no_antialias, ignore_exif;
     bool crop_rounds_down;    /* where an odd margin leaves the centre between two pixels */
+    bool sizes_as_detr;       /* and not as torchvision, where `max_size` caps them */
     bool normalization_given; /* by a key, and not only by the preset */
     bool present;
 };

@@ -34,6 +34,18 @@ static struct image_size resize_shorter_side(struct image_size from, int shorter
                                      : (struct image_size){shorter, (int)longer};
 }
 
+/* Transformers' processor for DETR, whose steps in floating point may fall a pixel short. */
+static struct image_size resize_as_detr(struct image_size from, int shorter, int max_longer)
+{
+    double least = fmin(from.height, from.width), most = fmax(from.height, from.width);
+    double exact = most / least * shorter > max_longer ? max_longer * least / most : shorter;
+    if (rint(exact) == least)
+        return from;
+    int narrow = at_least_1(rint(exact)), wide = at_least_1(exact * most / least);
+    return from.width < from.height ? (struct image_size){wide, narrow}
+                                    : (struct image_size){narrow, wide};
+}
+
 /* Ultralytics's LetterBox. */
 static struct image_size resize_to_fit(struct image_size from, struct image_size box)
 {
@@ -47,10 +59,24 @@ static struct image_size resize(const struct image_config *config, struct image_
     switch (config->resize) {
     case RESIZE_EXACT: return resize_exact(from, config->size);
     case RESIZE_SHORTER_SIDE:
+        if (config->sizes_as_detr && config->max_size)
+            return resize_as_detr(from, config->size.height, config->max_size);
         return resize_shorter_side(from, config->size.height, config->max_size);
     case RESIZE_LETTERBOX: return resize_to_fit(from, config->size);
     default: return from;
     }
+}
+
+static struct image_size padded(const struct image_config *config, struct image_size resized)
+{
+    struct image_size box = config->size;
+    int multiple = config->pad_multiple;
+    if (config->resize != RESIZE_LETTERBOX)
+        return resized;
+    if (!multiple)
+        return box;
+    return (struct image_size){resized.height + (box.height - resized.height) % multiple,
+                               resized.width + (box.width - resized.width) % multiple};
 }
 
 static int centre_offset(const struct image_config *config, int resized, int output)
@@ -96,7 +122,7 @@ bool image_plan(struct image_plan *plan, const struct image_transform *transform
     plan->original = plan->file.orientation > 4 ? turned : stored;
     plan->resized = resize(config, plan->original);
 
-    struct image_size frame = config->resize == RESIZE_LETTERBOX ? config->size : plan->resized;
+    struct image_size frame = padded(config, plan->resized);
     plan->output.height = config->crop.height ? config->crop.height : frame.height;
     plan->output.width = config->crop.width ? config->crop.width : frame.width;
     bool follows_file = !config->crop.height || !config->crop.width;

@@ -29,6 +29,8 @@ MODELS = {
     "on_orange": (FREE, {"background": [255, 128, 0]}),
     "bgr": (FREE, {"color_order": "bgr"}),
     "capped": (FREE, {"resize": "shorter_side", "size": 20, "max_size": 30, "crop": False}),
+    "detr": (FREE, {"resize": "shorter_side", "size": 20, "max_size": 30, "size_rounding": "detr"}),
+    "strided": (FREE, {"resize": "letterbox", "size": 64, "pad_multiple": 16, "pad_color": 9}),
     "centre": (FREE, {"resize": "none", "crop": [20, 30], "pad_color": 9}),
     "line": ("uint8[N,16,W,3]", None),
     "grey": ("uint8[N,12,10]", None),
@@ -179,7 +181,14 @@ def test_types_and_channel_orders(server):
 
 @pytest.mark.parametrize(
     "model, size, resized",
-    [("line", (40, 205), (82, 16)), ("capped", (50, 60), (24, 20)), ("capped", (90, 30), (10, 30))],
+    [
+        ("line", (40, 205), (82, 16)),
+        ("capped", (50, 60), (24, 20)),
+        ("capped", (90, 30), (10, 30)),
+        ("capped", (90, 32), (10, 30)),
+        ("detr", (90, 32), (11, 30)),
+        ("detr", (50, 60), (24, 20)),
+    ],
 )
 def test_free_sizes_keep_their_proportions(server, model, size, resized):
     assert_same(tensor(server, model, encode(noise(*size))), resize(noise(*size), *resized))
@@ -189,6 +198,12 @@ def test_a_crop_pads_what_is_missing(server):
     image = noise(15, 40)
     expected = np.pad(np.asarray(image)[:, 5:35], ((2, 3), (0, 0), (0, 0)), constant_values=9)
     assert_same(tensor(server, "centre", encode(image)), expected)
+
+
+def test_a_letterbox_is_padded_to_a_multiple(server):
+    image = noise(42, 128)
+    expected = np.pad(resize(image, 64, 21), ((5, 6), (0, 0), (0, 0)), constant_values=9)
+    assert_same(tensor(server, "strided", encode(image)), expected)
 
 
 @pytest.mark.parametrize("orientation", [1, 6])
