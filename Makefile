@@ -51,8 +51,8 @@ $(VENVS)/%/ready: %/requirements.txt | deps
 
 # ---- Build --------------------------------------------------------------------------------------
 
-ENGINE_LIBRARIES := libprotobuf-c hwloc
-SERVER_LIBRARIES := libmicrohttpd gnutls jansson libpng libjpeg libwebp libwebpdemux zlib
+ENGINE_LIBRARIES := libprotobuf-c hwloc jansson
+SERVER_LIBRARIES := libmicrohttpd gnutls libpng libjpeg libwebp libwebpdemux zlib
 pkg = $(shell pkg-config $1 $2 2>/dev/null)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \

@@ -38,7 +38,7 @@ const char *import_external_path(struct import *import, const char *location)
  * The data must really lie in the model's folder, or in that of the file which the model is a link
  * to. The latter is how a Hugging Face cache keeps both.
  */
-static const char *locate(struct import *import, const char *location)
+const char *import_locate(struct import *import, const char *location)
 {
     const char *folder = folder_of(import), *path = import_external_path(import, location);
     bool escapes = !path;
@@ -72,7 +72,7 @@ struct value *import_read_external(struct import *import, struct graph *graph,
         error_set(error, ERROR_INVALID, "strings cannot be kept in a data file");
         return NULL;
     }
-    const char *path = locate(import, data->location);
+    const char *path = import_locate(import, data->location);
     if (!path)
         return NULL;
     /* The constant may abandon the import, so it is made while no file is open. */

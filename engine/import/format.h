@@ -27,6 +27,7 @@ struct import {
     struct problem *problems, **last_problem;
     struct stored_tensor *tensors;
     size_t tensor_count;
+    struct holding *holdings;
 };
 
 struct format {
@@ -48,6 +49,12 @@ struct format {
 /* It ends with NULL. The first also gets any file whose name fits none. */
 extern const struct format *const FORMATS[];
 
+/*
+ * Zeroed room for what no arena can own, such as an open file. `release` is given it when the
+ * reading ends, even if that is abandoned.
+ */
+void *import_hold(struct import *import, size_t size_bytes, void (*release)(void *held));
+
 /* ---- ports.c: each copies the port, and adds it to `info` and to the graph ------------------- */
 
 /* Optional inputs come last. NULL, with the error set, if the port cannot be an input. */
@@ -67,6 +74,9 @@ struct external_data {
 /* A constant of `graph`, or NULL with the error set. A size of 0 is that of the type. */
 struct value *import_read_external(struct import *import, struct graph *graph,
                                    const struct external_data *data, const struct tensor *type);
+
+/* Its path, or NULL with the error set if it is missing, or lies elsewhere behind a link. */
+const char *import_locate(struct import *import, const char *location);
 
 /* NULL if the location leads out of the folder. It does not look at the file. */
 const char *import_external_path(struct import *import, const char *location);

@@ -1,5 +1,6 @@
 #include "engine/import/format.h"
 
-extern const struct format onnx_format;
+extern const struct format onnx_format, safetensors_format, sharded_safetensors_format;
 
-const struct format *const FORMATS[] = {&onnx_format, NULL};
+const struct format *const FORMATS[] = {&onnx_format, &safetensors_format,
+                                        &sharded_safetensors_format, NULL};

@@ -39,6 +39,21 @@ struct reading {
     struct signature_list signatures;
 };
 
+struct holding {
+    void *held;
+    void (*release)(void *held);
+    struct holding *next;
+};
+
+void *import_hold(struct import *import, size_t size_bytes, void (*release)(void *held))
+{
+    struct holding *holding = arena_new(&import->arena, struct holding, 1);
+    *holding = (struct holding){arena_alloc_zeroed(&import->arena, 1, size_bytes), release,
+                                import->holdings};
+    import->holdings = holding;
+    return holding->held;
+}
+
 static bool read_guarded(void *context)
 {
     struct reading *reading = context;
@@ -54,6 +69,8 @@ static bool read_file(struct reading *reading, const char *path)
     if (!file_open(&import->file, path, import->error))
         return false;
     bool ok = arena_guard(reading->results, read_guarded, reading, import->error);
+    for (const struct holding *holding = import->holdings; holding; holding = holding->next)
+        holding->release(holding->held);
     file_close(&import->file);
     return ok;
 }
