@@ -17,6 +17,7 @@ from tests.bench.report import Findings
 
 PARTS = {
     "latency": runtimes.latency,
+    "batch": runtimes.batch,
     "throughput": runtimes.throughput,
     "avx2": runtimes.avx2,
     "bf16": precision.bf16,
@@ -67,7 +68,7 @@ def parse_options() -> argparse.Namespace:
 
 def export_models(options: argparse.Namespace) -> None:
     needs = {
-        **dict.fromkeys(("latency", "throughput", "avx2", "startup"), options.models),
+        **dict.fromkeys(("latency", "batch", "throughput", "avx2", "startup"), options.models),
         "bf16": precision.TRAINED + options.models,
         "int8": precision.QUANTIZED,
         "plans": ["minilm"],

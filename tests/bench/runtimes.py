@@ -24,16 +24,31 @@ MODELS = {
     "efficientnet_b0": ("EfficientNet-B0", 0.77),
     "minilm": ("MiniLM-L6", 2.87),
     "lstm": ("LSTM", 0.12),
+    "mobilenet_v4": ("MobileNetV4 small", 0.37),
+    "lraspp": ("LR-ASPP", 0.78),
+    "regnet_y_800mf": ("RegNetY-800MF", 1.67),
+    "ghostnet": ("GhostNet", 0.28),
+    "levit": ("LeViT-128S", 0.61),
+    "hrnet": ("HRNet-W18 small", 3.22),
 }
 LAYOUTS = {"NHWC": "keras_mobilenet_nhwc", "NCHW": "keras_mobilenet_nchw"}
 PEER_NAMES = {"inferd": "inferd", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 
-# On one core: the geometric mean, and the least for any model.
-ONE_CORE_TARGETS = {"onnxruntime": (1.4, 1.15), "openvino": (1.1, 1.0)}
+# Against whichever peer is the faster on each model: the geometric mean, and the least.
+ONE_ROW_ONE_CORE_TARGETS = (1.3, 1.1)
+OTHER_TARGETS = (1.25, 1.0)
+LARGE_BATCH = 16
+
+# For each peer, the speed-up over it on each model.
+Ratios = dict[str, list[float]]
 
 
 def title_of(name: str) -> str:
     return MODELS[name][0] if name in MODELS else name
+
+
+def count_of(cores: list[int]) -> str:
+    return f"{len(cores)} core{'s' * (len(cores) > 1)}"
 
 
 def make_job(options: Namespace, name: str, cores: list[int]) -> Job:
@@ -67,14 +82,15 @@ def prepare_turn(
 
 def race(
     options: Namespace, title: str, contenders: dict[str, Start], jobs: list[Job]
-) -> tuple[dict[str, dict[str, float]], dict[str, list[float]]]:
+) -> tuple[dict[str, dict[str, float]], Ratios]:
     """Prints a table. Returns the medians by model, and the first one's speed-ups by peer."""
     ours, *peers = contenders
     cores = len(jobs[0].cores)
-    title += f", batch {options.batch}, {cores} core{'s' * (cores > 1)}"
-    print_header(title, "Model", *contenders, *(f"vs {peer}" for peer in peers), "Share of peak")
+    title += f", batch {options.batch}, {count_of(jobs[0].cores)}"
+    columns = peers + ["the faster"] * (len(peers) > 1)
+    print_header(title, "Model", *contenders, *(f"vs {peer}" for peer in columns), "Share of peak")
     medians = {}
-    ratios: dict[str, list[float]] = {peer: [] for peer in peers}
+    ratios: Ratios = {peer: [] for peer in columns}
     for job in jobs:
         name, expected = job.folder.name, expected_answers(job)
         with ExitStack() as stack:
@@ -86,6 +102,8 @@ def race(
         medians[title_of(name)] = {label: float(np.median(ms)) for label, ms in times.items()}
         for peer in peers:
             ratios[peer].append(timing.speedup(times[ours], times[peer]))
+        if len(peers) > 1:
+            ratios["the faster"].append(min(ratios[peer][-1] for peer in peers))
         gflop = MODELS.get(name.removesuffix("_torchscript"), ("", 0))[1] * options.batch
         share = gflop / np.median(times[ours] / 1000) / (options.peak * cores)
         cells = [*map(timing.summary, times.values()), *(f"{r[-1]:.2f}x" for r in ratios.values())]
@@ -103,31 +121,37 @@ def with_peers(options: Namespace) -> dict[str, Start]:
     return {"inferd": run_inferd, **{peer: PEERS[peer] for peer in options.peers}}
 
 
+def judge(options: Namespace, measure: str, ratios: Ratios, findings: Findings) -> None:
+    if not (columns := [ratios[peer] for peer in ratios if peer in PEER_NAMES]):
+        return
+    against_faster = [min(row) for row in zip(*columns, strict=True)]
+    is_headline = measure == "Latency, 1 core" and options.batch == 1
+    mean, least = ONE_ROW_ONE_CORE_TARGETS if is_headline else OTHER_TARGETS
+    measure += f", batch {options.batch}, against the faster peer"
+    findings.at_least(f"{measure}: geometric mean", mean, geometric_mean(against_faster))
+    ratio, name = min(zip(against_faster, options.models, strict=True))
+    findings.at_least(f"{measure}: the least, {title_of(name)}", least, ratio)
+
+
 def latency(options: Namespace, cores: list[int], findings: Findings) -> None:
     medians, ratios = race(options, "Latency in ms", with_peers(options), jobs_of(options, cores))
-    if len(cores) == 2 and "onnxruntime" in ratios:
-        measure = "Two cores, latency, against ONNX Runtime"
-        findings.at_least(measure, 1.3, geometric_mean(ratios["onnxruntime"]))
-    if len(cores) > 1 or options.batch > 1:
-        return
-    findings.latencies_ms = {
-        model: {PEER_NAMES[label]: ms for label, ms in times.items() if label in PEER_NAMES}
-        for model, times in medians.items()
-    }
-    for peer, (mean, least) in ONE_CORE_TARGETS.items():
-        if peer in ratios:
-            measure = f"One core, against {PEER_NAMES[peer]}"
-            findings.at_least(f"{measure}: geometric mean", mean, geometric_mean(ratios[peer]))
-            ratio, model = min(zip(ratios[peer], medians, strict=True))
-            findings.at_least(f"{measure}: the least, {model}", least, ratio)
+    judge(options, f"Latency, {count_of(cores)}", ratios, findings)
+    if len(cores) == 1 and options.batch == 1:
+        findings.latencies_ms = {
+            model: {PEER_NAMES[label]: ms for label, ms in times.items() if label in PEER_NAMES}
+            for model, times in medians.items()
+        }
+
+
+def batch(options: Namespace, cores: list[int], findings: Findings) -> None:
+    changes = {"batch": LARGE_BATCH, "rounds": max(options.rounds // 3, 1)}
+    latency(Namespace(**vars(options) | changes), cores, findings)
 
 
 def throughput(options: Namespace, cores: list[int], findings: Findings) -> None:
     title, jobs = "Throughput: ms for each answer", jobs_of(options, cores, throughput=True)
     _, ratios = race(options, title, with_peers(options), jobs)
-    if len(cores) == 2 and "onnxruntime" in ratios:
-        measure = "Two cores, throughput, against ONNX Runtime"
-        findings.at_least(measure, 1.3, geometric_mean(ratios["onnxruntime"]))
+    judge(options, f"Throughput, {count_of(cores)}", ratios, findings)
 
 
 def avx2(options: Namespace, cores: list[int], findings: Findings) -> None:

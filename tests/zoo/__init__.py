@@ -22,7 +22,7 @@ BY_BOTH_EXPORTERS = {
     "sequence": "lstm gru",
 }
 BY_ONE_EXPORTER = {
-    "vision": "resnet18_batchnorm",
+    "vision": "resnet18_batchnorm mobilenet_v4 lraspp regnet_y_800mf ghostnet levit hrnet",
     "pretrained": "microsoft_resnet50 minilm",
     "compressed": "resnet18_qdq resnet50_qdq resnet18_qlinear resnet18_fp16 minilm_dynamic_int8",
     "tf2onnx_exports": "keras_cnn keras_cnn_saved_model keras_cnn_frozen keras_masked_lstm "

@@ -29,7 +29,8 @@ def calibrate(model: torch.nn.Module, images: Any) -> torch.nn.Module:
 
     With its initial statistics, the signal dies out and every input gets the same answer.
     """
-    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+    kinds = (torch.nn.BatchNorm1d, torch.nn.BatchNorm2d)
+    layers = [layer for layer in model.modules() if isinstance(layer, kinds)]
     for layer in layers:
         # Small scales and positive shifts keep a random network from amplifying rounding errors.
         torch.nn.init.uniform_(layer.weight, 0.4, 0.8)

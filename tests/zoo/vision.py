@@ -1,4 +1,4 @@
-"""Image networks from torchvision, with seeded weights."""
+"""Image networks from torchvision and timm, with seeded weights."""
 
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,10 @@ from tests.zoo import Tensors
 from tests.zoo.pytorch import calibrate, pictures, save, seeded
 
 
-def classifier(folder: Path, model: torch.nn.Module, **options: Any) -> list[Tensors]:
-    calibrate(model, pictures(8))
+def classifier(
+    folder: Path, model: torch.nn.Module, calibration_images: int = 8, **options: Any
+) -> list[Tensors]:
+    calibrate(model, pictures(calibration_images))
     samples = [{"image": pictures(rows)} for rows in (1, 5)]
     return save(folder, model, samples, ["logits"], **options)
 
@@ -125,6 +127,33 @@ def googlenet(folder: Path) -> list[Tensors]:
 
 def mobilevit(folder: Path) -> list[Tensors]:
     return classifier(folder, seeded(timm.create_model, "mobilevit_xxs"))
+
+
+def regnet_y_800mf(folder: Path) -> list[Tensors]:
+    return classifier(folder, seeded(models.regnet_y_800mf))
+
+
+def mobilenet_v4(folder: Path) -> list[Tensors]:
+    return classifier(folder, seeded(timm.create_model, "mobilenetv4_conv_small"))
+
+
+def ghostnet(folder: Path) -> list[Tensors]:
+    return classifier(folder, seeded(timm.create_model, "ghostnet_100"))
+
+
+def levit(folder: Path) -> list[Tensors]:
+    # With the statistics of fewer, FP32 itself is 1e-3 from FP64 on some inputs.
+    return classifier(folder, seeded(timm.create_model, "levit_128s"), calibration_images=32)
+
+
+def hrnet(folder: Path) -> list[Tensors]:
+    return classifier(folder, seeded(timm.create_model, "hrnet_w18_small"))
+
+
+def lraspp(folder: Path) -> list[Tensors]:
+    model = seeded(models.segmentation.lraspp_mobilenet_v3_large, weights_backbone=None)
+    calibrate(model, pictures(8))
+    return save(folder, model, [{"image": pictures(rows)} for rows in (1, 3)], ["masks"])
 
 
 def segmenter(folder: Path, model: torch.nn.Module) -> list[Tensors]:
