@@ -86,20 +86,29 @@ bool base64_decode(struct span text, struct arena *arena, struct span *bytes, st
     return true;
 }
 
-void base64_encode(struct span bytes, struct text *text)
+static char *encode_group(char *out, const uint8_t group[3])
 {
     static const char DIGITS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    size_t size = div_up((int64_t)bytes.size, 3) * 4;
+    uint32_t bits = group[0] << 16 | group[1] << 8 | group[2];
+    out[0] = DIGITS[bits >> 18];
+    out[1] = DIGITS[bits >> 12 & 63];
+    out[2] = DIGITS[bits >> 6 & 63];
+    out[3] = DIGITS[bits & 63];
+    return out + 4;
+}
+
+void base64_encode(struct span bytes, struct text *text)
+{
+    size_t size = div_up((int64_t)bytes.size, 3) * 4, rest = bytes.size % 3;
     char *out = text_reserve(text, size);
     if (!out)
         return;
-    for (size_t i = 0; i < bytes.size; i += 3) {
+    for (size_t i = 0; i < bytes.size - rest; i += 3)
+        out = encode_group(out, (const uint8_t *)bytes.data + i);
+    if (rest) {
         uint8_t group[3] = {0};
-        int count = (int)min_i64((int64_t)(bytes.size - i), 3);
-        memcpy(group, bytes.data + i, count);
-        uint32_t bits = group[0] << 16 | group[1] << 8 | group[2];
-        for (int k = 0; k < 4; k++)
-            *out++ = (char)(k <= count ? DIGITS[bits >> (18 - 6 * k) & 63] : '=');
+        memcpy(group, bytes.data + bytes.size - rest, rest);
+        memset(encode_group(out, group) - (3 - rest), '=', 3 - rest);
     }
     text_commit(text, size);
 }

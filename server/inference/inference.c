@@ -22,9 +22,14 @@ bool inference_open(struct inference *inference, const struct selector *selector
     return inference->servable != NULL;
 }
 
+static struct queue *queue_of(const struct inference *inference)
+{
+    return inference->signature ? inference->signature->queue : inference->service->lobby;
+}
+
 bool inference_has_room(struct inference *inference, size_t size_bytes)
 {
-    return queue_has_room(inference->signature->queue, size_bytes, inference->error);
+    return queue_has_room(queue_of(inference), size_bytes, inference->error);
 }
 
 void inference_close(struct inference *inference)
@@ -104,6 +109,47 @@ bool inference_give(struct inference *inference, int value, const struct tensor 
 void inference_want(struct inference *inference, int value)
 {
     inference->state.is_wanted[value] = true;
+}
+
+static int find_fact(const struct inference *inference, const char *name)
+{
+    return pipeline_find_fact(inference_pipeline(inference), WHOLE_PIPELINE, name);
+}
+
+bool inference_has_fact(const struct inference *inference, const char *name)
+{
+    return find_fact(inference, name) != NO_VALUE;
+}
+
+const struct tensor *inference_fact(const struct inference *inference, const char *name)
+{
+    int value = find_fact(inference, name);
+    const struct tensor *values = inference->values;
+    return value != NO_VALUE && values[value].dtype != DTYPE_NONE ? &values[value] : NULL;
+}
+
+void inference_want_fact(struct inference *inference, const char *name)
+{
+    inference_want(inference, find_fact(inference, name));
+}
+
+bool inference_give_fact(struct inference *inference, const char *name, const struct tensor *tensor)
+{
+    return inference_give(inference, find_fact(inference, name), tensor);
+}
+
+bool inference_give_scalar(struct inference *inference, const char *name, enum dtype dtype,
+                           const void *element)
+{
+    int value = find_fact(inference, name);
+    struct tensor scalar = {inference_pipeline(inference)->ports[value].dtype};
+    if (!(scalar.data = arena_alloc(inference->arena, 1, dtype_size(scalar.dtype))))
+        return error_no_memory(inference->error);
+    if (scalar.dtype == dtype)
+        memcpy(scalar.data, element, dtype_size(dtype));
+    else
+        tensor_set(&scalar, 0, tensor_get(&(struct tensor){dtype, .data = (void *)element}, 0));
+    return inference_give(inference, value, &scalar);
 }
 
 static void keep_node_time(void *context, const struct step_profile *step)
@@ -305,6 +351,37 @@ static bool is_abandoned(struct task *task)
     return inference->state.hooks->has_left(inference->state.context);
 }
 
+static void open_on_worker(struct task *task, const struct team *team);
+
+static void admit(struct inference *inference, bool is_quick)
+{
+    struct inference_state *state = &inference->state;
+    if (!task_admit(&state->task, queue_of(inference), state->size_bytes, inference->error))
+        finish(inference, false);
+    else if (!inference->signature)
+        task_call(&state->task, open_on_worker);
+    else if (is_quick)
+        read_and_advance(inference, NULL);
+    else
+        read_later(inference);
+}
+
+/* The lobby is no way past a full queue: the request leaves it, and is admitted like any other. */
+static void open_on_worker(struct task *task, const struct team *team)
+{
+    (void)team;
+    struct inference *inference = task->context;
+    if (!resume(inference))
+        return;
+    bool ok = inference->state.hooks->open(inference->state.context);
+    inference_lap(inference, STAGE_PARSE);
+    task_end(task);
+    if (ok)
+        admit(inference, false);
+    else
+        finish(inference, false);
+}
+
 void inference_start(struct inference *inference, const struct inference_hooks *hooks,
                      void *context, size_t size_bytes, bool is_quick)
 {
@@ -312,16 +389,12 @@ void inference_start(struct inference *inference, const struct inference_hooks *
     struct task *task = &state->task;
     state->hooks = hooks;
     state->context = context;
+    state->size_bytes = size_bytes;
     state->start_ns = state->lap_ns;
     task->context = inference;
     task->arena = inference->arena;
     task->deadline_ns =
         state->start_ns + inference->service->settings->request_timeout_s * 1000000000;
     task->is_abandoned = hooks->has_left ? is_abandoned : NULL;
-    if (!task_admit(task, inference->signature->queue, size_bytes, inference->error))
-        finish(inference, false);
-    else if (is_quick)
-        read_and_advance(inference, NULL);
-    else
-        read_later(inference);
+    admit(inference, is_quick);
 }

@@ -3,7 +3,7 @@
  * thread. One thread at a time takes it through these:
  *
  *     inference_init
- *     inference_open     finds the model
+ *     inference_open     finds the model, unless the `open` hook is to
  *     inference_start    admits it, and has the hooks read it, and write its answer
  *     inference_close    always
  *
@@ -38,6 +38,9 @@ struct inference_hooks {
 
     /* If set, asked now and then whether anyone still waits. It must not block. */
     bool (*has_left)(void *context);
+
+    /* For a request that starts with no model: on a worker, before all else, it opens one. */
+    bool (*open)(void *context);
 };
 
 struct inference {
@@ -60,6 +63,7 @@ struct inference {
     struct inference_state {
         const struct inference_hooks *hooks;
         void *context;
+        size_t size_bytes;
         int64_t start_ns, lap_ns;
         bool is_hurried, is_deferred;
         bool *is_wanted; /* for each value */
@@ -113,6 +117,23 @@ bool inference_give(struct inference *inference, int value, const struct tensor 
 
 /* Without it, or for an optional value that cannot be made, the value stays zeroed. */
 void inference_want(struct inference *inference, int value);
+
+static inline bool inference_is_wanted(const struct inference *inference, int value)
+{
+    return inference->state.is_wanted[value];
+}
+
+/* For facts of the whole pipeline. The first is NULL for one that it lacks, or that was not made.
+ */
+const struct tensor *inference_fact(const struct inference *inference, const char *name);
+bool inference_has_fact(const struct inference *inference, const char *name);
+
+/* The pipeline must have the fact. The element is copied, and a number takes its type. */
+void inference_want_fact(struct inference *inference, const char *name);
+bool inference_give_fact(struct inference *inference, const char *name,
+                         const struct tensor *tensor);
+bool inference_give_scalar(struct inference *inference, const char *name, enum dtype dtype,
+                           const void *element);
 
 /* Runs it alone, and times each node. */
 bool inference_profile(struct inference *inference, bool is_traced);

@@ -5,6 +5,16 @@
 #include "server/common/thread.h"
 #include "server/metrics/exposition.h"
 
+static struct queue *create_lobby(const struct service *service)
+{
+    static const struct model_info NO_MODEL;
+    static const struct batching NO_BATCHING = {&NO_MODEL, ROWS_WHOLE, 1};
+    static struct model *const NO_REPLICAS[MAX_DEVICES];
+    struct queue_options options = {&NO_BATCHING, NO_REPLICAS,
+                                    .series = metrics_unmatched(service->metrics)};
+    return queue_create(service->scheduler, &options);
+}
+
 bool service_start(struct service *service, const struct settings *settings, const char *path,
                    const struct string_list *overrides, struct error *error)
 {
@@ -21,7 +31,8 @@ bool service_start(struct service *service, const struct settings *settings, con
         return false;
     struct repository_options options = {path, overrides, service->scheduler, service->metrics};
     service->repository = repository_create(&options);
-    return service->repository || error_no_memory(error);
+    service->lobby = create_lobby(service);
+    return (service->repository && service->lobby) || error_no_memory(error);
 }
 
 void service_stop(struct service *service)
@@ -31,6 +42,7 @@ void service_stop(struct service *service)
         pthread_join(service->tidier, NULL);
     }
     repository_free(service->repository);
+    queue_free(service->lobby);
     scheduler_free(service->scheduler);
     metrics_free(service->metrics);
 }

@@ -14,6 +14,7 @@ struct service {
     struct metrics *metrics;
     struct scheduler *scheduler;
     struct repository *repository;
+    struct queue *lobby; /* of no model: for requests whose body must be read to find theirs */
     atomic_bool is_draining;
     pthread_t tidier;
     bool has_tidier;

@@ -2,12 +2,16 @@
 #include "server/protocol/protocol.h"
 
 #include "server/common/json/number.h"
+#include "server/processing/text/text.h"
 
 #include <stdlib.h>
 
 enum {
     /* A body without tensors is parsed on a network thread, and so has a limit of its own. */
     MAX_PLAIN_BODY_BYTES = 1 << 20,
+
+    /* A network thread looks through so much for the model's name, and leaves more to a worker. */
+    MAX_SEARCHED_BYTES = 64 << 10,
 
     /* A small request's arena fits in this, which comes with the exchange. */
     SEED_BYTES = 3072,
@@ -72,12 +76,6 @@ const char *exchange_header(const struct exchange *exchange, const char *name)
     return head->header ? head->header(head->peer, name) : NULL;
 }
 
-const char *exchange_parameter(const struct exchange *exchange, const char *name)
-{
-    const struct request_head *head = &exchange->head;
-    return head->parameter ? head->parameter(head->peer, name) : NULL;
-}
-
 void *exchange_alloc(struct exchange *exchange, size_t count, size_t item_bytes)
 {
     void *items = arena_alloc_zeroed(&exchange->arena, count, item_bytes);
@@ -112,12 +110,9 @@ static bool check_route(struct exchange *exchange)
                       route->method, method, advice ? "; " : "", advice ? advice : "");
 }
 
-bool exchange_find_model(struct exchange *exchange)
+static bool has_model(const struct route *route)
 {
-    struct selector selector = {.version = exchange->target.version};
-    return route_decode(exchange, exchange->target.name, &selector.name) &&
-           route_decode(exchange, exchange->target.label, &selector.label) &&
-           inference_open(&exchange->inference, &selector);
+    return route->kind == ROUTE_INFERENCE || route->kind == ROUTE_MODEL;
 }
 
 static bool check_head(struct exchange *exchange)
@@ -143,8 +138,9 @@ void exchange_admit(struct exchange *exchange)
         reply_succeed(exchange);
         return;
     }
-    bool has_model = ok && (is_inference(exchange) || exchange->target.route->kind == ROUTE_MODEL);
-    if (!ok || (has_model && !exchange_find_model(exchange)) || !check_head(exchange))
+    bool has_model_in_path =
+        ok && has_model(exchange->target.route) && !exchange->target.route->need;
+    if (!ok || (has_model_in_path && !exchange_find_model(exchange)) || !check_head(exchange))
         reply_fail(exchange);
 }
 
@@ -214,6 +210,11 @@ static void peek(void *context)
         exchange->target.route->peek(exchange);
 }
 
+static bool open_model(void *exchange)
+{
+    return exchange_find_model(exchange);
+}
+
 static bool read_request(void *context)
 {
     struct exchange *exchange = context;
@@ -246,6 +247,10 @@ static bool write_answer(void *context)
 {
     struct exchange *exchange = context;
     add_server_timing(exchange);
+    reply_add_count(exchange, VERSION_HEADER, exchange->inference.servable->version);
+    const struct tensor *truncated = inference_fact(&exchange->inference, FACT_TRUNCATED);
+    if (truncated && tensor_get_int(truncated, 0) > 0)
+        reply_add_count(exchange, TRUNCATED_HEADER, tensor_get_int(truncated, 0));
     return exchange->target.route->write(exchange);
 }
 
@@ -263,22 +268,33 @@ static bool has_left(void *context)
     return is_gone;
 }
 
+static void start_inference(struct exchange *exchange)
+{
+    static const struct inference_hooks HOOKS = {peek,          read_request, write_answer,
+                                                 end_inference, has_left,     open_model};
+    const struct body *body = &exchange->body;
+    size_t head_bytes = body->coding == CODING_IDENTITY ? body_head(body).size : SIZE_MAX;
+    if (exchange->target.route->need && head_bytes <= MAX_SEARCHED_BYTES &&
+        !exchange_find_model(exchange))
+        exchange_finish(exchange, false);
+    else
+        inference_start(&exchange->inference, &HOOKS, exchange, body_bytes(body).size,
+                        head_bytes <= QUICK_READ_BYTES);
+}
+
 void exchange_start(struct exchange *exchange, const struct exchange_hooks *hooks)
 {
-    static const struct inference_hooks HOOKS = {peek, read_request, write_answer, end_inference,
-                                                 has_left};
     const struct route *route = exchange->target.route;
-    struct body *body = &exchange->body;
     exchange->hooks = *hooks;
     inference_lap(&exchange->inference, STAGE_READ);
     if (exchange->reply.status) {
         hooks->done(hooks->context);
     } else if (is_inference(exchange)) {
-        bool is_quick = body->coding == CODING_IDENTITY && body_head(body).size <= QUICK_READ_BYTES;
-        inference_start(&exchange->inference, &HOOKS, exchange, body_bytes(body).size, is_quick);
+        start_inference(exchange);
     } else {
         bool is_later = route->kind == ROUTE_LATER;
-        bool ok = body_unpack(body, &exchange->error) && route->write(exchange);
+        bool ok = body_unpack(&exchange->body, &exchange->error) &&
+                  (!route->need || exchange_find_model(exchange)) && route->write(exchange);
         if (!ok || !is_later)
             exchange_finish(exchange, ok);
     }

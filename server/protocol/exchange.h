@@ -33,20 +33,25 @@ void front_end_burst(struct front *front);
 /* Logs and counts a slow client that was cut off with no exchange open. */
 void front_cut_off(struct front *front, const char *reason);
 
+/* Is given one parameter of the query, still percent-encoded. */
+typedef void parameter_visitor(void *context, const char *key, const char *value);
+
 /* `method` is borrowed until exchange_free, and all else until the exchange has its reply. */
 struct request_head {
     const char *method;
     const char *path;        /* still percent-encoded, and without the query */
     int64_t announced_bytes; /* of the body, or 0 */
 
-    /* Each gives the value of a name, or NULL, and may itself be NULL. Any thread may call them. */
-    const char *(*header)(void *peer, const char *name);
-    const char *(*parameter)(void *peer, const char *name); /* of the query */
+    /* Either may be NULL. Any thread may call them. */
+    const char *(*header)(void *peer, const char *name); /* its value, or NULL */
+    void (*each_parameter)(void *peer, parameter_visitor *visit, void *context);
     void *peer;
 };
 
 /* The headers that the protocols read or write beyond the usual, for a browser to be told of. */
 #define JSON_LENGTH_HEADER "Inference-Header-Content-Length"
+#define VERSION_HEADER "Inferd-Version"
+#define TRUNCATED_HEADER "Inferd-Truncated"
 
 enum { STATUS_CLIENT_LEFT = 499 }; /* never sent: it is for logs and metrics */
 

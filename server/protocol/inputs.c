@@ -1,11 +1,29 @@
 #include "server/protocol/inputs.h"
 
+#include "server/processing/text/text.h"
+
 #include <inttypes.h>
 #include <stdio.h>
+
+const struct port TEXT_PORTS[] = {
+    {"text", DTYPE_BYTES, {1, {-1}}, .is_optional = true},
+    {"text_pair", DTYPE_BYTES, {1, {-1}}, .is_optional = true},
+};
 
 static const struct pipeline *pipeline_of(const struct inputs *inputs)
 {
     return inference_pipeline(&inputs->exchange->inference);
+}
+
+static void add_input(struct inputs *inputs, const struct port *port, int value)
+{
+    struct exchange *exchange = inputs->exchange;
+    struct input *input = &inputs->items[inputs->count++];
+    input->port = port;
+    input->value = value;
+    input->reader =
+        tensor_reader_start(port->dtype, exchange->front->service->settings->max_tensor_bytes);
+    input->reader.account = &exchange->account;
 }
 
 bool inputs_start(struct inputs *inputs, struct exchange *exchange)
@@ -13,26 +31,64 @@ bool inputs_start(struct inputs *inputs, struct exchange *exchange)
     inputs_free(inputs);
     inputs->exchange = exchange;
     const struct pipeline *pipeline = pipeline_of(inputs);
-    if (!(inputs->items = exchange_new(exchange, struct input, pipeline->inputs.count)))
+    int texts = pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_TEXTS);
+    int count = pipeline->inputs.count + (texts == NO_VALUE ? 0 : TEXT_PORT_COUNT);
+    if (!(inputs->items = exchange_new(exchange, struct input, count)))
         return false;
-    for (; inputs->count < pipeline->inputs.count; inputs->count++) {
-        struct input *input = &inputs->items[inputs->count];
-        input->port = &pipeline->ports[inputs->count];
-        input->reader = tensor_reader_start(input->port->dtype,
-                                            exchange->front->service->settings->max_tensor_bytes);
-        input->reader.account = &exchange->account;
+    for (int i = 0; i < pipeline->inputs.count; i++)
+        add_input(inputs, &pipeline->ports[i], i);
+    inputs->texts = texts == NO_VALUE ? NULL : &inputs->items[inputs->count];
+    if (inputs->texts) {
+        add_input(inputs, &TEXT_PORTS[0], texts);
+        add_input(inputs, &TEXT_PORTS[1],
+                  pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_SECOND_TEXTS));
     }
     return true;
 }
 
+/* Tokens that are given would win over the texts, or be written over by them. */
+static bool check_texts(const struct inputs *inputs)
+{
+    const struct input *texts = inputs->texts;
+    if (!input_is_given(texts))
+        return !input_is_given(&texts[1]) ||
+               input_fail(inputs->exchange, &texts[1], "it needs '%s' beside it",
+                          texts->port->name);
+    const struct text_info *info = text_info_of(pipeline_of(inputs));
+    const int made[] = {info->ids, info->mask, info->types};
+    for (int i = 0; i < COUNT_OF(made); i++)
+        if (made[i] != NO_VALUE && input_is_given(&inputs->items[made[i]]))
+            return input_fail(inputs->exchange, &inputs->items[made[i]],
+                              "it is made from '%s'; give one or the other", texts->port->name);
+    return true;
+}
+
+/* A text is a row, whether it came bare, in a list or, as Triton's clients send it, in a column. */
+static bool make_list(const struct inputs *inputs, const struct input *input, struct shape *shape)
+{
+    if (shape->rank > 0 && shape_count(shape) != shape->dims[0])
+        return input_fail(inputs->exchange, input,
+                          "it must be one text for each row, but has the shape %s; the second "
+                          "texts of pairs go in '%s'",
+                          shape_string(shape), TEXT_PORTS[1].name);
+    *shape = (struct shape){1, {shape_count(shape)}};
+    return shape->dims[0] > 0 || input_fail(inputs->exchange, input, "it holds no text");
+}
+
 bool inputs_give(const struct inputs *inputs)
 {
-    for (int i = 0; i < inputs->count; i++) {
-        const struct input *input = &inputs->items[i];
+    if (inputs->texts && !check_texts(inputs))
+        return false;
+    for (const struct input *input = inputs->items; input < inputs->items + inputs->count;
+         input++) {
+        if (!input_is_given(input))
+            continue;
         struct tensor tensor = input->tensor.dtype != DTYPE_NONE
                                    ? input->tensor
                                    : tensor_reader_result(&input->reader);
-        if (input_is_given(input) && !inference_give(&inputs->exchange->inference, i, &tensor))
+        bool is_text = inputs->texts && input >= inputs->texts;
+        if ((is_text && !make_list(inputs, input, &tensor.shape)) ||
+            !inference_give(&inputs->exchange->inference, input->value, &tensor))
             return false;
     }
     return true;
@@ -49,6 +105,9 @@ void inputs_free(struct inputs *inputs)
 struct input *inputs_find(const struct inputs *inputs, struct span name)
 {
     int index = names_find(&pipeline_of(inputs)->inputs, name);
+    for (int i = 0; index == NO_NAME && inputs->texts && i < TEXT_PORT_COUNT; i++)
+        if (span_is(name, TEXT_PORTS[i].name))
+            return &inputs->texts[i];
     if (index == NO_NAME && names_find(&pipeline_of(inputs)->fixed_inputs, name) != NO_NAME)
         exchange_fail(inputs->exchange,
                       "input '%.*s' has its value in the model's file; to send another, list it "
@@ -61,9 +120,21 @@ struct input *inputs_named(const struct inputs *inputs, struct span name)
 {
     struct error *error = &inputs->exchange->error;
     struct input *input = inputs_find(inputs, name);
-    if (!input && error->code == ERROR_NONE)
-        names_require(&pipeline_of(inputs)->inputs, "input", name, error);
-    return input;
+    if (input || error->code != ERROR_NONE)
+        return input;
+    names_require(&pipeline_of(inputs)->inputs, "input", name, error);
+    struct error cause = *error;
+    if (inputs->texts)
+        error_set(error, cause.code, "%s; texts go in '%s' and '%s'", cause.message,
+                  TEXT_PORTS[0].name, TEXT_PORTS[1].name);
+    return NULL;
+}
+
+struct input *inputs_for_strings(const struct inputs *inputs, struct input *input)
+{
+    bool takes_ids =
+        input && inputs->texts && input->value == text_info_of(pipeline_of(inputs))->ids;
+    return takes_ids ? inputs->texts : input;
 }
 
 bool inputs_have_a_sole(const struct inputs *inputs)
@@ -79,7 +150,7 @@ struct input *inputs_sole(const struct inputs *inputs, const char *what)
         return inputs->items;
     exchange_fail(inputs->exchange,
                   "%s has no name, but the model has %d inputs; give each by its name: %s", what,
-                  inputs->count, names_string(&pipeline_of(inputs)->inputs));
+                  pipeline_of(inputs)->inputs.count, names_string(&pipeline_of(inputs)->inputs));
     return NULL;
 }
 

@@ -9,6 +9,7 @@
  */
 struct input {
     const struct port *port;
+    int value;
     struct tensor tensor;
     struct tensor_reader reader;
 };
@@ -17,8 +18,13 @@ struct input {
 struct inputs {
     struct exchange *exchange;
     int count;
-    struct input *items; /* in the order of the pipeline's */
+    struct input *items; /* in the order of the pipeline's, and then TEXT_PORTS */
+    struct input *texts; /* the first of those, or NULL if the model takes no text */
 };
+
+/* What a request may give a model that takes text, in place of its tokens. */
+enum { TEXT_PORT_COUNT = 2 };
+extern const struct port TEXT_PORTS[TEXT_PORT_COUNT];
 
 /* Before a body is read, whether or not for the first time; and after, to give what was read. */
 bool inputs_start(struct inputs *inputs, struct exchange *exchange);
@@ -31,6 +37,9 @@ struct input *inputs_find(const struct inputs *inputs, struct span name);
 /* These two set the error when they return NULL. `what` came with no name. */
 struct input *inputs_named(const struct inputs *inputs, struct span name);
 struct input *inputs_sole(const struct inputs *inputs, const char *what);
+
+/* Where strings go that were sent to `input`: to the texts, if it takes token ids. Accepts NULL. */
+struct input *inputs_for_strings(const struct inputs *inputs, struct input *input);
 
 /* Whether the first input is the only one that a request must give, and so needs no name. */
 bool inputs_have_a_sole(const struct inputs *inputs);

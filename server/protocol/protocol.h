@@ -2,7 +2,7 @@
 #ifndef INFERD_PROTOCOL_PROTOCOL_H
 #define INFERD_PROTOCOL_PROTOCOL_H
 
-#include "server/inference/inference.h"
+#include "server/inference/choice.h"
 #include "server/protocol/body.h"
 #include "server/protocol/exchange.h"
 
@@ -12,7 +12,7 @@ typedef bool handler(struct exchange *exchange);
 enum route_kind {
     ROUTE_PUBLIC,    /* `write` answers at once, and needs no key */
     ROUTE_SERVER,    /* `write` answers at once */
-    ROUTE_MODEL,     /* the same, with the inference opened on the model that the path names */
+    ROUTE_MODEL,     /* the same, with the inference opened on the request's model */
     ROUTE_INFERENCE, /* `read` gives and wants values, and `write` answers on a worker */
     ROUTE_LATER,     /* `write` starts work that ends in exchange_finish, unless it fails at once */
 };
@@ -29,6 +29,9 @@ struct route {
     handler *check_head;                     /* before the body is stored */
     void (*peek)(struct exchange *exchange); /* as in struct inference_hooks */
     const char *wrong_method_advice;
+
+    /* For a pattern with no model: that is "model" in the body, or the one that fits this. */
+    const struct need *need;
 };
 
 struct protocol {
@@ -43,6 +46,7 @@ struct protocol {
 };
 
 extern const struct protocol TFSERVING_PROTOCOL, OIP_PROTOCOL, ADMIN_PROTOCOL;
+extern const struct protocol HUGGINGFACE_PROTOCOL, OPENAI_PROTOCOL, COHERE_PROTOCOL, TEI_PROTOCOL;
 
 /* What a path names. The name and the label are still percent-encoded. */
 struct target {
@@ -77,10 +81,6 @@ struct exchange {
 
 /* NULL if the request has none of that name. */
 const char *exchange_header(const struct exchange *exchange, const char *name);
-const char *exchange_parameter(const struct exchange *exchange, const char *name);
-
-/* Opens the inference on the model that the path names. */
-bool exchange_find_model(struct exchange *exchange);
 
 /* A scanner over JSON in the body. */
 struct scanner exchange_scan(struct exchange *exchange, struct span json);
@@ -94,11 +94,19 @@ void *exchange_alloc(struct exchange *exchange, size_t count, size_t item_bytes)
 
 #define exchange_fail(exchange, ...) error_fail(&(exchange)->error, ERROR_INVALID, __VA_ARGS__)
 
+/* ---- selector.c ------------------------------------------------------------------------------ */
+
+/* Opens the inference on the request's model. A route with a need must have its whole body. */
+bool exchange_find_model(struct exchange *exchange);
+
 /* ---- routes.c -------------------------------------------------------------------------------- */
 
 struct target route_find(const char *path);
 
-/* Decodes into the arena. NULL for a part that is absent. False if it cannot be a name. */
+/* Undoes percent-encoding, into the arena. A NUL byte follows the result. */
+bool route_unescape(struct exchange *exchange, struct span part, struct span *plain);
+
+/* The same for a name. NULL for a part that is absent. False if it cannot be a name. */
 bool route_decode(struct exchange *exchange, struct span part, const char **name);
 
 /* ---- reply.c --------------------------------------------------------------------------------- */
@@ -110,6 +118,7 @@ extern const struct outcome {
 } OUTCOMES[ERROR_CODE_COUNT];
 
 void reply_add_header(struct exchange *exchange, const char *name, const char *value);
+void reply_add_count(struct exchange *exchange, const char *name, int64_t count);
 
 /* Writes `json`, and takes its reference. NULL means that memory ran out. */
 bool reply_json(struct exchange *exchange, json_t *json);

@@ -1,6 +1,7 @@
 /* Completes replies, and turns errors into them. */
 #include "server/protocol/protocol.h"
 
+#include "server/common/json/number.h"
 #include "server/common/log.h"
 #include "server/protocol/codec/writer.h"
 
@@ -33,6 +34,13 @@ void reply_add_header(struct exchange *exchange, const char *name, const char *v
 {
     text_append(&exchange->reply.headers, name, strlen(name) + 1);
     text_append(&exchange->reply.headers, value, strlen(value) + 1);
+}
+
+void reply_add_count(struct exchange *exchange, const char *name, int64_t count)
+{
+    char digits[NUMBER_MAX_BYTES];
+    *number_write(digits, DTYPE_I64, &count) = '\0';
+    reply_add_header(exchange, name, digits);
 }
 
 bool reply_next_header(const struct reply *reply, struct reply_header *header)

@@ -5,8 +5,9 @@
 
 #include <stdlib.h>
 
-static const struct protocol *const PROTOCOLS[] = {&TFSERVING_PROTOCOL, &OIP_PROTOCOL,
-                                                   &ADMIN_PROTOCOL};
+static const struct protocol *const PROTOCOLS[] = {
+    &TFSERVING_PROTOCOL, &OIP_PROTOCOL, &HUGGINGFACE_PROTOCOL, &OPENAI_PROTOCOL,
+    &COHERE_PROTOCOL,    &TEI_PROTOCOL, &ADMIN_PROTOCOL};
 
 /* Fixed words match in any case, as they do in TensorFlow Serving. */
 static bool take_word(const char **text, const char *word, size_t length)
@@ -60,12 +61,11 @@ struct target route_find(const char *path)
     return (struct target){&ADMIN_PROTOCOL};
 }
 
-bool route_decode(struct exchange *exchange, struct span part, const char **name)
+bool route_unescape(struct exchange *exchange, struct span part, struct span *plain)
 {
-    char *out = part.data ? exchange_new(exchange, char, part.size + 1) : NULL;
-    *name = out;
-    if (!out)
-        return !part.data;
+    char *start = exchange_new(exchange, char, part.size + 1), *out = start;
+    if (!start)
+        return false;
     for (size_t i = 0; i < part.size; i++, out++) {
         *out = part.data[i];
         if (*out == '%' && part.size - i > 2 && isxdigit((unsigned char)part.data[i + 1]) &&
@@ -73,10 +73,19 @@ bool route_decode(struct exchange *exchange, struct span part, const char **name
             *out = (char)strtol((char[]){part.data[i + 1], part.data[i + 2], 0}, NULL, 16);
             i += 2;
         }
-        /* A name is one entry of the repository's folder, and never a way out of it. */
-        if (*out == '/' || *out == '\0' || **name == '.')
-            return error_fail(&exchange->error, ERROR_NOT_FOUND,
-                              "'%.*s' cannot be a model or a label", SPAN_QUOTE(part));
     }
+    *plain = (struct span){start, out - start};
     return true;
+}
+
+bool route_decode(struct exchange *exchange, struct span part, const char **name)
+{
+    struct span plain = {NULL};
+    if (part.data && !route_unescape(exchange, part, &plain))
+        return false;
+    *name = plain.data;
+    /* A name is one entry of the repository's folder, and never a way out of it. */
+    return !plain.data || (strchrnul(*name, '/') == *name + plain.size && **name != '.') ||
+           error_fail(&exchange->error, ERROR_NOT_FOUND, "'%.*s' cannot be a model or a label",
+                      SPAN_QUOTE(part));
 }

@@ -25,7 +25,7 @@ static bool add_file(struct exchange *exchange, struct input *input, struct span
                      input_blame(exchange, input));
 }
 
-static bool read_form(const struct inputs *inputs, const char *type)
+static bool read_form(const struct inputs *inputs, struct input *usual, const char *type)
 {
     struct exchange *exchange = inputs->exchange;
     struct error *error = &exchange->error;
@@ -44,7 +44,7 @@ static bool read_form(const struct inputs *inputs, const char *type)
         if (!is_file)
             continue;
         if (!input)
-            input = inputs_have_a_sole(inputs) ? inputs->items : inputs_named(inputs, part.name);
+            input = usual ?: inputs_named(inputs, part.name);
         if (!add_file(exchange, input, part.content))
             return false;
         has_file = true;
@@ -54,17 +54,22 @@ static bool read_form(const struct inputs *inputs, const char *type)
             exchange_fail(exchange, "the form has no file; with curl, write -F image=@FILE"));
 }
 
-bool uploads_read(const struct inputs *inputs)
+bool uploads_read_into(const struct inputs *inputs, struct input *usual)
 {
     struct exchange *exchange = inputs->exchange;
     const char *type = exchange_header(exchange, "Content-Type");
     struct span file = body_bytes(&exchange->body), text = span_trim(span_without_bom(file));
     if (is_multipart(type) && !is_image(file))
-        return read_form(inputs, type);
+        return read_form(inputs, usual, type);
     if (base64_starts_image(text) &&
         !base64_decode(text, &exchange->arena, &file, &exchange->error))
         return false;
-    return add_file(exchange, inputs_sole(inputs, "an image sent as the body"), file);
+    return add_file(exchange, usual ?: inputs_sole(inputs, "an image sent as the body"), file);
+}
+
+bool uploads_read(const struct inputs *inputs)
+{
+    return uploads_read_into(inputs, inputs_have_a_sole(inputs) ? inputs->items : NULL);
 }
 
 /* With -d rather than --data-binary, curl takes a file for text and drops its line breaks. */

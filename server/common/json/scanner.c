@@ -2,6 +2,8 @@
 
 #include "server/common/json/number.h"
 
+#include <math.h>
+
 struct scanner scan_start(struct span json, int max_depth, struct arena *arena, struct error *error)
 {
     json = span_without_bom(json);
@@ -184,6 +186,15 @@ static bool unescape(struct scanner *scanner, const char *close, struct span *st
     return true;
 }
 
+static bool check_escapes(struct scanner *scanner, const char *close)
+{
+    char character[4];
+    while ((scanner->at = memchr(scanner->at, '\\', close - scanner->at)))
+        if (!take_escape(scanner, character))
+            return fail_syntax(scanner, "a valid escape");
+    return true;
+}
+
 static const char *closing_quote(const char *at, const char *end)
 {
     for (; (at = memchr(at, '"', end - at)); at++) {
@@ -205,8 +216,10 @@ bool scan_string(struct scanner *scanner, const char *what, struct span *string)
         scanner->at = scanner->end;
         return fail_syntax(scanner, "a closing quote");
     }
-    *string = (struct span){scanner->at, close - scanner->at};
-    if (memchr(string->data, '\\', string->size) && !unescape(scanner, close, string))
+    if (string)
+        *string = (struct span){scanner->at, close - scanner->at};
+    if (memchr(scanner->at, '\\', close - scanner->at) &&
+        !(string ? unescape(scanner, close, string) : check_escapes(scanner, close)))
         return false;
     scanner->at = close + 1;
     return true;
@@ -233,6 +246,15 @@ bool scan_count(struct scanner *scanner, const char *what, int64_t *count)
     return true;
 }
 
+bool scan_number(struct scanner *scanner, const char *what, double *number)
+{
+    struct scanner ahead = *scanner;
+    if (!take_element(&ahead, DTYPE_F64, number) || !isfinite(*number))
+        return scan_mismatch(scanner, what, "a number");
+    *scanner = ahead;
+    return true;
+}
+
 bool scan_null(struct scanner *scanner)
 {
     bool found = scan_peek(scanner) == 'n' &&
@@ -243,11 +265,11 @@ bool scan_null(struct scanner *scanner)
 
 bool scan_skip(struct scanner *scanner)
 {
-    struct span string;
+    struct span key;
     switch (scan_peek(scanner)) {
-    case '"': return scan_string(scanner, "a value", &string);
+    case '"': return scan_string(scanner, "a value", NULL);
     case '{':
-        for (scan_object(scanner, "a value"); scan_member(scanner, &string);)
+        for (scan_object(scanner, "a value"); scan_member(scanner, &key);)
             scan_skip(scanner);
         return scan_ok(scanner);
     case '[':

@@ -52,9 +52,10 @@ bool scan_member(struct scanner *scanner, struct span *key);
 bool scan_array(struct scanner *scanner, const char *what);
 bool scan_item(struct scanner *scanner);
 
-bool scan_string(struct scanner *scanner, const char *what, struct span *string);
+bool scan_string(struct scanner *scanner, const char *what, struct span *string); /* or NULL */
 bool scan_bool(struct scanner *scanner, const char *what, bool *value);
-bool scan_count(struct scanner *scanner, const char *what, int64_t *count); /* 0 or more */
+bool scan_count(struct scanner *scanner, const char *what, int64_t *count);  /* 0 or more */
+bool scan_number(struct scanner *scanner, const char *what, double *number); /* finite */
 bool scan_null(struct scanner *scanner); /* takes a null if one is next; never fails */
 bool scan_skip(struct scanner *scanner);
 

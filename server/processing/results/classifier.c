@@ -1,10 +1,14 @@
 #include "server/processing/results/classifier.h"
 
+#include "server/processing/findings/findings.h"
+
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
 
 enum { DEFAULT_TOP_K = 5 };
+
+const char *const ACTIVATION_NAMES[] = {"softmax", "sigmoid", "none", NULL};
 
 bool classifier_read(struct config_value block, struct classifier *classifier, struct error *error)
 {
@@ -18,8 +22,7 @@ bool classifier_read(struct config_value block, struct classifier *classifier, s
         !config_int(config_get(block, "top_k"), 1, INT_MAX, &classifier->top_k, error) ||
         !config_int64(config_get(block, "label_offset"), 0, INT_MAX, &classifier->label_offset,
                       error) ||
-        !config_choice(config_get(block, "activation"), CONFIG_NAMES("softmax", "sigmoid", "none"),
-                       &activation, error) ||
+        !config_choice(config_get(block, "activation"), ACTIVATION_NAMES, &activation, error) ||
         !config_bool(softmax, &applies_softmax, error))
         return false;
     if (softmax.json && activation == SCORES_AUTO)
@@ -54,8 +57,7 @@ const char *classifier_label(const struct classifier *classifier, int64_t class,
 
 /* ---- Choosing the output --------------------------------------------------------------------- */
 
-/* The scores in a row of an output, or 0 if that is not known. A free lone axis is the rows. */
-static int64_t count_scores(const struct port *port)
+int64_t count_scores(const struct port *port)
 {
     const struct shape *shape = &port->shape;
     if (shape->rank == RANK_UNKNOWN || !has_one_class_axis(shape))
@@ -142,7 +144,7 @@ static void choose_outputs(struct classifier *classifier, const struct port *out
     }
     /* Logits beside their own softmax are no rivals, as both give one answer. */
     const struct port *chosen = &outputs[classifier->output];
-    if (classifier->labels.count && rival >= 0 &&
+    if (warnings && classifier->labels.count && rival >= 0 &&
         outputs[rival].is_probability == chosen->is_probability)
         text_printf(warnings,
                     "the labels are taken to name output '%s', though '%s' fits them as well; set "
@@ -207,17 +209,24 @@ bool classifier_bind(struct config_value block, struct classifier *classifier,
     const struct port *outputs = &pipeline->ports[pipeline_output(pipeline, 0)];
     struct config_value name = config_get(block, "output");
     classifier->labels = *binding->labels;
+    /* A text may be of many classes at once, and has few to choose from. */
+    if (pipeline->task == TASK_TEXT_CLASSIFICATION && !config_get(block, "top_k").json)
+        classifier->top_k = INT_MAX;
     if (!config_choice(name, pipeline->outputs.items, &classifier->output, binding->error))
         return false;
     classifier->regress_output = classifier->output;
+    /* The labels of a detector, a segmenter or a tagger name its findings, and not a row's scores.
+     */
+    bool has_findings = pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_FOUND_COUNTS) != NO_VALUE;
     if (!name.json)
-        choose_outputs(classifier, outputs, pipeline->outputs.count, binding->warnings);
+        choose_outputs(classifier, outputs, pipeline->outputs.count,
+                       has_findings ? NULL : binding->warnings);
     const struct port *port = &outputs[classifier->output];
     if (classifier->activation == SCORES_AUTO && port->is_probability)
         classifier->activation = SCORES_AS_THEY_ARE;
     if (classifier->label_offset != NO_LABEL_OFFSET && !binding->labels_path)
         text_puts(binding->warnings,
                   "classify.label_offset has no effect, as there is no labels.txt\n");
-    return check_alignment(classifier, port, binding->labels_path, binding->warnings,
-                           binding->error);
+    return has_findings || check_alignment(classifier, port, binding->labels_path,
+                                           binding->warnings, binding->error);
 }

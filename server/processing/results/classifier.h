@@ -3,8 +3,7 @@
 #define INFERD_PROCESSING_CLASSIFIER_H
 
 #include "server/processing/processor.h"
-
-enum score_activation { SCORES_SOFTMAX, SCORES_SIGMOID, SCORES_AS_THEY_ARE, SCORES_AUTO };
+#include "server/processing/results/results.h"
 
 enum { NO_LABEL_OFFSET = -1 };
 
@@ -26,6 +25,9 @@ bool classifier_bind(struct config_value block, struct classifier *classifier,
 
 /* Whether at most one axis after the first is free, or longer than 1. */
 bool has_one_class_axis(const struct shape *scores);
+
+/* The scores in a row of an output, or 0 if that is not known. A free lone axis is the rows. */
+int64_t count_scores(const struct port *port);
 
 /* Whether a row of `width` scores is one number that decides between two labels. */
 bool classifier_is_two_way(const struct classifier *classifier, int64_t width);

@@ -48,3 +48,14 @@ bool rank_row(const struct scores *scores, int64_t row, int64_t top, struct rank
         return refuse(scores, row, "infinite", work);
     return team_goes_on(work->team, work->error);
 }
+
+double real_score(const struct scores *scores, double element)
+{
+    const struct port *port = scores->port;
+    return port->scale ? (element - port->zero_point) * port->scale : element;
+}
+
+double sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
+}

@@ -23,4 +23,8 @@ struct rank {
 bool rank_row(const struct scores *scores, int64_t row, int64_t top, struct rank *ranks,
               const struct work *work);
 
+/* The number that an element stands for, which differs if the output is quantized. */
+double real_score(const struct scores *scores, double element);
+double sigmoid(double x);
+
 #endif

@@ -1,9 +1,12 @@
 /* The steps that make the facts of results.h. */
 #include "server/processing/results/classifier.h"
+#include "server/processing/results/comparisons.h"
 #include "server/processing/results/ranking.h"
 #include "server/processing/results/results.h"
+#include "server/processing/text/text.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 
 struct result_step {
@@ -43,17 +46,6 @@ static struct scores scores_by_item(const struct result_step *step, const struct
 }
 
 /* ---- Probabilities --------------------------------------------------------------------------- */
-
-static double real_score(const struct scores *scores, double element)
-{
-    const struct port *port = scores->port;
-    return port->scale ? (element - port->zero_point) * port->scale : element;
-}
-
-static double sigmoid(double x)
-{
-    return 1 / (1 + exp(-x));
-}
 
 static void apply_softmax(const struct scores *scores, int64_t row, struct rank *ranks, int64_t top)
 {
@@ -101,11 +93,25 @@ static bool find_probabilities(const struct classifier *classifier, const struct
     return true;
 }
 
+/* The block's settings, under those of the request. Probabilities are never squashed again. */
+static struct classifier settle(const struct result_step *step, const struct tensor *top_k,
+                                const struct tensor *activation)
+{
+    struct classifier classifier = *step->classifier;
+    if (top_k->dtype != DTYPE_NONE)
+        classifier.top_k = (int)clamp_i64(tensor_get_int(top_k, 0), 0, INT_MAX);
+    if (activation->dtype != DTYPE_NONE)
+        classifier.activation = step->port.is_probability
+                                    ? SCORES_AS_THEY_ARE
+                                    : (enum score_activation)tensor_get_int(activation, 0);
+    return classifier;
+}
+
 static bool classify(const void *state, const struct tensor *in, struct tensor *out,
                      const struct work *work)
 {
     const struct result_step *step = state;
-    const struct classifier *classifier = step->classifier;
+    const struct classifier settled = settle(step, &in[1], &in[2]), *classifier = &settled;
     if (!has_one_class_axis(&in->shape))
         return error_fail(
             work->error, ERROR_INVALID,
@@ -205,6 +211,12 @@ static int add_fact(const struct binding *binding, int about, const char *name, 
                              (struct port){name, dtype, {RANK_UNKNOWN}});
 }
 
+static int add_option(const struct binding *binding, const char *name)
+{
+    return pipeline_add_fact(binding->pipeline, binding->arena, WHOLE_PIPELINE,
+                             (struct port){name, DTYPE_I64, .is_optional = true});
+}
+
 static void add_step(const struct binding *binding, struct pipeline_step step,
                      struct result_step state)
 {
@@ -234,10 +246,14 @@ static void bind_classes(const struct binding *binding, const struct classifier 
     bool is_unbatched =
         shape.rank == 1 && shape.dims[0] > 1 &&
         (pipeline->ports->shape.rank == 1 || classifier->labels.count == shape.dims[0]);
+    int inputs[] = {value, add_option(binding, FACT_TOP_K), add_option(binding, FACT_ACTIVATION)};
     int outputs[] = {add_fact(binding, WHOLE_PIPELINE, FACT_LABELS, DTYPE_BYTES),
                      add_fact(binding, WHOLE_PIPELINE, FACT_SCORES, DTYPE_F32)};
-    add_step(binding, (struct pipeline_step){1, 2, &value, outputs, .run = classify},
+    add_step(binding, (struct pipeline_step){3, 2, inputs, outputs, .run = classify},
              (struct result_step){classifier, .lone_axis_is_classes = is_unbatched});
+    if (pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_TEXTS) != NO_VALUE &&
+        count_scores(&pipeline->ports[value]) == 1 && !classifier_is_two_way(classifier, 1))
+        bind_relevance(binding, value);
 }
 
 static bool bind(struct config_value block, const struct binding *binding)
@@ -260,6 +276,8 @@ static bool bind(struct config_value block, const struct binding *binding)
         add_fact(binding, WHOLE_PIPELINE, FACT_REGRESSION, pipeline->ports[value].dtype);
     add_step(binding, (struct pipeline_step){1, 1, &value, &regression, .run = regress},
              (struct result_step){0});
+    bind_similarities(binding);
+    binding->pipeline->task = results_find_task(pipeline);
     return true;
 }
 
@@ -270,10 +288,29 @@ static bool check(struct config_value block, struct error *error)
 
 const struct processor CLASSIFY_PROCESSOR = {"classify", check, bind};
 
-bool results_have_named_classes(const struct pipeline *pipeline)
+static const struct result_step *classifying_step(const struct pipeline *pipeline)
 {
     const struct pipeline_step *step = pipeline_maker(
         pipeline, pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_LABELS), classify);
-    const struct result_step *state = step ? step->state : NULL;
-    return state && state->classifier->labels.count && has_one_class_axis(&state->port.shape);
+    return step ? step->state : NULL;
+}
+
+bool results_have_classes(const struct pipeline *pipeline)
+{
+    const struct result_step *step = classifying_step(pipeline);
+    /* A free axis of a text's scores is its tokens, as in those of an answer's start. */
+    bool takes_text = pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_TEXTS) != NO_VALUE;
+    return step &&
+           (takes_text ? count_scores(&step->port) > 0 : has_one_class_axis(&step->port.shape));
+}
+
+struct string_list results_labels(const struct pipeline *pipeline)
+{
+    const struct result_step *step = classifying_step(pipeline);
+    return step ? step->classifier->labels : (struct string_list){0};
+}
+
+bool results_have_named_classes(const struct pipeline *pipeline)
+{
+    return results_have_classes(pipeline) && results_labels(pipeline).count > 0;
 }

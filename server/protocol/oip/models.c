@@ -3,6 +3,7 @@
 
 #include "server/common/utf8.h"
 #include "server/processing/image/step.h"
+#include "server/protocol/outputs.h"
 
 #include <inttypes.h>
 
@@ -36,13 +37,12 @@ static json_t *describe_dims(const struct port *port, int first_axis)
     return dims;
 }
 
-static json_t *describe_ports(const struct port *ports, int count)
+static json_t *describe_ports(struct port_list ports)
 {
     json_t *list = json_array();
-    for (int i = 0; i < count; i++)
-        json_list_add(&list,
-                      json_pack("{so ss so}", "name", utf8_json(ports[i].name), "datatype",
-                                dtype_name(ports[i].dtype), "shape", describe_dims(&ports[i], 0)));
+    for (const struct port *port = ports.items; port < ports.items + ports.count; port++)
+        json_list_add(&list, json_pack("{so ss so}", "name", utf8_json(port->name), "datatype",
+                                       dtype_name(port->dtype), "shape", describe_dims(port, 0)));
     return list;
 }
 
@@ -66,20 +66,19 @@ static bool list_versions(struct exchange *exchange, struct repository_index *in
 bool v2_write_metadata(struct exchange *exchange)
 {
     struct repository_index index;
-    if (!list_versions(exchange, &index))
+    struct port_list inputs, outputs;
+    if (!list_versions(exchange, &index) ||
+        !outputs_list_ports(exchange, inference_pipeline(&exchange->inference), &inputs, &outputs))
         return false;
     json_t *versions = json_array();
     for (int i = index.count - 1; i >= 0; i--)
         if (index.versions[i].state == VERSION_READY)
             json_list_add(&versions, json_sprintf("%" PRId64, index.versions[i].version));
-    const struct pipeline *pipeline = inference_pipeline(&exchange->inference);
-    const struct port *outputs = &pipeline->ports[pipeline_output(pipeline, 0)];
     return reply_json(
         exchange, json_pack("{ss so ss so so s{ss}}", "name", exchange->inference.servable->name,
                             "versions", versions, "platform", platform_of(exchange), "inputs",
-                            describe_ports(pipeline->ports, pipeline->inputs.count), "outputs",
-                            describe_ports(outputs, pipeline->outputs.count), "properties",
-                            "precision", exchange->inference.servable->precision));
+                            describe_ports(inputs), "outputs", describe_ports(outputs),
+                            "properties", "precision", exchange->inference.servable->precision));
 }
 
 /* ---- Configuration --------------------------------------------------------------------------- */
@@ -96,14 +95,17 @@ static const char *format_of(const struct pipeline *pipeline, int input)
     }
 }
 
-static json_t *configure_ports(const struct signature *signature, int first, int count)
+static json_t *configure_ports(const struct signature *signature, struct port_list ports,
+                               bool are_inputs)
 {
     const struct pipeline *pipeline = &signature->pipeline;
     json_t *list = json_array();
-    for (int value = first; value < first + count; value++) {
-        const struct port *port = &pipeline->ports[value];
+    for (int i = 0; i < ports.count; i++) {
+        const struct port *port = &ports.items[i];
         const char *type = port->dtype == DTYPE_BYTES ? "STRING" : dtype_name(port->dtype);
-        const char *format = value < pipeline->inputs.count ? format_of(pipeline, value) : NULL;
+        const char *format = !are_inputs                  ? NULL
+                             : i < pipeline->inputs.count ? format_of(pipeline, i)
+                                                          : "FORMAT_NONE";
         json_list_add(&list, json_pack("{so ss+ so ss* so*}", "name", utf8_json(port->name),
                                        "data_type", "TYPE_", type, "dims",
                                        describe_dims(port, signature_max_batch_size(signature) > 0),
@@ -116,13 +118,14 @@ static json_t *configure_ports(const struct signature *signature, int first, int
 bool v2_write_config(struct exchange *exchange)
 {
     const struct signature *signature = exchange->inference.signature;
-    const struct pipeline *pipeline = &signature->pipeline;
-    json_t *config = json_pack(
-        "{ss ss ss si so so}", "name", exchange->inference.servable->name, "platform",
-        platform_of(exchange), "backend", "inferd", "max_batch_size",
-        signature_max_batch_size(signature), "input",
-        configure_ports(signature, 0, pipeline->inputs.count), "output",
-        configure_ports(signature, pipeline_output(pipeline, 0), pipeline->outputs.count));
+    struct port_list inputs, outputs;
+    if (!outputs_list_ports(exchange, &signature->pipeline, &inputs, &outputs))
+        return false;
+    json_t *config = json_pack("{ss ss ss si so so}", "name", exchange->inference.servable->name,
+                               "platform", platform_of(exchange), "backend", "inferd",
+                               "max_batch_size", signature_max_batch_size(signature), "input",
+                               configure_ports(signature, inputs, true), "output",
+                               configure_ports(signature, outputs, false));
     if (signature_max_batch_size(signature) > 0)
         json_object_add(&config, "dynamic_batching", json_object());
     return reply_json(exchange, config);

@@ -145,9 +145,7 @@ bool v2_write_outputs(struct exchange *exchange)
     if (!write_json(exchange, sent))
         return false;
     if (binary_bytes) {
-        char json_length[NUMBER_MAX_BYTES];
-        *number_write(json_length, DTYPE_I64, &(int64_t){(int64_t)exchange->out.length}) = '\0';
-        reply_add_header(exchange, JSON_LENGTH_HEADER, json_length);
+        reply_add_count(exchange, JSON_LENGTH_HEADER, (int64_t)exchange->out.length);
         text_reserve(&exchange->out, binary_bytes);
         exchange->content_type = "application/octet-stream";
     }

@@ -4,6 +4,8 @@
 #include "server/common/header.h"
 #include "server/common/utf8.h"
 #include "server/processing/results/results.h"
+#include "server/protocol/outputs.h"
+#include "server/protocol/texts.h"
 #include "server/protocol/uploads.h"
 
 #include <inttypes.h>
@@ -12,8 +14,7 @@ struct v2_body {
     struct exchange *exchange;
     struct scanner scanner;
     struct span binary; /* what is left of the bytes after the JSON */
-    bool *is_asked_for; /* for each output */
-    bool has_inputs, wants_binary;
+    bool has_inputs, wants_binary, takes_text;
 };
 
 /* One item of "inputs". Its keys may come in any order. */
@@ -74,6 +75,8 @@ static bool bind_input(struct exchange *exchange, struct declaration *declaratio
     struct input *input = inputs_named(&v2_state(exchange)->inputs, declaration->name);
     if (!input)
         return false;
+    if (span_is(declaration->datatype, "BYTES"))
+        input = inputs_for_strings(&v2_state(exchange)->inputs, input);
     if (input_is_given(input))
         return input_fail(exchange, input, "it is given twice");
     const char *datatype = dtype_name(input->port->dtype);
@@ -235,14 +238,10 @@ static bool read_output(struct v2_body *body)
         return false;
     if (!name.data)
         return exchange_fail(exchange, "an item of 'outputs' has no 'name'");
-    const struct pipeline *pipeline = inference_pipeline(&exchange->inference);
-    int index = names_require(&pipeline->outputs, "output", name, &exchange->error);
-    if (index == NO_NAME)
+    if ((output.value = outputs_require(exchange, name)) == NO_VALUE)
         return false;
-    if (body->is_asked_for[index])
+    if (inference_is_wanted(&exchange->inference, output.value))
         return exchange_fail(exchange, "output '%.*s' is asked for twice", SPAN_QUOTE(name));
-    body->is_asked_for[index] = true;
-    output.value = pipeline_output(pipeline, index);
     return want(exchange, output);
 }
 
@@ -288,7 +287,8 @@ static void read_parameters(struct v2_body *body)
             scan_count(scanner, "'timeout'", &timeout_us);
         else if (span_is(key, "sequence_id"))
             refuse_sequence(scanner);
-        else
+        else if (!body->takes_text ||
+                 !fields_read_member(body->exchange, scanner, key, EMBEDDING_FIELDS))
             scan_skip(scanner);
     }
     if (scan_ok(scanner))
@@ -347,6 +347,7 @@ static bool read_body(struct v2_body *body, const struct inputs *inputs)
 {
     struct exchange *exchange = body->exchange;
     struct span bytes = body_bytes(&exchange->body);
+    body->takes_text = inputs->texts != NULL;
     if (exchange->body.head_bytes > (int64_t)bytes.size)
         return exchange_fail(exchange,
                              JSON_LENGTH_HEADER " is %" PRId64 ", but the body has only %zu bytes",
@@ -371,19 +372,28 @@ bool v2_check_head(struct exchange *exchange)
                          length);
 }
 
+static bool want_usual(struct exchange *exchange, bool is_binary)
+{
+    int *values = exchange_new(exchange, int, outputs_max_count(exchange));
+    for (int i = 0, count = values ? outputs_usual(exchange, values) : 0; i < count; i++)
+        want(exchange, (struct wanted_output){values[i], is_binary});
+    return values != NULL;
+}
+
 bool v2_read(struct exchange *exchange)
 {
-    const struct pipeline *pipeline = inference_pipeline(&exchange->inference);
+    static const struct field QUERY[] = {
+        {"outputs", FIELD_REFUSED, .reason = "goes in the body here"},
+        {"top_k", FIELD_REFUSED, .reason = "is the parameter \"classification\" of an output here"},
+        {NULL, FIELD_MORE, .fields = EMBEDDING_FIELDS},
+        {0},
+    };
     struct v2_state *state = v2_state(exchange);
-    int output_count = pipeline->outputs.count;
-    struct v2_body body = {exchange, .is_asked_for = exchange_new(exchange, bool, output_count)};
+    struct v2_body body = {exchange};
     state->wanted_count = 0;
-    if (!body.is_asked_for ||
-        !(state->wanted = exchange_new(exchange, struct wanted_output, output_count)) ||
-        !inputs_start(&state->inputs, exchange) || !read_body(&body, &state->inputs))
-        return false;
-    if (state->wanted_count == 0)
-        for (int i = 0; i < output_count; i++)
-            want(exchange, (struct wanted_output){pipeline_output(pipeline, i), body.wants_binary});
-    return inputs_give(&state->inputs);
+    state->wanted = exchange_new(exchange, struct wanted_output, outputs_max_count(exchange));
+    return state->wanted && inputs_start(&state->inputs, exchange) &&
+           read_body(&body, &state->inputs) && fields_read_query(exchange, QUERY) &&
+           inputs_give(&state->inputs) &&
+           (state->wanted_count > 0 || want_usual(exchange, body.wants_binary));
 }

@@ -2,6 +2,7 @@
 #include "server/protocol/tfserving/tfserving.h"
 
 #include "server/common/utf8.h"
+#include "server/protocol/outputs.h"
 
 #include <inttypes.h>
 
@@ -28,22 +29,30 @@ static json_t *describe_version(const struct version_status *status)
                      status->error_message);
 }
 
+/* OpenAI's clients list models at the same path, and read "data": those that can be called. */
 bool v1_write_list(struct exchange *exchange)
 {
     struct repository_index index;
     if (!repository_list(exchange->front->service->repository, NULL, &exchange->arena, &index,
                          &exchange->error))
         return false;
-    json_t *models = json_array();
+    json_t *models = json_array(), *data = json_array();
     for (int i = 0; i < index.count;) {
         const char *name = index.versions[i].name;
         json_t *versions = json_array();
-        for (; i < index.count && strcmp(index.versions[i].name, name) == 0; i++)
+        bool is_served = false;
+        for (; i < index.count && strcmp(index.versions[i].name, name) == 0; i++) {
             json_list_add(&versions, describe_version(&index.versions[i]));
+            is_served |= index.versions[i].state == VERSION_READY;
+        }
+        if (is_served)
+            json_list_add(&data, json_pack("{ss ss si ss}", "id", name, "object", "model",
+                                           "created", 0, "owned_by", "inferd"));
         json_list_add(&models,
                       json_pack("{ss so}", "name", name, "model_version_status", versions));
     }
-    return reply_json(exchange, json_pack("{so}", "models", models));
+    return reply_json(exchange,
+                      json_pack("{so ss so}", "models", models, "object", "list", "data", data));
 }
 
 /* The version that the path picks, or VERSION_LATEST if it picks none. */
@@ -89,10 +98,10 @@ static json_t *describe_shape(const struct port *port)
     return json_pack("{so sb}", "dim", dims, "unknown_rank", port->shape.rank == RANK_UNKNOWN);
 }
 
-static json_t *describe_ports(const struct port *ports, int count)
+static json_t *describe_ports(struct port_list ports)
 {
     json_t *json = json_object();
-    for (const struct port *port = ports; port < ports + count; port++) {
+    for (const struct port *port = ports.items; port < ports.items + ports.count; port++) {
         json_t *name = utf8_json(port->name);
         const char *dtype = port->dtype != DTYPE_NONE ? TYPE_NAMES[port->dtype] : "DT_INVALID";
         json_object_add(&json, json_string_value(name),
@@ -103,13 +112,14 @@ static json_t *describe_ports(const struct port *ports, int count)
     return json;
 }
 
-static json_t *describe_signature(const struct pipeline *pipeline)
+static json_t *describe_signature(struct exchange *exchange, const struct pipeline *pipeline)
 {
-    const struct port *outputs = &pipeline->ports[pipeline_output(pipeline, 0)];
-    return json_pack("{so so ss s{}}", "inputs",
-                     describe_ports(pipeline->ports, pipeline->inputs.count), "outputs",
-                     describe_ports(outputs, pipeline->outputs.count), "method_name",
-                     "tensorflow/serving/predict", "defaults");
+    struct port_list inputs, outputs;
+    if (!outputs_list_ports(exchange, pipeline, &inputs, &outputs))
+        return NULL;
+    return json_pack("{so so ss s{}}", "inputs", describe_ports(inputs), "outputs",
+                     describe_ports(outputs), "method_name", "tensorflow/serving/predict",
+                     "defaults");
 }
 
 bool v1_write_metadata(struct exchange *exchange)
@@ -120,7 +130,7 @@ bool v1_write_metadata(struct exchange *exchange)
     json_t *signatures = json_object();
     for (int i = 0; i < servable->signature_names.count; i++)
         json_object_add(&signatures, servable->signatures[i].name,
-                        describe_signature(&servable->signatures[i].pipeline));
+                        describe_signature(exchange, &servable->signatures[i].pipeline));
     return reply_json(exchange, json_pack("{so s{s{so}} s{ss}}", "model_spec", spec, "metadata",
                                           "signature_def", "signature_def", signatures,
                                           "properties", "precision", servable->precision));

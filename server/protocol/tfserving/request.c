@@ -1,6 +1,7 @@
 /* The bodies of TensorFlow Serving's API: "instances", "inputs" and "examples". */
 #include "server/protocol/tfserving/tfserving.h"
 
+#include "server/protocol/texts.h"
 #include "server/protocol/uploads.h"
 
 #include <inttypes.h>
@@ -25,8 +26,25 @@ static bool sees_named_values(struct scanner *scanner)
     return scan_peek(scanner) == '{' && !scan_sees_b64(scanner);
 }
 
+/* Whether the model takes text, and a string is next, at any depth of lists. */
+static bool sees_text(const struct v1_body *body)
+{
+    if (!body->inputs->texts)
+        return false;
+    struct scanner ahead = body->scanner;
+    while (scan_peek(&ahead) == '[')
+        ahead.at++;
+    return scan_peek(&ahead) == '"';
+}
+
+static struct input *unnamed_input(struct v1_body *body, const char *what)
+{
+    return sees_text(body) ? body->inputs->texts : inputs_sole(body->inputs, what);
+}
+
 static bool read_tensor(struct v1_body *body, struct input *input)
 {
+    input = sees_text(body) ? inputs_for_strings(body->inputs, input) : input;
     if (input && input_is_given(input))
         return input_fail(body->exchange, input, "it is given twice");
     return input &&
@@ -35,6 +53,7 @@ static bool read_tensor(struct v1_body *body, struct input *input)
 
 static bool read_row(struct v1_body *body, struct input *input, int64_t row)
 {
+    input = sees_text(body) ? inputs_for_strings(body->inputs, input) : input;
     if (input && row_count(input) > row)
         return input_fail(body->exchange, input, "it is given twice");
     if (input && row_count(input) < row)
@@ -60,7 +79,7 @@ static bool read_columns(struct v1_body *body)
     struct scanner *scanner = &body->scanner;
     v1_state(body->exchange)->is_columnar = true;
     if (!sees_named_values(scanner))
-        return read_tensor(body, inputs_sole(body->inputs, "the tensor in 'inputs'"));
+        return read_tensor(body, unnamed_input(body, "the tensor in 'inputs'"));
     struct span key;
     for (scan_object(scanner, "'inputs'"); scan_member(scanner, &key);)
         read_tensor(body, input_or_skip(body, key));
@@ -71,7 +90,7 @@ static void read_instance(struct v1_body *body, int64_t row)
 {
     struct scanner *scanner = &body->scanner;
     if (!sees_named_values(scanner)) {
-        read_row(body, inputs_sole(body->inputs, "an instance"), row);
+        read_row(body, unnamed_input(body, "an instance"), row);
         return;
     }
     struct span key;
@@ -114,6 +133,7 @@ static bool read_context(struct v1_body *body, int64_t rows)
     struct span key;
     for (scan_object(&body->scanner, "'context'"); scan_member(&body->scanner, &key);) {
         struct input *input = input_or_skip(body, key);
+        input = sees_text(body) ? inputs_for_strings(body->inputs, input) : input;
         if (read_row(body, input, 0) && input->port->shape.rank != 0 &&
             !tensor_repeat_row(&input->reader, rows, &body->exchange->error))
             input_blame(body->exchange, input);
@@ -224,7 +244,8 @@ static bool read_members(struct v1_body *body)
             read_signature(body->exchange, scanner);
             if (body->exchange->inference.signature != first)
                 exchange_fail(body->exchange, "the body names two signatures");
-        } else {
+        } else if (!body->inputs->texts ||
+                   !fields_read_member(body->exchange, scanner, key, EMBEDDING_FIELDS)) {
             if (span_is(key, "context")) {
                 body->context = *scanner;
             } else {
@@ -250,7 +271,8 @@ static bool check_complete(const struct v1_body *body)
     if (!body->form.data)
         return exchange_fail(body->exchange,
                              "the body must have 'instances', 'inputs' or 'examples'");
-    for (int i = 0; body->unknown.data && i < body->inputs->count; i++)
+    int count = inference_pipeline(&body->exchange->inference)->inputs.count;
+    for (int i = 0; body->unknown.data && i < count; i++)
         if (!input_is_given(&body->inputs->items[i]))
             return inputs_named(body->inputs, body->unknown) != NULL;
     return true;

@@ -7,6 +7,10 @@
 struct v1_state {
     struct inputs inputs;
     bool is_columnar; /* the tensors came as "inputs" */
+    bool is_traced;   /* :profile is to answer with a trace */
+
+    int output_count;
+    int *outputs; /* the values that :predict answers with */
 };
 
 static inline struct v1_state *v1_state(struct exchange *exchange)

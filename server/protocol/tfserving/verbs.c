@@ -3,8 +3,11 @@
 
 #include "server/processing/image/step.h"
 #include "server/processing/results/results.h"
+#include "server/protocol/classes.h"
 #include "server/protocol/codec/profile_report.h"
 #include "server/protocol/codec/writer.h"
+#include "server/protocol/outputs.h"
+#include "server/protocol/texts.h"
 
 #include <fnmatch.h>
 
@@ -21,59 +24,97 @@ static const struct tensor *fact_of(const struct exchange *exchange, int about, 
     return value != NO_VALUE && values[value].dtype != DTYPE_NONE ? &values[value] : NULL;
 }
 
-/* False if the pipeline has no such fact. */
-static bool want_fact(struct exchange *exchange, int about, const char *name)
-{
-    int value = pipeline_find_fact(pipeline_of(exchange), about, name);
-    if (value != NO_VALUE)
-        inference_want(&exchange->inference, value);
-    return value != NO_VALUE;
-}
+/* The query of every verb, after its own keys. It must not seem to take those of another. */
+static const struct field COMMON_QUERY[] = {
+    {"outputs", FIELD_REFUSED, .reason = "goes with :predict"},
+    {"top_k", FIELD_REFUSED, .reason = "goes with :classify"},
+    {NULL, FIELD_MORE, .fields = EMBEDDING_FIELDS},
+    {0},
+};
 
 /* ---- :predict -------------------------------------------------------------------------------- */
 
-bool v1_read_predict(struct exchange *exchange)
+static bool want_output(struct exchange *exchange, struct span name)
 {
-    if (!v1_read_tensors(exchange))
+    struct v1_state *state = v1_state(exchange);
+    int value = outputs_require(exchange, name);
+    if (value == NO_VALUE)
         return false;
-    const struct pipeline *pipeline = pipeline_of(exchange);
-    for (int i = 0; i < pipeline->outputs.count; i++)
-        inference_want(&exchange->inference, pipeline_output(pipeline, i));
+    if (inference_is_wanted(&exchange->inference, value))
+        return exchange_fail(exchange, "output '%.*s' is asked for twice", SPAN_QUOTE(name));
+    inference_want(&exchange->inference, state->outputs[state->output_count++] = value);
     return true;
 }
 
-static const struct tensor *outputs_of(const struct exchange *exchange)
+/* `list` has commas between its names, unless it is all one name. */
+static bool want_outputs(struct exchange *exchange, struct span list)
 {
-    return &exchange->inference.values[pipeline_output(pipeline_of(exchange), 0)];
+    struct v1_state *state = v1_state(exchange);
+    if (!(state->outputs = exchange_new(exchange, int, outputs_max_count(exchange))))
+        return false;
+    state->output_count = list.data ? 0 : outputs_usual(exchange, state->outputs);
+    for (int i = 0; i < state->output_count; i++)
+        inference_want(&exchange->inference, state->outputs[i]);
+    if (!list.data)
+        return true;
+    bool is_one_name = names_find(&pipeline_of(exchange)->outputs, list) != NO_NAME;
+    for (const char *comma; !is_one_name && (comma = memchr(list.data, ',', list.size));) {
+        struct span name = {list.data, comma - list.data};
+        if (!want_output(exchange, span_trim(name)))
+            return false;
+        list = span_after(list, name.size + 1);
+    }
+    return want_output(exchange, is_one_name ? list : span_trim(list));
+}
+
+static bool read_for_outputs(struct exchange *exchange, const struct field *more)
+{
+    struct span list = {NULL};
+    const struct field query[] = {
+        {"outputs", FIELD_STRING, &list}, {NULL, FIELD_MORE, .fields = more}, {0}};
+    return v1_read_tensors(exchange) && fields_read_query(exchange, query) &&
+           want_outputs(exchange, list);
+}
+
+bool v1_read_predict(struct exchange *exchange)
+{
+    return read_for_outputs(exchange, COMMON_QUERY);
+}
+
+static const struct tensor *output_of(struct exchange *exchange, int index)
+{
+    return &exchange->inference.values[v1_state(exchange)->outputs[index]];
 }
 
 /* The outputs, whole or one row of each. A lone one goes without its name. */
 static void write_outputs(struct exchange *exchange, int64_t row)
 {
-    const struct names *names = &pipeline_of(exchange)->outputs;
+    const struct v1_state *state = v1_state(exchange);
     struct text *out = &exchange->out;
-    bool named = names->count != 1;
+    bool named = state->output_count != 1;
     text_append(out, "{", named);
-    for (int i = 0; i < names->count; i++) {
-        const struct tensor *output = &outputs_of(exchange)[i];
+    for (int i = 0; i < state->output_count; i++) {
+        const struct tensor *output = output_of(exchange, i);
+        const char *name = pipeline_of(exchange)->ports[state->outputs[i]].name;
         write_comma(out, i);
         if (named)
-            write_key(out, names->items[i]);
+            write_key(out, name);
         /* By that ending, a model tells TensorFlow Serving that its strings are no text. */
         write_row(out, output, row,
-                  output->dtype == DTYPE_BYTES && fnmatch("*_bytes", names->items[i], 0) == 0);
+                  output->dtype == DTYPE_BYTES && fnmatch("*_bytes", name, 0) == 0);
     }
     text_append(out, "}", named);
 }
 
 /* How many rows every output has, or -1 if they do not agree. */
-static int64_t common_row_count(const struct exchange *exchange)
+static int64_t common_row_count(struct exchange *exchange)
 {
-    const struct tensor *outputs = outputs_of(exchange);
-    for (int i = 0; i < pipeline_of(exchange)->outputs.count; i++)
-        if (outputs[i].shape.rank == 0 || outputs[i].shape.dims[0] != outputs[0].shape.dims[0])
+    int64_t rows = output_of(exchange, 0)->shape.dims[0];
+    for (int i = 0; i < v1_state(exchange)->output_count; i++)
+        if (output_of(exchange, i)->shape.rank == 0 ||
+            output_of(exchange, i)->shape.dims[0] != rows)
             return -1;
-    return outputs[0].shape.dims[0];
+    return rows;
 }
 
 static bool is_one_image_without_rows(const struct exchange *exchange)
@@ -87,8 +128,8 @@ static bool is_one_image_without_rows(const struct exchange *exchange)
 bool v1_write_predictions(struct exchange *exchange)
 {
     struct text *out = &exchange->out;
-    for (int i = 0; i < pipeline_of(exchange)->outputs.count; i++)
-        write_make_room(out, &outputs_of(exchange)[i]);
+    for (int i = 0; i < v1_state(exchange)->output_count; i++)
+        write_make_room(out, output_of(exchange, i));
     if (v1_state(exchange)->is_columnar) {
         text_puts(out, "{\"outputs\":");
         write_outputs(exchange, WHOLE_TENSOR);
@@ -118,17 +159,18 @@ bool v1_write_predictions(struct exchange *exchange)
 
 bool v1_read_classify(struct exchange *exchange)
 {
-    return v1_read_tensors(exchange) &&
-           ((want_fact(exchange, WHOLE_PIPELINE, FACT_LABELS) &&
-             want_fact(exchange, WHOLE_PIPELINE, FACT_SCORES)) ||
-            exchange_fail(exchange, "the model gives no scores to classify by; use :predict"));
+    static const struct field QUERY[] = {{"top_k", FIELD_COUNT, .fact = FACT_TOP_K},
+                                         {NULL, FIELD_MORE, .fields = COMMON_QUERY},
+                                         {0}};
+    return v1_read_tensors(exchange) && classes_want(exchange) &&
+           fields_read_query(exchange, QUERY);
 }
 
 bool v1_write_classes(struct exchange *exchange)
 {
-    const struct tensor *labels = fact_of(exchange, WHOLE_PIPELINE, FACT_LABELS);
+    const struct tensor *labels = inference_fact(&exchange->inference, FACT_LABELS);
     const struct span *label = labels->data;
-    const float *score = fact_of(exchange, WHOLE_PIPELINE, FACT_SCORES)->data;
+    const float *score = inference_fact(&exchange->inference, FACT_SCORES)->data;
     struct text *out = &exchange->out;
     write_make_room(out, labels);
     text_puts(out, "{\"results\":[");
@@ -150,13 +192,16 @@ bool v1_write_classes(struct exchange *exchange)
 
 bool v1_read_regress(struct exchange *exchange)
 {
-    return v1_read_tensors(exchange) && want_fact(exchange, WHOLE_PIPELINE, FACT_REGRESSION);
+    if (!v1_read_tensors(exchange))
+        return false;
+    inference_want_fact(&exchange->inference, FACT_REGRESSION);
+    return fields_read_query(exchange, COMMON_QUERY);
 }
 
 bool v1_write_regression(struct exchange *exchange)
 {
     text_puts(&exchange->out, "{\"results\":");
-    write_tensor(&exchange->out, fact_of(exchange, WHOLE_PIPELINE, FACT_REGRESSION));
+    write_tensor(&exchange->out, inference_fact(&exchange->inference, FACT_REGRESSION));
     text_puts(&exchange->out, "}\n");
     return true;
 }
@@ -166,10 +211,14 @@ bool v1_write_regression(struct exchange *exchange)
 bool v1_read_preprocess(struct exchange *exchange)
 {
     exchange->inference.is_dry_run = true;
-    if (!v1_read_predict(exchange))
+    if (!v1_read_tensors(exchange) || !fields_read_query(exchange, COMMON_QUERY) ||
+        !want_outputs(exchange, (struct span){NULL}))
         return false;
-    for (int i = 0; i < pipeline_of(exchange)->inputs.count; i++)
-        want_fact(exchange, i, FACT_PLACEMENT);
+    for (int i = 0; i < pipeline_of(exchange)->inputs.count; i++) {
+        int placement = pipeline_find_fact(pipeline_of(exchange), i, FACT_PLACEMENT);
+        if (placement != NO_VALUE)
+            inference_want(&exchange->inference, placement);
+    }
     return true;
 }
 
@@ -211,24 +260,21 @@ bool v1_write_inputs(struct exchange *exchange)
 
 /* ---- :profile -------------------------------------------------------------------------------- */
 
-static bool wants_trace(const struct exchange *exchange)
-{
-    const char *format = exchange_parameter(exchange, "format");
-    return format && strcmp(format, "trace") == 0;
-}
-
 bool v1_read_profile(struct exchange *exchange)
 {
-    const char *format = exchange_parameter(exchange, "format");
-    if (format && !wants_trace(exchange) && strcmp(format, "json") != 0)
-        return exchange_fail(exchange, "the format must be json or trace, not '%.40s'", format);
-    return inference_profile(&exchange->inference, wants_trace(exchange)) &&
-           v1_read_predict(exchange);
+    int64_t format = 0;
+    const struct field query[] = {
+        {"format", FIELD_CHOICE, &format, .choices = CONFIG_NAMES("json", "trace")},
+        {NULL, FIELD_MORE, .fields = COMMON_QUERY},
+        {0},
+    };
+    return read_for_outputs(exchange, query) &&
+           inference_profile(&exchange->inference, v1_state(exchange)->is_traced = format == 1);
 }
 
 bool v1_write_profile(struct exchange *exchange)
 {
     struct profile *profile = exchange->inference.profile;
-    return reply_json(exchange,
-                      wants_trace(exchange) ? profile_trace(profile) : profile_json(profile));
+    return reply_json(exchange, v1_state(exchange)->is_traced ? profile_trace(profile)
+                                                              : profile_json(profile));
 }

@@ -12,7 +12,8 @@ void cors_add_headers(struct MHD_Response *response, const struct door *door, co
     MHD_add_response_header(response, "Access-Control-Allow-Origin", is_open ? "*" : origin);
     if (!is_preflight) {
         MHD_add_response_header(response, "Access-Control-Expose-Headers",
-                                JSON_LENGTH_HEADER ", Retry-After, Server-Timing, X-Request-Id");
+                                JSON_LENGTH_HEADER ", " VERSION_HEADER ", " TRUNCATED_HEADER
+                                                   ", Retry-After, Server-Timing, X-Request-Id");
         return;
     }
     MHD_add_response_header(response, "Access-Control-Allow-Methods", "POST, GET");

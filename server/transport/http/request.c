@@ -155,10 +155,25 @@ static const char *look_up(void *request, const char *name)
     return header(request, name);
 }
 
-static const char *look_up_parameter(void *context, const char *name)
+struct parameter_walk {
+    parameter_visitor *visit;
+    void *context;
+};
+
+static enum MHD_Result visit_parameter(void *context, enum MHD_ValueKind kind, const char *key,
+                                       const char *value)
 {
-    const struct request *request = context;
-    return MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
+    (void)kind;
+    const struct parameter_walk *walk = context;
+    walk->visit(walk->context, key, value ?: "");
+    return MHD_YES;
+}
+
+static void each_parameter(void *peer, parameter_visitor *visit, void *context)
+{
+    const struct request *request = peer;
+    MHD_get_connection_values(request->connection, MHD_GET_ARGUMENT_KIND, visit_parameter,
+                              &(struct parameter_walk){visit, context});
 }
 
 static void ask_door(struct request *request, const char *authority)
@@ -233,7 +248,7 @@ static enum MHD_Result begin(struct request *request, const char *version)
         .method = request->method,
         .path = split_target(request->path, authority),
         .header = look_up,
-        .parameter = look_up_parameter,
+        .each_parameter = each_parameter,
         .peer = request,
         .announced_bytes = length ? max_i64(header_count(span_of(length)), 0) : 0,
     };

@@ -1,0 +1,29 @@
+/*
+ * The outputs that the protocols of tensors know by name: the model's own, and after them
+ * FACT_EMBEDDING, unless one of those has its name.
+ */
+#ifndef INFERD_PROTOCOL_OUTPUTS_H
+#define INFERD_PROTOCOL_OUTPUTS_H
+
+#include "server/protocol/protocol.h"
+
+/* The ports that metadata shows, in the arena. False if there is no room. */
+struct port_list {
+    int count;
+    struct port *items;
+};
+bool outputs_list_ports(struct exchange *exchange, const struct pipeline *pipeline,
+                        struct port_list *inputs, struct port_list *outputs);
+
+int outputs_max_count(const struct exchange *exchange);
+
+/* The value of a name; or NO_VALUE, with the error set. */
+int outputs_require(struct exchange *exchange, struct span name);
+
+/*
+ * Lists what a request gets if it asks for nothing, once its inputs have been given, and returns
+ * the count. Texts and images get their embedding, if there is one, and all else the model's own.
+ */
+int outputs_usual(const struct exchange *exchange, int *values);
+
+#endif
