@@ -22,14 +22,15 @@ struct bench_options {
     bool json;
 };
 
-/* The stages from a file to its outputs, and what to do about each if it is the slowest. */
+/* The stages from a file to its reply, and what to do about each if it is the slowest. */
 static const struct {
     enum stage stage;
     const char *remedy;
 } PIPELINE[] = {
     {STAGE_PARSE, "send binary tensors to /v2, or an image as the file itself"},
-    {STAGE_DECODE, "have clients shrink images to about the model's size, and send them as JPEG"},
+    {STAGE_DECODE, "have clients shrink images, or send JPEG and set image.fast_decode"},
     {STAGE_COMPUTE, "see --profile for the slow steps; add cores, or use a smaller model"},
+    {STAGE_WRITE, "ask for fewer outputs, or for binary tensors on /v2"},
 };
 
 struct bench {
@@ -43,38 +44,35 @@ struct bench {
     struct profile *profile;
 
     /* Where an input file was given. */
+    const char *file;
+    struct text contents;
     struct front front;
     struct exchange *exchange; /* it holds the inputs */
     double stage_us[COUNT_OF(PIPELINE)];
     int bottleneck;
 };
 
-/* Takes the file through every stage but the network, one request at a time. */
-static bool measure_pipeline(struct bench *bench, const char *file, const struct text *contents,
-                             struct error *error)
+/* Takes the file through every stage but the network. */
+static bool send_file(void *context, struct error *error)
 {
-    const struct bench_options *options = bench->options;
-    if (!(bench->exchange = predict_answer(&bench->front, bench->servable, file, contents, error)))
-        return false;
-    bench->inputs = exchange_values(bench->exchange);
-    int64_t count = 0, end_ns = clock_now_ns() + options->seconds * 1000000000;
-    do {
-        struct exchange *exchange =
-            predict_answer(&bench->front, bench->servable, file, contents, error);
-        if (!exchange)
-            return false;
-        exchange_free(exchange);
-        count++;
-    } while (options->requests ? count < options->requests : clock_now_ns() < end_ns);
+    struct bench *bench = context;
+    struct exchange *exchange =
+        predict_answer(&bench->front, bench->servable, bench->file, &bench->contents, error);
+    bool ok = exchange != NULL;
+    exchange_free(exchange);
+    return ok;
+}
 
-    struct statistics statistics = series_statistics(bench->servable->series);
+static void note_stages(struct bench *bench, const struct statistics *before,
+                        const struct statistics *after)
+{
     for (int i = 0; i < COUNT_OF(PIPELINE); i++) {
-        bench->stage_us[i] =
-            (double)statistics.stages[PIPELINE[i].stage].total_ns / 1e3 / (double)count;
+        enum stage stage = PIPELINE[i].stage;
+        int64_t total_ns = after->stages[stage].total_ns - before->stages[stage].total_ns;
+        bench->stage_us[i] = (double)total_ns / 1e3 / (double)bench->result.request_count;
         if (bench->stage_us[i] > bench->stage_us[bench->bottleneck])
             bench->bottleneck = i;
     }
-    return true;
 }
 
 static bool find_inputs(struct bench *bench, const struct invocation *invocation,
@@ -91,12 +89,13 @@ static bool find_inputs(struct bench *bench, const struct invocation *invocation
         return error_fail(
             error, ERROR_INVALID,
             "an input file has its own shape: leave out --batch, --length and --shape");
-    const char *file = invocation->operands.items[1];
-    struct text contents = {0};
-    bool ok = text_read_file(&contents, file, invocation->settings.max_body_bytes, error) &&
-              measure_pipeline(bench, file, &contents, error);
-    text_free(&contents);
-    return ok;
+    bench->file = invocation->operands.items[1];
+    if (!text_read_file(&bench->contents, bench->file, invocation->settings.max_body_bytes, error))
+        return false;
+    bench->exchange =
+        predict_answer(&bench->front, bench->servable, bench->file, &bench->contents, error);
+    bench->inputs = bench->exchange ? exchange_values(bench->exchange) : NULL;
+    return bench->inputs;
 }
 
 static bool measure(struct bench *bench, struct error *error)
@@ -107,7 +106,9 @@ static bool measure(struct bench *bench, struct error *error)
                            .client_count = (int)options->clients,
                            .duration_ns =
                                options->requests ? INT64_MAX / 2 : options->seconds * 1000000000,
-                           .max_requests = options->requests ?: TIMING_MAX_REQUESTS};
+                           .max_requests = options->requests ?: TIMING_MAX_REQUESTS,
+                           .request = bench->file ? send_file : NULL,
+                           .context = bench};
     struct timing warm_up = timed;
     warm_up.duration_ns = 1000000000;
     warm_up.max_requests = WARM_UP_REQUESTS * options->clients;
@@ -120,11 +121,13 @@ static bool measure(struct bench *bench, struct error *error)
     struct statistics after = series_statistics(bench->servable->series);
     bench->rows_per_run =
         (double)(after.row_count - before.row_count) / (double)(after.run_count - before.run_count);
+    note_stages(bench, &before, &after);
     if (!options->profile && !options->trace)
         return true;
 
     struct timing_result unused;
     timed.client_count = 1;
+    timed.request = NULL;
     timed.profile = bench->profile = profile_create(bench->service->scheduler, options->trace);
     return timed.profile ? timing_run(&timed, &unused, error) : error_no_memory(error);
 }
@@ -233,6 +236,7 @@ static bool run_bench(const struct invocation *invocation, struct error *error)
               (options->json ? print_json : print_text)(&bench, error);
     profile_free(bench.profile);
     exchange_free(bench.exchange);
+    text_free(&bench.contents);
     arena_free(&bench.arena);
     servable_release(servable);
     service_stop(&service);

@@ -1,6 +1,7 @@
 #include "server/commands/timing.h"
 
-#include <pthread.h>
+#include "server/common/thread.h"
+
 #include <stdlib.h>
 
 struct crowd {
@@ -20,6 +21,7 @@ struct client {
     struct task task;
     struct arena arena;
     int64_t start_ns;
+    pthread_t thread;
 };
 
 static void on_step(void *context, const struct step_profile *step)
@@ -36,6 +38,31 @@ static void leave(struct crowd *crowd, const struct error *error)
     if (--crowd->present == 0)
         pthread_cond_signal(&crowd->all_left);
     pthread_mutex_unlock(&crowd->lock);
+}
+
+/* Returns whether the client is to ask again. */
+static bool record(struct crowd *crowd, int64_t start_ns, int64_t end_ns, const struct error *error)
+{
+    int64_t latency_ns = end_ns - start_ns;
+    pthread_mutex_lock(&crowd->lock);
+    text_append(&crowd->latencies_ns, &latency_ns, sizeof latency_ns);
+    bool goes_on = !error->code && !crowd->error.code && end_ns < crowd->end_ns &&
+                   crowd->sent++ < crowd->timing->max_requests;
+    pthread_mutex_unlock(&crowd->lock);
+    return goes_on;
+}
+
+static void *make_requests(void *context)
+{
+    struct client *client = context;
+    const struct timing *timing = client->crowd->timing;
+    struct error error = {0};
+    do {
+        client->start_ns = clock_now_ns();
+    } while (timing->request(timing->context, &error) &&
+             record(client->crowd, client->start_ns, clock_now_ns(), &error));
+    leave(client->crowd, &error);
+    return NULL;
 }
 
 static task_callback on_answer;
@@ -59,18 +86,12 @@ static void on_answer(struct task *task, const struct team *team)
     (void)team;
     struct client *client = task->context;
     struct crowd *crowd = client->crowd;
-    int64_t now_ns = clock_now_ns(), latency_ns = now_ns - client->start_ns;
+    int64_t now_ns = clock_now_ns();
     task_end(task);
     arena_free(&client->arena);
     if (crowd->timing->profile)
         profile_end_run(crowd->timing->profile, task);
-
-    pthread_mutex_lock(&crowd->lock);
-    text_append(&crowd->latencies_ns, &latency_ns, sizeof latency_ns);
-    bool goes_on = !task->error.code && !crowd->error.code && now_ns < crowd->end_ns &&
-                   crowd->sent++ < crowd->timing->max_requests;
-    pthread_mutex_unlock(&crowd->lock);
-    if (goes_on)
+    if (record(crowd, client->start_ns, now_ns, &task->error))
         ask(client);
     else
         leave(crowd, &task->error);
@@ -97,9 +118,32 @@ static void summarize(const struct text *latencies_ns, struct timing_result *res
     result->most_us = (double)ns[count - 1] / 1e3;
 }
 
+static void run_clients(struct crowd *crowd, struct client *clients)
+{
+    const struct timing *timing = crowd->timing;
+    int thread_count = 0;
+    for (int i = 0; i < timing->client_count; i++) {
+        struct error error;
+        clients[i].crowd = crowd;
+        if (!timing->request)
+            ask(&clients[i]);
+        else if (thread_start(&clients[thread_count].thread, "client", make_requests, &clients[i],
+                              &error))
+            thread_count++;
+        else
+            leave(crowd, &error);
+    }
+    pthread_mutex_lock(&crowd->lock);
+    while (crowd->present > 0)
+        pthread_cond_wait(&crowd->all_left, &crowd->lock);
+    pthread_mutex_unlock(&crowd->lock);
+    for (int i = 0; i < thread_count; i++)
+        pthread_join(clients[i].thread, NULL);
+}
+
 bool timing_run(const struct timing *timing, struct timing_result *result, struct error *error)
 {
-    if (!queue_check_inputs(timing->queue, timing->inputs, &(int){0}, error))
+    if (!timing->request && !queue_check_inputs(timing->queue, timing->inputs, &(int){0}, error))
         return false;
     struct client *clients = calloc(timing->client_count, sizeof *clients);
     if (!clients)
@@ -111,14 +155,7 @@ bool timing_run(const struct timing *timing, struct timing_result *result, struc
                           .all_left = PTHREAD_COND_INITIALIZER,
                           .present = timing->client_count,
                           .sent = timing->client_count};
-    for (int i = 0; i < timing->client_count; i++) {
-        clients[i].crowd = &crowd;
-        ask(&clients[i]);
-    }
-    pthread_mutex_lock(&crowd.lock);
-    while (crowd.present > 0)
-        pthread_cond_wait(&crowd.all_left, &crowd.lock);
-    pthread_mutex_unlock(&crowd.lock);
+    run_clients(&crowd, clients);
 
     *result = (struct timing_result){
         .seconds = (double)(clock_now_ns() - start_ns) / 1e9,

@@ -1,4 +1,4 @@
-/* Times a model through the scheduler, with clients that each ask again once they are answered. */
+/* Times a model, with clients that each ask again once they are answered. */
 #ifndef INFERD_COMMANDS_TIMING_H
 #define INFERD_COMMANDS_TIMING_H
 
@@ -15,6 +15,11 @@ struct timing {
     int64_t duration_ns, max_requests;
 
     struct profile *profile; /* may be NULL; needs a single client */
+
+    /* If set, a request is a call of this, on a thread of its client's, and not a run of `inputs`.
+     */
+    bool (*request)(void *context, struct error *error);
+    void *context;
 };
 
 struct timing_result {

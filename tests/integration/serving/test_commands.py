@@ -124,3 +124,13 @@ def test_bench_names_the_bottleneck_for_an_input_file(tmp_path):
     heavy = graphs.save(tmp_path, "net", graphs.mlp(1, 1024, 1024, 1))
     (tmp_path / "rows.json").write_text(json.dumps({"instances": [[1]] * 1000}))
     assert bottleneck(heavy, tmp_path / "rows.json") == ("compute", [1000, 1])
+
+
+@pytest.mark.parametrize("clients", [1, 3])
+def test_the_figures_for_a_file_cover_its_decoding(tmp_path, clients):
+    Image.effect_noise((2000, 1500), 30).save(tmp_path / "photo.jpg")
+    flags = ["--requests=6", "--clients", clients, "--json", "--profile"]
+    report = json.loads(run("bench", DIGITS, tmp_path / "photo.jpg", *flags).stdout)
+    stages_us = sum(report["pipeline"]["stages_us"].values())
+    assert report["requests"] == 6 and report["latency_us"]["mean"] >= stages_us > 0
+    assert report["requests_per_second"] <= clients * 1e6 / stages_us
