@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests import zoo
-from tests.bench import chart, front, precision, runtimes, startup
+from tests.bench import chart, front, photos, precision, runtimes, startup
 from tests.bench.contenders import PEERS
 from tests.bench.report import Findings
 
@@ -24,7 +24,8 @@ PARTS = {
     "int8": precision.int8,
     "mlp": front.mlp,
     "json": front.parsing,
-    "jpeg": front.jpeg,
+    "jpeg": photos.jpeg,
+    "fast_decode": photos.fast_decode,
     "startup": startup.compare,
     "plans": runtimes.plans,
     "layouts": runtimes.layouts,
@@ -60,6 +61,7 @@ def parse_options() -> argparse.Namespace:
     add("--peers", nargs="*", default=["onnxruntime", "openvino"], choices=PEERS)
     add("--parts", nargs="+", default=list(PARTS), choices=PARTS)
     add("--cores", nargs="+", type=int, default=[1, 2], help="how many, for each table")
+    add("--photos", type=Path, default="/usr/share/backgrounds", help="a folder of large JPEGs")
     add("--batch", type=int, default=1, help="rows in each request")
     add("--rounds", type=int, default=20, help="turns for each contender; fewer under load")
     add("--seconds", type=float, default=0.2, help="the length of a turn under load")
@@ -71,6 +73,7 @@ def export_models(options: argparse.Namespace) -> None:
         **dict.fromkeys(("latency", "batch", "throughput", "avx2", "startup"), options.models),
         "bf16": precision.TRAINED + options.models,
         "int8": precision.QUANTIZED,
+        "fast_decode": [photos.CLASSIFIER],
         "plans": ["minilm"],
         "layouts": runtimes.LAYOUTS.values(),
     }

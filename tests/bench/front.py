@@ -1,30 +1,24 @@
-"""The parts on what comes before a model runs: HTTP, JSON and JPEG."""
+"""The parts on what comes before a model runs: HTTP and JSON."""
 
 import io
 import json
 import os
-import re
 import socket
 import subprocess
 import sys
 import tempfile
-import time
 import urllib.request
 from argparse import Namespace
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from statistics import mean, median
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from tests import zoo
 from tests.bench import timing
 from tests.bench.contenders import start_inferd
-from tests.bench.precision import PHOTOS
 from tests.bench.report import Findings, print_header, print_row
 from tests.bench.traffic import Inputs, Traffic, per_second
 from tests.support import graphs
@@ -99,39 +93,3 @@ def parsing(options: Namespace, _: list[int], findings: Findings) -> None:
         ratios.append(timing.speedup(ours, theirs))
         print_row(form, timing.summary(ours), timing.summary(theirs), f"{ratios[-1]:.1f}x")
     findings.at_least("Parsing a JSON tensor exactly, against jansson", 12, min(ratios))
-
-
-def jpeg(options: Namespace, cores: list[int], findings: Findings) -> None:
-    """inferd's time is the `decode` stage of its Server-Timing header: from bytes to a tensor."""
-    from torchvision.models import ResNet18_Weights
-
-    transform = ResNet18_Weights.IMAGENET1K_V1.transforms()
-    photos = [path.read_bytes() for path in PHOTOS]
-
-    def pillow(photo: bytes) -> tuple[float, Any]:
-        start = time.perf_counter()
-        tensor = transform(Image.open(io.BytesIO(photo)).convert("RGB"))
-        return 1000 * (time.perf_counter() - start), tensor
-
-    def inferd(photo: bytes, verb: str = "predict") -> tuple[float, Any]:
-        reply = server.post(f"/v1/models/photo:{verb}", photo)
-        (decode_ms,) = re.findall(r"decode;dur=([\d.]+)", reply.headers["Server-Timing"])
-        return float(decode_ms), reply
-
-    def turn(convert: Callable[[bytes], tuple[float, Any]]) -> float:
-        return median(mean(convert(photo)[0] for photo in photos) for _ in range(3))
-
-    model = graphs.model("(float[N,3,224,224] x) => (float[N,3,1,1] y) {y = GlobalMaxPool(x)}")
-    with tempfile.TemporaryDirectory() as scratch:
-        path = graphs.save(scratch, "photo", model, config={"image": {"preset": "imagenet"}})
-        with start_inferd(path, cores) as server:
-            for photo in photos:
-                ours = np.array(inferd(photo, "preprocess")[1].json()["inputs"]["x"])
-                if abs(ours[0] - pillow(photo)[1].numpy()).max() > 1e-5:
-                    sys.exit("inferd's tensor differs from torchvision's")
-            turns = {"inferd": partial(turn, inferd), "torchvision": partial(turn, pillow)}
-            times = timing.interleave(turns, options.rounds)
-    print_header("A JPEG to a tensor: ms, 1 core", "Image", *times, "vs torchvision")
-    ratio = timing.speedup(times["inferd"], times["torchvision"])
-    print_row("640x427 photos", *map(timing.summary, times.values()), f"{ratio:.2f}x")
-    findings.at_least("A JPEG to the same tensor, against Pillow with torchvision", 1.6, ratio)

@@ -20,7 +20,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     REQUIRE(image_transform_bind(&bytes_pipeline, &config, &bytes, &error));
     config.resize = RESIZE_LETTERBOX;
     config.filter = FILTER_BICUBIC;
-    config.has_background = true;
+    config.has_background = config.fast_decode = true;
     REQUIRE(image_transform_bind(&floats_pipeline, &config, &floats, &error));
     return 0;
 }
@@ -31,7 +31,7 @@ static bool convert(const struct image_transform *transform, const uint8_t *byte
     struct image_plan plan;
     struct error error = {0};
     if (image_plan(&plan, transform, bytes, size_bytes, MAX_PIXELS, &error) &&
-        image_convert(&plan, transform, row, &error))
+        image_convert(&plan, transform, row, &(struct team){0}, &error))
         return true;
     REQUIRE(error.code == ERROR_INVALID || error.code == ERROR_UNSUPPORTED ||
             error.code == ERROR_LIMIT);

@@ -198,7 +198,7 @@ static bool convert_copy(const struct image_transform *transform, const char *by
     float row[3 * 16 * 16];
     struct image_plan plan;
     bool ok = image_plan(&plan, transform, copy, size_bytes, 100000, error) &&
-              image_convert(&plan, transform, row, error);
+              image_convert(&plan, transform, row, &(struct team){0}, error);
     free(copy);
     return ok;
 }
@@ -299,27 +299,55 @@ static void test_pixel_limit_holds_for_file_and_tensor(void **state)
     }
 }
 
+static size_t bytes_to_decode(const char *block, const struct port *input, const char *file,
+                              size_t size_bytes)
+{
+    struct image_transform transform;
+    struct image_plan plan;
+    struct error error;
+    assert_true(bind_json(&transform, block, input, &error));
+    assert_true(image_plan(&plan, &transform, file, size_bytes, 100000000, &error));
+    return plan.decode_bytes;
+}
+
 static void test_the_plan_counts_what_decoding_holds(void **state)
 {
     (void)state;
-    struct image_transform floats, bytes;
-    struct image_plan plan;
-    struct error error;
-    assert_true(bind_json(&floats, "{}", &nchw, &error));
-    assert_true(bind_json(&bytes, "null", &bytes_nhwc, &error));
     /* A progressive JPEG has 5x3 blocks of luma and twice 3x2 of chroma, each of 128 bytes. */
-    const size_t scratch_bytes[FILE_KINDS] = {0, 27 * 128, 0, 0};
+    const size_t whole_bytes[FILE_KINDS] = {0, 27 * 128, 0, WIDTH * HEIGHT * 4};
+    size_t rows_bytes = 0;
     for (int kind = 0; kind < FILE_KINDS; kind++) {
         struct text file = noise_file(kind);
-        assert_true(image_plan(&plan, &floats, file.data, file.length, 1000, &error));
-        assert_int_equal(plan.decode_bytes, WIDTH * HEIGHT * 4 + scratch_bytes[kind]);
+        size_t size_bytes = bytes_to_decode("{}", &nchw, file.data, file.length);
+        rows_bytes = rows_bytes ?: size_bytes;
+        assert_int_equal(size_bytes, rows_bytes + whole_bytes[kind]);
         text_free(&file);
     }
-    static const char deep[] = "\x89PNG\r\n\x1a\n\0\0\0\15IHDR\0\0\0\5\0\0\0\3\20\0\0\0\0....";
-    assert_true(image_plan(&plan, &floats, deep, sizeof deep, 1000, &error));
-    assert_int_equal(plan.decode_bytes, 5 * 3 * 8);
-    assert_true(image_plan(&plan, &bytes, deep, sizeof deep, 1000, &error));
-    assert_int_equal(plan.decode_bytes, 5 * 3 * 4);
+    /* 4096x4096, of 16 bits. */
+    char deep[] = "\x89PNG\r\n\x1a\n\0\0\0\15IHDR\0\0\20\0\0\0\20\0\20\0\0\0\0....";
+    size_t plain_bytes = bytes_to_decode("{}", &nchw, deep, sizeof deep);
+    assert_in_range(plain_bytes, 4096 * 8, 3 << 20);
+    deep[28] = 1; /* interlaced */
+    assert_int_equal(bytes_to_decode("{}", &nchw, deep, sizeof deep),
+                     plain_bytes + 4096 * 2048 * 8);
+}
+
+static void test_a_cancelled_decoding_stops(void **state)
+{
+    (void)state;
+    struct image_transform transform;
+    struct image_plan plan;
+    struct error error;
+    float row[3 * 16 * 16];
+    assert_true(bind_json(&transform, "{}", &nchw, &error));
+    for (int kind = 0; kind < FILE_KINDS; kind++) {
+        struct text file = noise_file(kind);
+        struct team team = {.cancel = &(struct cancel){ERROR_DEADLINE}};
+        assert_true(image_plan(&plan, &transform, file.data, file.length, 1000, &error));
+        assert_false(image_convert(&plan, &transform, row, &team, &error));
+        assert_int_equal(error.code, ERROR_DEADLINE);
+        text_free(&file);
+    }
 }
 
 int main(void)
@@ -333,6 +361,7 @@ int main(void)
         cmocka_unit_test(test_damage_is_the_senders_error),
         cmocka_unit_test(test_pixel_limit_holds_for_file_and_tensor),
         cmocka_unit_test(test_the_plan_counts_what_decoding_holds),
+        cmocka_unit_test(test_a_cancelled_decoding_stops),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

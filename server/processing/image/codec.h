@@ -38,19 +38,41 @@ struct region {
     int left, top, right, bottom;
 };
 
+static inline int decoded_length(const struct image_file *file, int stored_length)
+{
+    return (stored_length + file->shrink - 1) / file->shrink;
+}
+
+static inline struct image_size decoded_size(const struct image_file *file)
+{
+    return (struct image_size){decoded_length(file, file->size.height),
+                               decoded_length(file, file->size.width)};
+}
+
+/* Takes a file's rows, as they are stored, from the top down. */
+struct row_sink {
+    struct region needed; /* no other pixel is read */
+    void *row;            /* room for the whole of the next one */
+
+    /* Says that `row` holds row `y`, and changes it. False if the work is cancelled. */
+    bool (*take)(struct row_sink *sink, int y);
+
+    struct arena *arena; /* for a file's `kept_rows` */
+    const struct team *team;
+    struct error *error;
+};
+
 struct image_codec {
-    /* Fills in the file's size, `is_deep` and `scratch_bytes`. */
+    /* Fills in the file's size, `is_deep`, `scratch_bytes` and `kept_rows`. */
     bool (*probe)(struct image_file *file, struct error *error);
 
     /* From 1 to 8, or 0 if the file does not say. */
     bool (*orientation)(const struct image_file *file, int *orientation, struct error *error);
 
-    /*
-     * `pixels` has room for the whole image, as stored. Only those in `needed` must be written, but
-     * damage anywhere in the file is an error.
-     */
-    bool (*decode)(const struct image_file *file, struct region needed, void *pixels,
-                   struct error *error);
+    /* Gives at least the needed rows. Damage anywhere in the file is an error. */
+    bool (*decode)(const struct image_file *file, struct row_sink *sink);
+
+    int max_shrink; /* a power of two */
 };
 
 extern const struct image_codec jpeg_codec, png_codec, webp_codec;

@@ -92,6 +92,7 @@ static bool read_resampling(struct config_value block, struct image_config *conf
     if (!config_choice(config_get(block, "filter"),
                        CONFIG_NAMES("bilinear", "bicubic", "lanczos", "nearest"), &filter, error) ||
         !config_bool(config_get(block, "antialias"), &antialias, error) ||
+        !config_bool(config_get(block, "fast_decode"), &config->fast_decode, error) ||
         !config_bool(config_get(block, "exif_orientation"), &exif, error))
         return false;
     config->filter = filter;
@@ -194,10 +195,10 @@ static bool read_values(struct config_value block, struct image_config *config, 
 
 bool image_config_read(struct config_value block, struct image_config *config, struct error *error)
 {
-    const char *const *keys =
-        CONFIG_NAMES("preset", "layout", "resize", "size", "max_size", "size_rounding", "crop",
-                     "crop_rounding", "pad_multiple", "pad_color", "filter", "antialias",
-                     "exif_orientation", "background", "color_order", "scale", "mean", "std");
+    const char *const *keys = CONFIG_NAMES(
+        "preset", "layout", "resize", "size", "max_size", "size_rounding", "crop", "crop_rounding",
+        "pad_multiple", "pad_color", "filter", "antialias", "fast_decode", "exif_orientation",
+        "background", "color_order", "scale", "mean", "std");
     int preset = NO_PRESET, layout = IMAGE_AUTO;
     if (!config_object(block, keys, error) ||
         !config_choice(config_get(block, "preset"), preset_names, &preset, error) ||

@@ -1,8 +1,8 @@
-/* Carries out a plan: decode, flatten, resample onto a canvas, and write that as a tensor. */
-#include "server/processing/image/layout.h"
-#include "server/processing/image/resample.h"
-
-#include <string.h>
+/*
+ * Carries out a plan. Rows are decoded, flattened and resampled as the file stores them, a few at a
+ * time. Only the result is turned upright, as it is written into the tensor.
+ */
+#include "server/processing/image/convert.h"
 
 /* How an EXIF orientation gets from an upright position to the stored one: swap, then mirror. */
 static const struct turn {
@@ -13,156 +13,143 @@ static const struct turn {
     [8] = {true, true, false},
 };
 
-static struct region stored_region(const struct image_file *file, struct region r)
-{
-    struct turn turn = turns[file->orientation];
-    if (turn.swap)
-        r = (struct region){r.top, r.left, r.bottom, r.right};
-    if (turn.mirror_x)
-        r = (struct region){file->size.width - r.right, r.top, file->size.width - r.left, r.bottom};
-    if (turn.mirror_y)
-        r = (struct region){r.left, file->size.height - r.bottom, r.right,
-                            file->size.height - r.top};
-    return r;
-}
-
-/* The upright (x, y) is the stored pixel of index origin + x * step_x + y * step_y. */
-struct walk {
-    ptrdiff_t origin, step_x, step_y;
+struct conversion {
+    struct row_sink sink; /* first, so that its address is that of the whole */
+    const struct image_transform *transform;
+    struct resampler resampler;
+    struct deep_pixel *deep_row; /* NULL if the decoder writes straight into the resampler */
 };
 
-static struct walk upright_walk(const struct image_file *file)
+static const struct arithmetic *arithmetic_for(const struct image_file *file)
 {
-    struct turn turn = turns[file->orientation];
-    struct region corner = stored_region(file, (struct region){0, 0, 1, 1});
-    ptrdiff_t width = file->size.width;
-    ptrdiff_t across = turn.mirror_x ? -1 : 1, down = turn.mirror_y ? -width : width;
-    return (struct walk){corner.top * width + corner.left, turn.swap ? down : across,
-                         turn.swap ? across : down};
+    return file->is_deep ? &arithmetic_of_floats : arithmetic_of_bytes();
 }
 
-static uint32_t blend_onto(uint32_t pixel, const uint8_t background[3])
+size_t convert_bytes(const struct image_plan *plan)
 {
-    uint32_t rgb[3], alpha = pixel_channel(pixel, ALPHA);
-    for (int c = 0; c < 3; c++)
-        rgb[c] = (pixel_channel(pixel, c) * alpha + background[c] * (255 - alpha) + 127) / 255;
-    return pixel_make(rgb[RED], rgb[GREEN], rgb[BLUE]);
+    struct image_size kept = {(int)min_i64(plan->resized.height, plan->output.height),
+                              (int)min_i64(plan->resized.width, plan->output.width)};
+    if (turns[plan->file.orientation].swap)
+        kept = (struct image_size){kept.width, kept.height};
+    struct image_size decoded = decoded_size(&plan->file);
+    return resampler_bytes(arithmetic_for(&plan->file), decoded, kept) +
+           pixel_bytes(&plan->file) * decoded.width * plan->file.kept_rows;
 }
 
-static uint32_t to_grey(uint32_t pixel)
+/* ---- Rows ------------------------------------------------------------------------------------ */
+
+static void offer_room(struct conversion *conversion)
 {
-    uint32_t grey =
-        (LUMA_RED * pixel_channel(pixel, RED) + LUMA_GREEN * pixel_channel(pixel, GREEN) +
-         LUMA_BLUE * pixel_channel(pixel, BLUE) + 0x8000) >>
-        16;
-    return pixel_make(grey, grey, grey);
+    conversion->sink.row = conversion->deep_row ?: resampler_room(&conversion->resampler);
 }
 
-static void flatten(const struct image_transform *transform, uint32_t *pixels, size_t width,
-                    struct region region)
+static bool take_row(struct row_sink *sink, int y)
 {
-    for (int y = region.top; y < region.bottom; y++) {
-        uint32_t *row = pixels + y * width;
-        if (transform->config.has_background)
-            for (int x = region.left; x < region.right; x++)
-                row[x] = blend_onto(row[x], transform->config.background);
-        if (transform->channels == 1)
-            for (int x = region.left; x < region.right; x++)
-                row[x] = to_grey(row[x]);
+    struct conversion *conversion = (struct conversion *)sink;
+    struct resampler *resampler = &conversion->resampler;
+    int left = sink->needed.left, count = sink->needed.right - left;
+    if (y >= sink->needed.top && y < sink->needed.bottom) {
+        void *pixels =
+            (char *)resampler_room(resampler) + left * resampler->arithmetic->pixel_bytes;
+        if (conversion->deep_row)
+            deep_flatten(conversion->transform, conversion->deep_row + left, count, pixels);
+        else
+            levels_flatten(conversion->transform, pixels, count);
+        resampler_push(resampler);
+        offer_room(conversion);
     }
+    return team_goes_on(sink->team, sink->error);
 }
 
-static uint32_t *padded_canvas(const struct image_transform *transform, size_t count,
-                               struct arena *arena)
-{
-    const uint8_t *color = transform->config.pad_color;
-    uint32_t pad = pixel_make(color[RED], color[GREEN], color[BLUE]);
-    pad = transform->channels == 1 ? to_grey(pad) : pad;
-    uint32_t *canvas = arena_alloc(arena, count, sizeof *canvas);
-    for (size_t i = 0; canvas && i < count; i++)
-        canvas[i] = pad;
-    return canvas;
-}
-
-ALWAYS_INLINE void write_values(const struct image_transform *transform, const uint32_t *canvas,
-                                size_t count, char *row, size_t value_bytes)
-{
-    struct layout_axes axes = layout_axes(transform->config.layout);
-    bool interleaved = axes.channels > axes.width;
-    size_t step = value_bytes * (interleaved ? transform->channels : 1);
-    for (int c = 0; c < transform->channels; c++) {
-        const uint8_t *levels = (const uint8_t *)canvas + (transform->config.bgr ? BLUE - c : c);
-        const uint64_t *values = transform->levels[c];
-        char *first = row + c * value_bytes * (interleaved ? 1 : count);
-#pragma GCC unroll 4
-        for (size_t i = 0; i < count; i++)
-            memcpy(first + i * step, &values[levels[i * sizeof *canvas]], value_bytes);
-    }
-}
-
-/* A constant size makes each copy a single move. */
-static void write_row(const struct image_transform *transform, const uint32_t *canvas, size_t count,
-                      void *row)
-{
-    switch (dtype_size(transform->dtype)) {
-    case 1: write_values(transform, canvas, count, row, 1); break;
-    case 2: write_values(transform, canvas, count, row, 2); break;
-    case 4: write_values(transform, canvas, count, row, 4); break;
-    default: write_values(transform, canvas, count, row, 8);
-    }
-}
+/* ---- Geometry -------------------------------------------------------------------------------- */
 
 /* Only the positions that the crop keeps are computed. */
-static struct resample_axis kept_axis(int original, int resized, int output, int offset)
+static struct resample_axis kept_axis(const struct image_file *file, int original, int resized,
+                                      int output, int offset)
 {
-    return (struct resample_axis){original, resized, (int)max_i64(-offset, 0),
-                                  (int)min_i64(resized, output)};
+    return (struct resample_axis){decoded_length(file, original), resized, (int)max_i64(-offset, 0),
+                                  (int)min_i64(resized, output), (double)original / file->shrink};
 }
 
-static bool convert(const struct image_plan *plan, const struct image_transform *transform,
-                    void *row, struct arena *arena, struct error *error)
+/* As Pillow 13 chooses, for an upright image. The order shows in the result, as each pass clamps.
+ */
+static bool goes_down_first(const struct resample_axis *x, const struct resample_axis *y)
 {
+    return y->from - y->to > 2 * max_i64(x->from - x->to, 0);
+}
+
+static struct view upright_view(const struct resampler *resampler, struct turn turn)
+{
+    struct lines result = resampler_result(resampler);
+    int width = resampler->across->count, height = resampler->down->count;
+    ptrdiff_t across = (ptrdiff_t)resampler->arithmetic->pixel_bytes, down = result.stride_bytes;
+    const char *origin = result.first + (turn.mirror_x ? (width - 1) * across : 0) +
+                         (turn.mirror_y ? (height - 1) * down : 0);
+    across *= turn.mirror_x ? -1 : 1;
+    down *= turn.mirror_y ? -1 : 1;
+    return turn.swap ? (struct view){origin, down, across, {width, height}}
+                     : (struct view){origin, across, down, {height, width}};
+}
+
+static struct target target_of(const struct image_plan *plan,
+                               const struct image_transform *transform, void *row)
+{
+    struct layout_axes axes = layout_axes(transform->config.layout);
+    bool is_interleaved = axes.channels > axes.width;
+    struct image_size size = plan->output;
+    int64_t step = is_interleaved ? transform->channels : 1;
+    int64_t count = (int64_t)size.width * size.height;
+    return (struct target){
+        .values = row,
+        .corner = (max_i64(plan->offset_y, 0) * size.width + max_i64(plan->offset_x, 0)) * step,
+        .step_x = step,
+        .step_y = step * size.width,
+        .step_channel = is_interleaved ? 1 : count,
+        .pixel_count = count,
+        .is_padded = plan->resized.width < size.width || plan->resized.height < size.height,
+    };
+}
+
+static bool convert(const struct image_plan *plan, struct conversion *conversion, void *row)
+{
+    const struct image_transform *transform = conversion->transform;
     const struct image_file *file = &plan->file;
-    struct resample_axis x =
-        kept_axis(plan->original.width, plan->resized.width, plan->output.width, plan->offset_x);
-    struct resample_axis y =
-        kept_axis(plan->original.height, plan->resized.height, plan->output.height, plan->offset_y);
-    if (!resample_axis_prepare(&x, &transform->config, arena) ||
-        !resample_axis_prepare(&y, &transform->config, arena))
-        return error_no_memory(error);
+    struct row_sink *sink = &conversion->sink;
+    struct resample_axis x = kept_axis(file, plan->original.width, plan->resized.width,
+                                       plan->output.width, plan->offset_x);
+    struct resample_axis y = kept_axis(file, plan->original.height, plan->resized.height,
+                                       plan->output.height, plan->offset_y);
+    struct turn turn = turns[file->orientation];
+    struct resample_axis *across = turn.swap ? &y : &x, *down = turn.swap ? &x : &y;
+    across->is_mirrored = turn.mirror_x;
+    down->is_mirrored = turn.mirror_y;
+    struct resampler *resampler = &conversion->resampler;
+    *resampler = (struct resampler){arithmetic_for(file), across, down,
+                                    goes_down_first(&x, &y) != turn.swap};
+    if (!resample_axis_prepare(&x, &transform->config, sink->arena) ||
+        !resample_axis_prepare(&y, &transform->config, sink->arena) ||
+        !resampler_start(resampler, sink->arena) ||
+        (file->is_deep &&
+         !(conversion->deep_row = arena_new(sink->arena, struct deep_pixel, across->from))))
+        return error_no_memory(sink->error);
 
-    struct region needed = stored_region(
-        file, (struct region){x.source_first, y.source_first, x.source_end, y.source_end});
-    void *pixels =
-        arena_alloc(arena, (size_t)file->size.width * file->size.height, pixel_bytes(file));
-    if (!pixels)
-        return error_no_memory(error);
-    if (!file->codec->decode(file, needed, pixels, error))
+    sink->needed = (struct region){across->source_first, down->source_first, across->source_end,
+                                   down->source_end};
+    offer_room(conversion);
+    if (!file->codec->decode(file, sink))
         return false;
-    struct walk walk = upright_walk(file);
-    if (file->is_deep) {
-        struct deep_view deep = {(struct deep_pixel *)pixels + walk.origin, walk.step_x,
-                                 walk.step_y};
-        return deep_convert(plan, transform, deep, &x, &y, row, arena) || error_no_memory(error);
-    }
-
-    flatten(transform, pixels, file->size.width, needed);
-    struct pixel_view upright = {(uint32_t *)pixels + walk.origin, walk.step_x, walk.step_y};
-    size_t width = plan->output.width, count = width * plan->output.height;
-    size_t corner = max_i64(plan->offset_y, 0) * width + max_i64(plan->offset_x, 0);
-    uint32_t *canvas = padded_canvas(transform, count, arena);
-    if (!canvas ||
-        !resample(upright, &x, &y, (struct pixel_view){canvas + corner, 1, width}, arena))
-        return error_no_memory(error);
-    write_row(transform, canvas, count, row);
+    (file->is_deep ? deep_write : levels_write)(transform, upright_view(resampler, turn),
+                                                target_of(plan, transform, row));
     return true;
 }
 
 bool image_convert(const struct image_plan *plan, const struct image_transform *transform,
-                   void *row, struct error *error)
+                   void *row, const struct team *team, struct error *error)
 {
     struct arena arena = {0};
-    bool ok = convert(plan, transform, row, &arena, error);
+    struct conversion conversion = {
+        {.take = take_row, .arena = &arena, .team = team, .error = error}, transform};
+    bool ok = convert(plan, &conversion, row);
     arena_free(&arena);
     return ok;
 }

@@ -1,110 +1,131 @@
 /*
- * The steps of convert.c for 16-bit files, a channel at a time and with no rounding. Samples keep
- * their range of 0 to 65535 until they are normalized, where 257 of them make a level.
+ * The steps for 16-bit files, with no rounding. Samples keep their range of 0 to 65535 until they
+ * are normalized, where 257 of them make a level.
  */
-#include "server/processing/image/layout.h"
-#include "server/processing/image/resample.h"
+#include "server/processing/image/convert.h"
 
 #include <math.h>
 
 enum { LEVEL = 257 };
 
-static double luma(const double rgb[3])
-{
-    return (LUMA_RED * rgb[RED] + LUMA_GREEN * rgb[GREEN] + LUMA_BLUE * rgb[BLUE]) / (1 << 16);
-}
+/* Red, green and blue, or three times the luma. */
+struct fine_pixel {
+    float channels[3];
+};
 
-/* What the model's channel `c` gets of a pixel. */
-static double sample(const struct image_transform *transform, struct deep_pixel pixel, int c)
+struct fine_sums {
+    double channels[3];
+};
+
+static struct fine_pixel flattened(const struct image_transform *transform, struct deep_pixel pixel)
 {
     const struct image_config *config = &transform->config;
     double rgb[3], clear = config->has_background ? 1 - pixel.channels[ALPHA] / 65535.0 : 0;
     for (int i = 0; i < 3; i++)
         rgb[i] = pixel.channels[i] + (config->background[i] * LEVEL - pixel.channels[i]) * clear;
-    return transform->channels == 1 ? luma(rgb) : rgb[config->bgr ? BLUE - c : c];
+    if (transform->channels == 1)
+        rgb[RED] = rgb[GREEN] = rgb[BLUE] =
+            (LUMA_RED * rgb[RED] + LUMA_GREEN * rgb[GREEN] + LUMA_BLUE * rgb[BLUE]) / (1 << 16);
+    return (struct fine_pixel){{(float)rgb[RED], (float)rgb[GREEN], (float)rgb[BLUE]}};
 }
 
-static double normalized(const struct image_config *config, double sample, int c)
+void deep_flatten(const struct image_transform *transform, const struct deep_pixel *pixels,
+                  int count, void *result)
 {
+    for (int x = 0; x < count; x++)
+        ((struct fine_pixel *)result)[x] = flattened(transform, pixels[x]);
+}
+
+/* ---- Resampling ------------------------------------------------------------------------------ */
+
+static void add(struct fine_sums *sums, const struct fine_pixel *pixel, int32_t weight)
+{
+#pragma GCC unroll 3
+    for (int c = 0; c < 3; c++)
+        sums->channels[c] += (double)pixel->channels[c] * weight;
+}
+
+/* The weights were rounded, so their sum is not quite 1. */
+static double total_weight(const struct taps *taps)
+{
+    int32_t total = 0;
+    for (int k = 0; k < taps->count; k++)
+        total += taps->weights[k];
+    return total;
+}
+
+/* Clamped as with 8 bits. */
+static struct fine_pixel average(struct fine_sums sums, double total)
+{
+    struct fine_pixel pixel;
+    for (int c = 0; c < 3; c++)
+        pixel.channels[c] = (float)fmin(fmax(sums.channels[c] / total, 0), UINT16_MAX);
+    return pixel;
+}
+
+static void across(const struct resample_axis *axis, struct lines source, int count, void *strip,
+                   struct lines result)
+{
+    (void)strip;
+    for (int x = 0; x < axis->count; x++) {
+        const struct taps *taps = &axis->taps[x];
+        double total = total_weight(taps);
+        for (int y = 0; y < count; y++) {
+            const struct fine_pixel *pixels = (void *)(source.first + y * source.stride_bytes);
+            struct fine_pixel *line = (void *)(result.first + y * result.stride_bytes);
+            struct fine_sums sums = {0};
+            for (int k = 0; k < taps->count; k++)
+                add(&sums, &pixels[taps->first - axis->source_first + k], taps->weights[k]);
+            line[x] = average(sums, total);
+        }
+    }
+}
+
+static void down(const struct blend *blend)
+{
+    struct fine_sums *kept = blend->sums;
+    double total = blend->end == blend->taps->count ? total_weight(blend->taps) : 0;
+    for (int x = 0; x < blend->width; x++) {
+        struct fine_sums sums = blend->begin ? kept[x] : (struct fine_sums){0};
+        for (int k = blend->begin; k < blend->end; k++)
+            add(&sums, (const struct fine_pixel *)blend->lines[k - blend->begin] + x,
+                blend->taps->weights[k]);
+        if (blend->end == blend->taps->count)
+            ((struct fine_pixel *)blend->result)[x] = average(sums, total);
+        else
+            kept[x] = sums;
+    }
+}
+
+const struct arithmetic arithmetic_of_floats = {sizeof(struct fine_pixel), sizeof(struct fine_sums),
+                                                across, down};
+
+/* ---- Writing --------------------------------------------------------------------------------- */
+
+/* What the model's channel `c` gets of a pixel. */
+static double normalized(const struct image_config *config, const struct fine_pixel *pixel, int c)
+{
+    double sample = pixel->channels[config->bgr ? BLUE - c : c];
     return (sample / LEVEL * config->scale - config->mean[c]) / config->std[c];
 }
 
-/* Clamped as with 8 bits. The weights were rounded, so their sum is not quite 1. */
-static double blend(const float *first, ptrdiff_t stride, const struct taps *taps)
-{
-    double sum = 0, total = 0;
-    for (int k = 0; k < taps->count; k++) {
-        sum += (double)first[k * stride] * taps->weights[k];
-        total += taps->weights[k];
-    }
-    return fmin(fmax(sum / total, 0), UINT16_MAX);
-}
-
-/* An axis, and how far one position along it is in the pixels and in the tensor. */
-struct pass {
-    const struct resample_axis *axis;
-    ptrdiff_t source_step, result_step;
-};
-
-static void first_pass(const struct image_transform *transform, const struct deep_pixel *origin,
-                       int c, struct pass first, struct pass second, float *line, float *narrowed)
-{
-    const struct resample_axis *x = first.axis, *y = second.axis;
-    for (int row = y->source_first; row < y->source_end; row++) {
-        const struct deep_pixel *pixels = origin + row * second.source_step;
-        for (int i = x->source_first; i < x->source_end; i++)
-            line[i] = (float)sample(transform, pixels[i * first.source_step], c);
-        for (int i = 0; i < x->count; i++)
-            *narrowed++ = (float)blend(line + x->taps[i].first, 1, &x->taps[i]);
-    }
-}
-
-static void second_pass(const struct image_config *config, const float *narrowed, int c,
-                        struct pass first, struct pass second, struct tensor *result,
-                        int64_t corner)
-{
-    const struct resample_axis *x = first.axis, *y = second.axis;
-    for (int row = 0; row < y->count; row++) {
-        const float *lines =
-            narrowed + (ptrdiff_t)(y->taps[row].first - y->source_first) * x->count;
-        for (int i = 0; i < x->count; i++)
-            tensor_set(result, corner + row * second.result_step + i * first.result_step,
-                       normalized(config, blend(lines + i, x->count, &y->taps[row]), c));
-    }
-}
-
-bool deep_convert(const struct image_plan *plan, const struct image_transform *transform,
-                  struct deep_view source, const struct resample_axis *x,
-                  const struct resample_axis *y, void *row, struct arena *arena)
+void deep_write(const struct image_transform *transform, struct view view, struct target target)
 {
     const struct image_config *config = &transform->config;
-    struct layout_axes axes = layout_axes(config->layout);
-    bool interleaved = axes.channels > axes.width;
-    int64_t width = plan->output.width, count = width * plan->output.height;
-    int64_t step = interleaved ? transform->channels : 1;
-    int64_t corner = (max_i64(plan->offset_y, 0) * width + max_i64(plan->offset_x, 0)) * step;
-
-    struct pass across = {x, source.step_x, step}, down = {y, source.step_y, width * step};
-    struct pass first = resample_goes_down_first(x, y) ? down : across;
-    struct pass second = resample_goes_down_first(x, y) ? across : down;
-    size_t lines = second.axis->source_end - second.axis->source_first;
-    float *line = arena_new(arena, float, first.axis->source_end);
-    float *narrowed = arena_alloc(arena, lines * first.axis->count, sizeof *narrowed);
-    if (!line || !narrowed)
-        return false;
-
     const uint8_t *color = config->pad_color;
-    struct deep_pixel pad = {
-        {color[RED] * LEVEL, color[GREEN] * LEVEL, color[BLUE] * LEVEL, UINT16_MAX}};
-    bool is_padded = (int64_t)x->count * y->count < count;
-    struct tensor result = {transform->dtype, .data = row};
+    struct fine_pixel pad =
+        flattened(transform, (struct deep_pixel){{color[RED] * LEVEL, color[GREEN] * LEVEL,
+                                                  color[BLUE] * LEVEL, UINT16_MAX}});
+    struct tensor result = {transform->dtype, .data = target.values};
     for (int c = 0; c < transform->channels; c++) {
-        int64_t plane = interleaved ? c : c * count;
-        double padding = normalized(config, sample(transform, pad, c), c);
-        for (int64_t i = 0; is_padded && i < count; i++)
-            tensor_set(&result, plane + i * step, padding);
-        first_pass(transform, source.origin, c, first, second, line, narrowed);
-        second_pass(config, narrowed, c, first, second, &result, plane + corner);
+        int64_t plane = c * target.step_channel;
+        for (int64_t i = 0; target.is_padded && i < target.pixel_count; i++)
+            tensor_set(&result, plane + i * target.step_x, normalized(config, &pad, c));
+        for (int y = 0; y < view.size.height; y++) {
+            const char *line = view.origin + y * view.step_y;
+            for (int x = 0; x < view.size.width; x++)
+                tensor_set(&result, plane + target.corner + y * target.step_y + x * target.step_x,
+                           normalized(config, (const void *)(line + x * view.step_x), c));
+        }
     }
-    return true;
 }

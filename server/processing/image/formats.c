@@ -74,7 +74,7 @@ bool image_probe(struct image_file *file, const void *bytes, size_t size_bytes, 
         return error_fail(error, ERROR_UNSUPPORTED,
                           "%s images are not supported: send JPEG, PNG or WebP", format->name);
 
-    *file = (struct image_file){bytes, size_bytes, format->codec, .orientation = 1};
+    *file = (struct image_file){bytes, size_bytes, format->codec, .shrink = 1, .orientation = 1};
     if (!format->codec->probe(file, error))
         return false;
     struct image_size size = file->size;

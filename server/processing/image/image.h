@@ -37,7 +37,7 @@ struct image_config {
 
     uint8_t background[3], pad_color[3]; /* red, green, blue */
     bool has_background;                 /* alpha is blended onto it; without one it is dropped */
-    bool bgr, no_crop, no_antialias, ignore_exif;
+    bool bgr, no_crop, no_antialias, ignore_exif, fast_decode;
     bool crop_rounds_down;    /* where an odd margin leaves the centre between two pixels */
     bool sizes_as_detr;       /* and not as torchvision, where `max_size` caps them */
     bool normalization_given; /* by a key, and not only by the preset */
@@ -80,7 +80,9 @@ struct image_file {
     size_t size_bytes;
     const struct image_codec *codec;
     struct image_size size; /* as stored */
-    size_t scratch_bytes;   /* what the decoder holds beside the pixels */
+    size_t scratch_bytes;   /* what the decoder allocates for itself, beyond a few rows */
+    int kept_rows;          /* that must be decoded before the first can be resampled */
+    int shrink;             /* the decoder divides each side by this; image_plan chooses it */
     int orientation;        /* EXIF's, from 1 to 8; image_plan reads it */
     bool is_deep; /* of 16 bits a sample; image_plan clears it if the input has room for only 8 */
 };
@@ -108,7 +110,7 @@ struct image_plan {
     struct shape shape;
     size_t row_bytes;
 
-    size_t decode_bytes; /* what image_convert holds of the decoded file while it runs */
+    size_t decode_bytes; /* about the most that image_convert holds while it runs */
 };
 
 /* Probes a file and places it, decoding nothing. `max_pixels` bounds the output too. */
@@ -117,9 +119,10 @@ bool image_plan(struct image_plan *plan, const struct image_transform *transform
 
 /*
  * Decodes, resizes and normalizes into the `plan->row_bytes` at `row`. This is the slow step, for
- * a worker. A cut-off or corrupt file is an ERROR_INVALID.
+ * a worker. A cut-off or corrupt file is an ERROR_INVALID. It stops soon after `team` is cancelled,
+ * and runs no loop on it.
  */
 bool image_convert(const struct image_plan *plan, const struct image_transform *transform,
-                   void *row, struct error *error);
+                   void *row, const struct team *team, struct error *error);
 
 #endif

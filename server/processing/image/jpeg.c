@@ -16,6 +16,8 @@ enum {
     /* Chroma is interpolated from neighbours, so the edge of a cropped decode is not to be used. */
     CROP_MARGIN = 16,
 
+    MAX_SHRINK = DCTSIZE, /* a block becomes one pixel */
+
     MAX_EXIF_BYTES = 1 << 20, /* the standard allows one segment, of 64 KB */
 };
 
@@ -25,6 +27,7 @@ struct reader {
     struct jpeg_progress_mgr progress;
     jmp_buf on_error;
     struct error *error;
+    const struct team *team;
     bool may_end;   /* the file may stop without its end marker, since lost pixels will show */
     bool has_ended; /* and it did */
 };
@@ -68,6 +71,8 @@ static void on_progress(j_common_ptr jpeg)
                   MAX_SCANS);
         longjmp(reader->on_error, 1);
     }
+    if (!team_goes_on(reader->team, reader->error))
+        longjmp(reader->on_error, 1);
 }
 
 /* The caller has zeroed the reader and set `on_error`, and destroys `jpeg` in any case. */
@@ -78,8 +83,6 @@ static void reader_open(struct reader *reader, const struct image_file *file)
     reader->errors.emit_message = on_message;
     reader->jpeg.client_data = reader;
     jpeg_create_decompress(&reader->jpeg);
-    reader->progress.progress_monitor = on_progress;
-    reader->jpeg.progress = &reader->progress;
     jpeg_mem_src(&reader->jpeg, file->bytes, file->size_bytes);
 }
 
@@ -156,20 +159,22 @@ static void cmyk_to_rgb(uint32_t *pixels, size_t count)
     }
 }
 
-static void read_rows(struct jpeg_decompress_struct *jpeg, struct region needed, uint32_t *pixels)
+static bool read_rows(struct jpeg_decompress_struct *jpeg, struct row_sink *sink)
 {
-    JDIMENSION left = max_i64(needed.left - CROP_MARGIN, 0);
-    JDIMENSION width = min_i64(needed.right + CROP_MARGIN, jpeg->image_width) - left;
+    JDIMENSION left = max_i64(sink->needed.left - CROP_MARGIN, 0);
+    JDIMENSION width = min_i64(sink->needed.right + CROP_MARGIN, jpeg->output_width) - left;
     jpeg_crop_scanline(jpeg, &left, &width);
 
-    /* Skipping to the end would hide a cut-off file, so unneeded rows overwrite one another. */
-    while (jpeg->output_scanline < jpeg->output_height) {
-        int64_t y = clamp_i64(jpeg->output_scanline, needed.top, needed.bottom);
-        uint32_t *row = pixels + y * jpeg->image_width + left;
+    /* Skipping to the end would hide a cut-off file. */
+    for (int y = 0; y < (int)jpeg->output_height; y++) {
+        uint32_t *row = (uint32_t *)sink->row + left;
         jpeg_read_scanlines(jpeg, &(JSAMPROW){(JSAMPROW)row}, 1);
         if (jpeg->out_color_space == JCS_CMYK)
             cmyk_to_rgb(row, width);
+        if (!sink->take(sink, y))
+            return false;
     }
+    return true;
 }
 
 /* A file that is cut between two scans gives no warning, but lacks a colour or some detail. */
@@ -187,30 +192,30 @@ static bool has_all_scans(const struct reader *reader)
     return true;
 }
 
-static bool read_image(struct reader *reader, const struct image_file *file, struct region needed,
-                       uint32_t *pixels)
+static bool read_image(struct reader *reader, const struct image_file *file, struct row_sink *sink)
 {
     if (setjmp(reader->on_error))
         return false;
     reader_open(reader, file);
+    reader->progress.progress_monitor = on_progress;
+    reader->jpeg.progress = &reader->progress;
     jpeg_read_header(&reader->jpeg, TRUE);
     if (reader->jpeg.out_color_space != JCS_CMYK)
         reader->jpeg.out_color_space = JCS_EXT_RGBA;
+    reader->jpeg.scale_denom = file->shrink;
     reader->may_end = !reader->jpeg.arith_code; /* whose decoder makes up zeros in silence */
     jpeg_start_decompress(&reader->jpeg);
     if (!has_all_scans(reader))
         return error_fail(reader->error, ERROR_INVALID, "the JPEG is cut off");
-    read_rows(&reader->jpeg, needed, pixels);
-    return true;
+    return read_rows(&reader->jpeg, sink);
 }
 
-static bool decode(const struct image_file *file, struct region needed, void *pixels,
-                   struct error *error)
+static bool decode(const struct image_file *file, struct row_sink *sink)
 {
-    struct reader reader = {.error = error};
-    bool ok = read_image(&reader, file, needed, pixels);
+    struct reader reader = {.error = sink->error, .team = sink->team};
+    bool ok = read_image(&reader, file, sink);
     jpeg_destroy_decompress(&reader.jpeg);
     return ok;
 }
 
-const struct image_codec jpeg_codec = {probe, find_orientation, decode};
+const struct image_codec jpeg_codec = {probe, find_orientation, decode, MAX_SHRINK};

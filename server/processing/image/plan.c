@@ -1,6 +1,5 @@
 /* Where an image lands in its tensor. Each mode rounds as the library that it is from. */
-#include "server/processing/image/codec.h"
-#include "server/processing/image/layout.h"
+#include "server/processing/image/convert.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -106,9 +105,18 @@ static bool plan_decoding(struct image_plan *plan, const struct image_transform 
         return false;
     file->orientation = orientation ? orientation : 1;
     file->is_deep &= transform->dtype != DTYPE_U8;
-    plan->decode_bytes =
-        pixel_bytes(file) * file->size.width * file->size.height + file->scratch_bytes;
     return true;
+}
+
+/* As Pillow's draft mode: as far as the decoder can, while neither side needs enlarging after it.
+ */
+static int choose_shrink(const struct image_plan *plan)
+{
+    int shrink = plan->file.codec->max_shrink;
+    while (shrink > 1 && (plan->original.width / shrink < plan->resized.width ||
+                          plan->original.height / shrink < plan->resized.height))
+        shrink /= 2;
+    return shrink;
 }
 
 bool image_plan(struct image_plan *plan, const struct image_transform *transform, const void *bytes,
@@ -138,5 +146,7 @@ bool image_plan(struct image_plan *plan, const struct image_transform *transform
     plan->offset_x = centre_offset(config, plan->resized.width, plan->output.width);
     plan->offset_y = centre_offset(config, plan->resized.height, plan->output.height);
     plan_shape(plan, transform);
+    plan->file.shrink = config->fast_decode ? choose_shrink(plan) : 1;
+    plan->decode_bytes = convert_bytes(plan) + plan->file.scratch_bytes;
     return true;
 }

@@ -4,7 +4,7 @@
 
 #include <png.h>
 
-enum { IHDR_BYTES = 13, IHDR_DEPTH = 8, INTERLACE_PASSES = 7 };
+enum { IHDR_BYTES = 13, IHDR_DEPTH = 8, IHDR_INTERLACE = 12, INTERLACE_PASSES = 7 };
 
 /* A file that ends later than its header is left to the decoder, after the size is judged. */
 static bool probe(struct image_file *file, struct error *error)
@@ -21,6 +21,7 @@ static bool probe(struct image_file *file, struct error *error)
                           height);
     file->size = (struct image_size){(int)height, (int)width};
     file->is_deep = data[IHDR_DEPTH] == 16;
+    file->kept_rows = data[IHDR_INTERLACE] ? (int)(height - height / 2) : 0;
     return true;
 }
 
@@ -100,9 +101,10 @@ static void on_warning(png_structp png, png_const_charp message)
     (void)message;
 }
 
-static void read_rows(png_structp png, png_infop info, const struct image_file *file,
-                      uint8_t *pixels)
+static bool start_reading(png_structp png, png_infop info, const struct image_file *file)
 {
+    if (setjmp(png_jmpbuf(png)))
+        return false;
     png_set_crc_action(png, PNG_CRC_QUIET_USE, PNG_CRC_QUIET_USE);  /* chunks_check has judged */
     png_set_option(png, PNG_MAXIMUM_INFLATE_WINDOW, PNG_OPTION_ON); /* some writers understate it */
     png_read_info(png, info);
@@ -113,26 +115,52 @@ static void read_rows(png_structp png, png_infop info, const struct image_file *
         png_set_scale_16(png);
     png_set_gray_to_rgb(png);
     png_set_add_alpha(png, 0xFFFF, PNG_FILLER_AFTER);
-    int passes = png_set_interlace_handling(png);
+    png_set_interlace_handling(png);
     png_read_update_info(png, info);
-    size_t row_bytes = file->size.width * pixel_bytes(file);
-    for (int pass = 0; pass < passes; pass++)
-        for (int y = 0; y < file->size.height; y++)
-            png_read_row(png, pixels + y * row_bytes, NULL);
-}
-
-static bool read_image(png_structp png, png_infop info, const struct image_file *file, void *pixels)
-{
-    if (setjmp(png_jmpbuf(png)))
-        return has_all_rows(png);
-    read_rows(png, info, file, pixels);
     return true;
 }
 
-static bool decode(const struct image_file *file, struct region needed, void *pixels,
-                   struct error *error)
+/* A pass leaves a row alone if it has none of its pixels, and `row` may then be NULL. */
+static bool read_row(png_structp png, void *row)
 {
-    (void)needed;
+    if (setjmp(png_jmpbuf(png)))
+        return has_all_rows(png);
+    png_read_row(png, row, NULL);
+    return true;
+}
+
+/* Interlacing spreads the even rows over all passes but the last, which is the odd rows. */
+static bool read_even_rows(png_structp png, int height, uint8_t *rows, size_t row_bytes,
+                           const struct row_sink *sink)
+{
+    for (int pass = 0; pass < INTERLACE_PASSES - 1; pass++)
+        for (int y = 0; y < height; y++)
+            if (!read_row(png, y % 2 ? NULL : rows + y / 2 * row_bytes) ||
+                !team_goes_on(sink->team, sink->error))
+                return false;
+    return true;
+}
+
+static bool read_rows(png_structp png, const struct image_file *file, struct row_sink *sink)
+{
+    size_t row_bytes = file->size.width * pixel_bytes(file);
+    uint8_t *even_rows = NULL;
+    if (file->kept_rows && !(even_rows = arena_alloc(sink->arena, file->kept_rows, row_bytes)))
+        return error_no_memory(sink->error);
+    if (even_rows && !read_even_rows(png, file->size.height, even_rows, row_bytes, sink))
+        return false;
+    for (int y = 0; y < file->size.height; y++) {
+        if (even_rows && y % 2 == 0)
+            memcpy(sink->row, even_rows + y / 2 * row_bytes, row_bytes);
+        if (!read_row(png, sink->row) || !sink->take(sink, y))
+            return false;
+    }
+    return true;
+}
+
+static bool decode(const struct image_file *file, struct row_sink *sink)
+{
+    struct error *error = sink->error;
     /* Twice the bytes of the deepest pixels, which leaves room for filter bytes and spare rows. */
     size_t max_bytes = 2 * sizeof(struct deep_pixel) * file->size.width * file->size.height;
     if (!chunks_check(file, max_bytes, error))
@@ -141,9 +169,10 @@ static bool decode(const struct image_file *file, struct region needed, void *pi
     png_infop info = png_create_info_struct(png);
     struct source source = {file, info};
     png_set_read_fn(png, &source, on_read);
-    bool ok = info ? read_image(png, info, file, pixels) : error_no_memory(error);
+    bool ok = info ? start_reading(png, info, file) && read_rows(png, file, sink)
+                   : error_no_memory(error);
     png_destroy_read_struct(&png, &info, NULL);
     return ok;
 }
 
-const struct image_codec png_codec = {probe, chunks_orientation, decode};
+const struct image_codec png_codec = {probe, chunks_orientation, decode, .max_shrink = 1};

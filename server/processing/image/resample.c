@@ -1,209 +1,124 @@
 #include "server/processing/image/resample.h"
 
-#include <math.h>
-#include <string.h>
-
-enum { WEIGHT_BITS = 22, LANES = 8 };
-
-/* ---- Weights --------------------------------------------------------------------------------- */
-
-static double triangle(double x)
+static char *line_at(struct lines lines, int index)
 {
-    return fmax(1 - fabs(x), 0);
+    return lines.first + index * lines.stride_bytes;
 }
 
-/* Keys's cubic, with a = -0.5. */
-static double cubic(double x)
+static struct lines room_of(const struct stage *stage)
 {
-    x = fabs(x);
-    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
+    return (struct lines){line_at(stage->lines, stage->count % stage->capacity),
+                          stage->lines.stride_bytes};
 }
 
-static double sinc(double x)
+static void push(struct stage *stage, int count)
 {
-    return x == 0 ? 1 : sin(M_PI * x) / (M_PI * x);
+    stage->count += count;
+    if (stage->pass && (stage->count % BAND_ROWS == 0 || stage->count == stage->total))
+        stage->pass(stage);
 }
 
-static double lanczos(double x)
+static void pass_across(struct stage *stage)
 {
-    return fabs(x) < 3 ? sinc(x) * sinc(x / 3) : 0;
+    const struct resampler *resampler = stage->resampler;
+    int count = (stage->count - 1) % BAND_ROWS + 1;
+    resampler->arithmetic->across(resampler->across, stage->lines, count, resampler->strip,
+                                  room_of(stage + 1));
+    push(stage + 1, count);
 }
 
-static const struct filter {
-    double (*weight)(double distance);
-    double radius;
-} filters[] = {
-    [FILTER_BILINEAR] = {triangle, 1},
-    [FILTER_BICUBIC] = {cubic, 2},
-    [FILTER_LANCZOS] = {lanczos, 3},
-};
-
-static void pick_nearest(struct resample_axis *axis)
+static int width_going_down(const struct resampler *resampler)
 {
-    static const int32_t whole = 1 << WEIGHT_BITS;
-
-    /* A running sum, as a product would break some ties the other way from Pillow. */
-    double scale = (double)axis->from / axis->to, centre = scale / 2;
-    for (int i = -axis->first; i < axis->count; i++) {
-        if (i >= 0)
-            axis->taps[i] = (struct taps){(int)fmin(centre, axis->from - 1), 1, &whole};
-        centre += scale;
-    }
+    const struct resample_axis *across = resampler->across;
+    return resampler->goes_down_first ? across->source_end - across->source_first : across->count;
 }
 
-static bool weigh(struct resample_axis *axis, const struct filter *filter, bool antialias,
-                  struct arena *arena)
+/* A result whose rows would not all fit in the ring is summed in parts, before they are lost. */
+static void pass_down(struct stage *stage)
 {
-    /* Antialiasing widens the filter, so that every source pixel counts when an image shrinks. */
-    double scale = (double)axis->from / axis->to, stretch = antialias ? fmax(scale, 1) : 1;
-    double radius = filter->radius * stretch, squeeze = 1 / stretch;
-    size_t max_taps = 2 * (size_t)ceil(radius) + 1;
-    double *exact = arena_alloc(arena, max_taps, sizeof *exact);
-    int32_t *weights = arena_alloc(arena, max_taps * axis->count, sizeof *weights);
-    if (!exact || !weights)
-        return false;
-
-    for (int i = 0; i < axis->count; i++) {
-        double centre = (axis->first + i + 0.5) * scale, sum = 0;
-        int start = (int)fmax(centre - radius + 0.5, 0);
-        int count = (int)fmin(centre + radius + 0.5, axis->from) - start;
-        for (int k = 0; k < count; k++) {
-            exact[k] = filter->weight((start + k - centre + 0.5) * squeeze);
-            sum += exact[k];
+    struct resampler *resampler = stage->resampler;
+    const struct resample_axis *axis = resampler->down;
+    for (int row = resampler->done_rows; row < axis->count; row++) {
+        const struct taps *taps = &axis->taps[row];
+        int first = taps->first - axis->source_first, slot = row % MAX_OPEN_ROWS;
+        if (first >= stage->count)
+            break;
+        bool is_whole = first + taps->count <= stage->count;
+        bool is_long = taps->count > BAND_ROWS;
+        struct blend blend = {taps,
+                              is_long ? resampler->summed_taps[slot] : 0,
+                              is_whole ? taps->count : stage->count - first,
+                              .width = width_going_down(resampler),
+                              .sums = line_at(resampler->sums, slot),
+                              .result = room_of(stage + 1).first};
+        if (!is_whole && blend.end - blend.begin <= BAND_ROWS)
+            continue;
+        for (int k = blend.begin; k < blend.end; k++)
+            blend.lines[k - blend.begin] = line_at(stage->lines, (first + k) % RING_ROWS);
+        resampler->arithmetic->down(&blend);
+        if (is_long)
+            resampler->summed_taps[slot] = is_whole ? 0 : blend.end;
+        if (is_whole) {
+            resampler->done_rows++;
+            push(stage + 1, 1);
         }
-        for (int k = 0; k < count; k++)
-            weights[k] = (int32_t)lround(exact[k] / sum * (1 << WEIGHT_BITS));
-        axis->taps[i] = (struct taps){start, count, weights};
-        weights += count;
-    }
-    return true;
-}
-
-bool resample_axis_prepare(struct resample_axis *axis, const struct image_config *config,
-                           struct arena *arena)
-{
-    axis->taps = arena_new(arena, struct taps, axis->count);
-    if (!axis->taps)
-        return false;
-    if (config->filter == FILTER_NEAREST || axis->from == axis->to)
-        pick_nearest(axis);
-    else if (!weigh(axis, &filters[config->filter], !config->no_antialias, arena))
-        return false;
-    const struct taps *last = &axis->taps[axis->count - 1];
-    axis->source_first = axis->taps[0].first;
-    axis->source_end = last->first + last->count;
-    return true;
-}
-
-/* ---- Blending -------------------------------------------------------------------------------- */
-
-typedef int32_t lanes __attribute__((vector_size(LANES * sizeof(int32_t))));
-
-/* The weighted sum of lines that lie `stride` apart, for `count` pixels rounded up to LANES. */
-ALWAYS_INLINE void blend_lines(const uint32_t *lines, ptrdiff_t stride, const struct taps *taps,
-                               int count, uint32_t *result)
-{
-    for (int i = 0; i < count; i += LANES) {
-        lanes half = (lanes){0} + (1 << (WEIGHT_BITS - 1)), sums[3] = {half, half, half};
-        for (int k = 0; k < taps->count; k++) {
-            lanes pixels;
-            memcpy(&pixels, lines + k * stride + i, sizeof pixels);
-            sums[RED] += (pixels & 0xFF) * taps->weights[k];
-            sums[GREEN] += (pixels >> 8 & 0xFF) * taps->weights[k];
-            sums[BLUE] += (pixels >> 16 & 0xFF) * taps->weights[k];
-        }
-        lanes blended = {0};
-#pragma GCC unroll 3
-        for (int c = 0; c < 3; c++) {
-            /* Clamped with sign masks, as GCC would compare one lane at a time without AVX2. */
-            lanes level = sums[c] >> WEIGHT_BITS;
-            level &= ~(level >> 31);
-            blended |= ((level | (255 - level) >> 31) & 0xFF) << 8 * c;
-        }
-        memcpy(result + i, &blended, sizeof blended);
     }
 }
 
-/*
- * Resizes `rows` rows across, from row `top` on. They are first copied side by side, which makes
- * this a blend of lines too, and turns any orientation upright on the way.
- */
-ALWAYS_INLINE void blend_strip(struct pixel_view source, int top, int rows,
-                               const struct resample_axis *x, uint32_t (*strip)[LANES],
-                               uint32_t *result, ptrdiff_t result_stride)
+static size_t stride_bytes(int width, size_t item_bytes)
 {
-    int columns = x->source_end - x->source_first;
-    for (int row = 0; row < rows; row++) {
-        const uint32_t *pixels =
-            source.origin + (top + row) * source.step_y + x->source_first * source.step_x;
-#pragma GCC unroll 4
-        for (int column = 0; column < columns; column++)
-            strip[column][row] = pixels[column * source.step_x];
-    }
-    for (int i = 0; i < x->count; i++) {
-        uint32_t column[LANES];
-        blend_lines(strip[x->taps[i].first - x->source_first], LANES, &x->taps[i], LANES, column);
-#pragma GCC unroll 8
-        for (int row = 0; row < LANES; row++)
-            result[row * result_stride + i] = column[row];
-    }
+    /* An odd number of cache lines, so that a column does not fall into one set of the cache. */
+    return round_up((int64_t)((width + BAND_ROWS) * item_bytes), 64) | 64;
 }
 
-ALWAYS_INLINE bool across_then_down(struct pixel_view source, const struct resample_axis *x,
-                                    const struct resample_axis *y, struct pixel_view result,
-                                    struct arena *arena)
+size_t resampler_bytes(const struct arithmetic *arithmetic, struct image_size from,
+                       struct image_size to)
 {
-    int rows = y->source_end - y->source_first;
-    ptrdiff_t stride = round_up(x->count, LANES);
-    uint32_t(*strip)[LANES] =
-        arena_alloc_zeroed(arena, x->source_end - x->source_first, sizeof *strip);
-    uint32_t *narrowed = arena_new(arena, uint32_t, round_up(rows, LANES) * stride);
-    uint32_t *line = arena_new(arena, uint32_t, stride);
-    if (!strip || !narrowed || !line)
-        return false;
-
-    for (int row = 0; row < rows; row += LANES)
-        blend_strip(source, y->source_first + row, (int)min_i64(rows - row, LANES), x, strip,
-                    narrowed + row * stride, stride);
-    for (int i = 0; i < y->count; i++) {
-        const struct taps *taps = &y->taps[i];
-        blend_lines(narrowed + (taps->first - y->source_first) * stride, stride, taps, x->count,
-                    line);
-#pragma GCC unroll 4
-        for (int column = 0; column < x->count; column++)
-            result.origin[i * result.step_y + column * result.step_x] = line[column];
-    }
-    return true;
+    int widest = (int)max_i64(from.width, to.width);
+    return (RING_ROWS + 2 * BAND_ROWS) * stride_bytes(widest, arithmetic->pixel_bytes) +
+           MAX_OPEN_ROWS * stride_bytes(widest, arithmetic->sum_bytes) +
+           (to.height + BAND_ROWS) * stride_bytes(to.width, arithmetic->pixel_bytes);
 }
 
-#ifdef __x86_64__
-/* The same code again, for the 32-bit multiply that the first x86-64 processors lack. */
-static __attribute__((target("avx2"))) bool
-across_then_down_avx2(struct pixel_view source, const struct resample_axis *x,
-                      const struct resample_axis *y, struct pixel_view result, struct arena *arena)
+static bool allocate(struct lines *lines, int count, int width, size_t item_bytes,
+                     struct arena *arena)
 {
-    return across_then_down(source, x, y, result, arena);
-}
-#endif
-
-static struct pixel_view transposed(struct pixel_view view)
-{
-    return (struct pixel_view){view.origin, view.step_y, view.step_x};
+    lines->stride_bytes = (ptrdiff_t)stride_bytes(width, item_bytes);
+    return (lines->first = arena_alloc(arena, count, lines->stride_bytes));
 }
 
-bool resample(struct pixel_view source, const struct resample_axis *x,
-              const struct resample_axis *y, struct pixel_view result, struct arena *arena)
+bool resampler_start(struct resampler *resampler, struct arena *arena)
 {
-    if (resample_goes_down_first(x, y)) {
-        const struct resample_axis *across = x;
-        x = y;
-        y = across;
-        source = transposed(source);
-        result = transposed(result);
-    }
-#ifdef __x86_64__
-    if (strcmp(engine_instruction_set(), "generic") != 0)
-        return across_then_down_avx2(source, x, y, result, arena);
-#endif
-    return across_then_down(source, x, y, result, arena);
+    const struct resample_axis *x = resampler->across, *y = resampler->down;
+    const size_t pixel_bytes = resampler->arithmetic->pixel_bytes;
+    int rows = y->source_end - y->source_first, columns = x->source_end - x->source_first;
+    bool down_first = resampler->goes_down_first;
+    struct stage *stages = resampler->stages;
+    stages[down_first] = (struct stage){.capacity = BAND_ROWS,
+                                        .total = down_first ? y->count : rows,
+                                        .pass = pass_across,
+                                        .resampler = resampler};
+    stages[!down_first] = (struct stage){
+        .capacity = RING_ROWS, .total = rows, .pass = pass_down, .resampler = resampler};
+    stages[2] = (struct stage){.capacity = (int)round_up(y->count, BAND_ROWS)};
+
+    const int widths[] = {x->from, width_going_down(resampler), x->count};
+    for (int i = 0; i < COUNT_OF(widths); i++)
+        if (!allocate(&stages[i].lines, stages[i].capacity, widths[i], pixel_bytes, arena))
+            return false;
+    stages[0].lines.first += x->source_first * pixel_bytes;
+    resampler->strip = arena_alloc(arena, columns + BAND_ROWS, BAND_ROWS * pixel_bytes);
+    return resampler->strip && allocate(&resampler->sums, MAX_OPEN_ROWS, widths[1],
+                                        resampler->arithmetic->sum_bytes, arena);
+}
+
+void *resampler_room(const struct resampler *resampler)
+{
+    return room_of(resampler->stages).first -
+           resampler->across->source_first * resampler->arithmetic->pixel_bytes;
+}
+
+void resampler_push(struct resampler *resampler)
+{
+    push(resampler->stages, 1);
 }

@@ -98,10 +98,10 @@ static void convert_one(void *context, int64_t index, int lane)
     const struct image_plan *plan = &decoding->plans[index];
     char *row = (char *)decoding->tensor->data + index * plan->row_bytes;
     struct error error;
-    int64_t pixels_bytes = (int64_t)(plan->decode_bytes - plan->file.scratch_bytes);
-    struct budget_job job = {max_i64(decoding->request_bytes - pixels_bytes, 0), pixels_bytes};
+    int64_t paid_bytes = (int64_t)(plan->decode_bytes - plan->file.scratch_bytes);
+    struct budget_job job = {max_i64(decoding->request_bytes - paid_bytes, 0), paid_bytes};
     struct budget_job *outer = budget_switch(&job);
-    bool ok = image_convert(plan, decoding->transform, row, &error);
+    bool ok = image_convert(plan, decoding->transform, row, decoding->work->team, &error);
     budget_switch(outer);
     if (!ok && !atomic_exchange(&decoding->has_failed, true)) {
         decoding->was_refused = job.was_refused;
@@ -127,8 +127,10 @@ static bool convert_all(struct decoding *decoding)
         return error_no_memory(work->error);
     team_for(&team, decoding->count, convert_one, decoding);
     budget_give(account, team.threads * largest);
+    if (!team_goes_on(&team, work->error))
+        return false;
     if (!decoding->has_failed)
-        return team_goes_on(&team, work->error);
+        return true;
     if (account)
         account->was_refused = decoding->was_refused;
     *work->error = decoding->error;

@@ -24,6 +24,7 @@ static bool probe(struct image_file *file, struct error *error)
         return error_fail(error, ERROR_UNSUPPORTED,
                           "animated WebP images are not supported: send one frame");
     file->size = (struct image_size){features.height, features.width};
+    file->kept_rows = features.height; /* the library writes only whole pictures */
 
     /* A lossless picture, or a lossy one's alpha, is first decoded whole into 4 bytes a pixel. */
     enum { LOSSY = 1 };
@@ -56,18 +57,27 @@ static bool find_orientation(const struct image_file *file, int *orientation, st
     return true;
 }
 
-static bool decode(const struct image_file *file, struct region needed, void *pixels,
-                   struct error *error)
+static bool decode(const struct image_file *file, struct row_sink *sink)
 {
-    (void)needed;
     WebPDecoderConfig config;
     if (!WebPInitDecoderConfig(&config))
-        return error_fail(error, ERROR_SYSTEM, "libwebp is not the version that was built against");
+        return error_fail(sink->error, ERROR_SYSTEM,
+                          "libwebp is not the version that was built against");
     size_t row_bytes = file->size.width * sizeof(uint32_t);
+    uint8_t *pixels = arena_alloc(sink->arena, file->kept_rows, row_bytes);
+    if (!pixels)
+        return error_no_memory(sink->error);
     config.output.colorspace = MODE_RGBA;
     config.output.is_external_memory = true;
     config.output.u.RGBA = (WebPRGBABuffer){pixels, (int)row_bytes, row_bytes * file->size.height};
-    return check_status(WebPDecode(file->bytes, file->size_bytes, &config), error);
+    if (!check_status(WebPDecode(file->bytes, file->size_bytes, &config), sink->error))
+        return false;
+    for (int y = sink->needed.top; y < sink->needed.bottom; y++) {
+        memcpy(sink->row, pixels + y * row_bytes, row_bytes);
+        if (!sink->take(sink, y))
+            return false;
+    }
+    return true;
 }
 
-const struct image_codec webp_codec = {probe, find_orientation, decode};
+const struct image_codec webp_codec = {probe, find_orientation, decode, .max_shrink = 1};

@@ -3,6 +3,7 @@
 import io
 import itertools
 import struct
+import zlib
 
 import graphs
 import numpy as np
@@ -20,7 +21,7 @@ from pictures import (
     tensor,
     upright,
 )
-from PIL import Image
+from PIL import Image, ImageOps
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 MODELS = {
@@ -41,6 +42,8 @@ MODELS = {
     "yolo": ("float[N,3,64,64]", {"preset": "yolo"}),
     "bare": ("float[N,3,8,8]", None),
     **{name: (FREE, {"size": [31, 45], "crop": [21, 29], "filter": name}) for name in FILTERS},
+    **{f"{name}_tiny": (FREE, {"size": [5, 11], "filter": name}) for name in FILTERS},
+    "fast": (FREE, {"size": [31, 45], "crop": [21, 29], "fast_decode": True}),
 }
 
 
@@ -58,12 +61,14 @@ def server(serve_for_module, repository):
     return serve_for_module(repository)
 
 
-def resize(image, width, height, filter=Image.BILINEAR):
+def resize(image, width, height, filter=Image.BILINEAR, box=None):
     """Before version 13, Pillow did not choose by itself to go down first."""
     is_old = int(Image.__version__.split(".")[0]) < 13
+    left, top, right, bottom = box or (0, 0, *image.size)
     if is_old and image.height - height > 2 * max(image.width - width, 0):
-        image = image.resize((image.width, height), filter)
-    return image.resize((width, height), filter)
+        image = image.resize((image.width, height), filter, (0, top, image.width, bottom))
+        top, bottom = 0, height
+    return image.resize((width, height), filter, (left, top, right, bottom))
 
 
 # ---- Decoding ----
@@ -106,6 +111,24 @@ def test_pngsuite(server):
         assert abs(tensor(server, "as_is", path.read_bytes()) - expected).max() <= allowed, path
 
 
+def interlaced_png(levels):
+    """Pillow writes none. Each pass is its first row and column, and its steps down and across."""
+    passes = ["0088", "0488", "4084", "0244", "2042", "0122", "1021"]
+    parts = [levels[y::down, x::across] for y, x, down, across in (map(int, p) for p in passes)]
+    rows = b"".join(b"\0" + row.tobytes() for part in parts if part.size for row in part)
+    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", *levels.shape[1::-1], 8, 2, 0, 0, 1))
+    return b"\x89PNG\r\n\x1a\n" + header + png_chunk(b"IDAT", zlib.compress(rows))
+
+
+def test_interlaced_pngs_of_any_size(server):
+    for height, width in itertools.product([1, 2, 3, 5, 8, 9, 71], [1, 2, 5, 9, 50]):
+        image = noise(height, width)
+        file = interlaced_png(np.asarray(image))
+        assert_same(tensor(server, "as_is", file), image)
+        assert_same(tensor(server, "bilinear", file), resize(image, 45, 31).crop((8, 5, 37, 26)))
+        assert send(server, "as_is", file[:-12]).status == 400
+
+
 def test_16_bits_are_scaled(server):
     file = encode(Image.fromarray(np.uint16([[0, 255, 256 * 100, 65535]])))
     assert tensor(server, "as_is", file)[0, 0, :, 1].tolist() == [0, 1, 100, 255]
@@ -144,6 +167,47 @@ def test_filters_match_pillow(server, name):
         file = encode(noise(height, width), "JPEG", orientation)
         resized = resize(upright(file), 45, 31, Image.Resampling[name.upper()])
         assert_same(tensor(server, name, file), resized.crop((8, 5, 37, 26)))
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_any_size_and_orientation(server, name):
+    """Sizes around the rows that are held at once, and results that read many times as many."""
+    random = np.random.default_rng(FILTERS.index(name))
+    for _ in range(60):
+        height, width = (int(2 ** random.uniform(0, 9.5)) for _ in range(2))
+        file = encode(noise(height, width), "PNG", int(random.integers(1, 9)), compress_level=0)
+        expected = resize(upright(file), 11, 5, Image.Resampling[name.upper()])
+        assert_same(tensor(server, f"{name}_tiny", file), expected)
+
+
+def drafted(file, shrink):
+    """Pillow's draft mode, upright, and the part of its pixels that the picture fills."""
+    image = Image.open(io.BytesIO(file))
+    orientation, (width, height) = image.getexif()[0x0112], image.size
+    image.draft(None, (width // shrink, height // shrink))
+    image = ImageOps.exif_transpose(image).convert("RGB")
+    width, height = np.array((height, width) if orientation > 4 else (width, height)) / shrink
+    left = image.width - width if orientation in (2, 3, 6, 7) else 0
+    top = image.height - height if orientation in (3, 4, 7, 8) else 0
+    return image, (left, top, left + width, top + height)
+
+
+@pytest.mark.parametrize("side, shrink", [(61, 1), (101, 2), (203, 4), (405, 8), (1001, 8)])
+def test_fast_decode_is_pillows_draft_mode(server, side, shrink):
+    for orientation, progressive in itertools.product(range(1, 9), [False, True]):
+        file = encode(noise(side, side + 2), "JPEG", orientation, progressive=progressive)
+        image, box = drafted(file, shrink)
+        expected = resize(image, 45, 31, box=box).crop((8, 5, 37, 26))
+        assert_same(tensor(server, "fast", file), expected)
+        placed = [send(server, name, file).json()["images"] for name in ("fast", "bilinear")]
+        assert placed[0] == placed[1]
+
+
+def test_fast_decode_leaves_other_formats_alone_and_still_sees_damage(server):
+    for format in ("PNG", "WEBP"):
+        file = encode(noise(400, 400), format)
+        assert send(server, "fast", file).json() == send(server, "bilinear", file).json()
+    assert "cut off" in send(server, "fast", encode(noise(400, 400), "JPEG")[:-900]).error
 
 
 def test_a_cpu_without_avx2_gets_the_same(serve, repository, server):

@@ -11,6 +11,7 @@ import pytest
 from graphs import model, save, scale
 from harness import INFERD, run, wait_for
 from heavy import MB, deep_inputs, memory_mb, wide_inputs
+from PIL import Image
 
 # A sanitizer holds memory of its own, and reserves terabytes of address space.
 IS_SANITIZED = any(name in Path(INFERD).read_bytes() for name in (b"__asan_init", b"__tsan_init"))
@@ -77,6 +78,17 @@ def test_what_could_never_fit_gets_413_whatever_ran_before(server):
         reply = send()
         assert reply.status == 413 and "--max-" in reply.error, reply.body[:200]
     assert server.metric("inferd_refusals_total", reason="too_large") == 4
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_a_photo_is_never_held_whole(server, format, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    picture, start_mb = heavy.flat_picture(3000, format, exif=exif), memory_mb(server, "VmHWM")
+    reply = server.post("/v1/models/picture:predict", picture)
+    assert np.allclose(reply.json()["predictions"], (200, 100, 50), atol=1)
+    assert IS_SANITIZED or memory_mb(server, "VmHWM") < start_mb + 6
 
 
 def test_what_earlier_runs_left_makes_way(server):
