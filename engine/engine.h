@@ -131,6 +131,10 @@ struct port {
     double scale, zero_point;
 };
 
+struct model_metadata {
+    const char *key, *value;
+};
+
 struct model_info {
     const char *platform; /* that of its format */
     int input_count, output_count;
@@ -148,6 +152,10 @@ struct model_info {
     const char *batching_reason; /* why or why not, naming the node that mixes rows */
 
     size_t weight_bytes;
+
+    /* What the file says of itself. */
+    int metadata_count;
+    const struct model_metadata *metadata;
 };
 
 struct model_format {
@@ -169,6 +177,12 @@ struct signature_list {
 /* The names live as long as the arena, which must be guarded. */
 bool model_signatures(const char *path, struct arena *arena, struct signature_list *list,
                       struct error *error);
+
+/*
+ * From a Hugging Face config.json alone: whether weights in safetensors beside it would be built
+ * into a model. If not, the ERROR_UNSUPPORTED has the command that exports it.
+ */
+bool model_check_architecture(const char *config_path, struct error *error);
 
 /* NULL on failure. An ERROR_UNSUPPORTED has its full list in `report->unsupported`. */
 struct model *model_load(const char *path, const struct model_options *options,

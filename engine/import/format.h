@@ -55,6 +55,10 @@ extern const struct format *const FORMATS[];
  */
 void *import_hold(struct import *import, size_t size_bytes, void (*release)(void *held));
 
+/* Calls `read` on a file of any kind, for a format's own entries in engine.h. */
+bool import_read(const char *path, bool (*read)(struct import *import, void *context),
+                 void *context, struct error *error);
+
 /* ---- ports.c: each copies the port, and adds it to `info` and to the graph ------------------- */
 
 /* Optional inputs come last. NULL, with the error set, if the port cannot be an input. */

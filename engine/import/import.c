@@ -75,6 +75,28 @@ static bool read_file(struct reading *reading, const char *path)
     return ok;
 }
 
+struct errand {
+    struct reading reading;
+    bool (*read)(struct import *import, void *context);
+    void *context;
+};
+
+static bool run_errand(struct reading *reading)
+{
+    const struct errand *errand = (const struct errand *)reading;
+    return errand->read(&reading->import, errand->context);
+}
+
+bool import_read(const char *path, bool (*read)(struct import *import, void *context),
+                 void *context, struct error *error)
+{
+    struct errand errand = {
+        {{.error = error}, run_errand, &errand.reading.import.arena}, read, context};
+    bool ok = read_file(&errand.reading, path);
+    arena_free(&errand.reading.import.arena);
+    return ok;
+}
+
 /* ---- Signatures ------------------------------------------------------------------------------ */
 
 static bool list_signatures(struct reading *reading)
@@ -153,16 +175,20 @@ bool import_graph(const char *path, const struct model_options *options, struct 
 
 /* ---- Surveys --------------------------------------------------------------------------------- */
 
-static bool survey(struct reading *reading)
+struct survey {
+    tensor_reader *read;
+    void *context;
+};
+
+static bool run_survey(struct import *import, void *context)
 {
-    return !reading->format->survey || reading->format->survey(&reading->import);
+    const struct survey *survey = context;
+    const struct format *format = find_format(import->file.path) ?: FORMATS[0];
+    return (!format->survey || format->survey(import)) &&
+           survey->read(import->tensors, import->tensor_count, survey->context, import->error);
 }
 
 bool import_survey(const char *path, tensor_reader *read, void *context, struct error *error)
 {
-    struct reading reading = {{.error = error}, survey, &reading.import.arena};
-    bool ok = read_file(&reading, path) &&
-              read(reading.import.tensors, reading.import.tensor_count, context, error);
-    arena_free(&reading.import.arena);
-    return ok;
+    return import_read(path, run_survey, &(struct survey){read, context}, error);
 }

@@ -110,6 +110,8 @@ struct value *layer_norm(struct assembly *assembly, const struct norm *norm, con
 struct value *layer_activation(struct assembly *assembly, const char *key, const char *fallback,
                                struct value *x);
 
+void activation_check(struct assembly *assembly, const char *key);
+
 /* The size of an axis, which counts from the end if it is negative; ANY_SIZE after a failure. */
 int64_t size_of(const struct value *value, int axis);
 
@@ -121,12 +123,15 @@ struct value *assembly_pixels(struct assembly *assembly, int64_t channels, int64
 
 void assembly_output(struct assembly *assembly, const char *name, struct value *value);
 
-/* ---- The builders: `type` is a model_type, or timm's name for a network ---------------------- */
+/* ---- The builders ---------------------------------------------------------------------------- */
 
-bool transformer_is_built(const char *type);
-void transformer_build(struct assembly *assembly, const char *type);
+/* `type` is a model_type, or timm's name for a network. */
+struct network_builder {
+    bool (*knows)(const char *type);
+    void (*check)(struct assembly *assembly, const char *type); /* with no graph and no weights */
+    void (*build)(struct assembly *assembly, const char *type);
+};
 
-bool resnet_is_built(const char *type);
-void resnet_build(struct assembly *assembly, const char *type);
+extern const struct network_builder transformer_builder, resnet_builder;
 
 #endif

@@ -145,7 +145,7 @@ struct value *layer_norm(struct assembly *assembly, const struct norm *norm, con
         "approximate", ATTR_KIND_STRING, .s = "tanh" \
     }
 
-static const struct {
+static const struct named_activation {
     const char *name, *op;
     struct attr attrs[2];
 } ACTIVATIONS[] = {
@@ -168,13 +168,25 @@ static const struct {
     {"tanh", "Tanh"},
 };
 
-struct value *layer_activation(struct assembly *assembly, const char *key, const char *fallback,
-                               struct value *x)
+static const struct named_activation *find_activation(struct assembly *assembly, const char *key,
+                                                      const char *fallback)
 {
     const char *name = key_string(assembly, key, fallback);
     for (int i = 0; i < COUNT_OF(ACTIVATIONS); i++)
         if (strcmp(name, ACTIVATIONS[i].name) == 0)
-            return emit_with(&assembly->builder, ACTIVATIONS[i].op, ACTIVATIONS[i].attrs, x);
+            return &ACTIVATIONS[i];
     key_refuse(assembly, key);
-    return x;
+    return NULL;
+}
+
+void activation_check(struct assembly *assembly, const char *key)
+{
+    find_activation(assembly, key, ACTIVATIONS[0].name);
+}
+
+struct value *layer_activation(struct assembly *assembly, const char *key, const char *fallback,
+                               struct value *x)
+{
+    const struct named_activation *found = find_activation(assembly, key, fallback);
+    return found ? emit_with(&assembly->builder, found->op, found->attrs, x) : x;
 }

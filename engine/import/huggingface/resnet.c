@@ -181,18 +181,30 @@ static struct resnet read_transformers(struct assembly *assembly)
     return resnet;
 }
 
-bool resnet_is_built(const char *type)
+static struct resnet read_config(struct assembly *assembly, const char *type)
+{
+    const struct timm_network *network = find_timm(type);
+    return network ? read_timm(assembly, network) : read_transformers(assembly);
+}
+
+static bool knows(const char *type)
 {
     return strcmp(type, "resnet") == 0 || find_timm(type);
 }
 
-void resnet_build(struct assembly *assembly, const char *type)
+static void check(struct assembly *assembly, const char *type)
 {
-    const struct timm_network *network = find_timm(type);
-    struct resnet resnet = network ? read_timm(assembly, network) : read_transformers(assembly);
+    activation_check(assembly, read_config(assembly, type).activation_key);
+}
+
+static void build(struct assembly *assembly, const char *type)
+{
+    struct resnet resnet = read_config(assembly, type);
     /* timm does not always note that a network was made for other channels than three. */
     const struct stored *stem = layer_find(assembly, resnet.names->stem.convolution, "weight");
     int64_t channels = stem && stem->shape.rank == 4 ? stem->shape.dims[1] : 3;
     struct value *pixels = assembly_pixels(assembly, channels, ANY_SIZE, ANY_SIZE);
     add_head(&resnet, add_stages(&resnet, add_stem(&resnet, pixels)));
 }
+
+const struct network_builder resnet_builder = {knows, check, build};

@@ -128,25 +128,33 @@ static void read_sizes(struct transformer *transformer)
         key_size(assembly, "head_dim", transformer->width / transformer->head_count);
 }
 
-bool transformer_is_built(const char *type)
+static bool knows(const char *type)
 {
     return architecture_find(type);
 }
 
-void transformer_build(struct assembly *assembly, const char *type)
+static void check(struct assembly *assembly, const char *type)
+{
+    const struct architecture *architecture = architecture_find(type);
+    const struct stack *stack = architecture->stack;
+    keys_demand(assembly, architecture->demands);
+    keys_demand(assembly, DEMANDS);
+    keys_demand(assembly, architecture->has_remote_code ? NULL : OWN_CODE);
+    activation_check(assembly, stack->feed_forward->activation_key);
+    if (key_flag(assembly, "is_causal", stack->is_causal) != stack->is_causal)
+        key_refuse(assembly, "is_causal");
+    if (assembly->head != HEAD_NONE && !architecture->heads[assembly->head])
+        key_refuse(assembly, "architectures");
+}
+
+static void build(struct assembly *assembly, const char *type)
 {
     const struct architecture *architecture = architecture_find(type);
     struct transformer transformer = {assembly, &assembly->builder, architecture};
     memcpy(assembly->prefixes, architecture->prefixes, sizeof assembly->prefixes);
-    keys_demand(assembly, architecture->demands);
-    keys_demand(assembly, DEMANDS);
-    keys_demand(assembly, architecture->has_remote_code ? NULL : OWN_CODE);
-    if (key_flag(assembly, "is_causal", architecture->stack->is_causal) !=
-        architecture->stack->is_causal)
-        key_refuse(assembly, "is_causal");
-    if (assembly->head != HEAD_NONE && !architecture->heads[assembly->head])
-        key_refuse(assembly, "architectures");
     read_sizes(&transformer);
     if (!assembly->builder.failed)
         conclude(&transformer, add_layers(&transformer, embed(&transformer)));
 }
+
+const struct network_builder transformer_builder = {knows, check, build};
