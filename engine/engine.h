@@ -14,6 +14,7 @@
 #include "engine/base/error.h"
 #include "engine/base/map.h"
 #include "engine/base/numbers.h"
+#include "engine/base/pack.h"
 #include "engine/base/pool.h"
 #include "engine/base/span.h"
 #include "engine/base/tensor.h"
@@ -107,6 +108,10 @@ struct model_options {
     /* Load a file whose opset is newer than any that is known, as if it were the newest. */
     bool allow_newer_opset;
 
+    /* Its inputs are tokens, as [rows, length]: let it take packs of them, if that can be proved.
+     */
+    bool takes_texts;
+
     /* Do not run the model at load: no warm-up, and no trial to confirm that rows stay apart. */
     bool skip_trial;
 };
@@ -151,6 +156,8 @@ struct model_info {
     bool batchable;
     const char *batching_reason; /* why or why not, naming the node that mixes rows */
 
+    bool takes_packs; /* see run_options */
+
     size_t weight_bytes;
 
     /* What the file says of itself. */
@@ -191,6 +198,10 @@ void model_free(struct model *model); /* accepts NULL; no run may be under way *
 
 /* Appends the paths of the other files that a load would read, each with its NUL byte. */
 bool model_list_data_files(const char *path, struct text *paths, struct error *error);
+
+/* One tensor of a file of weights, such as a model.safetensors, as FP32 in a guarded arena. */
+bool model_read_tensor(const char *path, const char *name, struct arena *arena,
+                       struct tensor *tensor, struct error *error);
 
 /* Looks in the files for weights that a copy has yet to write. */
 bool model_measure_zeros(const char *path, struct zeros *zeros, struct error *error);
@@ -269,6 +280,12 @@ struct run_options {
     void (*run_on)(void *devices, int device, void (*job)(void *argument, const struct team *team),
                    void *argument);
     void *devices;
+
+    /*
+     * If set, each input is [1, tokens], and each text gets the answer that it would alone. An
+     * output is then [1, tokens, ...] if it has the length of a text, and otherwise [texts, ...].
+     */
+    const struct pack *pack;
 };
 
 /*

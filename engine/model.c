@@ -90,6 +90,8 @@ static bool optimize(const struct load *load)
     const struct model_options *options = load->options;
     struct graph *graph = load->model->graph;
     enum pass_phase phase = load->phase;
+    if (options->takes_texts && phase == PHASE_CPU)
+        phase |= PHASE_TEXTS;
     if (options->precision == PRECISION_BF16 && cpu_has_bf16())
         phase |= PHASE_BF16;
     else if (options->precision == PRECISION_BF16)
@@ -154,6 +156,7 @@ static bool build(void *context)
 
     if (!optimize(load))
         return false;
+    model->info.takes_packs = graph->takes_packs;
     origins_settle(graph);
     if (!placements_check(graph, load->options, &load->report->warnings, error) ||
         !program_build(graph, cpu_backend(NULL), load->options, &model->program, error))

@@ -142,19 +142,28 @@ struct reduction_block {
     float *output;
 };
 
-/*
- * Turns scale * scores + mask into the terms of a Softmax, in place, and gives for each row the
- * factor that would finish it. Rows have room for whole vectors.
- */
-struct score_block {
-    float *scores;
-    int64_t rows, columns, stride;
+struct strided {
+    const float *data;
+    int64_t row_stride, column_stride;
+};
+
+/* The most vectors of queries in a block, and the most keys whose scores exist at once. */
+enum { ATTENTION_VECTORS = 3, ATTENTION_KEYS = 64 };
+
+/* y = Softmax(scale * q k' + mask) v', for some queries of one head. Rows of q and y are dense. */
+struct attention_block {
+    int64_t queries, keys, depth, width;
+    const float *q;
+    int64_t q_stride;
+    struct strided k, v, mask; /* the mask's column_stride is 0 or 1 */
+    float *y;
+    int64_t y_stride;
     float scale;
-    const float *mask; /* may be NULL */
-    int64_t mask_stride;
-    bool mask_repeats; /* it has one element for each row */
     bool nan_to_zero;
-    float *factors;
+    int64_t near_key; /* one that the mask is likely to show, to begin with */
+
+    /* ATTENTION_VECTORS vectors for each of ATTENTION_KEYS, the depth, and the width in eights. */
+    float *scratch;
 };
 
 /*
@@ -245,7 +254,7 @@ struct routines {
     void (*softmax_row)(const float *x, float *y, int64_t count, bool is_log);
     void (*softmax_columns)(const float *x, float *y, int64_t rows, int64_t columns, int64_t stride,
                             bool is_log);
-    void (*weigh_scores)(const struct score_block *block);
+    void (*attend)(const struct attention_block *block);
 
     /* The first place with more than this merit, or `count`; and the best row of each column. */
     int64_t (*find_better)(const float *x, int64_t count, int32_t merit, bool wants_least);

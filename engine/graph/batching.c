@@ -2,17 +2,6 @@
 
 #include "engine/graph/infer.h"
 
-/* How a value depends on the batch. */
-struct rows {
-    enum {
-        ROWS_NONE,
-        ROWS_COUNT, /* its content holds the number of rows, as a shape does */
-        ROWS_ALONG, /* rows lie along `axis` */
-    } kind;
-    int axis;
-    int64_t outer; /* the axis is this many blocks of all the rows, as after [S,N] becomes [S*N] */
-};
-
 static bool has_rows_symbol(const int64_t *dims, int64_t count)
 {
     for (int64_t i = 0; i < count; i++)
@@ -226,7 +215,7 @@ static bool follow_loop(const struct node *node, struct rows *rows)
 
 /* ---- Graphs ---------------------------------------------------------------------------------- */
 
-static bool follow_node(const struct node *node, struct rows *rows)
+bool batching_follow_node(const struct node *node, struct rows *rows)
 {
     bool any_rows = false, any_count = false;
     for (int i = 0; i < node->input_count; i++) {
@@ -251,7 +240,7 @@ static const struct node *follow_graph(struct graph *graph, struct rows *rows)
 {
     struct error ignored;
     graph_each_node(node, graph)
-        if (!infer_node(graph, node, &ignored) || !follow_node(node, rows))
+        if (!infer_node(graph, node, &ignored) || !batching_follow_node(node, rows))
             return node;
     return NULL;
 }

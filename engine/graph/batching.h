@@ -14,4 +14,22 @@
  */
 const char *batching_obstacle(struct graph *graph);
 
+/* How a value depends on the batch. */
+struct rows {
+    enum {
+        ROWS_NONE,
+        ROWS_COUNT, /* its content holds the number of rows, as a shape does */
+        ROWS_ALONG, /* rows lie along `axis` */
+    } kind;
+    int axis;
+    int64_t outer; /* the axis is this many blocks of all the rows, as after [S,N] becomes [S*N] */
+};
+
+/*
+ * One step of that proof, for a node that is inferred with ROWS_SYMBOL for the number of rows.
+ * Fills in `rows`, which goes by value id, for the outputs. False if they are not shown to be kept
+ * apart.
+ */
+bool batching_follow_node(const struct node *node, struct rows *rows);
+
 #endif

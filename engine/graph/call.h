@@ -3,6 +3,7 @@
 #define INFERD_GRAPH_CALL_H
 
 #include "engine/base/numbers.h"
+#include "engine/base/pack.h"
 #include "engine/base/pool.h"
 #include "engine/base/workspace.h"
 #include "engine/graph/graph.h"
@@ -22,6 +23,7 @@ struct call {
     struct workspace *workspace;
     const struct team *team;
     const void *state, *params; /* from a kernel's `prepare` and `plan` */
+    const struct pack *pack;    /* as in run_options; NULL in a subgraph */
 
     /* Only for a kernel of a back end that has streams. */
     struct stream *stream;

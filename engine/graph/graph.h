@@ -106,6 +106,8 @@ struct graph {
     struct value **values;
     int value_count, symbol_count;
 
+    bool takes_packs; /* see the pass pack_texts */
+
     /* A subgraph uses no value of its parent: what it needs comes in as further inputs. */
     struct graph *parent, *first_child, *next_sibling;
     const struct node *owner; /* whose attribute it is */

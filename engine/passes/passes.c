@@ -30,6 +30,7 @@ static const struct pass {
     {"fold_pads", PHASE_OPTIMIZE, fold_pads},
     {"fuse_epilogues", PHASE_OPTIMIZE, fuse_epilogues},
     {"fuse_quantize", PHASE_CPU, fuse_quantize},
+    {"pack_texts", PHASE_TEXTS, pack_texts}, /* while every node has its rule for rows */
     {"fold_gates", PHASE_CPU, fold_gates},
     {"fuse_strips", PHASE_CPU, fuse_strips},
     {"fuse_chains", PHASE_OPTIMIZE, fuse_chains},

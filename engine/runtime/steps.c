@@ -14,6 +14,7 @@ struct call step_call(const struct run *run, const struct unit *unit, struct ten
         .workspace = &run->executor->workspace,
         .team = &run->options->team,
         .state = unit->state,
+        .pack = run->program->graph->parent ? NULL : run->options->pack,
     };
 }
 

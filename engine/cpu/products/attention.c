@@ -1,82 +1,80 @@
-/*
- * FusedAttention. A core packs the keys and values of a head, then takes the queries a few at a
- * time, so that their scores stay in its cache from the first product to the second.
- */
+/* FusedAttention. An item of work is a few vectors of the queries of one head, in one text. */
+#include "engine/cpu/kernels.h"
 #include "engine/cpu/parallel.h"
-#include "engine/cpu/products/gemm.h"
 #include "engine/ops/fused/fused_attention.h"
-
-/* Whole tiles of either height. */
-enum { QUERIES_AT_ONCE = 48 };
 
 /* An exponential and the passes around it. */
 enum { SCORE_COST = 2 };
 
-/* An item is some of the queries of one head. */
 struct job {
     const struct call *call;
-    struct panels keys, values;
-    int64_t parts_of_head, score_stride, lane_floats;
+    const struct routines *routines;
+    int64_t head_count, lane_floats;
     float *scratch;
-    int64_t *packed_heads; /* whose keys and values each lane has */
 };
 
-static void pack(const struct panels *panels, const float *data, struct attention_matrix matrix,
-                 float *packed)
+static int64_t parts_of_head(const struct job *job, struct attention_text text)
 {
-    bool is_transposed = matrix.column_stride != 1 && panels->columns > 1;
-    panels_pack(panels, data + matrix.offset,
-                is_transposed ? matrix.column_stride : matrix.row_stride, is_transposed, packed);
+    return div_up(text.queries, ATTENTION_VECTORS * job->routines->lanes);
 }
 
-static void attend(const struct job *job, const struct attention_matrix *at, int64_t first,
-                   int64_t count, const float *keys, const float *values, float *scores)
+static struct strided matrix_of(const struct call *call, enum attention_part part,
+                                struct attention_text text, int64_t head)
+{
+    static const float no_mask = 0;
+    if (!call->in[part])
+        return (struct strided){&no_mask};
+    struct attention_matrix matrix = attention_text_matrix(call->params, part, text, head);
+    return (struct strided){input_floats(call, part) + matrix.offset, matrix.row_stride,
+                            matrix.column_stride};
+}
+
+static struct strided transposed(struct strided matrix)
+{
+    return (struct strided){matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+static void attend(const struct job *job, struct attention_text text, int64_t item, float *scratch)
 {
     const struct call *call = job->call;
     const struct fused_attention *attention = call->params;
-    const struct routines *routines = call->state;
-    const struct attention_matrix *q = &at[ATTENTION_Q], *mask = &at[ATTENTION_MASK],
-                                  *y = &at[ATTENTION_Y];
-    gemm_run_here(&(struct gemm){
-        gemm_matrix(input_floats(call, ATTENTION_Q) + q->offset + first * q->row_stride, count,
-                    q->row_stride),
-        job->keys, keys, scores, job->score_stride});
-
-    float factors[QUERIES_AT_ONCE];
-    const float *masks = input_floats(call, ATTENTION_MASK);
-    routines->weigh_scores(&(struct score_block){
-        scores, count, attention->keys, job->score_stride, attention->scale,
-        masks ? masks + mask->offset + first * mask->row_stride : NULL, mask->row_stride,
-        mask->column_stride == 0, attention->nan_to_zero, factors});
-
-    /* The results are fewer than the weights, so it is they that are divided by the sum. */
-    float *results = (float *)call->out[0]->data + y->offset + first * y->row_stride;
-    gemm_run_here(&(struct gemm){gemm_matrix(scores, count, job->score_stride), job->values, values,
-                                 results, y->row_stride});
-    for (int64_t i = 0; i < count; i++)
-        routines->blend(results + i * y->row_stride, &factors[i], 1, attention->width,
-                        results + i * y->row_stride);
+    int64_t lanes = job->routines->lanes, vectors = div_up(text.queries, lanes);
+    int64_t parts = parts_of_head(job, text), head = item / parts, part = item % parts;
+    int64_t first = part_start(vectors, parts, part) * lanes;
+    int64_t end = min_i64(part_start(vectors, parts, part + 1) * lanes, text.queries);
+    struct strided q = matrix_of(call, ATTENTION_Q, text, head);
+    struct strided mask = matrix_of(call, ATTENTION_MASK, text, head);
+    struct attention_matrix y = attention_text_matrix(attention, ATTENTION_Y, text, head);
+    mask.data += first * mask.row_stride;
+    job->routines->attend(&(struct attention_block){
+        .queries = end - first,
+        .keys = text.keys,
+        .depth = attention->depth,
+        .width = attention->width,
+        .q = q.data + first * q.row_stride,
+        .q_stride = q.row_stride,
+        .k = transposed(matrix_of(call, ATTENTION_K, text, head)),
+        .v = transposed(matrix_of(call, ATTENTION_V, text, head)),
+        .mask = mask,
+        .y = (float *)call->out[0]->data + y.offset + first * y.row_stride,
+        .y_stride = y.row_stride,
+        .scale = attention->scale,
+        .nan_to_zero = attention->nan_to_zero,
+        .near_key = mask.row_stride && text.queries == text.keys ? first : 0,
+        .scratch = scratch,
+    });
 }
 
 static void run_items(const void *context, int64_t begin, int64_t end, int lane)
 {
     const struct job *job = context;
-    const struct fused_attention *attention = job->call->params;
-    float *keys = job->scratch + lane * job->lane_floats, *values = keys + job->keys.floats,
-          *scores = values + job->values.floats;
-    for (int64_t item = begin; item < end; item++) {
-        int64_t head = item / job->parts_of_head, part = item % job->parts_of_head;
-        struct attention_matrix at[ATTENTION_PARTS];
-        for (int i = 0; i < ATTENTION_PARTS; i++)
-            at[i] = attention_matrix(attention, i, head);
-        if (job->packed_heads[lane] != head) {
-            job->packed_heads[lane] = head;
-            pack(&job->keys, input_floats(job->call, ATTENTION_K), at[ATTENTION_K], keys);
-            pack(&job->values, input_floats(job->call, ATTENTION_V), at[ATTENTION_V], values);
-        }
-        int64_t first = part * QUERIES_AT_ONCE;
-        attend(job, at, first, min_i64(QUERIES_AT_ONCE, attention->queries - first), keys, values,
-               scores);
+    for (int index = 0; end > 0; index++) {
+        struct attention_text text = attention_text(job->call->params, job->call, index);
+        int64_t count = job->head_count * parts_of_head(job, text);
+        for (int64_t item = max_i64(begin, 0); item < min_i64(end, count); item++)
+            attend(job, text, item, job->scratch + lane * job->lane_floats);
+        begin -= count;
+        end -= count;
     }
 }
 
@@ -85,39 +83,37 @@ static bool accepts(const struct node *node)
     return node_is(node, "FusedAttention") && node->outputs[0]->tensor.dtype == DTYPE_F32;
 }
 
-/* Declines empty products, and keys that are broadcast from key to key. */
+static bool prepare(struct preparation *preparation)
+{
+    preparation->state = routines_of(preparation->backend);
+    return true;
+}
+
 static void plan(const struct call *call, struct kernel_plan *plan)
 {
     struct fused_attention *attention = arena_new(plan->arena, struct fused_attention, 1);
     *attention = fused_attention_of(call);
     plan->params = attention;
-    int columns = attention->heads.rank + 1;
-    bool repeats = attention->views[ATTENTION_K].strides[columns] == 0;
-    plan->declined =
-        attention->depth == 0 || attention->keys == 0 || (attention->keys > 1 && repeats);
+    plan->declined = attention->keys == 0;
 }
 
 static bool run(const struct call *call)
 {
     const struct fused_attention *attention = call->params;
-    struct job job = {call, panels_of(call->state, attention->depth, attention->keys),
-                      panels_of(call->state, attention->keys, attention->width),
-                      div_up(attention->queries, QUERIES_AT_ONCE),
-                      round_up(attention->keys, 16) | 16};
-    int64_t rows = min_i64(attention->queries, QUERIES_AT_ONCE);
-    job.lane_floats = round_up(job.keys.floats + job.values.floats + rows * job.score_stride, 16);
-    job.scratch = call_scratch(call, job.lane_floats, team_lanes(call->team) * sizeof(float));
-    job.packed_heads = call_scratch(call, team_lanes(call->team), sizeof(int64_t));
-    if (!job.scratch || !job.packed_heads)
+    struct job job = {call, call->state, shape_count(&attention->heads)};
+    job.lane_floats =
+        round_up(ATTENTION_KEYS + attention->depth + round_up(attention->width, 8), 4) *
+        ATTENTION_VECTORS * job.routines->lanes;
+    if (!(job.scratch =
+              call_scratch(call, job.lane_floats, team_lanes(call->team) * sizeof(float))))
         return false;
-    for (int lane = 0; lane < team_lanes(call->team); lane++)
-        job.packed_heads[lane] = -1;
-    double cost =
-        (double)(job.keys.floats + job.values.floats) * (1 + (double)rows * MULTIPLY_ADD_COST) +
-        (double)(rows * attention->keys * SCORE_COST);
-    parallel_arithmetic(call->team, shape_count(&attention->heads) * job.parts_of_head, cost,
-                        run_items, &job);
+    int64_t count = 0;
+    for (int i = 0; i < attention_text_count(attention, call); i++)
+        count += job.head_count * parts_of_head(&job, attention_text(attention, call, i));
+    double cost = attention_score_count(attention, call) *
+                  (SCORE_COST + (double)(attention->depth + attention->width) * MULTIPLY_ADD_COST);
+    parallel_arithmetic(call->team, count, cost / (double)count, run_items, &job);
     return true;
 }
 
-const struct kernel cpu_attention = {"attention", accepts, gemm_prepare, plan, run};
+const struct kernel cpu_attention = {"attention", accepts, prepare, plan, run};

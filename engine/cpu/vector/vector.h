@@ -42,7 +42,7 @@ DECLARE_ROUTINE(running_sums);
 DECLARE_ROUTINE(normalize);
 DECLARE_ROUTINE(softmax_row);
 DECLARE_ROUTINE(softmax_columns);
-DECLARE_ROUTINE(weigh_scores);
+DECLARE_ROUTINE(attend);
 DECLARE_ROUTINE(find_better);
 DECLARE_ROUTINE(find_best_rows);
 DECLARE_ROUTINE(copy);

@@ -67,6 +67,7 @@ struct fused_attention fused_attention_of(const struct call *call)
         shapes[ATTENTION_Y].dims[rank - 1],
         attr_float(call->node, "scale"),
         attr_int(call->node, "nan_to_zero"),
+        attr_int(call->node, "per_text"),
     };
     attention.heads.rank -= 2;
     for (int part = ATTENTION_Q; part <= ATTENTION_V; part++) {
@@ -85,15 +86,44 @@ struct fused_attention fused_attention_of(const struct call *call)
     return attention;
 }
 
-struct attention_matrix attention_matrix(const struct fused_attention *attention,
-                                         enum attention_part part, int64_t head)
+int attention_text_count(const struct fused_attention *attention, const struct call *call)
+{
+    return attention->is_per_text && call->pack ? call->pack->count : 1;
+}
+
+struct attention_text attention_text(const struct fused_attention *attention,
+                                     const struct call *call, int index)
+{
+    if (attention_text_count(attention, call) == 1)
+        return (struct attention_text){0, attention->queries, attention->keys};
+    int64_t length = pack_length(call->pack, index);
+    return (struct attention_text){call->pack->starts[index], length, length};
+}
+
+struct attention_matrix attention_text_matrix(const struct fused_attention *attention,
+                                              enum attention_part part, struct attention_text text,
+                                              int64_t head)
 {
     const struct shape *heads = &attention->heads;
     const int64_t *strides = attention->views[part].strides;
     struct attention_matrix matrix = {0, strides[heads->rank], strides[heads->rank + 1]};
+    if (part != ATTENTION_K)
+        matrix.offset += text.start * matrix.row_stride;
+    if (part == ATTENTION_K || part == ATTENTION_MASK)
+        matrix.offset += text.start * matrix.column_stride;
     for (int i = heads->rank - 1; i >= 0; head /= heads->dims[i--])
         matrix.offset += head % heads->dims[i] * strides[i];
     return matrix;
+}
+
+double attention_score_count(const struct fused_attention *attention, const struct call *call)
+{
+    double count = 0;
+    for (int i = 0; i < attention_text_count(attention, call); i++) {
+        struct attention_text text = attention_text(attention, call, i);
+        count += (double)text.queries * (double)text.keys;
+    }
+    return count * (double)shape_count(&attention->heads);
 }
 
 static int64_t place(const struct attention_matrix *matrix, int64_t row, int64_t column)
@@ -103,12 +133,13 @@ static int64_t place(const struct attention_matrix *matrix, int64_t row, int64_t
 
 /* Each step is rounded as its own node would be: a mask of -1e9 leaves nothing of a small score. */
 static void weigh_keys(const struct call *call, const struct fused_attention *attention,
-                       const struct attention_matrix *at, int64_t query, double *weights)
+                       const struct attention_matrix *at, int64_t query, int64_t keys,
+                       double *weights)
 {
     const struct tensor *q = call->in[ATTENTION_Q], *k = call->in[ATTENTION_K];
     const struct tensor *mask = call->in[ATTENTION_MASK];
     double largest = -INFINITY, sum = 0;
-    for (int64_t key = 0; key < attention->keys; key++) {
+    for (int64_t key = 0; key < keys; key++) {
         double score = 0;
         for (int64_t i = 0; i < attention->depth; i++)
             score += tensor_get(q, place(&at[ATTENTION_Q], query, i)) *
@@ -119,47 +150,56 @@ static void weigh_keys(const struct call *call, const struct fused_attention *at
         weights[key] = (float)score;
         largest = fmax(largest, weights[key]);
     }
-    for (int64_t key = 0; key < attention->keys; key++)
+    for (int64_t key = 0; key < keys; key++)
         sum += weights[key] = exp(weights[key] - largest);
-    for (int64_t key = 0; key < attention->keys; key++)
+    for (int64_t key = 0; key < keys; key++)
         weights[key] = attention->nan_to_zero && isnan(sum) ? 0 : (float)(weights[key] / sum);
+}
+
+static bool run_text(const struct call *call, const struct fused_attention *attention,
+                     struct attention_text text, double *weights)
+{
+    const struct tensor *v = call->in[ATTENTION_V];
+    for (int64_t row = 0; row < shape_count(&attention->heads) * text.queries; row++) {
+        if (!call_goes_on(call))
+            return false;
+        struct attention_matrix at[ATTENTION_PARTS];
+        for (int part = 0; part < ATTENTION_PARTS; part++)
+            at[part] = attention_text_matrix(attention, part, text, row / text.queries);
+        weigh_keys(call, attention, at, row % text.queries, text.keys, weights);
+        for (int64_t i = 0; i < attention->width; i++) {
+            double sum = 0;
+            for (int64_t key = 0; key < text.keys; key++)
+                sum += weights[key] * tensor_get(v, place(&at[ATTENTION_V], key, i));
+            tensor_set(call->out[0], place(&at[ATTENTION_Y], row % text.queries, i), sum);
+        }
+    }
+    return true;
 }
 
 static bool run(const struct call *call)
 {
     struct fused_attention attention = fused_attention_of(call);
-    const struct tensor *v = call->in[ATTENTION_V];
     double *weights = doubles_scratch(call, attention.keys);
-    for (int64_t row = 0; weights && row < shape_count(&attention.heads) * attention.queries;
-         row++) {
-        if (!call_goes_on(call))
+    for (int i = 0; weights && i < attention_text_count(&attention, call); i++)
+        if (!run_text(call, &attention, attention_text(&attention, call, i), weights))
             return false;
-        struct attention_matrix at[ATTENTION_PARTS];
-        for (int part = 0; part < ATTENTION_PARTS; part++)
-            at[part] = attention_matrix(&attention, part, row / attention.queries);
-        weigh_keys(call, &attention, at, row % attention.queries, weights);
-        for (int64_t i = 0; i < attention.width; i++) {
-            double sum = 0;
-            for (int64_t key = 0; key < attention.keys; key++)
-                sum += weights[key] * tensor_get(v, place(&at[ATTENTION_V], key, i));
-            tensor_set(call->out[0], place(&at[ATTENTION_Y], row % attention.queries, i), sum);
-        }
-    }
     return weights;
 }
 
 static double flops(const struct call *call)
 {
     struct fused_attention attention = fused_attention_of(call);
-    return 2.0 * (double)(shape_count(&attention.heads) * attention.queries) *
-           (double)attention.keys * (double)(attention.depth + attention.width);
+    return 2 * attention_score_count(&attention, call) *
+           (double)(attention.depth + attention.width);
 }
 
 const struct op fused_attention_ops[] = {
     {"FusedAttention",
      "T T T f? -> T",
      {DTYPES(F32) | DTYPES(F16)},
-     .attributes = "scale:f=1 nan_to_zero:i=0 q_perm:I! k_perm:I! v_perm:I! y_perm:I!",
+     .attributes = "scale:f=1 nan_to_zero:i=0 per_text:i=0 "
+                   "q_perm:I! k_perm:I! v_perm:I! y_perm:I!",
      .flags = OP_INTERNAL,
      .infer = infer,
      .run = run,

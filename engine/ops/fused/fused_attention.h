@@ -1,7 +1,8 @@
 /*
  * FusedAttention, which a pass makes of Softmax(scale * Q K + mask) V. Here K has a column for each
  * key. Q, K and V each go through a Transpose first, and the result through one after. With
- * nan_to_zero, a row of the Softmax that is NaN counts as 0.
+ * nan_to_zero, a row of the Softmax that is NaN counts as 0. With per_text, a query sees only the
+ * keys of its own text, in a run that has a pack.
  */
 #ifndef INFERD_OPS_FUSED_FUSED_ATTENTION_H
 #define INFERD_OPS_FUSED_FUSED_ATTENTION_H
@@ -27,14 +28,26 @@ struct fused_attention {
     struct shape heads; /* all the axes but the last two */
     int64_t queries, depth, keys, width;
     float scale;
-    bool nan_to_zero;
+    bool nan_to_zero, is_per_text;
     struct view views[ATTENTION_PARTS];
 };
 
 /* For shapes that are known, and that `infer` has accepted. */
 struct fused_attention fused_attention_of(const struct call *call);
 
-struct attention_matrix attention_matrix(const struct fused_attention *attention,
-                                         enum attention_part part, int64_t head);
+/* Queries and the keys that they see, both from `start` on. With no pack, that is all of them. */
+struct attention_text {
+    int64_t start, queries, keys;
+};
+
+int attention_text_count(const struct fused_attention *attention, const struct call *call);
+struct attention_text attention_text(const struct fused_attention *attention,
+                                     const struct call *call, int index);
+struct attention_matrix attention_text_matrix(const struct fused_attention *attention,
+                                              enum attention_part part, struct attention_text text,
+                                              int64_t head);
+
+/* Of all heads and texts. */
+double attention_score_count(const struct fused_attention *attention, const struct call *call);
 
 #endif
