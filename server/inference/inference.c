@@ -247,6 +247,14 @@ static bool call_function(struct inference *inference, const struct pipeline_ste
     return ok;
 }
 
+static struct task_texts texts_of(const struct pipeline_step *step, const struct tensor *inputs)
+{
+    const struct tensor *last = &inputs[step->input_count - 1];
+    if (step->pooler)
+        return (struct task_texts){last[-1].data, last->data, step->pooler};
+    return (struct task_texts){step->has_lengths ? last->data : NULL};
+}
+
 static bool prepare_run(struct inference *inference, const struct pipeline_step *step)
 {
     struct task *task = &inference->state.task;
@@ -254,7 +262,7 @@ static bool prepare_run(struct inference *inference, const struct pipeline_step 
     if (!(task->inputs = gather(inference, step, 0)))
         return false;
     if (queue_check_inputs(step->queue, task->inputs, &wrong, inference->error))
-        return true;
+        return task_set_texts(task, step->queue, texts_of(step, task->inputs), inference->error);
     /* Only the client's own tensor can have the client's mistake in it. */
     const struct pipeline *pipeline = inference_pipeline(inference);
     int value = wrong < 0 ? NO_VALUE : step->inputs[wrong];

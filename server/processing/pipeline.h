@@ -11,6 +11,7 @@
 #ifndef INFERD_PROCESSING_PIPELINE_H
 #define INFERD_PROCESSING_PIPELINE_H
 
+#include "server/common/pooler.h"
 #include "server/common/settings.h"
 #include "server/metrics/metrics.h"
 #include "server/processing/ports.h"
@@ -46,6 +47,13 @@ struct pipeline_step {
     step_function *run;
     const void *state;
     enum stage stage;
+
+    /*
+     * After its own inputs, a model may take INT64 [rows]: the lengths of its rows, which are then
+     * texts. With a pooler, their prompts' lengths follow, and its one output is the vectors.
+     */
+    bool has_lengths;
+    const struct pooler *pooler;
 };
 
 struct pipeline {

@@ -11,7 +11,8 @@ struct binding {
     const struct string_list *labels; /* valid UTF-8, in that arena; there may be none */
     const char *labels_path;          /* for messages; NULL if there is no file */
 
-    bool has_rows; /* the first axis of every input and output is the rows of a batch */
+    bool has_rows;   /* the first axis of every input and output is the rows of a batch */
+    bool runs_texts; /* the model's step may be told the lengths of its rows */
 
     struct text *warnings;
     struct error *error;

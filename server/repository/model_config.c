@@ -55,11 +55,13 @@ const char *const *model_config_keys(void)
 static bool read_batching(struct config_value block, struct batching *batching, struct error *error)
 {
     batching->max_size = DEFAULT_MAX_SIZE;
-    if (!config_object(block, CONFIG_NAMES("max_size", "max_wait_us", "adaptive", "padding"),
+    if (!config_object(block,
+                       CONFIG_NAMES("max_size", "max_tokens", "max_wait_us", "adaptive", "padding"),
                        error) ||
         !config_object(config_get(block, "padding"),
                        CONFIG_NAMES("mask", "values", "bucket", "trim"), error) ||
         !config_int(config_get(block, "max_size"), 1, 1 << 20, &batching->max_size, error) ||
+        !config_int(config_get(block, "max_tokens"), 1, 1 << 20, &batching->max_tokens, error) ||
         !config_int64(config_get(block, "max_wait_us"), 0, MAX_WAIT_US, &batching->max_wait_us,
                       error))
         return false;
@@ -299,8 +301,10 @@ bool model_config_read(struct model_config *config, struct config_paths paths,
     for (int i = 0; i < PROCESSOR_COUNT; i++)
         if (!PROCESSORS[i]->check(config_get(root, PROCESSORS[i]->key), error))
             return false;
-    return task_read(config_get(root, "task"), &config->task, error) &&
-           read_batching(config_get(root, "batching"), &config->batching, error) &&
+    if (!task_read(config_get(root, "task"), &config->task, error))
+        return false;
+    config->options.takes_texts = task_takes_text(config->task) || config_get(root, "text").json;
+    return read_batching(config_get(root, "batching"), &config->batching, error) &&
            read_devices(config_get(root, "devices"), cpu_count, &config->devices, error) &&
            read_placement(config_get(root, "placement"), cpu_count, config, error) &&
            config_int(config_get(root, "intra_op_threads"), 0, CPU_SETSIZE, &config->threads,

@@ -104,6 +104,7 @@ static bool build_pipeline(void *context)
                               is_default(load) ? &load->loaded->labels : &no_labels,
                               is_default(load) ? manifest_labels_path(load->manifest) : NULL,
                               signature_max_batch_size(load->signature) > 0,
+                              load->signature->batching->texts != NULL,
                               &load->report->warnings,
                               load->error,
                               pipeline->task,
@@ -133,6 +134,11 @@ static bool load_signature(struct load *load)
     if (is_default(load) &&
         !model_config_bind_padding(load->config, signature->model, &backing->batching,
                                    &loaded->arena, load->error))
+        return false;
+    const struct model_options *asked = &load->config->options;
+    if (is_default(load) && asked->takes_texts &&
+        !batching_find_text_rule(&backing->batching, signature->model, asked->precision,
+                                 &loaded->arena, load->error))
         return false;
     struct servable *servable = &loaded->servable;
     if (!servable->series)

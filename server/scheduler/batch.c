@@ -1,77 +1,11 @@
 #include "server/scheduler/batch.h"
 
+#include "server/scheduler/texts.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 enum { SMALL_LEFTOVER_BYTES = 1 << 20, STAGING_ALIGNMENT = 64 };
-
-/* ---- What may be merged ---------------------------------------------------------------------- */
-
-enum row_rule batching_rule_of(const struct model_info *info)
-{
-    bool has_one_row = info->input_count > 0;
-    for (int i = 0; i < info->input_count; i++)
-        has_one_row &= info->inputs[i].shape.rank > 0 && info->inputs[i].shape.dims[0] == 1;
-    for (int i = 0; i < info->output_count; i++) {
-        const struct shape *shape = &info->outputs[i].shape;
-        has_one_row &= shape->rank > 0 && shape->dims[0] == 1;
-    }
-    return has_one_row ? ROWS_ONE_BY_ONE : info->batchable ? ROWS_MERGED : ROWS_WHOLE;
-}
-
-static bool is_padded(const struct batching *batching, int input)
-{
-    return batching->padding && batching->padding->is_padded[input];
-}
-
-static int64_t length_of(const struct batching *batching, const struct tensor *inputs)
-{
-    return batching->padding ? inputs[batching->padding->mask].shape.dims[PADDED_AXIS] : 0;
-}
-
-int64_t batching_count_rows(const struct batching *batching, const struct tensor *inputs)
-{
-    if (batching->rule == ROWS_WHOLE || batching->info->input_count == 0)
-        return 0;
-    bool has_elements = false;
-    for (int i = 0; i < batching->info->input_count; i++) {
-        const struct shape *shape = &inputs[i].shape;
-        has_elements |= shape_count(shape) > 0;
-        if (shape->rank == 0 || shape->dims[0] != inputs[0].shape.dims[0] ||
-            (is_padded(batching, i) && shape->dims[PADDED_AXIS] != length_of(batching, inputs)))
-            return 0;
-    }
-    /* Empty rows cost nothing to send, so there could be any number of parts to run. */
-    return has_elements ? inputs[0].shape.dims[0] : 0;
-}
-
-int64_t batching_next_rows(const struct batching *batching, const struct task *task)
-{
-    return min_i64(task->state.rows - task->state.rows_done, batching->max_size);
-}
-
-bool batching_is_mergeable(const struct batching *batching, const struct task *task)
-{
-    return task->state.rows > 0 && task->state.rows < batching->max_size && !task->on_step;
-}
-
-bool batching_can_merge(const struct batching *batching, const struct task *a, const struct task *b)
-{
-    if (!batching_is_mergeable(batching, a) || !batching_is_mergeable(batching, b))
-        return false;
-    for (int i = 0; i < batching->info->input_count; i++) {
-        const struct shape *x = &a->inputs[i].shape, *y = &b->inputs[i].shape;
-        if (x->rank != y->rank)
-            return false;
-        for (int axis = 1; axis < x->rank; axis++) {
-            int bucket =
-                axis == PADDED_AXIS && is_padded(batching, i) ? batching->padding->bucket : 1;
-            if (div_up(x->dims[axis], bucket) != div_up(y->dims[axis], bucket))
-                return false;
-        }
-    }
-    return true;
-}
 
 /* ---- Rows ------------------------------------------------------------------------------------ */
 
@@ -178,19 +112,17 @@ struct run {
     const struct batch *batch;
     struct runner *runner;
     struct tensor *inputs, *outputs;
-    int64_t rows;   /* 0 for a task that runs as it came */
-    int64_t length; /* that it is padded to */
+    int64_t rows;          /* 0 for a task that runs as it came */
+    int64_t length;        /* that it is padded to */
+    struct text_run texts; /* if its tasks have lengths */
 };
 
-static bool join_inputs(struct run *run, struct error *error)
+/* Gives the inputs, whose shapes are set, room after so many bytes of the staging area. */
+static bool stage_inputs(const struct run *run, size_t first_bytes, struct error *error)
 {
-    const struct batch *batch = run->batch;
-    const struct batching *batching = batch->batching;
-    size_t size_bytes = 0;
-    for (int i = 0; i < batching->info->input_count; i++) {
-        run->inputs[i] = slice_rows(&batch->tasks[0]->inputs[i], 0, run->rows);
-        if (is_padded(batching, i))
-            run->inputs[i].shape.dims[PADDED_AXIS] = run->length;
+    int count = run->batch->batching->info->input_count;
+    size_t size_bytes = first_bytes = round_up(first_bytes, STAGING_ALIGNMENT);
+    for (int i = 0; i < count; i++) {
         if (!shape_is_valid(&run->inputs[i].shape))
             return error_fail(error, ERROR_LIMIT, "the batch is too large");
         size_bytes += round_up(tensor_bytes(&run->inputs[i]), STAGING_ALIGNMENT);
@@ -198,11 +130,40 @@ static bool join_inputs(struct run *run, struct error *error)
     run->runner->staged_bytes = size_bytes;
     if (!reserve(&run->runner->staging, size_bytes, error))
         return false;
-
-    char *next = run->runner->staging;
-    for (int i = 0; i < batching->info->input_count; i++) {
+    char *next = (char *)run->runner->staging + first_bytes;
+    for (int i = 0; i < count; i++) {
         run->inputs[i].data = next;
         next += round_up(tensor_bytes(&run->inputs[i]), STAGING_ALIGNMENT);
+    }
+    return true;
+}
+
+static bool join_texts(struct run *run, struct error *error)
+{
+    const struct batch *batch = run->batch;
+    run->texts = (struct text_run){batch->batching, batch->tasks, batch->count};
+    texts_measure(&run->texts);
+    run->rows = run->texts.text_count;
+    for (int i = 0; i < batch->batching->info->input_count; i++)
+        run->inputs[i] = (struct tensor){batch->tasks[0]->inputs[i].dtype, run->texts.shape};
+    if (!stage_inputs(run, (run->rows + 2) * sizeof(int64_t), error))
+        return false;
+    texts_join(&run->texts, run->inputs, run->runner->staging);
+    return true;
+}
+
+static bool join_inputs(struct run *run, struct error *error)
+{
+    const struct batch *batch = run->batch;
+    const struct batching *batching = batch->batching;
+    for (int i = 0; i < batching->info->input_count; i++) {
+        run->inputs[i] = slice_rows(&batch->tasks[0]->inputs[i], 0, run->rows);
+        if (batching_is_padded(batching, i))
+            run->inputs[i].shape.dims[PADDED_AXIS] = run->length;
+    }
+    if (!stage_inputs(run, 0, error))
+        return false;
+    for (int i = 0; i < batching->info->input_count; i++) {
         for (int64_t t = 0, row = 0; t < batch->count; row += batch->tasks[t++]->state.rows) {
             const struct tensor *given = &batch->tasks[t]->inputs[i];
             struct tensor part = slice_rows(&run->inputs[i], row, given->shape.dims[0]);
@@ -219,11 +180,13 @@ static bool gather_inputs(struct run *run, struct error *error)
 {
     const struct batch *batch = run->batch;
     const struct task *first = batch->tasks[0];
+    if (first->texts.lengths)
+        return join_texts(run, error);
     for (int t = 0; t < batch->count; t++) {
         const struct task *task = batch->tasks[t];
         run->rows += batching_next_rows(batch->batching, task);
         if (task->state.rows)
-            run->length = max_i64(run->length, length_of(batch->batching, task->inputs));
+            run->length = max_i64(run->length, batching_length_of(batch->batching, task->inputs));
     }
     if (batch->count > 1)
         return join_inputs(run, error);
@@ -242,6 +205,8 @@ static bool execute(struct run *run, struct error *error)
                                   .context = batch->tasks[0]->context,
                                   .run_on = batch->run_on,
                                   .devices = batch->devices};
+    if (run->texts.batching && batch->batching->texts->layout == TEXTS_PACKED)
+        options.pack = &run->texts.pack;
 
     int64_t start_ns = clock_now_ns();
     bool ok = executor_run(run->runner->executor, batch->model, run->inputs, run->outputs, &options,
@@ -270,7 +235,7 @@ static bool output_shape(const struct run *run, const struct task *task, int ind
             continue;
         if (shape->dims[axis] != run->length)
             return false;
-        shape->dims[axis] = length_of(batching, task->inputs);
+        shape->dims[axis] = batching_length_of(batching, task->inputs);
     }
     return task->state.rows_done == 0 || shape_equal(shape, &task->outputs[index].shape);
 }
@@ -308,6 +273,8 @@ static bool own_strings(const struct run *run, struct task *task, int index, str
 static bool deliver(const struct run *run, struct task *task, int64_t first_row,
                     struct error *error)
 {
+    if (task->texts.lengths)
+        return texts_deliver(&run->texts, run->outputs, task, first_row, error);
     const struct model_info *info = run->batch->batching->info;
     int64_t rows = batching_next_rows(run->batch->batching, task), done = task->state.rows_done;
     if (done == 0 && !(task->outputs = arena_new(task->arena, struct tensor, info->output_count)))
@@ -350,8 +317,12 @@ static bool deliver_all(const struct run *run, struct error *error)
             return false;
         batch->tasks[t]->error = *error;
     }
-    for (int t = 0; t < batch->count; t++)
-        batch->tasks[t]->state.rows_done += batching_next_rows(batch->batching, batch->tasks[t]);
+    for (int t = 0; t < batch->count; t++) {
+        struct task *task = batch->tasks[t];
+        task->state.rows_done += batching_next_rows(batch->batching, task);
+        if (task->texts.lengths && task->state.rows_done < task->state.rows)
+            texts_plan_run(batch->batching, task);
+    }
     return true;
 }
 

@@ -3,49 +3,7 @@
 #define INFERD_SCHEDULER_BATCH_H
 
 #include "server/metrics/metrics.h"
-#include "server/scheduler/task.h"
-
-enum row_rule {
-    ROWS_WHOLE,      /* each request runs as it came */
-    ROWS_MERGED,     /* rows are independent: requests are merged, and large ones split */
-    ROWS_ONE_BY_ONE, /* the model has a fixed batch of 1 */
-};
-
-enum { PADDED_AXIS = 1 };
-
-/* Lets requests that differ along PADDED_AXIS be merged. Its arrays follow the model's ports. */
-struct padding {
-    int mask;   /* the input whose length is the request's */
-    int bucket; /* lengths that round up to the same multiple of this are merged */
-    bool *is_padded;
-    bool *is_listed; /* the config gives its value */
-    double *values;
-    unsigned *trimmed_axes; /* for each output, a bit for each axis that has the length */
-};
-
-/* How a model's requests become runs. */
-struct batching {
-    const struct model_info *info;
-    enum row_rule rule;
-    int max_size; /* in rows */
-    int64_t max_wait_us;
-    bool is_adaptive;
-    const struct padding *padding; /* may be NULL */
-    size_t max_output_bytes;       /* of each output of a request that is split */
-};
-
-/* The rule that a model's ports and graph allow. */
-enum row_rule batching_rule_of(const struct model_info *info);
-
-/* The rows of these inputs, or 0 if they must run whole and alone. */
-int64_t batching_count_rows(const struct batching *batching, const struct tensor *inputs);
-
-/* The rows that a task's next run takes, which are fewer than its own if it is being split. */
-int64_t batching_next_rows(const struct batching *batching, const struct task *task);
-
-bool batching_is_mergeable(const struct batching *batching, const struct task *task);
-bool batching_can_merge(const struct batching *batching, const struct task *a,
-                        const struct task *b);
+#include "server/scheduler/batching.h"
 
 /*
  * Runs short requests alone, and padded beside a longer one. Answers that differ are an
@@ -53,6 +11,13 @@ bool batching_can_merge(const struct batching *batching, const struct task *a,
  */
 bool batching_confirm_padding(const struct batching *batching, const struct model *model,
                               enum precision precision, struct error *error);
+
+/*
+ * For a model that takes texts: sets `texts` to the best layout that gives made-up ones the answers
+ * that they get alone. It fails only if memory is short.
+ */
+bool batching_find_text_rule(struct batching *batching, const struct model *model,
+                             enum precision precision, struct arena *arena, struct error *error);
 
 /* One thread's memory for runs, which grows to fit. Ready when zeroed, and must not move. */
 struct runner {

@@ -112,12 +112,16 @@ static int find_candidates(const struct turn *turn)
     double gpu_ns = turn->is_helping ? mixed_gpu_answer_ns(turn->queue, turn->start_ns) : 0;
     struct candidate batch = {0, INT64_MAX};
     int count = 0;
+    int64_t tokens = 0;
     for (int64_t rows = 0, seen = 0; task && seen < MAX_BATCH_TASKS && rows < batching->max_size;
          task = task_at(turn->is_helping ? task->state.link.previous : task->state.link.next),
                  seen++) {
+        int64_t more_tokens = task->texts.lengths ? task->state.texts.tokens : 0;
         if (task != first && (rows + task->state.rows > batching->max_size ||
+                              tokens + more_tokens > batching->max_tokens ||
                               !batching_can_merge(batching, first, task)))
             continue;
+        tokens += more_tokens;
         rows += batching_is_mergeable(batching, task) ? task->state.rows : batching->max_size;
         /* The nearer the front, the sooner a GPU would have answered. */
         if (turn->is_helping)

@@ -3,10 +3,6 @@
 
 enum { LONG_LENGTH = 8, OTHER_FREE_SIZE = 4 };
 
-/* Far above what another order of summation gives, and far below the effect of ignoring a mask. */
-#define FP32_TOLERANCE 2e-3
-#define LOW_PRECISION_TOLERANCE 2e-2
-
 /* A maximum or a minimum takes no notice of the padding unless the real values lie to one side. */
 static const struct attempt {
     int length, sign;
@@ -81,7 +77,7 @@ static bool compare(const struct batch *pair, struct task *alone, double toleran
 bool batching_confirm_padding(const struct batching *batching, const struct model *model,
                               enum precision precision, struct error *error)
 {
-    double tolerance = precision == PRECISION_FP32 ? FP32_TOLERANCE : LOW_PRECISION_TOLERANCE;
+    double tolerance = batching_tolerance(precision);
     struct arena arena = {0};
     struct runner runner = {0};
     struct task alone, padded, longer;

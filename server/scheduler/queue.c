@@ -6,14 +6,6 @@
 
 #include <stdlib.h>
 
-static bool uses_gpu(const struct model *model)
-{
-    for (int i = 0; i < model_node_count(model); i++)
-        if (model_node(model, i).gpu)
-            return true;
-    return false;
-}
-
 static void enlist(struct queue *queue, const struct device *device)
 {
     struct crew *crew = &queue->crews[device_kind(device)];
@@ -37,7 +29,8 @@ struct queue *queue_create(struct scheduler *scheduler, const struct queue_optio
         if (!options->replicas[i])
             continue;
         queue->model = options->replicas[i];
-        queue->replicas[i] = (struct replica){queue->model, uses_gpu(queue->model), .queue = queue};
+        queue->replicas[i] =
+            (struct replica){queue->model, model_uses_gpu(queue->model), .queue = queue};
         enlist(queue, scheduler->devices[i]);
     }
     bool has_cpu = queue->crews[KIND_CPU].devices, has_gpu = queue->crews[KIND_GPU].devices;
@@ -152,6 +145,8 @@ static void count_waiting(struct queue *queue, struct task_list *list, const str
 
 static int64_t next_run_elements(const struct queue *queue, const struct task *task)
 {
+    if (task->texts.lengths)
+        return task->state.texts.tokens * queue->batching->info->input_count;
     int64_t elements = 0;
     for (int i = 0; i < queue->batching->info->input_count; i++)
         elements += tensor_count(&task->inputs[i]);

@@ -36,6 +36,13 @@ void task_call(struct task *task, task_callback *callback);
  */
 void task_run(struct task *task, task_callback *callback);
 
+/*
+ * Before task_run() on a queue that has a rule for texts, once the inputs are set and are all of
+ * one shape. Zeroed `texts` make them plain tensors again, on any queue.
+ */
+bool task_set_texts(struct task *task, const struct queue *queue, struct task_texts texts,
+                    struct error *error);
+
 /* Takes an admitted task, between two steps, to another queue, which cannot refuse it. */
 void task_move(struct task *task, struct queue *queue);
 

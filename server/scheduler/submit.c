@@ -1,6 +1,7 @@
 /* The steps of a task: each puts it in one of its queue's lists, and wakes a worker. */
 #include "server/scheduler/admission.h"
 #include "server/scheduler/queue.h"
+#include "server/scheduler/texts.h"
 #include "server/scheduler/wake.h"
 #include "server/scheduler/watch.h"
 
@@ -93,13 +94,22 @@ bool queue_check_inputs(const struct queue *queue, const struct tensor *inputs, 
     return true;
 }
 
+bool task_set_texts(struct task *task, const struct queue *queue, struct task_texts texts,
+                    struct error *error)
+{
+    task->texts = texts;
+    return !texts.lengths || texts_begin(queue->batching, task, error);
+}
+
 void task_run(struct task *task, task_callback *callback)
 {
     struct queue *queue = task->state.queue;
     size_t size_bytes = 0;
     for (int i = 0; i < queue->batching->info->input_count; i++)
         size_bytes += tensor_bytes(&task->inputs[i]);
-    task->state.rows = batching_count_rows(queue->batching, task->inputs);
-    task->state.rows_done = 0;
+    if (!task->texts.lengths) {
+        task->state.rows = batching_count_rows(queue->batching, task->inputs);
+        task->state.rows_done = 0;
+    }
     submit(task, &queue->runs, size_bytes, callback);
 }

@@ -3,6 +3,7 @@
 #define INFERD_SCHEDULER_TASK_H
 
 #include "engine/engine.h"
+#include "server/common/pooler.h"
 #include "server/scheduler/order.h"
 
 struct task;
@@ -40,6 +41,13 @@ struct task {
     const struct tensor *inputs; /* for task_run(), in the order of the model's ports */
     struct arena *arena;         /* for task_run(); it receives the outputs */
 
+    /* Set by task_set_texts(), if the inputs are texts that are padded on the right. */
+    struct task_texts {
+        const int64_t *lengths; /* for each row, as is the next */
+        const int64_t *prompt_counts;
+        const struct pooler *pooler; /* if set, the first output is its vectors, and the only one */
+    } texts;
+
     /* Results. */
     struct tensor *outputs; /* in the order of the model's ports */
     struct error error;
@@ -56,7 +64,11 @@ struct task {
         int64_t place_ns; /* orders tasks of equal priority */
         int64_t queued_ns, size_bytes, work;
         int64_t rows, rows_done; /* `rows` is 0 if the task must run whole and alone */
-    } state;                     /* the scheduler's own */
+        struct {
+            const int64_t *order; /* of its rows */
+            int64_t rows, tokens; /* in its next run */
+        } texts;
+    } state; /* the scheduler's own */
 };
 
 #endif
