@@ -44,6 +44,9 @@ struct format {
      * that hold them, and can tell a copy that is not finished.
      */
     bool (*survey)(struct import *import);
+
+    /* Optional: one weight as an FP32 constant of the graph, or NULL with the error set. */
+    struct value *(*read_tensor)(struct import *import, const char *name);
 };
 
 /* It ends with NULL. The first also gets any file whose name fits none. */

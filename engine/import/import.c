@@ -173,6 +173,41 @@ bool import_graph(const char *path, const struct model_options *options, struct 
     return ok;
 }
 
+/* ---- Single tensors -------------------------------------------------------------------------- */
+
+struct tensor_reading {
+    struct reading reading; /* first, so that either leads to the other */
+    const char *name;
+    struct tensor *tensor;
+};
+
+static bool copy_tensor(struct reading *reading)
+{
+    const struct tensor_reading *wanted = (const struct tensor_reading *)reading;
+    struct import *import = &reading->import;
+    if (!reading->format->read_tensor)
+        return error_fail(import->error, ERROR_UNSUPPORTED, "%s is no file of weights",
+                          import->file.path);
+    import->graph = graph_create(&import->arena, (size_t)budget_limit().size_bytes);
+    const struct value *value = reading->format->read_tensor(import, wanted->name);
+    if (!value)
+        return false;
+    *wanted->tensor = (struct tensor){value->tensor.dtype, value->tensor.shape};
+    return tensor_copy(wanted->tensor, &value->tensor, reading->results);
+}
+
+bool model_read_tensor(const char *path, const char *name, struct arena *arena,
+                       struct tensor *tensor, struct error *error)
+{
+    struct tensor_reading wanted = {{{.error = error}, copy_tensor, arena}, name, tensor};
+    struct import *import = &wanted.reading.import;
+    bool ok = read_file(&wanted.reading, path);
+    if (import->graph)
+        graph_release(import->graph);
+    arena_free(&import->arena);
+    return ok;
+}
+
 /* ---- Surveys --------------------------------------------------------------------------------- */
 
 struct survey {

@@ -205,7 +205,10 @@ static bool import_model(struct import *import, const char *signature)
     return true;
 }
 
-const struct format safetensors_format = {
-    {PLATFORM, NULL, "model.safetensors"}, import_model, NULL, checkpoint_survey};
+const struct format safetensors_format = {{PLATFORM, NULL, "model.safetensors"},
+                                          import_model,
+                                          NULL,
+                                          checkpoint_survey,
+                                          checkpoint_read_named};
 const struct format sharded_safetensors_format = {
     {PLATFORM, NULL, "model.safetensors.index.json"}, import_model, NULL, checkpoint_survey};

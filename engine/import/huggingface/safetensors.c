@@ -325,3 +325,12 @@ struct value *checkpoint_read(struct checkpoint *checkpoint, struct stored *tens
                          : read_floats(checkpoint, tensor, first, count, floats);
     return ok ? value : NULL;
 }
+
+struct value *checkpoint_read_named(struct import *import, const char *name)
+{
+    struct checkpoint *checkpoint = checkpoint_open(import, import->file.path);
+    struct stored *tensor = checkpoint ? map_get(&checkpoint->by_name, name) : NULL;
+    if (checkpoint && !tensor)
+        error_set(import->error, ERROR_INVALID, "%s has no tensor '%s'", checkpoint->path, name);
+    return tensor ? checkpoint_read(checkpoint, tensor, (struct slice){0}, false) : NULL;
+}

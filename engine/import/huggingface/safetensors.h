@@ -48,6 +48,9 @@ struct slice {
 struct value *checkpoint_read(struct checkpoint *checkpoint, struct stored *tensor,
                               struct slice slice, bool transposes);
 
+/* The format's `read_tensor`. */
+struct value *checkpoint_read_named(struct import *import, const char *name);
+
 /* The format's `survey`. A shard that is missing or broken is listed all the same. */
 bool checkpoint_survey(struct import *import);
 

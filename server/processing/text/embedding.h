@@ -19,7 +19,7 @@
 #define FACT_NORMALIZE "normalize"
 
 /*
- * Of the whole pipeline, if a text's vector is pooled here: FP32 [rows, longest text, width], the
+ * Of the whole pipeline, if the model has one for texts: FP32 [rows, longest text, width], the
  * model's output before pooling. It is 0 past the end of a text.
  */
 #define FACT_TOKEN_EMBEDDINGS "token_embeddings"
