@@ -197,7 +197,7 @@ void exchange_finish(struct exchange *exchange, bool ok)
     else
         reply_fail(exchange);
     /* A client may take long to read. */
-    if (!exchange->front->is_local &&
+    if (!exchange->front->is_local && exchange->reply.tail_count == 0 &&
         exchange->account.held_bytes - (int64_t)exchange->out.length > SMALL_WORK_BYTES)
         free_work(exchange);
     exchange->hooks.done(exchange->hooks.context);

@@ -55,12 +55,27 @@ struct request_head {
 
 enum { STATUS_CLIENT_LEFT = 499 }; /* never sent: it is for logs and metrics */
 
+enum { MAX_REPLY_TAILS = 16 };
+
 struct reply {
     int status;        /* 0 until there is a reply */
     const char *error; /* the message, if the status is not 200 */
     struct span body;
+
+    /* The rest of the body: large tensors, which are sent from where they lie. Never if local. */
+    const struct span *tails;
+    int tail_count;
+
     struct text headers; /* a name and a value for each, with a NUL byte after both */
 };
+
+static inline int64_t reply_body_bytes(const struct reply *reply)
+{
+    size_t size_bytes = reply->body.size;
+    for (int i = 0; i < reply->tail_count; i++)
+        size_bytes += reply->tails[i].size;
+    return (int64_t)size_bytes;
+}
 
 struct reply_header {
     const char *name, *value;

@@ -140,6 +140,7 @@ static void complete_error(struct exchange *exchange)
     enum error_code code = exchange->error.code ?: ERROR_SYSTEM;
     reply->status = OUTCOMES[code].http_status;
     reply->error = exchange->error.message;
+    reply->tail_count = 0;
     if (code != ERROR_WRONG_METHOD) {
         text_free(&reply->headers);
         reply->headers.account = NULL;

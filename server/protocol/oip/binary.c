@@ -5,6 +5,8 @@
 
 #include <inttypes.h>
 
+enum { LEAST_TAIL_BYTES = 128 << 10 }; /* less is quicker to copy than to send by itself */
+
 /* A tensor that is used where it lies costs nothing to read, however large it is. */
 static bool may_go_through(struct exchange *exchange)
 {
@@ -158,7 +160,7 @@ size_t binary_size(const struct tensor *tensor)
     return size_bytes;
 }
 
-void binary_write(struct text *out, const struct tensor *tensor)
+static void append_tensor(struct text *out, const struct tensor *tensor)
 {
     if (tensor->dtype != DTYPE_BYTES) {
         text_append(out, tensor->data, tensor_bytes(tensor));
@@ -170,4 +172,41 @@ void binary_write(struct text *out, const struct tensor *tensor)
         text_append(out, &(uint32_t){strings[i].size}, sizeof(uint32_t));
         text_append(out, strings[i].data, strings[i].size);
     }
+}
+
+/*
+ * Tails keep all else that the request holds until the client has read them. So they must be most
+ * of that, and memory must not be short.
+ */
+static bool suit_tails(const struct exchange *exchange, const struct tensor *tensors, int count,
+                       size_t size_bytes)
+{
+    bool suits = size_bytes >= LEAST_TAIL_BYTES && count <= MAX_REPLY_TAILS &&
+                 (int64_t)size_bytes >= exchange->account.held_bytes / 2 &&
+                 (int64_t)size_bytes <= budget_room_bytes() && !exchange->front->is_local;
+    for (int i = 0; suits && i < count; i++)
+        suits = tensors[i].dtype != DTYPE_BYTES;
+    return suits;
+}
+
+bool binary_write(struct exchange *exchange, const struct tensor *tensors, int count,
+                  bool must_copy)
+{
+    size_t size_bytes = 0;
+    for (int i = 0; i < count; i++)
+        size_bytes += binary_size(&tensors[i]);
+    if (must_copy || !suit_tails(exchange, tensors, count, size_bytes)) {
+        text_reserve(&exchange->out, size_bytes);
+        for (int i = 0; i < count; i++)
+            append_tensor(&exchange->out, &tensors[i]);
+        return true;
+    }
+    struct span *tails = exchange_new(exchange, struct span, count);
+    if (!tails)
+        return false;
+    for (int i = 0; i < count; i++)
+        tails[i] = (struct span){tensors[i].data, tensor_bytes(&tensors[i])};
+    exchange->reply.tails = tails;
+    exchange->reply.tail_count = count;
+    return true;
 }

@@ -47,6 +47,9 @@ bool binary_read_input(struct exchange *exchange, struct input *input, const str
 bool binary_read_body(const struct inputs *inputs);
 
 size_t binary_size(const struct tensor *tensor);
-void binary_write(struct text *out, const struct tensor *tensor);
+
+/* Puts them after what the reply has so far: in `out` if `must_copy`, and else perhaps as tails. */
+bool binary_write(struct exchange *exchange, const struct tensor *tensors, int count,
+                  bool must_copy);
 
 #endif

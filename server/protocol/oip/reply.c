@@ -111,14 +111,20 @@ static bool write_json(struct exchange *exchange, const struct tensor *sent)
  * A client that names one coding has chosen it. Most HTTP libraries offer a list unasked, and for
  * those a reply is compressed only where that gains much: not if it is small, or binary.
  */
-static bool compress(struct exchange *exchange, bool is_binary)
+static enum coding choose_coding(const struct exchange *exchange, bool is_binary)
 {
     enum { SMALL_REPLY_BYTES = 1024 };
     const char *accepted = exchange_header(exchange, "Accept-Encoding");
-    enum coding coding = accepted ? coding_accepted(accepted) : CODING_IDENTITY;
+    if (!accepted ||
+        (strchr(accepted, ',') && (is_binary || exchange->out.length < SMALL_REPLY_BYTES)))
+        return CODING_IDENTITY;
+    return coding_accepted(accepted);
+}
+
+static bool compress(struct exchange *exchange, enum coding coding)
+{
     struct text plain = exchange->out;
-    if (coding == CODING_IDENTITY || plain.failed ||
-        (strchr(accepted, ',') && (is_binary || plain.length < SMALL_REPLY_BYTES)))
+    if (coding == CODING_IDENTITY || plain.failed)
         return true;
     exchange->out = (struct text){.account = plain.account};
     bool ok = compression_deflate((struct span){plain.data, plain.length}, coding, &exchange->out,
@@ -144,13 +150,15 @@ bool v2_write_outputs(struct exchange *exchange)
     }
     if (!write_json(exchange, sent))
         return false;
-    if (binary_bytes) {
-        reply_add_count(exchange, JSON_LENGTH_HEADER, (int64_t)exchange->out.length);
-        text_reserve(&exchange->out, binary_bytes);
-        exchange->content_type = "application/octet-stream";
-    }
+    enum coding coding = choose_coding(exchange, binary_bytes > 0);
+    if (binary_bytes == 0)
+        return compress(exchange, coding);
+    reply_add_count(exchange, JSON_LENGTH_HEADER, (int64_t)exchange->out.length);
+    exchange->content_type = "application/octet-stream";
+    int count = 0;
     for (int i = 0; i < state->wanted_count; i++)
         if (state->wanted[i].is_binary)
-            binary_write(&exchange->out, &sent[i]);
-    return compress(exchange, binary_bytes > 0);
+            sent[count++] = sent[i];
+    return binary_write(exchange, sent, count, coding != CODING_IDENTITY) &&
+           compress(exchange, coding);
 }

@@ -7,6 +7,8 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +20,21 @@
 struct peer *peer_of(struct MHD_Connection *connection)
 {
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+/*
+ * Where BBR is the default, it spaces packets out for a network that loopback does not have, which
+ * doubles the time of a few megabytes. Reno does not, and any process may choose it.
+ */
+void peer_stop_pacing(struct peer *peer)
+{
+    if (peer->has_had_large_reply)
+        return;
+    peer->has_had_large_reply = true;
+    if (address_is_loopback(
+            MHD_get_connection_info(peer->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
+                ->client_addr))
+        setsockopt(peer->client.fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 }
 
 void peer_park(struct peer *peer)

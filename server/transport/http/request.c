@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 enum {
     /*
@@ -15,6 +16,7 @@ enum {
      */
     MAX_DISCARD_BYTES = 256 << 20,
 
+    LARGE_REPLY_BYTES = 64 << 10,
     HUNG_UP_TIMEOUT_S = 2,
     MAX_AUTHORITY_BYTES = 300, /* more than any name and port */
 };
@@ -26,6 +28,7 @@ struct request {
     struct exchange *exchange;
     const char *method, *path;
     int64_t started_ns, announced_bytes, received_bytes;
+    int queued_bytes;  /* that are known to wait in the socket */
     int64_t parked_ns; /* when it began to wait for room, or 0 */
     bool is_admitted, is_served, is_started, is_answered, has_hung_up;
     bool is_last;              /* on its connection */
@@ -109,12 +112,22 @@ static bool is_last_on_connection(const struct request *request)
            MHD_get_connection_values(request->connection, MHD_FOOTER_KIND, NULL, NULL) > 0;
 }
 
+static struct MHD_Response *create_response(const struct reply *reply)
+{
+    if (reply->tail_count == 0)
+        return MHD_create_response_from_buffer(reply->body.size, (void *)reply->body.data,
+                                               MHD_RESPMEM_PERSISTENT);
+    struct MHD_IoVec parts[1 + MAX_REPLY_TAILS] = {{reply->body.data, reply->body.size}};
+    for (int i = 0; i < reply->tail_count; i++)
+        parts[1 + i] = (struct MHD_IoVec){reply->tails[i].data, reply->tails[i].size};
+    return MHD_create_response_from_iovec(parts, 1 + reply->tail_count, NULL, NULL);
+}
+
 static enum MHD_Result answer(struct request *request)
 {
     struct http_server *server = request->server;
     const struct reply *reply = exchange_reply(request->exchange);
-    struct MHD_Response *response = MHD_create_response_from_buffer(
-        reply->body.size, (void *)reply->body.data, MHD_RESPMEM_PERSISTENT);
+    struct MHD_Response *response = create_response(reply);
     if (!response)
         return MHD_NO;
     bool ok = true;
@@ -129,7 +142,9 @@ static enum MHD_Result answer(struct request *request)
         MHD_add_response_header(response, "Connection", "close");
     request->is_answered = ok && MHD_queue_response(request->connection, reply->status, response);
     MHD_destroy_response(response);
-    int64_t size_bytes = (int64_t)reply->body.size;
+    int64_t size_bytes = reply_body_bytes(reply);
+    if (size_bytes >= LARGE_REPLY_BYTES)
+        peer_stop_pacing(request->peer);
     client_hold(&request->peer->client,
                 max_i64(exchange_held_bytes(request->exchange), size_bytes));
     enter(request, PHASE_SENDING, clock_now_ns(), size_bytes);
@@ -269,9 +284,18 @@ static enum MHD_Result begin(struct request *request, const char *version)
 /* ---- The body -------------------------------------------------------------------------------- */
 
 /* The library misses a close that comes with the last bytes, and would hold the body until idle. */
-static void watch_for_hang_up(struct request *request)
+static void watch_for_hang_up(struct request *request, int64_t piece_bytes)
 {
-    if (request->received_bytes == request->announced_bytes || !has_left(request))
+    if (request->received_bytes == request->announced_bytes)
+        return;
+    /* These are not the last while more are queued, which spares most pieces a system call. */
+    request->queued_bytes -= (int)piece_bytes;
+    if (request->queued_bytes <= 0 && request->announced_bytes > 0 && !request->peer->certificate)
+        ioctl(request->peer->client.fd, FIONREAD, &request->queued_bytes);
+    if (request->queued_bytes > 0)
+        return;
+    request->queued_bytes = 0;
+    if (!has_left(request))
         return;
     request->has_hung_up = true;
     MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT,
@@ -292,7 +316,7 @@ static enum MHD_Result receive(struct request *request, const char *bytes, size_
     client_hold(&request->peer->client, exchange_held_bytes(request->exchange));
     request->received_bytes += *size_bytes;
     *size_bytes = 0;
-    watch_for_hang_up(request);
+    watch_for_hang_up(request, piece_bytes);
     return request->received_bytes > max_received_bytes(request) ? MHD_NO : MHD_YES;
 }
 
@@ -363,7 +387,7 @@ static void log_access(const struct request *request)
                        ->client_addr,
         .status = reply->status ? reply->status : STATUS_CLIENT_LEFT,
         .request_bytes = request->received_bytes,
-        .reply_bytes = request->is_answered ? (int64_t)reply->body.size : 0,
+        .reply_bytes = request->is_answered ? reply_body_bytes(reply) : 0,
         .started_ns = request->started_ns,
     });
 }

@@ -33,6 +33,7 @@ struct peer {
     struct MHD_Connection *connection;
     struct peer *next;               /* of the woken, or of the parked */
     struct certificate *certificate; /* NULL without TLS */
+    bool has_had_large_reply;
 };
 
 struct http_server {
@@ -67,6 +68,9 @@ void loop_notify_connection(void *context, struct MHD_Connection *connection, vo
 
 /* A connection's state. NULL if there was no memory for it, and the connection is being closed. */
 struct peer *peer_of(struct MHD_Connection *connection);
+
+/* Before a large reply. It lets one to a client on this machine go as fast as that reads. */
+void peer_stop_pacing(struct peer *peer);
 
 /* Suspends it for ROOM_RETRY_MS. The library then repeats the call in which this was done. */
 void peer_park(struct peer *peer);

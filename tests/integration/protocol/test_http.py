@@ -7,6 +7,7 @@ import signal
 import socket
 import ssl
 
+import numpy as np
 import pytest
 from graphs import save, scale
 from harness import PATIENCE_S, ROOT, in_parallel, make_certificate, run, wait_for
@@ -177,6 +178,10 @@ def test_tls(serve, models, tmp_path):
     connection = http.client.HTTPSConnection("127.0.0.1", server.port, context=context)
     for body in (BODY, BODY.ljust(300_000)):
         assert server.post(PREDICT, body, connection=connection).json() == ANSWER
+    rows = np.arange(1 << 20, dtype="f").reshape(2, -1)
+    np.testing.assert_array_equal(
+        server.infer("net", {"x": rows}, connection=connection)["y"], 2 * rows
+    )
     connection.close()
     with pytest.raises((http.client.HTTPException, OSError)):
         server.get("/v2")

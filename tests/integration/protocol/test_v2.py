@@ -124,6 +124,17 @@ def test_json_and_binary_mix(server):
     assert reply.body.endswith(struct.pack("<dd", -1, -2))
 
 
+@pytest.mark.parametrize("coding", ["identity", "gzip", "gzip, br"])
+def test_large_binary_outputs_keep_their_order(server, coding):
+    """They are sent from where they lie, unless they must be compressed."""
+    inputs = {name: np.repeat(array, 20_000, 0) for name, array in MIXED_INPUTS.items()}
+    body, headers = encode_infer(inputs)
+    reply = server.post("/v2/models/mixed/infer", body, {**headers, "Accept-Encoding": coding})
+    reply.body = gzip.decompress(reply.body) if coding == "gzip" else reply.body
+    expected = {"not": ~inputs["flag"], "minus": -inputs["real"], "same": inputs["half"]}
+    np.testing.assert_equal(reply.outputs(), expected)
+
+
 def test_raw_mode(server):
     def raw(name, body):
         return server.post(f"/v2/models/{name}/infer", body, {HEADER_LENGTH: "0"})

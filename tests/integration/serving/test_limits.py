@@ -137,14 +137,16 @@ def test_what_a_small_body_unfolds_into_is_refused_before_it_is_made(serve, mode
         check_refused(server, lambda r=request: server.post(*r), 413, "--max-inflight-bytes")
 
 
-def test_an_upload_that_is_cut_off_gives_its_room_back(serve, models):
+@pytest.mark.parametrize("sent_bytes", [10_000, 200_000])
+def test_an_upload_that_is_cut_off_gives_its_room_back(serve, models, sent_bytes):
     flags = ["--idle-timeout-s", 3600, "--max-inflight-bytes", "1M", "--http-threads", 1]
     server = serve(models, *flags)
     with ExitStack() as stack:
-        for _ in range(20):
-            stack.enter_context(send_head(server, PREDICT, 20_000)).sendall(bytes(10_000))
+        for _ in range(count := 200_000 // sent_bytes):
+            client = stack.enter_context(send_head(server, PREDICT, 2 * sent_bytes))
+            client.sendall(bytes(sent_bytes))
         assert server.get("/v2").status == 200
-    wait_for(lambda: server.metric("inferd_requests_total", code=499) == 20)
+    wait_for(lambda: server.metric("inferd_requests_total", code=499) == count)
     assert server.post(PREDICT, BODY.ljust((1 << 20) - 5000)).status == 200
     assert server.metric("inferd_refusals_total", reason="slow_client") == 0
 
