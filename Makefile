@@ -28,7 +28,7 @@ clean: ## Remove build/
 
 PACKAGES := gcc g++ libc6-dev pkg-config protobuf-c-compiler libprotobuf-c-dev libmicrohttpd-dev \
 	libjansson-dev libpng-dev libjpeg-dev libwebp-dev zlib1g-dev libhwloc-dev \
-	libgnutls28-dev libopenblas-dev libcmocka-dev python3-venv curl openssl
+	libgnutls28-dev libunistring-dev libopenblas-dev libcmocka-dev python3-venv curl openssl
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 deps: ## Install the Debian or Ubuntu packages that are missing
@@ -65,7 +65,7 @@ COMPILE = $(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(SANITIZER) $
 	-pthread -MMD -MP
 LINK = $(CC) $(CFLAGS) $(SANITIZER) $(LINK_LTO) $(LDFLAGS) -pthread -Wl,--as-needed \
 	-Wl,--dynamic-list=engine/exports.list
-LIBS := $(call pkg,--libs,$(SERVER_LIBRARIES) $(ENGINE_LIBRARIES)) -lm -ldl
+LIBS := $(call pkg,--libs,$(SERVER_LIBRARIES) $(ENGINE_LIBRARIES)) -lunistring -lm -ldl
 
 # Each file of engine/cpu/vector is compiled once per instruction set.
 ISAS := generic $(if $(findstring x86_64,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512)

@@ -22,6 +22,7 @@
 #define FACT_SPECIAL_TOKENS "special_tokens" /* BOOL: add [CLS] and the like; true if absent */
 #define FACT_UNLIMITED "unlimited"           /* BOOL: neither cut nor refuse; no model will run */
 #define FACT_MAX_TOKENS "max_tokens"         /* INT64: a limit, if it is under the model's */
+#define FACT_SECOND_MAX_TOKENS "second_max_tokens" /* INT64: a second text is first cut to this */
 
 /*
  * An INT64 scalar. With it, a lone text that is too long is not cut, but becomes several rows, each
