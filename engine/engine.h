@@ -66,12 +66,13 @@ struct placement {
     const struct gpu *gpu;
 };
 
-/* How products are computed. Sums are always kept in FP32. */
+/* How products are computed. Sums are kept in 32 bits. */
 enum precision {
     PRECISION_FP32,
     PRECISION_BF16, /* on a CPU */
     PRECISION_TF32, /* on a GPU */
     PRECISION_FP16, /* on a GPU; values between layers are FP16 too */
+    PRECISION_INT8, /* on a CPU */
 };
 
 enum { ANY_DEVICE = -1 };
@@ -140,6 +141,19 @@ struct model_metadata {
     const char *key, *value;
 };
 
+/* What PRECISION_INT8 did to a model. */
+struct quantizing {
+    int layers;        /* that run in 8 bits */
+    int spared_layers; /* that would be faster so, but lose too much */
+
+    /* The greatest relative L2 error of an output against FP32, on a made-up input. */
+    bool is_measured;
+    double error;
+    int worst_output;
+
+    const char *summary; /* all that in words; NULL at any other precision */
+};
+
 struct model_info {
     const char *platform; /* that of its format */
     int input_count, output_count;
@@ -163,6 +177,8 @@ struct model_info {
     /* What the file says of itself. */
     int metadata_count;
     const struct model_metadata *metadata;
+
+    struct quantizing quantizing;
 };
 
 struct model_format {

@@ -6,6 +6,7 @@
 #include "engine/graph/infer.h"
 #include "engine/graph/origin.h"
 #include "engine/import/import.h"
+#include "engine/int8.h"
 #include "engine/outputs.h"
 #include "engine/passes/passes.h"
 #include "engine/runtime/cross_check.h"
@@ -29,6 +30,8 @@ struct load {
     struct load_report *report;
     struct error *error;
     enum pass_phase phase;
+    struct int8_survey *survey; /* for PRECISION_INT8 */
+    bool is_surveyed;           /* the model is the twin that is run for that */
 };
 
 static void note_shares(void *context, int output, const struct tensor *result)
@@ -77,7 +80,7 @@ static bool check_precision(const struct model_options *options, struct error *e
         return true;
     return error_fail(error, ERROR_UNSUPPORTED,
                       needs_gpu ? "tf32 and fp16 are for models on a GPU"
-                                : "bf16 is for models that run wholly on CPUs");
+                                : "bf16 and int8 are for models that run wholly on CPUs");
 }
 
 static bool is_on_gpu(const struct node *node, const void *options)
@@ -89,8 +92,8 @@ static bool optimize(const struct load *load)
 {
     const struct model_options *options = load->options;
     struct graph *graph = load->model->graph;
-    enum pass_phase phase = load->phase;
-    if (options->takes_texts && phase == PHASE_CPU)
+    enum pass_phase phase = load->phase | (load->survey ? PHASE_INT8 : 0);
+    if (options->takes_texts && load->phase == PHASE_CPU && !load->is_surveyed)
         phase |= PHASE_TEXTS;
     if (options->precision == PRECISION_BF16 && cpu_has_bf16())
         phase |= PHASE_BF16;
@@ -98,10 +101,15 @@ static bool optimize(const struct load *load)
         text_puts(
             &load->report->warnings,
             "runs in fp32, as bf16 needs a CPU with AVX512_BF16, and INFERD_ISA not lowered\n");
-    return passes_run(graph, phase, options->disabled_passes, load->error) &&
-           (options->precision != PRECISION_FP16 ||
-            (narrow_floats(graph, is_on_gpu, options, load->error) &&
-             passes_run(graph, PHASE_FP16, options->disabled_passes, load->error)));
+    if (!passes_run(graph, phase, options->disabled_passes, load->error))
+        return false;
+    if (load->is_surveyed)
+        return int8_add_probes(graph, load->survey, load->error);
+    if (load->survey)
+        int8_settle(graph, load->survey, &load->model->info.quantizing);
+    return options->precision != PRECISION_FP16 ||
+           (narrow_floats(graph, is_on_gpu, options, load->error) &&
+            passes_run(graph, PHASE_FP16, options->disabled_passes, load->error));
 }
 
 static struct model *load_model(struct load load);
@@ -140,7 +148,7 @@ static bool build(void *context)
     outputs_find_meanings(graph, (struct port *)model->info.outputs);
     origins_mark(graph);
     bool uses_int8 = load->phase == PHASE_CPU && cpu_favours_int8();
-    if (!passes_run(graph, PHASE_SIMPLIFY | (uses_int8 ? PHASE_INT8 : 0), disabled, error))
+    if (!passes_run(graph, PHASE_SIMPLIFY | (uses_int8 ? PHASE_QDQ : 0), disabled, error))
         return false;
 
     const char *obstacle = batching_obstacle(graph);
@@ -165,6 +173,11 @@ static bool build(void *context)
     if (placement_uses_gpu(load->options) && !load->options->skip_gpu_check &&
         !check_against_cpu(load))
         return false;
+    if (load->is_surveyed)
+        return true;
+    if (load->survey &&
+        !int8_compare(load->survey, model->program, &model->info, &load->report->warnings, error))
+        return false;
     return load->options->skip_trial || try_out(load);
 }
 
@@ -178,13 +191,36 @@ static struct model *load_model(struct load load)
     return NULL;
 }
 
+/* The twin is gone before the model is read. If it cannot be loaded, the model will say why. */
+static struct model *load_in_int8(struct load load)
+{
+    struct int8_survey survey = {0};
+    struct load_report report = {0};
+    struct model *twin = load_model((struct load){NULL, load.path, load.options, &report,
+                                                  &survey.error, load.phase, &survey, true});
+    if (twin)
+        int8_survey(&survey, twin->program);
+    model_free(twin);
+    text_free(&report.unsupported);
+    text_free(&report.warnings);
+    load.survey = &survey;
+    struct model *model = load_model(load);
+    arena_free(&survey.arena);
+    return model;
+}
+
 struct model *model_load(const char *path, const struct model_options *options,
                          struct load_report *report, struct error *error)
 {
     if (!check_precision(options, error))
         return NULL;
     enum pass_phase phase = placement_uses_gpu(options) ? PHASE_GPU : PHASE_CPU;
-    return load_model((struct load){NULL, path, options, report, error, phase});
+    struct load load = {NULL, path, options, report, error, phase};
+    if (options->precision == PRECISION_INT8 && cpu_favours_int8())
+        return load_in_int8(load);
+    if (options->precision == PRECISION_INT8)
+        text_puts(&report->warnings, "runs in fp32, as int8 is faster only on a CPU with AVX2\n");
+    return load_model(load);
 }
 
 void model_free(struct model *model)

@@ -37,6 +37,7 @@ static const struct kernel *const kernels[] = {
     &cpu_int8_add,
     &cpu_int8_pool,
     &cpu_quantize,
+    &cpu_dynamic,
     &cpu_bf16,
     &cpu_copy,
     &cpu_gather,

@@ -13,6 +13,9 @@ const struct backend *cpu_backend(const char *instruction_set);
 /* Whether that one multiplies bytes faster than floats. */
 bool cpu_favours_int8(void);
 
+/* Whether it lacks VNNI, and so is faster on weights that are small. */
+bool cpu_adds_in_16_bits(void);
+
 /* Whether it has an instruction for products of BF16, or INFERD_EMULATE asks to do without. */
 bool cpu_has_bf16(void);
 

@@ -3,6 +3,7 @@
 #define INFERD_CPU_NARROW_H
 
 #include "engine/cpu/routines.h"
+#include "engine/ops/fused/dynamic.h"
 
 /* The depth of a product goes by in words, of four bytes or two BF16. */
 enum { WORD_BYTES = 4, DOT_MAX_VECTORS = 4, DOT_MAX_LANES = 16, DOT_MAX_COLUMNS = 64 };
@@ -66,7 +67,7 @@ static inline struct levels levels_of(enum dtype dtype, int zero_point)
     return (struct levels){flip, zero_point + flip};
 }
 
-/* The sums of a dot_block, and what becomes of them. Lists by column have whole vectors. */
+/* The sums of a dot_block, and what becomes of them. Lists by column have DOT_MAX_COLUMNS. */
 struct sum_block {
     void *sums;
     int64_t rows, columns;
@@ -75,6 +76,10 @@ struct sum_block {
     struct levels levels;
     void *output;
     int64_t stride;
+
+    /* If each row of A has a scaling of its own: those, and the sum of each column's weights. */
+    const struct scaling *scalings;
+    const float *weight_sums;
 };
 
 /* round(a * a_scale + b * b_scale), clipped. */
@@ -112,6 +117,11 @@ struct narrow_routines {
     void (*dequantize)(const uint8_t *x, float *y, int64_t count, float scale,
                        struct levels levels);
     void (*widen_range)(const float *x, int64_t count, float *least, float *greatest);
+    struct extent (*find_extent)(const float *x, int64_t count);
+    void (*round_floats)(const float *x, uint8_t *y, int64_t count, struct scaling scaling);
+    /* Both, for each row. The rows of `y` are dense. */
+    void (*round_rows)(const float *x, const int64_t *offsets, int64_t rows, int64_t columns,
+                       uint8_t *y, struct scaling *scalings);
     void (*add_bytes)(const struct byte_sum *sum, const uint8_t *a, const uint8_t *b, uint8_t *y,
                       int64_t count);
     void (*max_bytes)(const struct byte_pool_row *row);

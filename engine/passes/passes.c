@@ -12,7 +12,7 @@ static const struct pass {
 } passes[] = {
     {"widen_halves", PHASE_SIMPLIFY, widen_halves},         /* before anything is folded */
     {"share_duplicates", PHASE_SIMPLIFY, share_duplicates}, /* or a shared weight is folded twice */
-    {"lower_qdq", PHASE_INT8, lower_qdq},
+    {"lower_qdq", PHASE_QDQ, lower_qdq},
     {"fold_constants", PHASE_SIMPLIFY, fold_constants},
     {"index_rows", PHASE_SIMPLIFY, index_rows},
     {"share_duplicates", PHASE_SIMPLIFY, share_duplicates},
@@ -30,6 +30,7 @@ static const struct pass {
     {"fold_pads", PHASE_OPTIMIZE, fold_pads},
     {"fuse_epilogues", PHASE_OPTIMIZE, fuse_epilogues},
     {"fuse_quantize", PHASE_CPU, fuse_quantize},
+    {"use_int8", PHASE_INT8, use_int8},
     {"pack_texts", PHASE_TEXTS, pack_texts}, /* while every node has its rule for rows */
     {"fold_gates", PHASE_CPU, fold_gates},
     {"fuse_strips", PHASE_CPU, fuse_strips},

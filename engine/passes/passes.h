@@ -13,9 +13,10 @@ enum pass_phase {
     PHASE_GPU = 4,
     PHASE_OPTIMIZE = PHASE_CPU | PHASE_GPU, /* for a pass that is in both */
     PHASE_FP16 = 8,                         /* tidies up after narrow_floats */
-    PHASE_INT8 = 16,  /* with PHASE_SIMPLIFY, where integers multiply faster than floats */
-    PHASE_BF16 = 32,  /* with PHASE_CPU, if that precision is asked for */
-    PHASE_TEXTS = 64, /* with PHASE_CPU, for a model that takes texts */
+    PHASE_QDQ = 16,    /* with PHASE_SIMPLIFY, where integers multiply faster than floats */
+    PHASE_BF16 = 32,   /* with PHASE_CPU, if that precision is asked for */
+    PHASE_INT8 = 64,   /* likewise */
+    PHASE_TEXTS = 128, /* with PHASE_CPU, for a model that takes texts */
 };
 
 /*
@@ -48,6 +49,7 @@ void fuse_attention(struct builder *builder);
 void fuse_epilogues(struct builder *builder);
 void pack_texts(struct builder *builder);
 void use_bf16(struct builder *builder);
+void use_int8(struct builder *builder);
 void lower_qdq(struct builder *builder);
 void fuse_integers(struct builder *builder);
 void fuse_quantize(struct builder *builder);

@@ -79,6 +79,7 @@ double tensor_tolerance(const struct tensor *tensor, enum precision precision)
     static const double by_precision[] = {[PRECISION_FP32] = 1e-3,
                                           [PRECISION_TF32] = 3e-2,
                                           [PRECISION_FP16] = 5e-2,
-                                          [PRECISION_BF16] = 5e-2};
+                                          [PRECISION_BF16] = 5e-2,
+                                          [PRECISION_INT8] = 5e-2};
     return fmax(by_precision[precision], dtype_size(tensor->dtype) == 2 ? 1e-2 : 0);
 }

@@ -32,6 +32,15 @@ static const char *device_of(const struct scheduler *scheduler, const struct ser
     return scheduler_node_device(scheduler, node, home);
 }
 
+static json_t *quantizing_json(const struct model_info *info)
+{
+    const struct quantizing *q = &info->quantizing;
+    return json_pack("{s:i, s:i, s:o?, s:o?}", "layers", q->layers, "spared_layers",
+                     q->spared_layers, "error", q->is_measured ? json_real(q->error) : NULL,
+                     "output",
+                     q->is_measured ? utf8_json(info->outputs[q->worst_output].name) : NULL);
+}
+
 static json_t *model_json(const struct scheduler *scheduler, const struct servable *servable)
 {
     json_t *json = servable_describe(servable, scheduler), *nodes = json_array();
@@ -43,6 +52,9 @@ static json_t *model_json(const struct scheduler *scheduler, const struct servab
                                         device_of(scheduler, servable, node)));
     }
     json_object_set_new(json, "nodes", nodes);
+    const struct model_info *info = model_info(servable->signatures->model);
+    if (info->quantizing.summary)
+        json_object_set_new(json, "int8", quantizing_json(info));
     return json;
 }
 
@@ -122,6 +134,8 @@ static void write_model(struct text *text, const struct scheduler *scheduler,
     model_print(servable->signatures->model, text);
     write_placement(text, scheduler, servable);
     write_batching(text, servable->signatures->batching);
+    if (info->quantizing.summary)
+        text_printf(text, "\nPrecision\n  %s\n", info->quantizing.summary);
 }
 
 static void write_lines(struct text *text, const char *title, const struct text *lines)

@@ -15,6 +15,7 @@ const char *const PRECISION_NAMES[] = {[PRECISION_FP32] = "fp32",
                                        [PRECISION_BF16] = "bf16",
                                        [PRECISION_TF32] = "tf32",
                                        [PRECISION_FP16] = "fp16",
+                                       [PRECISION_INT8] = "int8",
                                        NULL};
 
 static const char *all_keys[] = {
@@ -133,10 +134,15 @@ static bool read_placement(struct config_value block, int cpu_count, struct mode
     return true;
 }
 
+static bool is_for_cpus(enum precision precision)
+{
+    return precision == PRECISION_BF16 || precision == PRECISION_INT8;
+}
+
 enum precision model_config_precision(const struct model_config *config, bool is_gpu)
 {
     bool uses_gpu = is_gpu || config->placed_devices.gpus;
-    bool suits = uses_gpu != (config->options.precision == PRECISION_BF16);
+    bool suits = uses_gpu != is_for_cpus(config->options.precision);
     return suits ? config->options.precision : PRECISION_FP32;
 }
 
@@ -150,13 +156,14 @@ static bool read_precision(struct config_value value, struct model_config *confi
     if ((config->devices.cpus && model_config_precision(config, false) == precision) ||
         (config->devices.gpus && model_config_precision(config, true) == precision))
         return true;
-    if (precision == PRECISION_BF16)
+    if (is_for_cpus(precision))
         return config_fail(value, error,
-                           "\"bf16\" is for CPUs alone, and the model runs on GPUs, which have "
-                           "\"fp32\", \"tf32\" and \"fp16\"");
+                           "\"%s\" is for CPUs alone, and the model runs on GPUs, which have "
+                           "\"fp32\", \"tf32\" and \"fp16\"",
+                           PRECISION_NAMES[precision]);
     return config_fail(value, error,
                        "\"%s\" is for GPUs, and the model's devices are CPUs, which have "
-                       "\"fp32\" and \"bf16\"",
+                       "\"fp32\", \"bf16\" and \"int8\"",
                        PRECISION_NAMES[precision]);
 }
 

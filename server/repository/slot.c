@@ -156,6 +156,9 @@ static struct servable *load_slot(struct update *update, struct slot *slot,
     }
     update->entry->load_count++;
     log_printf(LOG_INFO, "loaded %s in %.0f ms", title, (double)(clock_now_ns() - start_ns) / 1e6);
+    const char *quantizing = model_info(servable->signatures->model)->quantizing.summary;
+    if (quantizing)
+        log_printf(LOG_INFO, "%s has %s", title, quantizing);
     *slot = (struct slot){manifest->version, servable, .loaded = stamps_of(manifest),
                           .gap_share = load.zeros.gap_share};
     return servable;

@@ -246,6 +246,70 @@ static void dynamic_layers_match(void **state)
     }
 }
 
+/* ---- Floats that are rounded as they come -----------------------------------------------------
+ */
+
+/* Rows of any size and sign, and one that is all 0. */
+static struct value *uneven_input(struct fixture *f, const struct shape *shape)
+{
+    struct value *x = fixture_input(f, shape);
+    float *data = f->inputs[f->builder.graph->input_count - 1].data;
+    int64_t width = shape->dims[shape->rank - 1];
+    for (int64_t row = 0; row < shape_count(shape); row += width) {
+        float scale = (float)sweep_pick(f, 0, 1, 1, 2, 5), shift = (float)sweep_pick(f, -1, 0, 1);
+        for (int64_t i = row; i < row + width; i++)
+            data[i] = (data[i] + shift) * scale;
+    }
+    return x;
+}
+
+static void rounded_layers_match(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 120; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        int64_t channels = sweep_pick(&f, 1, 3, 16, 37, 70),
+                columns = sweep_pick(&f, 3, 32, 64, 83);
+        struct windows windows = random_windows(&f, channels, columns);
+        for (int i = 0; seed % 3 == 1 && i < 3; i++)
+            windows.w.dims[2 + i] = 1, windows.pads[i] = windows.pads[3 + i] = 0;
+        put_channels_last(&windows.x);
+        bool is_conv = seed % 3;
+        struct attr spread = ATTR_FLOAT("spread", (float)sweep_pick(&f, 0, 18));
+        struct value *y =
+            emit_with(&f.builder, is_conv ? "DynamicConv" : "DynamicMatMul",
+                      is_conv ? ATTRS(SLIDING(windows), spread) : ATTRS(spread),
+                      uneven_input(&f, seed % 30 ? &windows.x : SHAPE(700, channels)),
+                      fixture_constant(&f, is_conv ? &windows.w : SHAPE(channels, columns)),
+                      sweep_optional(&f, SHAPE(columns)));
+        node_set_input(f.builder.graph, y->producer, 3, sweep_optional(&f, &y->tensor.shape));
+        sweep_activate(&f, y);
+        sweep_check(&f, y, "int8-dynamic", 2e-5, "seed %d", seed);
+    }
+}
+
+/* It spoils its own row or image, as the sweep finds by the places of the NaNs. */
+static void a_float_that_is_not_finite_is_not_hidden(void **state)
+{
+    (void)state;
+    static const float odd_ones[] = {NAN, -NAN, INFINITY, -INFINITY};
+    for (int i = 0; i < 2 * COUNT_OF(odd_ones); i++) {
+        struct fixture f;
+        fixture_start(&f, i);
+        struct value *x = fixture_input(&f, SHAPE(2, 3, 50));
+        ((float *)f.inputs[0].data)[fixture_random(&f, 0, 49)] = odd_ones[i / 2];
+        struct value *y =
+            emit(&f.builder, "DynamicConv", x, fixture_constant(&f, SHAPE(5, 50, 1 + i % 2)));
+        graph_add_output(f.builder.graph, y);
+        struct tensor result;
+        fixture_run(&f, NULL, NULL, &result);
+        for (int64_t j = 0; j < tensor_count(&result); j++)
+            assert_int_equal(!!isnan(tensor_get(&result, j)), j < (i % 2 ? 10 : 5));
+        sweep_check(&f, y, "int8-dynamic", 2e-5, "case %d", i);
+    }
+}
+
 /* ---- Between the products -------------------------------------------------------------------- */
 
 static void conversions_are_exact(void **state)
@@ -403,6 +467,8 @@ int main(void)
         cmocka_unit_test(depthwise_layers_run_in_floats),
         cmocka_unit_test(requantized_layers_match),
         cmocka_unit_test(dynamic_layers_match),
+        cmocka_unit_test(rounded_layers_match),
+        cmocka_unit_test(a_float_that_is_not_finite_is_not_hidden),
         cmocka_unit_test(conversions_are_exact),
         cmocka_unit_test(sums_of_bytes_are_exact),
         cmocka_unit_test(pooling_keeps_the_bytes),

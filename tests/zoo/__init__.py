@@ -24,7 +24,8 @@ BY_BOTH_EXPORTERS = {
 BY_ONE_EXPORTER = {
     "vision": "resnet18_batchnorm mobilenet_v4 lraspp regnet_y_800mf ghostnet levit hrnet",
     "pretrained": "microsoft_resnet50 minilm",
-    "compressed": "resnet18_qdq resnet50_qdq resnet18_qlinear resnet18_fp16 minilm_dynamic_int8",
+    "compressed": "resnet18_qdq resnet50_qdq resnet18_qlinear resnet18_fp16 minilm_dynamic_int8 "
+    "mobilenet_v2_qdq",
     "tf2onnx_exports": "keras_cnn keras_cnn_saved_model keras_cnn_frozen keras_masked_lstm "
     "keras_mobilenet_nhwc keras_mobilenet_nchw",
 }
@@ -35,6 +36,7 @@ BY_ONE_EXPORTER = {
 ROUNDED = {
     "resnet18_qdq": 0.02,
     "resnet50_qdq": 0.02,
+    "mobilenet_v2_qdq": 0.02,
     "resnet18_qlinear": 0.02,
     "minilm_dynamic_int8": 0.2,
     "resnet18_fp16": 0.002,

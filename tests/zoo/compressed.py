@@ -36,6 +36,10 @@ def resnet50_qdq(folder: Path) -> list[Tensors]:
     return quantize_statically(folder, "resnet50_torchscript", quantization.QuantFormat.QDQ)
 
 
+def mobilenet_v2_qdq(folder: Path) -> list[Tensors]:
+    return quantize_statically(folder, "mobilenet_v2_torchscript", quantization.QuantFormat.QDQ)
+
+
 def resnet18_qlinear(folder: Path) -> list[Tensors]:
     return quantize_statically(folder, "resnet18_torchscript", quantization.QuantFormat.QOperator)
 

@@ -34,7 +34,7 @@ static void finish(const void *context, const struct dot_chunk *chunk)
     const struct call *call = context;
     const struct layer *layer = call->state;
     struct sum_block whole = {.epilogue = epilogue_of(call), .stride = layer->matrix.columns};
-    struct sum_block block = sum_block_of(whole, chunk, call->out[0]);
+    struct sum_block block = sum_block_of(&whole, chunk, call->out[0]);
     if (call->out[0]->dtype == DTYPE_F32)
         layer->narrow->store_floats(&block);
     else

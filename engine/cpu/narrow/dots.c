@@ -29,15 +29,23 @@ void dot_plan(const struct call *call, struct kernel_plan *plan)
         conv_plan(call, plan);
 }
 
+struct gemm_input dot_rows_of(const struct dot_matrix *matrix, const struct call *call)
+{
+    const struct tensor *x = call->in[0];
+    struct gemm_input a = matrix->is_conv
+                              ? ((const struct conv_geometry *)call->params)->input
+                              : gemm_matrix(NULL, tensor_count(x) / matrix->depth, matrix->depth);
+    a.data = x->data;
+    return a;
+}
+
 bool dot_product_read(struct dot_product *product, const struct call *call,
                       const struct staging *staging)
 {
     const struct dot_matrix *matrix = product->matrix;
     const struct conv_geometry *geometry = matrix->is_conv ? call->params : NULL;
     const struct tensor *x = call->in[0];
-    product->a = geometry ? geometry->input
-                          : gemm_matrix(NULL, tensor_count(x) / matrix->depth, matrix->depth);
-    product->a.data = x->data;
+    product->a = dot_rows_of(matrix, call);
     if (geometry && geometry->is_padded)
         return (product->a.data = conv_padded_image(call, staging));
     /* The last word of a tap may reach past it, and so past the end of the input. */
@@ -51,25 +59,25 @@ bool dot_product_read(struct dot_product *product, const struct call *call,
 
 void *dot_columns_scratch(const struct dot_matrix *matrix, const struct call *call)
 {
-    int64_t count = round_up(matrix->columns, DOT_MAX_LANES);
+    int64_t count = matrix->columns + DOT_MAX_COLUMNS;
     void *list = call_scratch(call, count, WORD_BYTES);
     return list ? memset(list, 0, count * WORD_BYTES) : NULL;
 }
 
 /* ---- The product ----------------------------------------------------------------------------- */
 
-struct sum_block sum_block_of(struct sum_block whole, const struct dot_chunk *chunk,
+struct sum_block sum_block_of(const struct sum_block *whole, const struct dot_chunk *chunk,
                               const struct tensor *output)
 {
-    int64_t offset = chunk->row * whole.stride + chunk->column;
+    int64_t offset = chunk->row * whole->stride + chunk->column;
     return (struct sum_block){chunk->sums,
                               chunk->rows,
                               chunk->columns,
-                              whole.scales ? whole.scales + chunk->column : NULL,
-                              epilogue_at(whole.epilogue, offset, chunk->column),
-                              whole.levels,
+                              whole->scales ? whole->scales + chunk->column : NULL,
+                              epilogue_at(whole->epilogue, offset, chunk->column),
+                              whole->levels,
                               (char *)output->data + offset * dtype_size(output->dtype),
-                              whole.stride};
+                              whole->stride};
 }
 
 const float *dot_result_of(const struct call *call)

@@ -39,8 +39,8 @@ struct dot_chunk {
     void *sums;
 };
 
-/* The part of `whole` that a chunk makes, in an output that has `whole.stride` columns. */
-struct sum_block sum_block_of(struct sum_block whole, const struct dot_chunk *chunk,
+/* The part of `whole` that a chunk makes, in an output that has `whole->stride` columns. */
+struct sum_block sum_block_of(const struct sum_block *whole, const struct dot_chunk *chunk,
                               const struct tensor *output);
 
 struct dot_product {
@@ -55,7 +55,10 @@ struct dot_product {
 /* The `plan` of a kernel that multiplies by a dot_matrix. */
 void dot_plan(const struct call *call, struct kernel_plan *plan);
 
-/* For a call so planned: finds the rows of input 0, and stages it if it must. */
+/* For a call so planned: the rows of input 0, which must be staged if it lacks its padding. */
+struct gemm_input dot_rows_of(const struct dot_matrix *matrix, const struct call *call);
+
+/* Finds those, and stages the input if it must. */
 bool dot_product_read(struct dot_product *product, const struct call *call,
                       const struct staging *staging);
 
@@ -64,7 +67,7 @@ const float *dot_result_of(const struct call *call);
 
 void dot_product_run(const struct dot_product *product, const struct team *team);
 
-/* Scratch for four bytes a column, zeroed, in whole vectors. */
+/* Scratch for four bytes a column, zeroed, with room for a panel more. */
 void *dot_columns_scratch(const struct dot_matrix *matrix, const struct call *call);
 
 #endif

@@ -17,7 +17,8 @@ static void cut_panels(struct dot_matrix *matrix, int64_t columns)
 {
     matrix->columns = columns;
     matrix->panel_count = div_up(columns, matrix->dots->panel_columns);
-    matrix->panel_width = round_up(div_up(columns, matrix->panel_count), matrix->dots->lanes);
+    matrix->panel_width =
+        min_i64(round_up(columns, matrix->dots->lanes), matrix->dots->panel_columns);
 }
 
 struct dot_matrix dot_matrix_of(const struct dots *dots, const struct node *node)

@@ -55,6 +55,11 @@ bool cpu_favours_int8(void)
     return narrow_routines_of(cpu_backend(NULL)) != &narrow_routines_generic;
 }
 
+bool cpu_adds_in_16_bits(void)
+{
+    return byte_dots_of(cpu_backend(NULL))->is_short;
+}
+
 const struct dots *bf16_dots_of(const struct backend *backend)
 {
     const struct dots *emulated = narrow_routines_of(backend)->bf16_dots;

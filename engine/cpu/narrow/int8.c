@@ -106,7 +106,7 @@ static void finish(const void *context, const struct dot_chunk *chunk)
     if (run->row_sums)
         layer->narrow->subtract_zeros(chunk->sums, chunk->rows, chunk->columns,
                                       run->row_sums + chunk->row, layer->w_zeros + chunk->column);
-    struct sum_block block = sum_block_of(run->whole, chunk, run->y);
+    struct sum_block block = sum_block_of(&run->whole, chunk, run->y);
     if (run->y->dtype == DTYPE_I32)
         layer->routines->copy(chunk->sums, DOT_MAX_COLUMNS, block.output, block.stride, block.rows,
                               block.columns);

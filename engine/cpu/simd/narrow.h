@@ -3,6 +3,9 @@
  *
  *   ivec_load_bytes(from, n)         the first n bytes, one to a lane, or LANES if n >= LANES
  *   ivec_store_bytes(to, x, n)       the low byte of each lane
+ *   ivec_store_first(to, x, n)       the first n bytes of the vector, which has no fewer
+ *   ivec_max, ivec_max_unsigned      lane by lane
+ *   ivec_largest(x)                  over the lanes
  *   ivec_store_halves(to, x, n)      the low half of each lane
  *   vec_round_to_bytes(x, zero, low) four vectors, rounded, plus `zero`, as bytes from `low` up.
  *                                    None may be above 255, and NaN gives `low`
@@ -82,6 +85,14 @@ INLINE void ivec_store_bytes(uint8_t *to, ivec x, int64_t n)
         _mm512_mask_cvtepi32_storeu_epi8(to, first_lanes(n), (__m512i)x);
 }
 
+INLINE void ivec_store_first(uint8_t *to, ivec x, int64_t n)
+{
+    if (__builtin_constant_p(n) && n == sizeof x)
+        ivec_store(to, x);
+    else
+        _mm512_mask_storeu_epi8(to, UINT64_MAX >> (sizeof x - n), (__m512i)x);
+}
+
 INLINE void ivec_store_halves(uint16_t *to, ivec x, int64_t n)
 {
     _mm512_mask_cvtepi32_storeu_epi16(to, first_lanes(n < LANES ? n : LANES), (__m512i)x);
@@ -122,6 +133,14 @@ INLINE void ivec_store_bytes(uint8_t *to, ivec x, int64_t n)
         to[i] = (uint8_t)x[i];
 }
 
+INLINE void ivec_store_first(uint8_t *to, ivec x, int64_t n)
+{
+    if (n == LANES)
+        memcpy(to, &x, LANES);
+    else
+        memcpy(to, &x, n);
+}
+
 INLINE void ivec_store_halves(uint16_t *to, ivec x, int64_t n)
 {
     for (int i = 0; i < LANES && i < n; i++)
@@ -142,6 +161,16 @@ INLINE ivec vec_round_to_bytes(const vec x[4], int zero, int low)
     return ivec_load(bytes);
 }
 
+INLINE ivec ivec_max(ivec a, ivec b)
+{
+    return (ivec)vec_select(a > b, (vec)a, (vec)b);
+}
+
+INLINE ivec ivec_max_unsigned(ivec a, ivec b)
+{
+    return (ivec)vec_select((uvec)a > (uvec)b, (vec)a, (vec)b);
+}
+
 #else
 
 #if defined(SIMD_AVX512)
@@ -150,10 +179,12 @@ INLINE ivec vec_round_to_bytes(const vec x[4], int zero, int low)
 #define X86(name) _mm256_##name
 #endif
 
+typedef __typeof__(X86(set1_epi16)(0)) x86_ivec;
+
 /* Packing works within 16 bytes, and so interleaves the words of the four. */
 INLINE ivec vec_round_to_bytes(const vec x[4], int zero, int low)
 {
-    __typeof__(X86(set1_epi16)(0)) shorts[2], zeros = X86(set1_epi16)((int16_t)zero);
+    x86_ivec shorts[2], zeros = X86(set1_epi16)((int16_t)zero);
     UNROLL
     for (int i = 0; i < 2; i++)
         shorts[i] = X86(adds_epi16)(
@@ -164,7 +195,29 @@ INLINE ivec vec_round_to_bytes(const vec x[4], int zero, int low)
     return (ivec)vec_permute((vec)bytes, lanes % (LANES / 4) * 4 + lanes / (LANES / 4));
 }
 
+INLINE ivec ivec_max(ivec a, ivec b)
+{
+    return (ivec)X86(max_epi32)((x86_ivec)a, (x86_ivec)b);
+}
+
+INLINE ivec ivec_max_unsigned(ivec a, ivec b)
+{
+    return (ivec)X86(max_epu32)((x86_ivec)a, (x86_ivec)b);
+}
+
 #endif
+
+INLINE int32_t ivec_largest(ivec x)
+{
+#if defined(SIMD_AVX512)
+    return _mm512_reduce_max_epi32((__m512i)x);
+#else
+    UNROLL
+    for (int step = LANES / 2; step > 0; step /= 2)
+        x = ivec_max(x, (ivec)vec_permute((vec)x, vec_lane_numbers() ^ step));
+    return x[0];
+#endif
+}
 
 /* ---- Products of bytes ----------------------------------------------------------------------- */
 

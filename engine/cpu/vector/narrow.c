@@ -1,79 +1,8 @@
-/* What comes before, after and between products of bytes and of BF16. */
-#include "engine/cpu/simd/narrow.h"
-#include "engine/cpu/narrow.h"
+/* What comes before and between products of bytes and of BF16. */
 #include "engine/cpu/taps.h"
-#include "engine/cpu/vector/vector.h"
-
-typedef uint8_t byte_vec __attribute__((vector_size(sizeof(vec))));
-
-/* Makes a call for each vector of `count` lanes, at `i`. For all but the last, `n` is LANES. */
-#define EACH_VECTOR(count, call)                   \
-    do {                                           \
-        int64_t i = 0;                             \
-        for (; i + LANES <= (count); i += LANES) { \
-            const int64_t n = LANES;               \
-            (call);                                \
-        }                                          \
-        for (int64_t n = (count)-i; n > 0; n = 0)  \
-            (call);                                \
-    } while (0)
+#include "engine/cpu/vector/levels.h"
 
 /* ---- Bytes as numbers ------------------------------------------------------------------------ */
-
-/* The limits are before the zero point is added, and `least` after. */
-struct rounding {
-    vec low, high;
-    struct levels levels;
-    int least;
-};
-
-INLINE struct rounding rounding_of(struct levels levels, const struct activation *activation)
-{
-    vec low = vec_of((float)-levels.zero), high = vec_of((float)(UINT8_MAX - levels.zero));
-    struct clip clip = clip_of(activation);
-    high = vec_clip(vec_of(clip.high), low, high);
-    low = vec_clip(vec_of(clip.low), low, high);
-    int least = (((ivec)(low + ROUNDING_SHIFT))[0] + levels.zero) & UINT8_MAX;
-    return (struct rounding){low, high, levels, least};
-}
-
-/* NaN becomes the lowest level. */
-INLINE void store_rounded(uint8_t *to, vec x, struct rounding rounding, int64_t n)
-{
-    vec shifted = vec_min(vec_max(x, rounding.low), rounding.high) + ROUNDING_SHIFT;
-    ivec_store_bytes(to, (ivec)shifted + (rounding.levels.zero - rounding.levels.flip), n);
-}
-
-INLINE void store_four_rounded(uint8_t *to, vec x[4], struct rounding rounding)
-{
-    UNROLL
-    for (int v = 0; v < 4; v++)
-        x[v] = vec_min(rounding.high, x[v]);
-    ivec bytes = vec_round_to_bytes(x, rounding.levels.zero, rounding.least);
-    ivec_store(to, (ivec)((byte_vec)bytes ^ (uint8_t)rounding.levels.flip));
-}
-
-/* Stores `count` bytes. The expression gives the `n` values from `i` on. */
-#define STORE_ROUNDED(to, count, rounding, expression)                \
-    do {                                                              \
-        int64_t i = 0, n = LANES;                                     \
-        while (i + 4 * LANES <= (count)) {                            \
-            vec four[4];                                              \
-            UNROLL                                                    \
-            for (int v = 0; v < 4; v++, i += LANES)                   \
-                four[v] = expression;                                 \
-            store_four_rounded((to) + i - 4 * LANES, four, rounding); \
-        }                                                             \
-        for (; (n = (count)-i) > 0; i += LANES)                       \
-            store_rounded((to) + i, expression, rounding, n);         \
-    } while (0)
-
-/* In the lowest bits of 2^23, a byte needs no conversion. */
-INLINE vec load_level(const uint8_t *from, struct levels levels, int64_t n)
-{
-    ivec bits = ivec_load_bytes(from, n) ^ ((ivec)vec_of(0x1p23f) | levels.flip);
-    return (vec)bits - (0x1p23f + (float)levels.zero);
-}
 
 static void quantize(const float *x, uint8_t *y, int64_t count, float scale, struct levels levels)
 {
@@ -157,14 +86,6 @@ static void flip_bytes(const void *from, void *to, int64_t count)
     EACH_VECTOR(count, ivec_store_bytes(y + i, ivec_load_bytes(x + i, n) ^ 0x80, n));
 }
 
-/* To nearest even. A NaN could round to infinity or to 0, so it is cut off and made quiet. */
-INLINE ivec bf16_of(vec x)
-{
-    uvec bits = (uvec)x, is_nan = (uvec)((ivec)vec_abs(x) > 0x7f800000);
-    uvec rounding = (0x7fff + (bits >> 16 & 1)) & ~is_nan;
-    return (ivec)(((bits + rounding) | (is_nan & 0x400000)) >> 16);
-}
-
 static void round_to_bf16(const void *from, void *to, int64_t count)
 {
     const float *x = from;
@@ -192,71 +113,52 @@ static bool may_overflow(const void *weights, const void *more)
     return vec_largest(vec_of_ints((ivec)excess)) > 0;
 }
 
-/* ---- Its sums -------------------------------------------------------------------------------- */
+/* ---- Scales that are found at run time ------------------------------------------------------- */
 
-static void subtract_zeros(void *sums, int64_t rows, int64_t columns, const int32_t *row_sums,
-                           const int32_t *zeros)
+/* The greatest bits are those of the highest float if signed, and of the lowest if unsigned. */
+INLINE struct extent extent_of(const float *x, int64_t count)
 {
-    for (int64_t row = 0; row < rows; row++) {
-        int32_t *line = (int32_t *)sums + row * DOT_MAX_COLUMNS;
-        for (int64_t i = 0; i < columns; i += LANES)
-            ivec_store(line + i, (ivec)((uvec)ivec_load(line + i) -
-                                        (uvec)ivec_load(zeros + i) * (uint32_t)row_sums[row]));
+    ivec above[2] = {0}, below[2] = {(ivec){0} + INT32_MIN, (ivec){0} + INT32_MIN};
+    int64_t i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES) {
+        UNROLL
+        for (int v = 0; v < 2; v++) {
+            ivec bits = ivec_load(x + i + v * LANES);
+            above[v] = ivec_max(above[v], bits);
+            below[v] = ivec_max_unsigned(below[v], bits);
+        }
     }
-}
-
-INLINE vec scaled_sum(const struct sum_block *block, int64_t row, int64_t column)
-{
-    ivec sums = ivec_load((const int32_t *)block->sums + row * DOT_MAX_COLUMNS + column);
-    return vec_fma(vec_of_ints(sums), vec_load(block->scales + column),
-                   vec_load(block->epilogue.bias + column));
-}
-
-INLINE void store_float(const struct sum_block *block, struct clip clip, int64_t row,
-                        int64_t column, int64_t n)
-{
-    int64_t at = row * block->stride + column;
-    vec y = block->scales ? scaled_sum(block, row, column)
-                          : vec_load((const float *)block->sums + row * DOT_MAX_COLUMNS + column);
-    if (block->epilogue.addend)
-        y += vec_load_n(block->epilogue.addend + at, n);
-    vec_store_n((float *)block->output + at, vec_clip(y, vec_of(clip.low), vec_of(clip.high)), n);
-}
-
-static void store_floats(const struct sum_block *sums)
-{
-    struct sum_block block = *sums;
-    const struct activation *activation = &sums->epilogue.activation;
-    struct clip clip = clip_of(activation);
-    for (int64_t row = 0; row < block.rows; row++)
-        EACH_VECTOR(block.columns, store_float(&block, clip, row, i, n));
-    if (is_more_than_clip(activation))
-        SIMD_NAME(routines).activate(activation, block.output, block.output, block.rows,
-                                     block.columns, block.stride);
-}
-
-static void store_bf16(const struct sum_block *block)
-{
-    const struct activation *activation = &block->epilogue.activation;
-    if (is_more_than_clip(activation))
-        SIMD_NAME(routines).activate(activation, block->sums, block->sums, block->rows,
-                                     block->columns, DOT_MAX_COLUMNS);
-    vec low = vec_of(clip_of(activation).low), high = vec_of(clip_of(activation).high);
-    for (int64_t row = 0, columns = block->columns; row < block->rows; row++) {
-        const float *x = (const float *)block->sums + row * DOT_MAX_COLUMNS;
-        uint16_t *y = (uint16_t *)block->output + row * block->stride;
-        EACH_VECTOR(columns,
-                    ivec_store_halves(y + i, bf16_of(vec_clip(vec_load(x + i), low, high)), n));
+    for (; i < count; i += LANES) {
+        ivec bits = (ivec)vec_load_n(x + i, count - i);
+        above[0] = ivec_max(above[0], bits);
+        below[0] = ivec_max_unsigned(below[0], bits);
     }
+    return (struct extent){ivec_largest(ivec_max(above[0], above[1])),
+                           ivec_largest(ivec_max(below[0], below[1])) & INT32_MAX};
 }
 
-static void store_bytes(const struct sum_block *sums)
+static struct extent find_extent(const float *x, int64_t count)
 {
-    struct sum_block block = *sums;
-    struct rounding rounding = rounding_of(block.levels, &sums->epilogue.activation);
-    for (int64_t row = 0; row < block.rows; row++) {
-        uint8_t *y = (uint8_t *)block.output + row * block.stride;
-        STORE_ROUNDED(y, block.columns, rounding, scaled_sum(&block, row, i));
+    return extent_of(x, count);
+}
+
+static void round_floats(const float *x, uint8_t *y, int64_t count, struct scaling scaling)
+{
+    struct rounding rounding = {vec_of(UINT8_MAX - scaling.zero), {0, (int)scaling.zero}};
+    STORE_ROUNDED(y, count, rounding, vec_load_n(x + i, n) * scaling.inverse);
+}
+
+/* Some rows at a time, so that none waits for its own scale, and all are still in L1. */
+static void round_rows(const float *x, const int64_t *offsets, int64_t rows, int64_t columns,
+                       uint8_t *y, struct scaling *scalings)
+{
+    int64_t at_once = max_i64(2048 / columns, 1);
+    for (int64_t first = 0; first < rows; first += at_once) {
+        int64_t end = min_i64(first + at_once, rows);
+        for (int64_t row = first; row < end; row++)
+            scalings[row] = scaling_of(extent_of(x + offsets[row], columns));
+        for (int64_t row = first; row < end; row++)
+            round_floats(x + offsets[row], y + row * columns, columns, scalings[row]);
     }
 }
 
@@ -264,13 +166,16 @@ const struct narrow_routines SIMD_NAME(narrow_routines) = {
     .byte_dots = &SIMD_NAME(byte_dots),
     .bf16_dots = &SIMD_NAME(bf16_dots),
     .may_overflow = may_overflow,
-    .subtract_zeros = subtract_zeros,
-    .store_floats = store_floats,
-    .store_bf16 = store_bf16,
-    .store_bytes = store_bytes,
+    .subtract_zeros = ROUTINE(subtract_zeros),
+    .store_floats = ROUTINE(store_floats),
+    .store_bf16 = ROUTINE(store_bf16),
+    .store_bytes = ROUTINE(store_bytes),
     .quantize = quantize,
     .dequantize = dequantize,
     .widen_range = widen_range,
+    .find_extent = find_extent,
+    .round_floats = round_floats,
+    .round_rows = round_rows,
     .add_bytes = add_bytes,
     .max_bytes = max_bytes,
     .flip_bytes = flip_bytes,
