@@ -42,6 +42,10 @@ class Module:
         x = x * self.weight(f"{name}.weight", x.shape[-1:], 1, 0.2)
         return x + self.weight(f"{name}.bias", x.shape[-1:], 0, 0.2) if bias else x
 
+    def rms_norm(self, name, x):
+        scale = self.weight(f"{name}.weight", x.shape[-1:], 1, 0.2)
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * scale
+
     def convolve(self, name, x, width, side, stride, pad):
         shape = (width, x.shape[1], side, side)
         kernel = self.weight(f"{name}.weight", shape, 0, math.prod(shape[1:]) ** -0.5)
@@ -173,19 +177,70 @@ def modernbert(module, inputs):
     return module.norm("final_norm", x, 1e-5, False)
 
 
+def nomic_or_gte(module, inputs):
+    config, is_gte = module.config, module.config["model_type"] == "gte"
+    width, inner = config["hidden_size"], config["intermediate_size"]
+    x = bert_embeddings(module / "embeddings", inputs)
+    x = module.norm("embeddings.LayerNorm" if is_gte else "emb_ln", x, 1e-12)
+    gte = "attention.qkv_proj attention.o_proj attn_ln mlp.down_proj mlp_ln"
+    nomic = "attn.Wqkv attn.out_proj norm1 mlp.fc2 norm2"
+    qkv, output, first_norm, down, second_norm = (gte if is_gte else nomic).split()
+    heads, theta = config["num_attention_heads"], config["rope_parameters"]["rope_theta"]
+    for i in range(config["num_hidden_layers"]):
+        layer = module / ("encoder.layer" if is_gte else "encoder.layers") / i
+        q, k, v = np.split(layer.linear(qkv, x, 3 * width, is_gte), 3, -1)
+        y = attend(q, k, v, heads, padding_bias(inputs), theta)
+        x = layer.norm(first_norm, x + layer.linear(output, y, width, is_gte), 1e-12)
+        if is_gte:
+            up, gate = np.split(layer.linear("mlp.up_gate_proj", x, 2 * inner, False), 2, -1)
+        else:
+            up, gate = (layer.linear(name, x, inner, False) for name in ("mlp.fc11", "mlp.fc12"))
+        y = up * ACTIVATIONS["gelu" if is_gte else "silu"](gate)
+        x = layer.norm(second_norm, x + layer.linear(down, y, width, is_gte), 1e-12)
+    return x
+
+
+def qwen3(module, inputs):
+    config, width = module.config, module.config["hidden_size"]
+    heads, size = config["num_attention_heads"], config["head_dim"]
+    x = module.table("embed_tokens", config["vocab_size"], width)[inputs["input_ids"]]
+    bias = padding_bias(inputs) + hide(distances(x.shape[1]) > 0)
+
+    def project(attention, part, y, count):
+        y = attention.linear(f"{part}_proj", y, count * size, False).reshape(*y.shape[:2], -1, size)
+        y = y if part == "v" else attention.rms_norm(f"{part}_norm", y)
+        return y.repeat(heads // count, 2)
+
+    for i in range(config["num_hidden_layers"]):
+        layer = module / "layers" / i
+        y, shared = layer.rms_norm("input_layernorm", x), config["num_key_value_heads"]
+        q, k, v = (project(layer / "self_attn", p, y, heads if p == "q" else shared) for p in "qkv")
+        y = attend(q, k, v, heads, bias, config["rope_parameters"]["rope_theta"])
+        x = x + layer.linear("self_attn.o_proj", y, width, False)
+        y, inner = layer.rms_norm("post_attention_layernorm", x), config["intermediate_size"]
+        gate, up = (layer.linear(f"mlp.{part}_proj", y, inner, False) for part in ("gate", "up"))
+        x = x + layer.linear("mlp.down_proj", ACTIVATIONS["silu"](gate) * up, width, False)
+    return module.rms_norm("norm", x)
+
+
 # ---- Encoders of pictures ------------------------------------------------------------------------
 
 
-def cubic_matrix(old, new):
-    """Keys's kernel with a = -0.75, between the centres of pixels, and with the edges repeated."""
+def cubic(distance, a):
+    if distance <= 1:
+        return ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    return a * (distance - 1) * (distance - 2) ** 2 if distance < 2 else 0
+
+
+def cubic_matrix(old, new, smooths):
+    """Plainly, the edges repeat. To smooth, the kernel widens, and is cut off at the edges."""
     matrix = np.zeros((new, old))
     for row in range(new):
         centre = (row + 0.5) * old / new - 0.5
-        for tap in range(math.floor(centre) - 1, math.floor(centre) + 3):
-            d = abs(centre - tap)
-            weight = (1.25 * d - 2.25) * d * d + 1 if d <= 1 else -0.75 * (d - 1) * (d - 2) ** 2
-            matrix[row, min(max(tap, 0), old - 1)] += weight
-    return matrix
+        for tap in range(old) if smooths else range(-2, old + 2):
+            distance = abs(centre - tap) / (max(old / new, 1) if smooths else 1)
+            matrix[row, min(max(tap, 0), old - 1)] += cubic(distance, -0.5 if smooths else -0.75)
+    return matrix / matrix.sum(1, keepdims=True)
 
 
 def patch_embeddings(module, pixels):
@@ -193,17 +248,20 @@ def patch_embeddings(module, pixels):
     side = module.config["image_size"] // patch
     grid = module.convolve("patch_embeddings.projection", pixels, width, patch, patch, 0)
     positions = module.weight("position_embeddings", (1, 1 + side * side, width))
-    rows, columns = (cubic_matrix(side, size) for size in grid.shape[2:])
+    registers = module.config.get("num_register_tokens", 0)
+    rows, columns = (cubic_matrix(side, size, registers > 0) for size in grid.shape[2:])
     grid += np.einsum("hy,wx,yxc->chw", rows, columns, positions[0, 1:].reshape(side, side, width))
     patches = grid.reshape(len(grid), width, -1).transpose(0, 2, 1)
     patches += module.weight("patch_embeddings.projection.bias", (width,))
     token = module.weight("cls_token", (1, 1, width)) + positions[:, :1]
+    if registers:
+        token = np.concatenate([token, module.weight("register_tokens", (1, registers, width))], 1)
     return np.concatenate([token.repeat(len(grid), 0), patches], 1)
 
 
 def vit(module, inputs):
     config, width = module.config, module.config["hidden_size"]
-    is_dino = config["model_type"] == "dinov2"
+    is_dino = config["model_type"] != "vit"
     epsilon, inner = (1e-6, 4 * width) if is_dino else (1e-12, config["intermediate_size"])
     names = ("layernorm_before", "layernorm_after", "intermediate.dense", "output.dense")
     first_norm, second_norm, up, down = (
@@ -298,8 +356,9 @@ def picture_head(top, kind, states):
     labels = len(top.config.get("id2label", [])) or top.config.get("num_classes")
     vector = states.mean((2, 3)) if states.ndim == 4 else states[:, 0]
     if labels:
-        if kind == "dinov2":
-            vector = np.concatenate([vector, states[:, 1:].mean(1)], 1)
+        if kind.startswith("dinov2"):
+            patches = states[:, 1 + top.config.get("num_register_tokens", 0) :]
+            vector = np.concatenate([vector, patches.mean(1)], 1)
         name = {"resnet": "classifier.1", "timm": "fc"}.get(kind, "classifier")
         return {"logits": top.linear(name, vector, labels)}
     if kind == "vit":
@@ -308,7 +367,10 @@ def picture_head(top, kind, states):
     return {"last_hidden_state": states, "pooler_output": pooled}
 
 
-ENCODERS = {"modernbert": modernbert, "vit": vit, "dinov2": vit, "resnet": resnet, "timm": resnet}
+ENCODERS = {
+    **{"modernbert": modernbert, "nomic_bert": nomic_or_gte, "gte": nomic_or_gte, "qwen3": qwen3},
+    **{"vit": vit, "dinov2": vit, "dinov2_with_registers": vit, "resnet": resnet, "timm": resnet},
+}
 
 
 def forward(config, source, prefix, inputs):

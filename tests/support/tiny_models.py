@@ -22,6 +22,10 @@ DISTILBERT = {
 }
 NO_SPECIAL_IDS = dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"])
 MODERNBERT = {**TEXT, **NO_SPECIAL_IDS, "pad_token_id": 0, "local_attention": 6}
+ROTARY = {**BERT, "rope_parameters": {"rope_type": "default", "rope_theta": 500.0}}
+QWEN3 = {**ROTARY, "type_vocab_size": 0, "head_dim": 16, "num_key_value_heads": 2}
+DINOV2 = {**SIZES, "image_size": 40, "patch_size": 8}
+REGISTERS = {**DINOV2, "num_register_tokens": 2}
 RESNET = {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 2]}
 TIMM = {
     **{"input_size": [3, 32, 32], "crop_pct": 0.875, "interpolation": "bicubic"},
@@ -38,12 +42,25 @@ ARCHITECTURES = {
     "distilbert": ("DistilBert", "distilbert.", DISTILBERT),
     "mpnet": ("MPNet", "mpnet.", {**TEXT, "pad_token_id": 1}),
     "modernbert": ("ModernBert", "model.", MODERNBERT),
+    "nomic_bert": ("NomicBert", "nomic_bert.", ROTARY),
+    "gte": ("Gte", "gte.", ROTARY),
+    "qwen3": ("Qwen3", "model.", QWEN3),
     "vit": ("ViT", "vit.", {**SIZES, "intermediate_size": 48, "image_size": 32, "patch_size": 8}),
-    "dinov2": ("Dinov2", "dinov2.", {**SIZES, "image_size": 40, "patch_size": 8}),
+    "dinov2": ("Dinov2", "dinov2.", DINOV2),
+    "dinov2_with_registers": ("Dinov2WithRegisters", "dinov2_with_registers.", REGISTERS),
     "resnet": ("ResNet", "resnet.", RESNET),
     "timm": ("", "", {"architecture": "resnet18", "pretrained_cfg": TIMM}),
 }
-FOR_PICTURES = ("vit", "dinov2", "resnet", "timm")
+FOR_PICTURES = ("vit", "dinov2", "dinov2_with_registers", "resnet", "timm")
+
+
+def heads_of(model_type):
+    """How the names of its classes end."""
+    if model_type in FOR_PICTURES:
+        return ["Model", "ForImageClassification"]
+    heads = ["Model", "ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering"]
+    return heads[: {"qwen3": 1, "nomic_bert": 3, "gte": 3}.get(model_type, 4)]
+
 
 # ---- Safetensors ---------------------------------------------------------------------------------
 

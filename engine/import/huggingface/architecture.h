@@ -28,6 +28,7 @@ struct attention {
     struct linear query, key, value, output;
     const char *query_norm, *key_norm; /* of each head, before it is rotated */
     const char *norm, *scale;
+    const char *key_heads_key; /* if queries may share keys and values */
 };
 
 /* `down` of the activation of `gate`, times `up` if there is one. */
@@ -101,7 +102,8 @@ struct transformer {
     struct assembly *assembly;
     struct builder *builder;
     const struct architecture *architecture;
-    int64_t width, head_count, head_size;
+    int64_t width, head_count, key_head_count, head_size;
+    int64_t register_count;
 
     /* Of a text; a picture has neither. */
     struct value *mask;      /* INT64 [batch, sequence], which is 0 for padding */
@@ -118,6 +120,9 @@ struct sight {
 };
 
 enum { SEES_ALL = -1 };
+
+/* What positions are divided by. It refuses any other way of scaling them. */
+double rotation_stretch(struct assembly *assembly);
 
 /* `reach` is how far a token sees to each side. */
 struct sight sight_make(struct transformer *transformer, const struct rotation *rotation,

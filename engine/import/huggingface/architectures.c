@@ -133,10 +133,100 @@ static const struct demand MODERNBERT_DEMANDS[] = {
     {0},
 };
 
+#define THETA "rope_parameters.rope_theta|rope_theta"
+
+static const struct embedding NOMIC_EMBEDDING = {EMBED_TOKENS, WORDS, NULL, TYPES, "emb_ln"};
+static const struct attention NOMIC_ATTENTION = {
+    {"attn.Wqkv", NO_BIAS, {0, 3}},
+    {"attn.Wqkv", NO_BIAS, {1, 3}},
+    {"attn.Wqkv", NO_BIAS, {2, 3}},
+    {"attn.out_proj", NO_BIAS},
+    .norm = "norm1",
+};
+static const struct feed_forward NOMIC_FEED_FORWARD = {
+    {"mlp.fc12", NO_BIAS},          {"mlp.fc11", NO_BIAS}, {"mlp.fc2", NO_BIAS},
+    .activation_key = "hidden_act", .activation = "silu",  .norm = "norm2",
+};
+static const struct stack NOMIC_STACK = {"encoder.layers", &NOMIC_ATTENTION, &NOMIC_FEED_FORWARD,
+                                         .rotation = {THETA "|rotary_emb_base", 1000}};
+
+/* The keys of Nomic's own code, which builds more variants than Transformers does. */
+static const struct demand NOMIC_DEMANDS[] = {
+    {"activation_function", "\"swiglu\""},
+    {"causal", "false"},
+    {"mlp_fc1_bias", "false"},
+    {"mlp_fc2_bias", "false"},
+    {"moe_every_n_layers", "0"},
+    {"parallel_block", "false"},
+    {"prenorm", "false"},
+    {"qkv_proj_bias", "false"},
+    {"rotary_emb_fraction", "1"},
+    {"rotary_emb_interleaved", "false"},
+    {"rotary_emb_scale_base"},
+    {"rotary_scaling_factor"},
+    {"use_rms_norm", "false"},
+    {0},
+};
+
+static const struct embedding GTE_EMBEDDING = {EMBED_TOKENS, WORDS, NULL, TYPES, NORM};
+static const struct attention GTE_ATTENTION = {
+    {"attention.qkv_proj", .slice = {0, 3}},
+    {"attention.qkv_proj", .slice = {1, 3}},
+    {"attention.qkv_proj", .slice = {2, 3}},
+    {"attention.o_proj"},
+    .norm = "attn_ln",
+};
+static const struct feed_forward GTE_FEED_FORWARD = {
+    {"mlp.up_gate_proj", NO_BIAS, {1, 2}},
+    {"mlp.up_gate_proj", NO_BIAS, {0, 2}},
+    {"mlp.down_proj"},
+    .activation_key = "hidden_act",
+    .activation = "gelu",
+    .norm = "mlp_ln",
+};
+static const struct stack GTE_STACK = {"encoder.layer", &GTE_ATTENTION, &GTE_FEED_FORWARD,
+                                       .rotation = {THETA, 160000}};
+
+static const struct demand GTE_DEMANDS[] = {
+    {"layer_norm_type", "\"layer_norm\""},
+    {"logn_attention_scale", "false"},
+    {"position_embedding_type", "\"rope\""},
+    {0},
+};
+
+static const struct embedding QWEN3_EMBEDDING = {EMBED_TOKENS, "embed_tokens"};
+static const struct attention QWEN3_ATTENTION = {
+    {"self_attn.q_proj", BIAS_IF("attention_bias")},
+    {"self_attn.k_proj", BIAS_IF("attention_bias")},
+    {"self_attn.v_proj", BIAS_IF("attention_bias")},
+    {"self_attn.o_proj", BIAS_IF("attention_bias")},
+    .query_norm = "self_attn.q_norm",
+    .key_norm = "self_attn.k_norm",
+    .norm = "input_layernorm",
+    .key_heads_key = "num_key_value_heads",
+};
+static const struct feed_forward QWEN3_FEED_FORWARD = {
+    {"mlp.gate_proj", NO_BIAS},     {"mlp.up_proj", NO_BIAS}, {"mlp.down_proj", NO_BIAS},
+    .activation_key = "hidden_act", .activation = "silu",     .norm = "post_attention_layernorm",
+};
+static const struct stack QWEN3_STACK = {
+    "layers",
+    &QWEN3_ATTENTION,
+    &QWEN3_FEED_FORWARD,
+    .norms_first = true,
+    .final_norm = "norm",
+    .is_causal = true,
+    .rotation = {THETA, 10000},
+};
+
+static const struct demand QWEN3_DEMANDS[] = {{"use_sliding_window", "false"}, {0}};
+
 /* ---- For pictures ---------------------------------------------------------------------------- */
 
 static const struct embedding VIT_EMBEDDING = {EMBED_PATCHES, .patch_size = 16};
 static const struct embedding DINOV2_EMBEDDING = {EMBED_PATCHES_OF_ANY_SIZE, .patch_size = 14};
+static const struct embedding DINOV2_REGISTERS_EMBEDDING = {
+    EMBED_PATCHES_OF_ANY_SIZE, .registers = "embeddings.register_tokens", .patch_size = 16};
 
 #define VIT_PROJECTIONS                                         \
     {"attention.attention.query", BIAS_UNLESS("qkv_bias")},     \
@@ -189,58 +279,41 @@ static const struct classifier DINOV2_CLASSIFIER = {SUMMARY_FIRST_AND_MEAN, "cla
     {"roberta."}, &ROBERTA_EMBEDDING, &BERT_STACK, LAYER_NORM(1e-12), \
         TEXT_HEADS(&ROBERTA_CLASSIFIER), BERT_DEMANDS
 
+/* clang-format off */
 static const struct architecture ARCHITECTURES[] = {
-    {"bert",
-     {"bert."},
-     &BERT_EMBEDDING,
-     &BERT_STACK,
-     LAYER_NORM(1e-12),
-     TEXT_HEADS(&BERT_CLASSIFIER),
-     BERT_DEMANDS},
+    {"bert", {"bert."}, &BERT_EMBEDDING, &BERT_STACK, LAYER_NORM(1e-12),
+     TEXT_HEADS(&BERT_CLASSIFIER), BERT_DEMANDS},
     {"roberta", ROBERTA},
     {"xlm-roberta", ROBERTA},
     {"camembert", ROBERTA},
-    {"electra",
-     {"electra."},
-     &ELECTRA_EMBEDDING,
-     &BERT_STACK,
-     LAYER_NORM(1e-12),
-     TEXT_HEADS(&ELECTRA_CLASSIFIER),
-     BERT_DEMANDS},
-    {"distilbert",
-     {"distilbert."},
-     &DISTILBERT_EMBEDDING,
-     &DISTILBERT_STACK,
-     {.epsilon = 1e-12},
+    {"electra", {"electra."}, &ELECTRA_EMBEDDING, &BERT_STACK, LAYER_NORM(1e-12),
+     TEXT_HEADS(&ELECTRA_CLASSIFIER), BERT_DEMANDS},
+    {"distilbert", {"distilbert."}, &DISTILBERT_EMBEDDING, &DISTILBERT_STACK, {.epsilon = 1e-12},
      TEXT_HEADS(&DISTILBERT_CLASSIFIER)},
-    {"mpnet",
-     {"mpnet."},
-     &MPNET_EMBEDDING,
-     &MPNET_STACK,
-     LAYER_NORM(1e-12),
+    {"mpnet", {"mpnet."}, &MPNET_EMBEDDING, &MPNET_STACK, LAYER_NORM(1e-12),
      TEXT_HEADS(&ROBERTA_CLASSIFIER)},
-    {"modernbert",
-     {"model."},
-     &MODERNBERT_EMBEDDING,
-     &MODERNBERT_STACK,
+    {"modernbert", {"model."}, &MODERNBERT_EMBEDDING, &MODERNBERT_STACK,
      {false, BIAS_IF("norm_bias"), "norm_eps", 1e-5},
-     {[HEAD_TEXT] = &MODERNBERT_CLASSIFIER,
-      [HEAD_TOKENS] = &MODERNBERT_TAGGER,
+     {[HEAD_TEXT] = &MODERNBERT_CLASSIFIER, [HEAD_TOKENS] = &MODERNBERT_TAGGER,
       [HEAD_SPAN] = &MODERNBERT_TAGGER},
      MODERNBERT_DEMANDS},
-    {"vit",
-     {"vit."},
-     &VIT_EMBEDDING,
-     &VIT_STACK,
-     LAYER_NORM(1e-12),
+    {"nomic_bert", {"nomic_bert.", "bert."}, &NOMIC_EMBEDDING, &NOMIC_STACK,
+     {.epsilon_key = "layer_norm_eps|layer_norm_epsilon", 1e-12},
+     {[HEAD_TEXT] = &BERT_CLASSIFIER, [HEAD_TOKENS] = &TAGGER}, NOMIC_DEMANDS,
+     .has_remote_code = true},
+    {"gte", {"gte.", "new."}, &GTE_EMBEDDING, &GTE_STACK, LAYER_NORM(1e-12),
+     {[HEAD_TEXT] = &BERT_CLASSIFIER, [HEAD_TOKENS] = &TAGGER}, GTE_DEMANDS,
+     .has_remote_code = true},
+    {"qwen3", {"model."}, &QWEN3_EMBEDDING, &QWEN3_STACK,
+     {.is_rms = true, .epsilon_key = "rms_norm_eps", 1e-6}, .demands = QWEN3_DEMANDS},
+    {"vit", {"vit."}, &VIT_EMBEDDING, &VIT_STACK, LAYER_NORM(1e-12),
      {[HEAD_IMAGE] = &VIT_CLASSIFIER}},
-    {"dinov2",
-     {"dinov2."},
-     &DINOV2_EMBEDDING,
-     &DINOV2_STACK,
-     LAYER_NORM(1e-6),
+    {"dinov2", {"dinov2."}, &DINOV2_EMBEDDING, &DINOV2_STACK, LAYER_NORM(1e-6),
      {[HEAD_IMAGE] = &DINOV2_CLASSIFIER}},
+    {"dinov2_with_registers", {"dinov2_with_registers."}, &DINOV2_REGISTERS_EMBEDDING,
+     &DINOV2_STACK, LAYER_NORM(1e-6), {[HEAD_IMAGE] = &DINOV2_CLASSIFIER}},
 };
+/* clang-format on */
 
 const struct architecture *architecture_find(const char *type)
 {

@@ -7,11 +7,11 @@
 /* ---- What is added to the scores ------------------------------------------------------------- */
 
 /* [queries, keys]: how far each key lies after each query. */
-static struct value *distances_of(struct transformer *transformer)
+static struct value *distances_of(struct transformer *transformer, enum dtype dtype)
 {
     struct builder *builder = transformer->builder;
-    return emit(builder, "Sub", transformer->positions,
-                emit_unsqueeze(builder, transformer->positions, INTS(1)));
+    struct value *places = emit_cast(builder, transformer->positions, dtype);
+    return emit(builder, "Sub", places, emit_unsqueeze(builder, places, INTS(1)));
 }
 
 /* Buckets hold one distance each up to NEAR, then ever more of them up to FAR. */
@@ -38,33 +38,44 @@ static struct value *relative_bias(struct transformer *transformer, const char *
     table = emit(builder, "Gather", table, emit_ints(builder, buckets, COUNT_OF(buckets)));
 
     struct value *far = emit_scalar(builder, DTYPE_I64, FAR);
-    struct value *near = emit(builder, "Clip", distances_of(transformer),
+    struct value *near = emit(builder, "Clip", distances_of(transformer, DTYPE_I64),
                               emit_scalar(builder, DTYPE_I64, -FAR), far);
     return emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", 1)),
                      emit_transpose(builder, table, INTS(1, 0)), emit(builder, "Add", near, far));
 }
 
 /* A finite number hides a key, so that a query which sees none still gets finite states. */
+static struct value *hide_if_positive(struct builder *builder, struct value *excess)
+{
+    struct value *flag = emit(builder, "Clip", excess, emit_scalar(builder, DTYPE_F32, 0),
+                              emit_scalar(builder, DTYPE_F32, 1));
+    return emit(builder, "Mul", flag, emit_scalar(builder, DTYPE_F32, -FLT_MAX));
+}
+
+/* What has an element for each query and key is arithmetic, so that it fuses into one pass. */
 static struct value *bias_of(struct transformer *transformer, int64_t reach)
 {
     struct builder *builder = transformer->builder;
     const struct stack *stack = transformer->architecture->stack;
-    struct value *hidden = emit_scalar(builder, DTYPE_F32, -FLT_MAX);
-    struct value *zero = emit_scalar(builder, DTYPE_I64, 0);
-    struct value *bias = stack->relative_bias ? relative_bias(transformer, stack->relative_bias)
-                                              : emit_scalar(builder, DTYPE_F32, 0);
     builder->name = "attention_mask";
+    struct value *is_padding =
+        emit(builder, "Equal", emit_unsqueeze(builder, transformer->mask, INTS(1, 2)),
+             emit_scalar(builder, DTYPE_I64, 0));
+    struct value *bias =
+        emit(builder, "Where", is_padding, emit_scalar(builder, DTYPE_F32, -FLT_MAX),
+             emit_scalar(builder, DTYPE_F32, 0));
     if (stack->is_causal)
-        bias = emit(builder, "Where", emit(builder, "Greater", distances_of(transformer), zero),
-                    hidden, bias);
+        bias = emit(builder, "Min", bias,
+                    hide_if_positive(builder, distances_of(transformer, DTYPE_F32)));
     if (reach != SEES_ALL) {
-        struct value *is_far =
-            emit(builder, "Greater", emit(builder, "Abs", distances_of(transformer)),
-                 emit_scalar(builder, DTYPE_I64, (double)reach));
-        bias = emit(builder, "Where", is_far, hidden, bias);
+        struct value *lengths = emit(builder, "Abs", distances_of(transformer, DTYPE_F32));
+        struct value *excess =
+            emit(builder, "Sub", lengths, emit_scalar(builder, DTYPE_F32, (double)reach));
+        bias = emit(builder, "Min", bias, hide_if_positive(builder, excess));
     }
-    struct value *keys = emit_unsqueeze(builder, transformer->mask, INTS(1, 2));
-    return emit(builder, "Where", emit(builder, "Equal", keys, zero), hidden, bias);
+    if (stack->relative_bias)
+        bias = emit(builder, "Add", bias, relative_bias(transformer, stack->relative_bias));
+    return bias;
 }
 
 /* ---- Rotary positions ------------------------------------------------------------------------ */
@@ -73,14 +84,14 @@ static struct value *bias_of(struct transformer *transformer, int64_t reach)
  * [sequence, 1, head size], in FP32 at each step as Transformers has it. The first half is negated,
  * which leaves its cosines alone and gives its sines the sign that a rotation needs.
  */
-static struct value *angles_of(struct transformer *transformer, double theta)
+static struct value *angles_of(struct transformer *transformer, double theta, double stretch)
 {
     struct builder *builder = transformer->builder;
     int64_t size = transformer->head_size, half = size / 2;
     struct value *speeds = graph_add_constant(builder->graph, DTYPE_F32, SIZES(size));
     float *speed = speeds->tensor.data;
     for (int64_t i = 0; i < half; i++) {
-        speed[half + i] = 1 / (float)pow((float)theta, (float)i / (float)half);
+        speed[half + i] = 1 / (float)pow((float)theta, (float)i / (float)half) / (float)stretch;
         speed[i] = -speed[half + i];
     }
     struct value *places = emit_cast(builder, transformer->positions, DTYPE_F32);
@@ -101,6 +112,18 @@ static struct value *rotate(struct builder *builder, const struct sight *sight, 
                 emit(builder, "Mul", swapped, sight->sines));
 }
 
+double rotation_stretch(struct assembly *assembly)
+{
+    const char *key = "rope_parameters.rope_type|rope_parameters.type";
+    const char *type = key_string(assembly, key, "default");
+    if (strcmp(type, "default") == 0)
+        return 1;
+    double factor = key_number(assembly, "rope_parameters.factor", 0);
+    if (strcmp(type, "linear") != 0 || factor < 1)
+        key_refuse(assembly, key);
+    return factor;
+}
+
 struct sight sight_make(struct transformer *transformer, const struct rotation *rotation,
                         int64_t reach)
 {
@@ -112,13 +135,14 @@ struct sight sight_make(struct transformer *transformer, const struct rotation *
     double theta = key_number(assembly, rotation->theta_key, rotation->theta);
     if (theta < 1)
         key_refuse(assembly, rotation->theta_key);
+    double stretch = rotation_stretch(assembly);
     if (transformer->head_size % 2 != 0)
         assembly_fail(assembly, ERROR_INVALID, "%s: heads of an odd size cannot be rotated",
                       assembly->config_path);
     if (builder->failed)
         return sight;
     builder->name = "rotary_emb";
-    struct value *angles = angles_of(transformer, theta);
+    struct value *angles = angles_of(transformer, theta, stretch);
     sight.cosines = emit(builder, "Cos", angles);
     sight.sines = emit(builder, "Sin", angles);
     return sight;
@@ -138,16 +162,32 @@ static struct value *project(struct transformer *transformer, const struct linea
     return layer_norm(transformer->assembly, &transformer->architecture->norm, norm, y);
 }
 
+/* Where there are fewer keys and values than queries, neighbouring heads share one. */
+static struct value *share_heads(struct transformer *transformer, struct value *heads)
+{
+    struct builder *builder = transformer->builder;
+    int64_t count = transformer->head_count, sharers = count / transformer->key_head_count;
+    if (sharers == 1 || builder->failed)
+        return heads;
+    struct value *sources = graph_add_constant(builder->graph, DTYPE_I64, SIZES(count));
+    for (int64_t i = 0; i < count; i++)
+        tensor_set_int(&sources->tensor, i, i / sharers);
+    return emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", 2)), heads, sources);
+}
+
 struct value *attend(struct transformer *transformer, const struct sight *sight, struct value *x)
 {
     struct builder *builder = transformer->builder;
     const struct attention *names = transformer->architecture->stack->attention;
     int64_t count = transformer->head_count, size = transformer->head_size;
-    struct value *queries =
-        rotate(builder, sight, project(transformer, &names->query, names->query_norm, x, count));
+    struct value *queries = project(transformer, &names->query, names->query_norm, x, count);
+    queries = rotate(builder, sight, queries);
     struct value *keys =
-        rotate(builder, sight, project(transformer, &names->key, names->key_norm, x, count));
-    struct value *values = project(transformer, &names->value, NULL, x, count);
+        project(transformer, &names->key, names->key_norm, x, transformer->key_head_count);
+    keys = share_heads(transformer, rotate(builder, sight, keys));
+    struct value *values =
+        project(transformer, &names->value, NULL, x, transformer->key_head_count);
+    values = share_heads(transformer, values);
 
     layer_name(transformer->assembly, "attention");
     queries = emit_transpose(builder, queries, INTS(0, 2, 1, 3));

@@ -96,12 +96,17 @@ static struct value *flatten_grid(struct builder *builder, struct value *grid)
                                emit_dim(builder, grid, 1)));
 }
 
-static struct value *resize_positions(struct builder *builder, struct value *positions,
+/* The models with registers are smoothed as they shrink, as Pillow does it. */
+static struct value *resize_positions(struct transformer *transformer, struct value *positions,
                                       const int64_t *sides, struct value *grid)
 {
+    struct builder *builder = transformer->builder;
     struct value *learnt = emit_reshape(
         builder, positions, VALUES(emit_ints(builder, INTS(1, sides[0], sides[1], -1))));
-    const struct attr *attrs = ATTRS(ATTR_STRING("mode", "cubic"));
+    bool smooths = transformer->architecture->embedding->registers;
+    const struct attr *attrs = ATTRS(ATTR_STRING("mode", "cubic"), ATTR_INT("antialias", smooths),
+                                     ATTR_INT("exclude_outside", smooths),
+                                     ATTR_FLOAT("cubic_coeff_a", smooths ? -0.5f : -0.75f));
     struct value *sizes = emit_concat(
         builder, 0, VALUES(emit_int(builder, 1), emit_dims(builder, grid, 1, MAX_RANK)));
     return flatten_grid(builder, emit_with(builder, "Resize", attrs,
@@ -116,8 +121,15 @@ static struct value *leading_tokens(struct transformer *transformer, struct valu
     struct builder *builder = transformer->builder;
     struct value *token =
         layer_weight(assembly, "embeddings.cls_token", NULL, SIZES(1, 1, transformer->width));
-    return emit(builder, "Add", token,
-                emit_slice(builder, positions, 1, emit_int(builder, 0), emit_int(builder, 1)));
+    token = emit(builder, "Add", token,
+                 emit_slice(builder, positions, 1, emit_int(builder, 0), emit_int(builder, 1)));
+    const char *name = transformer->architecture->embedding->registers;
+    transformer->register_count = name ? key_count(assembly, "num_register_tokens", 4) : 0;
+    if (transformer->register_count == 0)
+        return token;
+    struct value *registers = layer_weight(
+        assembly, name, NULL, SIZES(1, transformer->register_count, transformer->width));
+    return emit_concat(builder, 1, VALUES(token, registers));
 }
 
 static struct value *embed_patches(struct transformer *transformer)
@@ -152,7 +164,7 @@ static struct value *embed_patches(struct transformer *transformer)
     positions =
         emit_slice(builder, positions, 1, emit_int(builder, 1), emit_int(builder, INT32_MAX));
     if (is_free)
-        positions = resize_positions(builder, positions, sides, grid);
+        positions = resize_positions(transformer, positions, sides, grid);
     struct value *patches = emit(builder, "Add", flatten_grid(builder, grid), positions);
     struct value *rows = emit_concat(
         builder, 0, VALUES(emit_dim(builder, pixels, 0), emit_ints(builder, INTS(1, 1))));

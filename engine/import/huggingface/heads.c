@@ -42,7 +42,8 @@ static struct value *summarize(struct transformer *transformer, enum summary sum
     if (summary != SUMMARY_FIRST_AND_MEAN)
         return first;
     struct value *patches =
-        emit_slice(builder, states, 1, emit_int(builder, 1), emit_int(builder, INT32_MAX));
+        emit_slice(builder, states, 1, emit_int(builder, 1 + transformer->register_count),
+                   emit_int(builder, INT32_MAX));
     return emit_concat(builder, 1, VALUES(first, over_tokens(builder, "ReduceMean", patches)));
 }
 

@@ -27,6 +27,7 @@ static const struct model_class {
     {"*ForImageClassification", HEAD_IMAGE, "image-classification"},
     {"*ForMaskedLM", HEAD_NONE, "feature-extraction"},
     {"*ForPreTraining", HEAD_NONE, "feature-extraction"},
+    {"Qwen3ForCausalLM", HEAD_NONE, "feature-extraction"}, /* as its embedding models say */
     {"*ForImageClassificationWithTeacher", NOT_BUILT, "image-classification"},
     {"*ForObjectDetection", NOT_BUILT, "object-detection"},
     {"*ForSemanticSegmentation", NOT_BUILT, "semantic-segmentation"},

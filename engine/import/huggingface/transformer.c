@@ -1,14 +1,13 @@
 /* Builds any transformer of the table: its embeddings, its stack of layers and its head. */
 #include "engine/import/huggingface/architecture.h"
 
-#define LAYER_COUNT "num_hidden_layers|n_layers"
+#define LAYER_COUNT "num_hidden_layers|n_layers|n_layer"
 
 static const struct demand DEMANDS[] = {
     {"is_decoder", "false"},
     {"add_cross_attention", "false"},
     {"pruned_heads", "{}"},
     {"rope_scaling"},
-    {"rope_parameters.rope_type", "\"default\""},
     {"partial_rotary_factor|rope_parameters.partial_rotary_factor", "1"},
     {0},
 };
@@ -97,8 +96,9 @@ static struct value *add_layers(struct transformer *transformer, struct value *x
     const struct stack *stack = transformer->architecture->stack;
     bool has_windows = stack->local_rotation.theta != 0;
     struct sight global = sight_make(transformer, &stack->rotation, SEES_ALL), local = global;
+    bool shares_theta = json_is_null(json_object_get(assembly->config, "local_rope_theta"));
     if (has_windows)
-        local = sight_make(transformer, &stack->local_rotation,
+        local = sight_make(transformer, shares_theta ? &stack->rotation : &stack->local_rotation,
                            key_size(assembly, "local_attention", 128) / 2);
     int64_t count = key_size(assembly, LAYER_COUNT, 0);
     for (int i = 0; i < count && !transformer->builder->failed; i++)
@@ -119,13 +119,17 @@ static void read_sizes(struct transformer *transformer)
 {
     struct assembly *assembly = transformer->assembly;
     required_size(assembly, LAYER_COUNT);
-    transformer->width = required_size(assembly, "hidden_size|dim");
-    transformer->head_count = required_size(assembly, "num_attention_heads|n_heads");
+    transformer->width = required_size(assembly, "hidden_size|dim|n_embd");
+    transformer->head_count = required_size(assembly, "num_attention_heads|n_heads|n_head");
     if (transformer->width % transformer->head_count != 0 && !key_find(assembly, "head_dim"))
         assembly_fail(assembly, ERROR_INVALID, "%s: the heads do not divide the hidden size",
                       assembly->config_path);
     transformer->head_size =
         key_size(assembly, "head_dim", transformer->width / transformer->head_count);
+    const char *key = transformer->architecture->stack->attention->key_heads_key;
+    transformer->key_head_count = key_size(assembly, key, transformer->head_count);
+    if (transformer->head_count % transformer->key_head_count != 0)
+        key_refuse(assembly, key);
 }
 
 static bool knows(const char *type)
@@ -140,6 +144,7 @@ static void check(struct assembly *assembly, const char *type)
     keys_demand(assembly, architecture->demands);
     keys_demand(assembly, DEMANDS);
     keys_demand(assembly, architecture->has_remote_code ? NULL : OWN_CODE);
+    rotation_stretch(assembly);
     activation_check(assembly, stack->feed_forward->activation_key);
     if (key_flag(assembly, "is_causal", stack->is_causal) != stack->is_causal)
         key_refuse(assembly, "is_causal");
