@@ -13,6 +13,8 @@ static const char *const PINNINGS[] = {"auto", "always", "never", NULL};
 const struct option_spec SETTINGS[] = {
     {SETTING(config), OPTION_STRING, NULL, "JSON file of settings", .placeholder = "FILE",
      .is_for_all = true},
+    {SETTING(name), OPTION_STRING, NULL, "Name of a lone model (that of its folder or file)",
+     .placeholder = "NAME", .is_for_all = true},
 
     {SETTING(host), OPTION_STRING, "127.0.0.1", "Address to listen on", .placeholder = "ADDRESS"},
     {SETTING(port), OPTION_INT, DEFAULT_PORT, "Port to listen on; 0 takes any free one", 0, 65535},

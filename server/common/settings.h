@@ -14,6 +14,7 @@ enum { MAX_HTTP_THREADS = 64 };
 
 struct settings {
     const char *config; /* the file, or NULL */
+    const char *name;   /* of a lone model, or NULL */
 
     const char *host;
     int64_t port;         /* 0 takes any free one */

@@ -29,7 +29,8 @@ bool service_start(struct service *service, const struct settings *settings, con
     service->has_tidier = thread_start(&service->tidier, "tidier", caches_tidy, NULL, error);
     if (!service->has_tidier || !(service->scheduler = scheduler_create(settings, error)))
         return false;
-    struct repository_options options = {path, overrides, service->scheduler, service->metrics};
+    struct repository_options options = {path, overrides, service->scheduler, service->metrics,
+                                         settings->name};
     service->repository = repository_create(&options);
     service->lobby = create_lobby(service);
     return (service->repository && service->lobby) || error_no_memory(error);

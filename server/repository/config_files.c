@@ -57,9 +57,6 @@ static void warn_of_unread_keys(const struct config_file *file, struct text *war
             text_printf(warnings,
                         "%s: \"%s\" is ignored there; to use it, put it under the key \"%s\"\n",
                         file->path, *key, SECTION);
-    if (json_object_get(file->root, "id2label"))
-        text_printf(warnings, "%s: \"id2label\" is not read; classes are named by labels.txt\n",
-                    file->path);
 }
 
 static void drop_version_keys(const struct config_file *file, struct text *warnings)

@@ -59,7 +59,14 @@ struct folder folder_read(struct walk *walk, const char *path)
 struct folder folder_enter(struct walk *walk, const struct item *item)
 {
     return item->error_number ? unreadable(walk, item->path, part_explain(item->error_number))
-                              : folder_read(walk, item->path);
+                              : huggingface_enter_cache(walk, folder_read(walk, item->path));
+}
+
+const struct item *folder_find(const struct folder *folder, const char *name)
+{
+    return folder->count ? bsearch(&(struct item){name}, folder->items, folder->count,
+                                   sizeof *folder->items, compare_items)
+                         : NULL;
 }
 
 struct part folder_part(struct walk *walk, const char *folder_path, const char *name)
@@ -69,7 +76,7 @@ struct part folder_part(struct walk *walk, const char *folder_path, const char *
 
 bool item_may_be_folder(const struct item *item)
 {
-    return item->is_folder || (item->error_number && !is_model_file(item));
+    return item->is_folder || (item->error_number && !model_format_of(item->name));
 }
 
 bool name_is_version(const char *name)

@@ -25,7 +25,7 @@ static bool has_version(struct walk *walk, const struct folder *folder)
         if (!item_is_version(&folder->items[i]))
             continue;
         struct folder inner = folder_enter(walk, &folder->items[i]);
-        if (inner.problem || model_files_in(&inner).count > 0)
+        if (inner.problem || model_files_in(walk, &inner).count > 0)
             return true;
     }
     return false;
@@ -33,13 +33,13 @@ static bool has_version(struct walk *walk, const struct folder *folder)
 
 bool layout_holds_model(struct walk *walk, const struct folder *folder)
 {
-    return model_files_in(folder).count > 0 || has_version(walk, folder);
+    return model_files_in(walk, folder).count > 0 || has_version(walk, folder);
 }
 
 static void count_folder(struct walk *walk, const struct item *item, struct census *census)
 {
     struct folder folder = folder_enter(walk, item);
-    struct model_files files = model_files_in(&folder);
+    struct model_files files = model_files_in(walk, &folder);
     bool is_versioned = has_version(walk, &folder);
     census->in_folders += is_versioned || files.chosen;
     if (item_is_version(item) && (folder.problem || files.count > 0)) {
@@ -52,13 +52,29 @@ static void count_folder(struct walk *walk, const struct item *item, struct cens
     }
 }
 
+/* Training leaves checkpoints in its folder. But beside other models, onnx/ is one more of them. */
+static bool is_huggingface_model(struct walk *walk, const struct folder *root,
+                                 const struct census *census)
+{
+    const struct item *weights = huggingface_choose_weights(walk, root);
+    if (!weights || model_files_among(root).count > 0)
+        return false;
+    bool has_checkpoint = false;
+    for (int i = 0; i < root->count; i++)
+        has_checkpoint |= is_checkpoint(&root->items[i]);
+    return census->in_folders == 0 || (has_checkpoint && folder_find(root, CONFIG_FILE));
+}
+
 enum folder_kind layout_guess(struct walk *walk, const struct folder *root)
 {
     struct census census = {0};
     for (int i = 0; i < root->count; i++)
-        if (item_may_be_folder(&root->items[i]))
+        if (item_may_be_folder(&root->items[i]) &&
+            !huggingface_is_part(walk, root, &root->items[i]))
             count_folder(walk, &root->items[i], &census);
-    const struct item *file = model_files_in(root).chosen;
+    if (census.numbered == 0 && is_huggingface_model(walk, root, &census))
+        return FOLDER_MODEL;
+    const struct item *file = model_files_among(root).chosen;
     bool has_usual_file = file && has_usual_name(file);
     bool has_notes = folder_part(walk, root->path, CONFIG_FILE).presence != PART_ABSENT ||
                      folder_part(walk, root->path, LABELS_FILE).presence != PART_ABSENT;
@@ -67,7 +83,7 @@ enum folder_kind layout_guess(struct walk *walk, const struct folder *root)
             census.in_folders ? has_notes && has_usual_file : has_usual_file || (has_notes && file);
         return is_model ? FOLDER_MODEL : FOLDER_REPOSITORY;
     }
-    census.flat += has_usual_file ? 0 : model_files_in(root).count;
+    census.flat += has_usual_file ? 0 : model_files_among(root).count;
     if (has_notes || !(census.versioned || (census.flat && !census.looks_counted)))
         return FOLDER_MODEL;
     notice_add(walk,

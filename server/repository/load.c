@@ -1,6 +1,8 @@
 /* From a manifest to a servable: all of its parts, or none. */
 #include "server/repository/load.h"
 
+#include "server/hub/files.h"
+
 #include <string.h>
 #include <sys/stat.h>
 
@@ -11,6 +13,12 @@ static int64_t file_bytes(const struct part *part)
 {
     struct stat status;
     return stat(part->path, &status) == 0 ? status.st_size : 0;
+}
+
+static bool may_have_own_keys(const struct manifest *manifest)
+{
+    return manifest->has_text_files || manifest->has_image_files ||
+           strstr(basename(manifest->parts[PART_WEIGHTS].path), SAFETENSORS_FILE);
 }
 
 static struct servable *load_in_budget(const struct version_load *load,
@@ -54,7 +62,8 @@ struct servable *version_load(struct version_load *load, struct error *error)
 {
     const struct repository_options *options = load->options;
     const struct part *parts = load->manifest->parts;
-    struct config_paths paths = {part_path(&parts[MODEL_CONFIG]), part_path(&parts[OWN_CONFIG])};
+    struct config_paths paths = {part_path(&parts[MODEL_CONFIG]), part_path(&parts[OWN_CONFIG]),
+                                 may_have_own_keys(load->manifest), load->manifest->has_text_files};
     struct model_config config = {0};
     bool ok = manifest_check(load->manifest, error) &&
               model_config_read(&config, paths, options->overrides,
@@ -79,7 +88,8 @@ bool policy_read(struct model_config *config, const struct repository_options *o
         return false;
     const char *path = part_path(&source->config);
     for (int i = 0; i < source->version_count; i++)
-        if (source->versions[i].parts[OWN_CONFIG].presence != PART_ABSENT)
+        if (source->versions[i].parts[OWN_CONFIG].presence != PART_ABSENT ||
+            may_have_own_keys(&source->versions[i]))
             return model_config_read_versions(config, path, options->overrides, error);
     return model_config_read(config, (struct config_paths){path}, options->overrides,
                              scheduler_cpu_count(options->scheduler), error);

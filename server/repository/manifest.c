@@ -105,6 +105,8 @@ static void take_fingerprint(struct manifest *manifest)
     uint64_t fingerprint = manifest->problem != NULL;
     for (int i = 0; i < manifest->data_count; i++)
         fingerprint = fingerprint_mix(fingerprint, manifest->data[i].stamp);
+    for (int i = 0; i < manifest->companion_count; i++)
+        fingerprint = fingerprint_mix(fingerprint, manifest->companions[i].stamp);
     for (int role = 0; role < PART_COUNT; role++) {
         if (role == MODEL_CONFIG)
             manifest->own_fingerprint = fingerprint;
@@ -117,7 +119,9 @@ void manifest_finish(struct manifest *manifest, const struct manifest *before, b
                      struct arena *arena)
 {
     const struct part *weights = &manifest->parts[PART_WEIGHTS];
-    bool is_same = before && before->parts[PART_WEIGHTS].stamp == weights->stamp;
+    /* Two snapshots may link to one list of shards, and yet to different shards. */
+    bool is_same = before && before->parts[PART_WEIGHTS].stamp == weights->stamp &&
+                   strcmp(before->parts[PART_WEIGHTS].path, weights->path) == 0;
     if (weights->presence == PART_PRESENT && is_same && before->is_listed) {
         manifest->is_listed = true;
         for (int i = 0; i < before->data_count; i++)
@@ -135,6 +139,9 @@ bool manifest_check(const struct manifest *manifest, struct error *error)
     for (int role = 0; role < PART_COUNT; role++)
         if (!part_check(&manifest->parts[role], error))
             return false;
+    for (int i = 0; i < manifest->companion_count; i++)
+        if (!part_check(&manifest->companions[i], error))
+            return false;
     return true;
 }
 
@@ -142,6 +149,9 @@ bool manifest_is_current(const struct manifest *manifest)
 {
     for (int role = 0; role < PART_COUNT; role++)
         if (!part_is_current(&manifest->parts[role]))
+            return false;
+    for (int i = 0; i < manifest->companion_count; i++)
+        if (!part_is_current(&manifest->companions[i]))
             return false;
     for (int i = 0; i < manifest->data_count; i++)
         if (!part_is_current(&manifest->data[i]))

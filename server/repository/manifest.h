@@ -22,6 +22,11 @@ struct manifest {
     const char *folder;            /* of the model's own files; NULL for a lone file */
     const char *problem;           /* why it is unknown which files these are, or NULL */
 
+    /* What else in the folder changes an answer, such as a tokenizer. */
+    int companion_count;
+    struct part *companions;
+    bool has_text_files, has_image_files;
+
     /* The other files that the weights' file names, if that has been read. */
     bool is_listed;
     int data_count;

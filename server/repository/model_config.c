@@ -299,18 +299,26 @@ bool model_config_read_versions(struct model_config *config, const char *path,
     return read_document(config, (struct config_paths){path}, overrides, error);
 }
 
+bool model_config_check_blocks(struct config_value root, struct error *error)
+{
+    for (int i = 0; i < PROCESSOR_COUNT; i++)
+        if (!PROCESSORS[i]->check(config_get(root, PROCESSORS[i]->key), error))
+            return false;
+    return true;
+}
+
 bool model_config_read(struct model_config *config, struct config_paths paths,
                        const struct string_list *overrides, int cpu_count, struct error *error)
 {
     if (!read_document(config, paths, overrides, error))
         return false;
     struct config_value root = config_root(&config->document);
-    for (int i = 0; i < PROCESSOR_COUNT; i++)
-        if (!PROCESSORS[i]->check(config_get(root, PROCESSORS[i]->key), error))
-            return false;
-    if (!task_read(config_get(root, "task"), &config->task, error))
+    enum task_kind task = TASK_NONE;
+    if (!(paths.may_have_own_keys || model_config_check_blocks(root, error)) ||
+        !task_read(config_get(root, "task"), &task, error))
         return false;
-    config->options.takes_texts = task_takes_text(config->task) || config_get(root, "text").json;
+    config->options.takes_texts =
+        paths.has_text_files || task_takes_text(task) || config_get(root, "text").json;
     return read_batching(config_get(root, "batching"), &config->batching, error) &&
            read_devices(config_get(root, "devices"), cpu_count, &config->devices, error) &&
            read_placement(config_get(root, "placement"), cpu_count, config, error) &&

@@ -31,7 +31,6 @@ struct model_config {
     struct config document;
     struct arena arena;
 
-    enum task_kind task;
     struct batching batching;
     struct model_options options; /* all but the devices */
     int threads;
@@ -50,9 +49,11 @@ struct model_config {
     struct text warnings; /* a line for each part of the files that is not used */
 };
 
-/* Each is NULL if there is no such file. */
 struct config_paths {
-    const char *model, *version;
+    const char *model, *version; /* each is NULL if there is no such file */
+    bool may_have_own_keys; /* these may complete the processors' blocks, so those are checked later
+                             */
+    bool has_text_files;
 };
 
 /* It borrows the paths and `overrides`. Free even after failure. */
@@ -62,6 +63,8 @@ bool model_config_read(struct model_config *config, struct config_paths paths,
 /* Only the keys about versions, since the rest may be incomplete without a version's own. */
 bool model_config_read_versions(struct model_config *config, const char *path,
                                 const struct string_list *overrides, struct error *error);
+
+bool model_config_check_blocks(struct config_value root, struct error *error);
 void model_config_free(struct model_config *config);
 
 int version_label_compare(const void *a, const void *b); /* by name */

@@ -11,7 +11,19 @@ size_t model_file_stem(const char *name)
 
 bool is_model_file(const struct item *item)
 {
-    return !item->is_folder && model_format_of(item->name);
+    return !item->is_folder && model_format_of(item->name) && !is_checkpoint(item);
+}
+
+bool is_checkpoint(const struct item *item)
+{
+    return !item->is_folder && (strcmp(item->name, SAFETENSORS_FILE) == 0 ||
+                                strcmp(item->name, SAFETENSORS_FILE INDEX_SUFFIX) == 0);
+}
+
+bool is_pickle(const struct item *item)
+{
+    return !item->is_folder && (strcmp(item->name, PICKLE_FILE) == 0 ||
+                                strcmp(item->name, PICKLE_FILE INDEX_SUFFIX) == 0);
 }
 
 bool has_usual_name(const struct item *item)
@@ -26,7 +38,7 @@ bool is_other_model_file(const struct item *item)
                                     "h5|keras|tflite|gguf|plan|engine|pkl|joblib)");
 }
 
-struct model_files model_files_in(const struct folder *folder)
+struct model_files model_files_among(const struct folder *folder)
 {
     struct model_files files = {0};
     int usual_count = 0;
@@ -43,4 +55,11 @@ struct model_files model_files_in(const struct folder *folder)
     if (usual_count > 1)
         files.chosen = NULL;
     return files;
+}
+
+struct model_files model_files_in(struct walk *walk, const struct folder *folder)
+{
+    struct model_files files = model_files_among(folder);
+    const struct item *weights = files.count ? NULL : huggingface_choose_weights(walk, folder);
+    return weights ? (struct model_files){1, weights, weights} : files;
 }

@@ -14,9 +14,6 @@ static const struct {
     {"config.pbtxt", NULL,
      "its batching, versions and labels have no effect; give them in " CONFIG_FILE
      " and " LABELS_FILE},
-    {"preprocessor_config.json", NULL,
-     "images are prepared only as \"image\" in " CONFIG_FILE " says; see images.md in the manual "
-     "for the keys that match it"},
     {"@(conf|config|configs|cofig|confg|conifg|configuration|inferd|model[-_.]config)?( )"
      "?(.@(json|jsn|jsonc|json5|js|yaml|yml|toml|txt))?(.@(txt|json))?( )",
      CONFIG_FILE, "a config must be JSON, and be named " CONFIG_FILE},
@@ -41,6 +38,11 @@ void notice_add(struct walk *walk, const char *format, ...)
 static bool is_config_or_labels(const struct item *item)
 {
     return strcmp(item->name, CONFIG_FILE) == 0 || strcmp(item->name, LABELS_FILE) == 0;
+}
+
+static bool is_read_in_a_folder(const struct item *item)
+{
+    return is_config_or_labels(item) || is_companion(item);
 }
 
 static void notice_if_unread(struct walk *walk, const struct folder *folder,
@@ -69,9 +71,16 @@ void notice_in_model(struct walk *walk, const struct folder *folder, const struc
 {
     for (int i = 0; i < folder->count; i++) {
         const struct item *item = &folder->items[i];
-        if (item->is_folder && !(has_versions && item_is_version(item)))
+        bool is_weights = is_model_file(item) || is_checkpoint(item);
+        if (item->is_folder &&
+            !(has_versions ? item_is_version(item) : huggingface_is_part(walk, folder, item)))
             notice_stray_folder(walk, item);
-        else if (is_model_file(item) && has_versions)
+        else if (is_companion(item) && has_versions)
+            notice_add(walk,
+                       "%s is not read, as it must lie beside the weights; copy it into each "
+                       "numbered folder",
+                       item->path);
+        else if (is_weights && has_versions)
             notice_add(walk,
                        "%s is ignored, as its model has numbered folders; move it into a "
                        "numbered folder of its own",
@@ -87,23 +96,31 @@ void notice_in_repository(struct walk *walk, const struct folder *folder)
 {
     for (int i = 0; i < folder->count; i++) {
         const struct item *item = &folder->items[i];
-        if (is_config_or_labels(item))
+        if (is_read_in_a_folder(item))
             notice_add(walk,
                        "%s is not read, as it is in no model's folder; put it and its model in a "
                        "folder of their own",
                        item->path);
         else if (is_other_model_file(item))
-            notice_add(walk, "%s is skipped: only files that end in %s are models", item->path,
-                       model_main_format()->suffix);
+            notice_add(walk, "%s is skipped: only files that end in %s are models by themselves",
+                       item->path, model_main_format()->suffix);
         notice_if_unread(walk, folder, item);
     }
+}
+
+void notice_in_cache(struct walk *walk, const struct folder *entry)
+{
+    for (int i = 0; i < entry->count; i++)
+        if (is_config_or_labels(&entry->items[i]))
+            notice_add(walk, "%s is not read, as the model of a cache entry is its snapshot",
+                       entry->items[i].path);
 }
 
 void notice_beside_file(struct walk *walk, const struct folder *folder)
 {
     for (int i = 0; i < folder->count; i++) {
         const struct item *item = &folder->items[i];
-        if (is_config_or_labels(item))
+        if (is_read_in_a_folder(item))
             notice_add(walk,
                        "%s is not read, as the path is that of a file; to use it, give the path of "
                        "the model's folder",
@@ -119,7 +136,7 @@ void notice_above(struct walk *walk, const char *folder_path)
         struct part part = folder_part(walk, folder_path, names[i]);
         if (part.presence == PART_PRESENT)
             notice_add(walk,
-                       "%s is not read, as the path leads into one version; to use it, give the "
+                       "%s is not read, as the path leads past it; to use it, give the "
                        "path of the model's folder",
                        part.path);
     }
@@ -132,11 +149,17 @@ static int compare_notices(const void *a, const void *b)
 
 void notices_finish(struct walk *walk)
 {
-    const struct scan *scan = walk->scan, *before = walk->options->before;
-    if (scan->notice_count > 1)
-        qsort(scan->notices, scan->notice_count, sizeof *scan->notices, compare_notices);
-    for (int i = 0; i < scan->notice_count; i++) {
-        struct notice *notice = &scan->notices[i];
+    struct scan *scan = walk->scan;
+    const struct scan *before = walk->options->before;
+    int count = scan->notice_count;
+    if (count > 1)
+        qsort(scan->notices, count, sizeof *scan->notices, compare_notices);
+    scan->notice_count = 0;
+    for (int i = 0; i < count; i++) {
+        if (i + 1 < count && compare_notices(&scan->notices[i], &scan->notices[i + 1]) == 0)
+            continue;
+        struct notice *notice = &scan->notices[scan->notice_count++];
+        *notice = scan->notices[i];
         const struct notice *old = before && before->notice_count
                                        ? bsearch(notice, before->notices, before->notice_count,
                                                  sizeof *notice, compare_notices)

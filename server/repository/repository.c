@@ -47,7 +47,8 @@ bool repository_is_ready(const struct repository *repository)
 static bool scan_repository(struct repository *repository, struct scan *scan,
                             const struct scan *before, const char *name, struct error *error)
 {
-    struct scan_options options = {repository->options.path, &repository->kind, before, name};
+    struct scan_options options = {repository->options.path, &repository->kind, before, name,
+                                   repository->options.lone_name};
     return scan_path(scan, &options, error);
 }
 

@@ -63,6 +63,7 @@ struct repository_options {
     const struct string_list *overrides;
     struct scheduler *scheduler;
     struct metrics *metrics;
+    const char *lone_name; /* from --name, or NULL */
 };
 
 /* Reads nothing yet. NULL when memory is short. */

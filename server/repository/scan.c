@@ -35,8 +35,8 @@ static const char *explain_choice(struct walk *walk, const struct folder *folder
                                   struct model_files files)
 {
     if (files.count == 0)
-        return arena_printf(&walk->scan->arena, "%s holds no %s file", folder->path,
-                            model_main_format()->suffix);
+        return arena_printf(&walk->scan->arena, "%s holds no %s file, and no " SAFETENSORS_FILE,
+                            folder->path, model_main_format()->suffix);
     return arena_printf(&walk->scan->arena,
                         "%s holds %d models, such as %s; rename the one to serve to %s, or give "
                         "each a folder of its own",
@@ -48,18 +48,20 @@ static struct manifest read_version(struct walk *walk, const struct item *item, 
                                     struct part labels)
 {
     struct folder folder = folder_enter(walk, item);
-    struct model_files files = model_files_in(&folder);
-    struct manifest version = {strtoll(item->name, NULL, 10), .folder = item->path,
+    struct model_files files = model_files_in(walk, &folder);
+    struct manifest version = {strtoll(item->name, NULL, 10), .folder = folder.path,
                                .problem = folder.problem};
     if (!folder.problem && !files.chosen)
         version.problem = explain_choice(walk, &folder, files);
-    version.parts[PART_WEIGHTS] = folder_part(
-        walk, item->path, files.chosen ? files.chosen->name : model_main_format()->usual_file);
-    version.parts[OWN_CONFIG] = folder_part(walk, item->path, CONFIG_FILE);
-    version.parts[OWN_LABELS] = folder_part(walk, item->path, LABELS_FILE);
+    version.parts[PART_WEIGHTS] =
+        files.chosen ? part_find(files.chosen->path)
+                     : folder_part(walk, folder.path, model_main_format()->usual_file);
+    version.parts[OWN_CONFIG] = folder_part(walk, folder.path, CONFIG_FILE);
+    version.parts[OWN_LABELS] = folder_part(walk, folder.path, LABELS_FILE);
     version.parts[MODEL_CONFIG] = config;
     if (version.parts[OWN_LABELS].presence == PART_ABSENT)
         version.parts[MODEL_LABELS] = labels;
+    huggingface_complete(walk, &folder, &version);
     notice_in_model(walk, &folder, files.chosen, false);
     return version;
 }
@@ -100,12 +102,28 @@ static void finish_versions(struct walk *walk, struct model_source *model)
 static void add_model(struct walk *walk, struct model_source model)
 {
     struct scan *scan = walk->scan;
-    char *name = arena_printf(&scan->arena, "%s", model.name);
+    char *name = arena_printf(&scan->arena, "%s", walk->options->lone_name ?: model.name);
     utf8_repair(name);
     model.name = name;
     finish_versions(walk, &model);
     scan->models = arena_grow(&scan->arena, scan->models, scan->model_count, sizeof model);
     scan->models[scan->model_count++] = model;
+}
+
+/* A folder with no numbered ones is version 1. */
+static void add_flat_model(struct walk *walk, const char *name, const struct folder *folder,
+                           const struct item *weights)
+{
+    struct model_source model = {name, folder->path, .problem = folder->problem};
+    model.config = folder_part(walk, folder->path, CONFIG_FILE);
+    struct manifest version = {1,
+                               {[PART_WEIGHTS] = part_find(weights->path),
+                                [MODEL_CONFIG] = model.config,
+                                [MODEL_LABELS] = folder_part(walk, folder->path, LABELS_FILE)},
+                               folder->path};
+    huggingface_complete(walk, folder, &version);
+    add_version(walk, &model, version);
+    add_model(walk, model);
 }
 
 static void add_model_folder(struct walk *walk, const char *name, const struct folder *folder)
@@ -116,22 +134,19 @@ static void add_model_folder(struct walk *walk, const char *name, const struct f
     for (int i = 0; i < folder->count; i++)
         if (item_is_version(&folder->items[i]))
             add_version(walk, &model, read_version(walk, &folder->items[i], model.config, labels));
-    struct model_files files = model_files_in(folder);
+    struct model_files files = model_files_in(walk, folder);
     notice_in_model(walk, folder, files.chosen, model.version_count > 0);
-    if (model.version_count == 0 && files.chosen)
-        add_version(walk, &model,
-                    (struct manifest){1,
-                                      {[PART_WEIGHTS] = part_find(files.chosen->path),
-                                       [MODEL_CONFIG] = model.config,
-                                       [MODEL_LABELS] = labels},
-                                      folder->path});
-    else if (model.version_count == 0 && files.count > 0)
+    if (model.version_count == 0 && files.count > 0 && !files.chosen)
         model.problem = explain_choice(walk, folder, files);
-    if (model.version_count > 0 || model.problem)
+    if (model.version_count == 0 && files.chosen)
+        add_flat_model(walk, name, folder, files.chosen);
+    else if (model.version_count > 0 || model.problem)
         add_model(walk, model);
     else
-        notice_add(walk, "%s is skipped: it holds no %s file, and no numbered folder", folder->path,
-                   model_main_format()->suffix);
+        notice_add(walk,
+                   "%s is skipped: it holds no %s file, no " SAFETENSORS_FILE
+                   " and no numbered folder",
+                   folder->path, model_main_format()->suffix);
 }
 
 static void add_model_file(struct walk *walk, const char *path)
@@ -185,7 +200,8 @@ static void add_repository(struct walk *walk, const struct folder *root)
     size_t length = strcspn(wanted, "?");
     for (int i = 0; i < root->count; i++) {
         const struct item *item = &root->items[i];
-        if (strncmp(item->name, wanted, length) != 0)
+        const char *name = hub_entry_model(item->name) ?: item->name;
+        if (strncmp(name, wanted, length) != 0)
             continue;
         if (is_model_file(item))
             add_model_file(walk, item->path);
@@ -193,7 +209,7 @@ static void add_repository(struct walk *walk, const struct folder *root)
             continue;
         struct folder folder = folder_enter(walk, item);
         if (may_be_model(walk, item))
-            add_model_folder(walk, item->name, &folder);
+            add_model_folder(walk, name, &folder);
         else if (!item->is_folder)
             notice_add(walk, "%s", folder.problem);
     }
@@ -210,18 +226,39 @@ static const char *folder_name(struct walk *walk, const char *path)
     return name;
 }
 
+/* A name is given only to one model, so the folder is then one model's or is refused. */
+static bool choose_kind(struct walk *walk, const struct folder *root, enum folder_kind *kind)
+{
+    *kind = *walk->options->kind ?: layout_guess(walk, root);
+    if (!walk->options->lone_name || *kind == FOLDER_MODEL)
+        return true;
+    *kind = FOLDER_MODEL;
+    for (int i = 0; i < root->count; i++) {
+        struct folder inner =
+            root->items[i].is_folder ? folder_enter(walk, &root->items[i]) : (struct folder){0};
+        if (!huggingface_is_part(walk, root, &root->items[i]) && layout_holds_model(walk, &inner))
+            return error_fail(walk->error, ERROR_INVALID,
+                              "--name is for a lone model, and %s is a repository; give the path "
+                              "of one model, such as %s",
+                              root->path, root->items[i].path);
+    }
+    return true;
+}
+
 static bool scan_folder(struct walk *walk, const char *path)
 {
-    struct folder root = folder_read(walk, path);
+    struct folder root = huggingface_enter_cache(walk, folder_read(walk, path));
+    enum folder_kind kind;
     if (root.problem)
         return error_fail(walk->error, ERROR_SYSTEM, "%s", root.problem);
-    enum folder_kind kind = *walk->options->kind ?: layout_guess(walk, &root);
+    if (!choose_kind(walk, &root, &kind))
+        return false;
     const char *name = folder_name(walk, path);
     if (kind == FOLDER_MODEL)
-        add_model_folder(walk, name, &root);
+        add_model_folder(walk, huggingface_name(walk, path, name), &root);
     else
         add_repository(walk, &root);
-    if (name_is_version(name))
+    if (name_is_version(name) || strcmp(name, EXPORT_FOLDER) == 0)
         notice_above(walk, path);
     for (int i = 0; i < walk->scan->model_count; i++)
         if (walk->scan->models[i].version_count > 0)
@@ -229,22 +266,32 @@ static bool scan_folder(struct walk *walk, const char *path)
     return true;
 }
 
+/* A checkpoint is nothing without its folder, so it stands for that. */
 static void scan_file(struct walk *walk, const char *path)
 {
     const char *name = basename(path);
     const char *folder_path =
         name > path ? arena_copy(&walk->scan->arena, path, name - path - 1) : ".";
     struct folder beside = folder_read(walk, *folder_path ? folder_path : "/");
-    add_model_file(walk, path);
-    notice_beside_file(walk, &beside);
-    if (name_is_version(folder_name(walk, beside.path)))
+    const char *beside_name = folder_name(walk, beside.path);
+    struct item file = {name, path};
+    if (is_checkpoint(&file) || is_pickle(&file)) {
+        add_flat_model(walk, huggingface_name(walk, beside.path, beside_name), &beside, &file);
+    } else {
+        add_model_file(walk, path);
+        notice_beside_file(walk, &beside);
+    }
+    if (name_is_version(beside_name) || strcmp(beside_name, EXPORT_FOLDER) == 0)
         notice_above(walk, beside.path);
 }
 
 static bool scan_root(void *context)
 {
     struct walk *walk = context;
-    const char *given = walk->options->path;
+    const char *given = walk->options->path, *name = walk->options->lone_name;
+    if (name && (!*name || strpbrk(name, "/:")))
+        return error_fail(walk->error, ERROR_INVALID,
+                          "--name must not be empty, or hold '/' or ':', as it is a part of URLs");
     size_t length = strlen(given);
     while (length > 1 && given[length - 1] == '/')
         length--;

@@ -40,6 +40,7 @@ struct scan_options {
 
     const struct scan *before; /* the last one, or NULL if this one is to be acted on at once */
     const char *name;          /* if not NULL, other models may be left out */
+    const char *lone_name; /* if not NULL, the path must be one model, which is given this name */
 };
 
 /* Fails only if the path itself cannot be read, or memory is short. */

@@ -1,6 +1,7 @@
 #include "server/processing/processor.h"
 #include "server/repository/labels.h"
 #include "server/repository/load.h"
+#include "server/repository/own/own.h"
 #include "server/repository/replicas.h"
 
 #include <stdatomic.h>
@@ -31,6 +32,8 @@ struct load {
     const struct model_config *config;
     struct load_report *report;
     struct error *error;
+
+    struct own_layer own;
 
     /* The one that is being built. */
     struct signature *signature;
@@ -81,9 +84,42 @@ static bool is_default(const struct load *load)
     return load->backing == load->loaded->backings;
 }
 
+static void keep_own_labels(const struct load *load)
+{
+    struct loaded *loaded = load->loaded;
+    struct string_list *labels = &loaded->labels;
+    labels->count = (int)json_array_size(load->own.labels);
+    labels->items = arena_new(&loaded->arena, const char *, labels->count);
+    for (int i = 0; i < labels->count; i++)
+        labels->items[i] = arena_printf(&loaded->arena, "%s",
+                                        json_string_value(json_array_get(load->own.labels, i)));
+}
+
+/* What a model's own files mean depends on its inputs and outputs, so they are read only now. */
+static bool bind_default(struct load *load, struct binding *binding)
+{
+    const struct manifest *manifest = load->manifest;
+    const char *labels_path = manifest_labels_path(manifest);
+    struct own_source source = {manifest->folder, manifest->parts[PART_WEIGHTS].path,
+                                load->signature->batching->info, !labels_path};
+    if (!own_layer_read(&load->own, &source, &load->config->document, binding->warnings,
+                        load->error))
+        return false;
+    if (load->own.labels)
+        keep_own_labels(load);
+    binding->labels = &load->loaded->labels;
+    binding->labels_path = labels_path ?: load->own.labels_path;
+    binding->folder = manifest->folder;
+    struct config_value root = config_root(&load->own.document);
+    if (!task_read(config_get(root, "task"), &binding->pipeline->task, load->error))
+        return false;
+    binding->task = binding->pipeline->task;
+    return model_config_check_blocks(root, load->error);
+}
+
 static bool build_pipeline(void *context)
 {
-    const struct load *load = context;
+    struct load *load = context;
     struct arena *arena = &load->loaded->arena;
     const struct model_info *info = load->signature->batching->info;
     struct pipeline *pipeline = &load->signature->pipeline;
@@ -97,18 +133,16 @@ static bool build_pipeline(void *context)
 
     static const struct config no_config;
     static const struct string_list no_labels;
-    struct config_value root = config_root(is_default(load) ? &load->config->document : &no_config);
-    pipeline->task = is_default(load) ? load->config->task : TASK_NONE;
     struct binding binding = {pipeline,
                               arena,
-                              is_default(load) ? &load->loaded->labels : &no_labels,
-                              is_default(load) ? manifest_labels_path(load->manifest) : NULL,
-                              signature_max_batch_size(load->signature) > 0,
-                              load->signature->batching->texts != NULL,
-                              &load->report->warnings,
-                              load->error,
-                              pipeline->task,
-                              is_default(load) ? load->manifest->folder : NULL};
+                              &no_labels,
+                              .has_rows = signature_max_batch_size(load->signature) > 0,
+                              .runs_texts = load->signature->batching->texts != NULL,
+                              .warnings = &load->report->warnings,
+                              .error = load->error};
+    if (is_default(load) && !bind_default(load, &binding))
+        return false;
+    struct config_value root = config_root(is_default(load) ? &load->own.document : &no_config);
     for (int i = 0; i < PROCESSOR_COUNT; i++)
         if (!PROCESSORS[i]->bind(config_get(root, PROCESSORS[i]->key), &binding))
             return false;
@@ -177,10 +211,10 @@ static bool load_all(struct load *load)
     if ((labels_path && !labels_read(labels_path, &loaded->labels, &loaded->arena, load->error)) ||
         !arena_guard(&loaded->arena, list_signatures, load, load->error))
         return false;
-    loaded->servable.label_count = loaded->labels.count;
     for (int i = 0; i < loaded->backing_count; i++, load->signature++, load->backing++)
         if (!load_signature(load))
             return i > 0 && error_wrap(load->error, "signature '%s'", load->signature->name);
+    loaded->servable.label_count = loaded->labels.count;
     return true;
 }
 
@@ -197,7 +231,10 @@ struct servable *servable_load(const struct repository_options *options, const c
     loaded->metrics = options->metrics;
     loaded->servable.version = manifest->version;
     loaded->servable.precision = PRECISION_NAMES[config->options.precision];
-    if (load_all(&(struct load){loaded, options, name, manifest, config, report, error}))
+    struct load load = {loaded, options, name, manifest, config, report, error};
+    bool ok = load_all(&load);
+    own_layer_free(&load.own);
+    if (ok)
         return &loaded->servable;
     scheduler_report(options->scheduler, error);
     servable_release(&loaded->servable);

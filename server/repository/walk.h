@@ -2,11 +2,11 @@
 #ifndef INFERD_REPOSITORY_WALK_H
 #define INFERD_REPOSITORY_WALK_H
 
+#include "server/hub/files.h"
 #include "server/repository/scan.h"
 
 #include <dirent.h>
 
-#define CONFIG_FILE "config.json"
 #define LABELS_FILE "labels.txt"
 
 struct walk {
@@ -33,6 +33,9 @@ struct folder {
 };
 
 struct folder folder_read(struct walk *walk, const char *path);
+const struct item *folder_find(const struct folder *folder, const char *name); /* or NULL */
+
+/* A cache entry stands for its snapshot. */
 struct folder folder_enter(struct walk *walk, const struct item *item);
 struct part folder_part(struct walk *walk, const char *folder_path, const char *name);
 
@@ -45,7 +48,10 @@ bool name_is_like(const char *name, const char *pattern);
 
 /* ---- model_file.c: all that the scan knows of formats ---------------------------------------- */
 
+/* A model's file is whole by itself. A checkpoint is weights, for the config.json beside it. */
 bool is_model_file(const struct item *item);
+bool is_checkpoint(const struct item *item);
+bool is_pickle(const struct item *item);
 bool has_usual_name(const struct item *item);
 
 /* A model in a format that is not served, or under a name that is not quite right. */
@@ -59,7 +65,28 @@ struct model_files {
     const struct item *first, *chosen; /* the only one, or that of the usual name; or NULL */
 };
 
-struct model_files model_files_in(const struct folder *folder);
+struct model_files model_files_among(const struct folder *folder);
+
+/* If there is none of those, the weights of a Hugging Face folder count. */
+struct model_files model_files_in(struct walk *walk, const struct folder *folder);
+
+/* ---- huggingface.c --------------------------------------------------------------------------- */
+
+/* The snapshot that a cache entry stands for. Any other folder is returned as it is. */
+struct folder huggingface_enter_cache(struct walk *walk, struct folder entry);
+
+/* That of its repository if the folder is the cache's, and otherwise `name`. */
+const char *huggingface_name(struct walk *walk, const char *path, const char *name);
+
+/* NULL if there are none. They may be a pickle, which its manifest then refuses. */
+const struct item *huggingface_choose_weights(struct walk *walk, const struct folder *folder);
+
+/* Whether a subfolder has weights of the folder's model, and is no model by itself. */
+bool huggingface_is_part(struct walk *walk, const struct folder *folder, const struct item *item);
+bool is_companion(const struct item *item);
+
+/* Adds the folder's other files to a manifest that has its weights. */
+void huggingface_complete(struct walk *walk, const struct folder *folder, struct manifest *version);
 
 /* ---- layout.c -------------------------------------------------------------------------------- */
 
@@ -76,6 +103,7 @@ void notice_add(struct walk *walk, const char *format, ...) PRINTF_LIKE(2);
 void notice_in_model(struct walk *walk, const struct folder *folder, const struct item *used,
                      bool has_versions);
 void notice_in_repository(struct walk *walk, const struct folder *folder);
+void notice_in_cache(struct walk *walk, const struct folder *entry);
 void notice_beside_file(struct walk *walk, const struct folder *folder);
 
 /* For a path that leads into a version's folder, and so past the files of its model. */

@@ -181,6 +181,21 @@ static bool read_opset(const struct importer *importer, int *result)
     return true;
 }
 
+static void import_metadata(const struct importer *importer)
+{
+    struct import *import = importer->import;
+    struct arena *arena = import->graph->arena;
+    const Onnx__Model *model = importer->model;
+    struct model_metadata *metadata =
+        arena_new(arena, struct model_metadata, model->n_metadata_props);
+    for (size_t i = 0; i < model->n_metadata_props; i++)
+        metadata[i] = (struct model_metadata){
+            arena_printf(arena, "%s", or_empty(model->metadata_props[i]->key)),
+            arena_printf(arena, "%s", or_empty(model->metadata_props[i]->value))};
+    import->info->metadata = metadata;
+    import->info->metadata_count = (int)model->n_metadata_props;
+}
+
 /* A file is one graph, and so has one signature. */
 static bool import_model(struct import *import, const char *signature)
 {
@@ -191,6 +206,7 @@ static bool import_model(struct import *import, const char *signature)
     if (!importer.model || !read_opset(&importer, &scope.opset))
         return false;
     index_functions(&importer);
+    import_metadata(&importer);
     Onnx__Graph graph = *importer.model->graph;
     importer.nodes_left = NODES_AT_LEAST + NODES_PER_NODE * graph.n_node;
     struct value **outputs =
