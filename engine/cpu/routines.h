@@ -162,7 +162,10 @@ struct attention_block {
     bool nan_to_zero;
     int64_t near_key; /* one that the mask is likely to show, to begin with */
 
-    /* ATTENTION_VECTORS vectors for each of ATTENTION_KEYS, the depth, and the width in eights. */
+    /*
+     * ATTENTION_VECTORS vectors for each of ATTENTION_KEYS, the depth, and the width in eights; or,
+     * if that is more, a float for each key, in whole vectors.
+     */
     float *scratch;
 };
 

@@ -3,7 +3,9 @@
 
 #include "engine/cpu/cpu.h"
 
+#include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #define TOLERANCE 3e-6
 
@@ -147,6 +149,29 @@ static void attention_is_fused_and_matches(void **state)
     }
 }
 
+/* Whole chunks of keys are then hidden, and past `shown` so are all the keys of a query. */
+static void attention_in_a_window_matches(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 12; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct builder *builder = &f.builder;
+        int64_t length = fixture_random(&f, 150, 230), reach = sweep_pick(&f, 0, 9, 70);
+        int64_t shown = seed % 3 ? length : 60, width = sweep_pick(&f, 16, 40, 50, 100);
+        struct value *mask = fixture_constant(&f, SHAPE(seed % 4 ? length : 1, length));
+        for (int64_t i = 0; i < tensor_count(&mask->tensor); i++)
+            if (llabs(i / length - i % length) > reach || i % length >= shown)
+                tensor_set(&mask->tensor, i, seed % 2 ? -INFINITY : -FLT_MAX);
+        struct value *q = fixture_input(&f, SHAPE(2, length, 20));
+        struct value *k = fixture_input(&f, SHAPE(2, length, 20));
+        struct value *v = fixture_input(&f, SHAPE(2, length, width));
+        struct value *y = emit(builder, "MatMul", q, emit_transpose(builder, k, INTS(0, 2, 1)));
+        y = emit(builder, "MatMul", emit(builder, "Softmax", emit(builder, "Add", y, mask)), v);
+        sweep_check_optimized(&f, y, "FusedAttention", TOLERANCE, "seed %d", seed);
+    }
+}
+
 static void attention_whose_weights_are_wanted_stays_apart(void **state)
 {
     (void)state;
@@ -238,6 +263,7 @@ int main(void)
         cmocka_unit_test(batches_broadcast),
         cmocka_unit_test(doubles_keep_their_digits),
         cmocka_unit_test(attention_is_fused_and_matches),
+        cmocka_unit_test(attention_in_a_window_matches),
         cmocka_unit_test(attention_whose_weights_are_wanted_stays_apart),
         cmocka_unit_test(recurrent_layers_match),
         cmocka_unit_test(denormal_weights_count_as_zero_in_kernels_only),

@@ -101,9 +101,9 @@ static bool run(const struct call *call)
 {
     const struct fused_attention *attention = call->params;
     struct job job = {call, call->state, shape_count(&attention->heads)};
+    int64_t rows = ATTENTION_KEYS + attention->depth + round_up(attention->width, 8);
     job.lane_floats =
-        round_up(ATTENTION_KEYS + attention->depth + round_up(attention->width, 8), 4) *
-        ATTENTION_VECTORS * job.routines->lanes;
+        round_up(max_i64(rows * ATTENTION_VECTORS * job.routines->lanes, attention->keys), 16);
     if (!(job.scratch =
               call_scratch(call, job.lane_floats, team_lanes(call->team) * sizeof(float))))
         return false;

@@ -157,7 +157,7 @@ INLINE void score_tile(const struct attention_block *block, const struct progres
 
 /* Leaves the terms of the Softmax in place of a chunk's mask. */
 INLINE void weigh_keys(const struct attention_block *block, struct progress *progress,
-                       int64_t first, int64_t keys, float share, int vectors)
+                       int64_t first, int64_t keys, float log_share, int vectors)
 {
     vec largest[ATTENTION_VECTORS], sums[ATTENTION_VECTORS], *scores = progress->scores;
     memcpy(largest, progress->largest, sizeof largest);
@@ -178,7 +178,8 @@ INLINE void weigh_keys(const struct attention_block *block, struct progress *pro
     for (key = 0; key < keys; key++, scores += vectors) {
         UNROLL
         for (int v = 0; v < vectors; v++)
-            sums[v] += scores[v] = vec_exp2((scores[v] - largest[v]) * LOG2_E) * share;
+            sums[v] += scores[v] =
+                vec_exp2(vec_fma(scores[v] - largest[v], vec_of(LOG2_E), vec_of(log_share)));
     }
     memcpy(progress->sums, sums, vectors * sizeof *sums);
 }
@@ -210,14 +211,14 @@ INLINE void attend(const struct attention_block *block, int vectors)
     take_rows(block->q, block->queries, block->q_stride, block->depth, progress.queries, vectors);
 
     /* Terms that add up to 1 at most keep their product with the values from overflowing. */
-    float share = 0.5f / (float)(UINT64_C(1) << (63 - __builtin_clzll(block->keys)));
+    float log_share = (float)(__builtin_clzll(block->keys) - 64);
     int64_t size = round_up(div_up(block->keys, div_up(block->keys, ATTENTION_KEYS)), TILE_ROWS);
     int64_t start = block->near_key / size * size, first = start;
     do {
         int64_t keys = min_i64(size, block->keys - first);
         if (!is_hidden(block, &progress, first, keys, vectors)) {
             take_mask(block, first, keys, progress.scores, vectors);
-            weigh_keys(block, &progress, first, keys, share, vectors);
+            weigh_keys(block, &progress, first, keys, log_share, vectors);
             add_values(block, &progress, first, keys, first == start, vectors);
         }
         first = (first + keys) % block->keys;
@@ -225,12 +226,86 @@ INLINE void attend(const struct attention_block *block, int vectors)
     give_results(block, &progress, vectors);
 }
 
+/* ---- One query, for those too few to be worth a vector --------------------------------------- */
+
+static void score_keys(const struct attention_block *block, int64_t query, float *scores)
+{
+    const float *q = block->q + query * block->q_stride;
+    struct strided mask = part_of(block->mask, query, 0);
+    for (int64_t key = 0, keys = block->keys; key < keys; key += LANES) {
+        vec dots[LANES];
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            dots[i] = vec_of(0);
+        for (int64_t at = 0, depth = block->depth; at < depth; at += LANES) {
+            vec part = vec_load_n(q + at, depth - at);
+            const float *k = part_of(block->k, key, 0).data + at;
+            UNROLL
+            for (int i = 0; i < LANES; i++) {
+                dots[i] = vec_fma(vec_load_n(k, depth - at), part, dots[i]);
+                k += key + i + 1 < keys ? block->k.row_stride : 0;
+            }
+        }
+        vec_transpose(dots);
+        UNROLL
+        for (int i = LANES - 1; i > 0; i--)
+            dots[(i - 1) / 2] += dots[i];
+        vec offset =
+            mask.column_stride ? vec_load_n(mask.data + key, keys - key) : vec_of(*mask.data);
+        vec_store(scores + key, vec_fma(dots[0], vec_of(block->scale), offset));
+    }
+}
+
+INLINE void mix_values(const struct attention_block *block, const float *weights, int64_t column,
+                       float *y, int vectors)
+{
+    vec sums[4];
+    int64_t last = block->width - column - (vectors - 1) * LANES;
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        sums[v] = vec_of(0);
+    const float *values = block->v.data + column;
+    for (int64_t key = 0; key < block->keys; key++, values += block->v.column_stride) {
+        UNROLL
+        for (int v = 0; v < vectors; v++)
+            sums[v] = vec_fma(vec_load_n(values + v * LANES, v + 1 < vectors ? LANES : last),
+                              vec_of(weights[key]), sums[v]);
+    }
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        vec_store_n(y + column + v * LANES, sums[v], v + 1 < vectors ? LANES : last);
+}
+
+static void attend_one(const struct attention_block *block, int64_t query)
+{
+    float *weights = block->scratch, *y = block->y + query * block->y_stride;
+    score_keys(block, query, weights);
+    ROUTINE(softmax_row)(weights, weights, block->keys, false);
+    if (block->nan_to_zero && isnan(weights[0]))
+        memset(weights, 0, block->keys * sizeof *weights);
+    int64_t column = 0;
+    for (; block->width - column > 3 * LANES; column += 4 * LANES)
+        mix_values(block, weights, column, y, 4);
+    if (block->width - column > LANES) {
+        mix_values(block, weights, column, y, 2);
+        column += 2 * LANES;
+    }
+    if (column < block->width)
+        mix_values(block, weights, column, y, 1);
+}
+
 void ROUTINE(attend)(const struct attention_block *block)
 {
-    if (block->queries <= LANES)
-        attend(block, 1);
-    else if (block->queries <= 2 * LANES)
-        attend(block, 2);
-    else
-        attend(block, ATTENTION_VECTORS);
+    struct attention_block rest = *block;
+    bool is_dense = block->k.column_stride == 1 && block->v.row_stride == 1;
+    if (is_dense && block->queries % LANES <= LANES / 4)
+        rest.queries -= block->queries % LANES;
+    if (rest.queries > 2 * LANES)
+        attend(&rest, ATTENTION_VECTORS);
+    else if (rest.queries > LANES)
+        attend(&rest, 2);
+    else if (rest.queries > 0)
+        attend(&rest, 1);
+    for (int64_t query = rest.queries; query < block->queries; query++)
+        attend_one(block, query);
 }
