@@ -230,6 +230,9 @@ double tensor_difference(const struct tensor *actual, const struct tensor *expec
         return INFINITY;
     if (!dtype_in(expected->dtype, DTYPES_FLOAT))
         return are_identical(actual, expected) ? 0 : INFINITY;
+    /* The usual case, which is far quicker to see. */
+    if (are_identical(actual, expected))
+        return 0;
     double difference = 0, norm = 0;
     for (int64_t i = 0, count = tensor_count(expected); i < count; i++) {
         double x = tensor_get(actual, i), y = tensor_get(expected, i);

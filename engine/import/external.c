@@ -38,7 +38,7 @@ const char *import_external_path(struct import *import, const char *location)
  * The data must really lie in the model's folder, or in that of the file which the model is a link
  * to. The latter is how a Hugging Face cache keeps both.
  */
-const char *import_locate(struct import *import, const char *location)
+static const char *locate(struct import *import, const char *location)
 {
     const char *folder = folder_of(import), *path = import_external_path(import, location);
     bool escapes = !path;
@@ -59,6 +59,15 @@ const char *import_locate(struct import *import, const char *location)
                           : "put the file itself there, in place of the link");
         return NULL;
     }
+    return path;
+}
+
+const char *import_locate(struct import *import, const char *location)
+{
+    const char *path = map_get(&import->located, location);
+    if (!path && (path = locate(import, location)))
+        map_put(&import->located, &import->arena, arena_printf(&import->arena, "%s", location),
+                (char *)path);
     return path;
 }
 

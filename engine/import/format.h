@@ -28,6 +28,7 @@ struct import {
     struct stored_tensor *tensors;
     size_t tensor_count;
     struct holding *holdings;
+    struct map located; /* paths, by the location that import_locate has passed */
 };
 
 struct format {

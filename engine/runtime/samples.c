@@ -48,11 +48,12 @@ bool sample_run(struct sample *sample, const struct program *program, struct exe
     struct tensor *outputs = arena_new(arena, struct tensor, count);
     if (!executor_run_program(executor, program, sample->inputs, outputs, &options, error))
         return false;
-    sample->outputs = arena_new(arena, struct tensor, count);
+    sample->outputs = sample->borrows_outputs ? outputs : arena_new(arena, struct tensor, count);
     for (int i = 0; i < count; i++) {
         if (tensor_string_bytes(&outputs[i]) > program->graph->memory_limit_bytes)
             return error_fail(error, ERROR_LIMIT, "the strings of output %d are too large", i);
-        tensor_copy(&sample->outputs[i], &outputs[i], arena);
+        if (!sample->borrows_outputs)
+            tensor_copy(&sample->outputs[i], &outputs[i], arena);
     }
     return true;
 }

@@ -9,9 +9,10 @@ struct sample {
     int64_t rows, free_size; /* of a free first axis, and of any other */
     uint32_t seed;
     struct tensor *inputs, *outputs;
+    bool borrows_outputs; /* which then last only until the executor runs again */
 };
 
-/* All memory comes from the arena, which must be guarded. The outputs are copies. */
+/* All memory comes from the arena, which must be guarded. */
 bool sample_make(struct sample *sample, const struct graph *graph, struct arena *arena,
                  struct error *error);
 bool sample_run(struct sample *sample, const struct program *program, struct executor *executor,

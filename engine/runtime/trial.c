@@ -24,11 +24,7 @@ static struct tensor last_row(const struct tensor *tensor)
 static enum trial_result compare_with_lone_row(struct trial *trial, const struct sample *together)
 {
     const struct program *program = trial->program;
-    struct sample alone = *together;
-    for (int i = 0; i < program->graph->input_count; i++)
-        alone.inputs[i] = last_row(&together->inputs[i]);
-    if (!sample_run(&alone, program, trial->executor, &trial->arena, trial->error))
-        return TRIAL_NOT_RUN;
+    struct tensor *rows = arena_new(&trial->arena, struct tensor, program->graph->sink.input_count);
     for (int i = 0; i < program->graph->sink.input_count; i++) {
         const struct tensor *output = &together->outputs[i];
         if (output->shape.rank == 0 || output->shape.dims[0] != ROWS) {
@@ -36,8 +32,16 @@ static enum trial_result compare_with_lone_row(struct trial *trial, const struct
             return TRIAL_ROWS_DIFFER;
         }
         struct tensor row = last_row(output);
-        if (tensor_difference(&alone.outputs[i], &row) >
-            tensor_tolerance(&row, program->precision)) {
+        tensor_copy(&rows[i], &row, &trial->arena);
+    }
+    struct sample alone = *together;
+    for (int i = 0; i < program->graph->input_count; i++)
+        alone.inputs[i] = last_row(&together->inputs[i]);
+    if (!sample_run(&alone, program, trial->executor, &trial->arena, trial->error))
+        return TRIAL_NOT_RUN;
+    for (int i = 0; i < program->graph->sink.input_count; i++) {
+        if (tensor_difference(&alone.outputs[i], &rows[i]) >
+            tensor_tolerance(&rows[i], program->precision)) {
             error_set(trial->error, ERROR_INVALID, "output %d of a row changed beside another", i);
             return TRIAL_ROWS_DIFFER;
         }
@@ -63,7 +67,7 @@ static enum trial_result search_batches(struct trial *trial, struct sample sampl
 static bool attempt(void *context)
 {
     struct trial *trial = context;
-    struct sample sample = {trial->options.compare_rows ? ROWS : 1};
+    struct sample sample = {trial->options.compare_rows ? ROWS : 1, .borrows_outputs = true};
     executor_allow_search(trial->executor);
     if (!sample_find(&sample, trial->program, trial->executor, &trial->arena, trial->error))
         return false;

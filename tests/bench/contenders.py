@@ -92,6 +92,13 @@ class RawReply:
         return next(iter(reply.outputs().values()))
 
 
+def raw_request(model: str, tensors: Tensors) -> bytes:
+    body, headers = harness.encode_infer(tensors)
+    lines = [f"POST /v2/models/{model}/infer HTTP/1.1", "Host: 127.0.0.1"]
+    lines += [f"{k}: {v}" for k, v in {**headers, "Content-Length": len(body)}.items()]
+    return "\r\n".join([*lines, "", ""]).encode() + body
+
+
 def exchange(connection: socket.socket, request: bytes) -> RawReply:
     """A bare HTTP client, since the 0.2 ms of Python's own would be charged to the server."""
     connection.sendall(request)
@@ -126,12 +133,7 @@ def run_inferd(
 ) -> list[Caller]:
     folder = with_config(job.folder, {"precision": precision}, stack) if precision else job.folder
     server = stack.enter_context(start_inferd(folder, job.cores, env=env, program=program))
-    requests = []
-    for tensors in job.inputs:
-        body, headers = harness.encode_infer(tensors)
-        lines = [f"POST /v2/models/{job.folder.name}/infer HTTP/1.1", "Host: 127.0.0.1"]
-        lines += [f"{k}: {v}" for k, v in {**headers, "Content-Length": len(body)}.items()]
-        requests.append("\r\n".join([*lines, "", ""]).encode() + body)
+    requests = [raw_request(job.folder.name, tensors) for tensors in job.inputs]
 
     def caller() -> Caller:
         connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))

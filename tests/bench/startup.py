@@ -1,18 +1,21 @@
 """From a cold start to the first answer: its milliseconds, and the megabytes resident at most."""
 
 import re
+import socket
 import subprocess
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from tests import zoo
-from tests.bench.contenders import start_inferd
+from tests.bench.contenders import exchange, raw_request
 from tests.bench.report import Findings, print_header, print_row
 from tests.bench.runtimes import title_of
+from tests.support import harness
 
 # Python's and NumPy's own time and memory are not charged to ONNX Runtime.
 ONNXRUNTIME = """
@@ -38,17 +41,31 @@ def onnxruntime(folder: Path) -> tuple[float, float]:
     return 1000 * float(report.split()[0]), after - before
 
 
+def await_ready(log: Iterable[str]) -> int:
+    """Returns the port. It sleeps on the log, as polling would take time from the server's core."""
+    lines = ""
+    for line in log:
+        lines += line
+        if "ready, with" in line and (found := re.search(r"listening on http://\S+:(\d+)", lines)):
+            return int(found[1])
+    sys.exit(f"inferd did not start:\n{lines}")
+
+
 def inferd(folder: Path, cores: list[int]) -> tuple[float, float]:
-    inputs = zoo.samples(folder)[0]
+    request = raw_request(folder.name, zoo.samples(folder)[0])
+    words = [harness.INFERD, "serve", str(folder), "--port=0", "--cores", ",".join(map(str, cores))]
     start = time.perf_counter()
-    with start_inferd(folder, cores, wait_ready=False) as server:
-        # The harness would look only every 50 ms.
-        while "ready, with" not in server.log and server.process.poll() is None:
-            time.sleep(0.003)
-        server.infer(folder.name, inputs)
-        took_ms = 1000 * (time.perf_counter() - start)
-        (megabytes,) = peak_megabytes(Path(f"/proc/{server.process.pid}/status").read_text())
-        return took_ms, megabytes
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            with socket.create_connection(
+                ("127.0.0.1", await_ready(server.stderr or []))
+            ) as client:
+                exchange(client, request)
+            took_ms = 1000 * (time.perf_counter() - start)
+            (megabytes,) = peak_megabytes(Path(f"/proc/{server.pid}/status").read_text())
+        finally:
+            server.kill()
+    return took_ms, megabytes
 
 
 def compare(options: Namespace, cores: list[int], findings: Findings) -> None:
@@ -58,6 +75,7 @@ def compare(options: Namespace, cores: list[int], findings: Findings) -> None:
     for name in options.models:
         folder = options.zoo / name
         rounds = range(max(options.rounds // 4, 1))
+        inferd(folder, cores)  # Both then find the files in memory.
         trials = np.array([[inferd(folder, cores), onnxruntime(folder)] for _ in rounds])
         ratios[title_of(name)] = np.median(trials[:, 1] / trials[:, 0], 0)
         print_row(title_of(name), *(f"{value:.0f}" for value in np.median(trials, 0).T.ravel()))

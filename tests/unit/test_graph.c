@@ -1,8 +1,9 @@
-/* Symbolic dimensions, the verifier and the memory planner. */
+/* Symbolic dimensions, the verifier, the memory planner and a load's trial. */
 #include "tests/unit/support/fixture.h"
 
 #include "engine/graph/verify.h"
 #include "engine/runtime/memory_plan.h"
+#include "engine/runtime/trial.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -157,10 +158,38 @@ static void buffers_that_live_together_never_overlap(void **state)
     fixture_end(&fixture);
 }
 
+static void ignore_output(void *context, int index, const struct tensor *output)
+{
+    (void)context, (void)index, (void)output;
+}
+
+static void a_trial_sees_rows_that_mix(void **state)
+{
+    (void)state;
+    for (int axis = 0; axis < 2; axis++) {
+        struct fixture fixture;
+        fixture_start(&fixture, 1);
+        struct graph *graph = fixture.builder.graph;
+        struct value *x = fixture_input(&fixture, SHAPE(1, 50));
+        x->tensor.shape.dims[0] = graph_new_symbol(graph);
+        graph_add_output(graph,
+                         emit_with(&fixture.builder, "Softmax", ATTRS(ATTR_INT("axis", axis)), x));
+        struct program *program;
+        assert_true(program_build(graph, &reference_backend, &(struct model_options){0}, &program,
+                                  &fixture.error));
+        struct trial_options options = {.compare_rows = true, .on_output = ignore_output};
+        assert_int_equal(trial_run(program, &options, &fixture.error),
+                         axis == 0 ? TRIAL_ROWS_DIFFER : TRIAL_PASSED);
+        program_release(program);
+        fixture_end(&fixture);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dims_claim_only_what_is_certain),
+        cmocka_unit_test(a_trial_sees_rows_that_mix),
         cmocka_unit_test(shapes_are_followed_through_an_exporters_reshape),
         cmocka_unit_test(the_verifier_catches_a_careless_pass),
         cmocka_unit_test(each_buffer_takes_the_lowest_gap),

@@ -127,12 +127,27 @@ void copy_chosen(const struct tensor *to, const struct tensor *const from[3],
     COPY_EACH(ITEM(run, i), condition[i * step] ? ITEM(a, i * a_step) : ITEM(b, i * b_step))
 }
 
+/* A few of the source's rows at a time, so that each of its cache lines is fetched once. */
+static void copy_transposed(char *to, const char *from, const struct walk *walk, int64_t size)
+{
+    enum { BAND_ROWS = 32 };
+    int64_t rows = walk->dims[0], columns = walk->dims[1], step = walk->step[0];
+    for (int64_t row = 0; row < rows; row += BAND_ROWS)
+        for (int64_t column = 0; column < columns; column++)
+            copy_strided(ITEM(to, column * rows + row), ITEM(from, row * step + column), step,
+                         min_i64(BAND_ROWS, rows - row), size);
+}
+
 void copy_view(const struct tensor *to, const struct tensor *from, const struct shape *shape,
                const struct view *view)
 {
     int64_t size = (int64_t)dtype_size(to->dtype);
     struct walk walk;
     walk_start(&walk, shape, view, 1, INT64_MAX);
+    if (walk.rank == 2 && walk.strides[1][0] == 1 && walk.step[0] > 1 && walk.count > 0) {
+        copy_transposed(to->data, element_at(from, view->start), &walk, size);
+        return;
+    }
     while (walk_next(&walk))
         copy_strided((char *)to->data + walk.position * size,
                      (const char *)from->data + walk.at[0] * size, walk.step[0], walk.length, size);
