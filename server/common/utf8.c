@@ -48,6 +48,14 @@ bool utf8_is_valid(struct span text)
     return true;
 }
 
+int64_t utf8_count(struct span text)
+{
+    int64_t count = 0;
+    for (size_t i = 0; i < text.size; i++)
+        count += (text.data[i] & 0xC0) != 0x80;
+    return count;
+}
+
 bool utf8_repair(char *string)
 {
     bool was_valid = true;

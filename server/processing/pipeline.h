@@ -70,6 +70,7 @@ struct pipeline {
     int first_fact;
 
     enum task_kind task; /* where the config gives none, a processor may settle it */
+    bool is_task_said;   /* by the config, or by the model's own files */
 };
 
 /* ---- Building -------------------------------------------------------------------------------- */

@@ -25,6 +25,13 @@ static inline bool task_takes_text(enum task_kind task)
     return task >= TASK_TEXT_CLASSIFICATION;
 }
 
+/* Its answer is any number of things, whose classes the labels name. */
+static inline bool task_has_findings(enum task_kind task)
+{
+    return task == TASK_OBJECT_DETECTION || task == TASK_IMAGE_SEGMENTATION ||
+           task == TASK_TOKEN_CLASSIFICATION;
+}
+
 static inline bool task_takes_images(enum task_kind task)
 {
     return task != TASK_NONE && !task_takes_text(task);

@@ -137,11 +137,22 @@ struct input *inputs_for_strings(const struct inputs *inputs, struct input *inpu
     return takes_ids ? inputs->texts : input;
 }
 
+/* As a detector's pixel_mask is. */
+static bool is_made_with_first(const struct pipeline *pipeline, int input)
+{
+    int step = pipeline->links[input].step;
+    return step != NO_STEP &&
+           pipeline->steps[step].inputs[0] == pipeline_find_fact(pipeline, 0, FACT_FILES);
+}
+
 bool inputs_have_a_sole(const struct inputs *inputs)
 {
     const struct input *items = inputs->items;
-    return inputs->count == 1 ||
-           (inputs->count > 1 && !items[0].port->is_optional && items[1].port->is_optional);
+    int next = 1;
+    while (next < inputs->count && is_made_with_first(pipeline_of(inputs), items[next].value))
+        next++;
+    return inputs->count == 1 || (inputs->count > 1 && !items[0].port->is_optional &&
+                                  (next == inputs->count || items[next].port->is_optional));
 }
 
 struct input *inputs_sole(const struct inputs *inputs, const char *what)

@@ -142,6 +142,7 @@ static bool build_pipeline(void *context)
                               .error = load->error};
     if (is_default(load) && !bind_default(load, &binding))
         return false;
+    pipeline->is_task_said = pipeline->task != TASK_NONE;
     struct config_value root = config_root(is_default(load) ? &load->own.document : &no_config);
     for (int i = 0; i < PROCESSOR_COUNT; i++)
         if (!PROCESSORS[i]->bind(config_get(root, PROCESSORS[i]->key), &binding))

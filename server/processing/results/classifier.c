@@ -1,7 +1,5 @@
 #include "server/processing/results/classifier.h"
 
-#include "server/processing/findings/findings.h"
-
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -215,9 +213,7 @@ bool classifier_bind(struct config_value block, struct classifier *classifier,
     if (!config_choice(name, pipeline->outputs.items, &classifier->output, binding->error))
         return false;
     classifier->regress_output = classifier->output;
-    /* The labels of a detector, a segmenter or a tagger name its findings, and not a row's scores.
-     */
-    bool has_findings = pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_FOUND_COUNTS) != NO_VALUE;
+    bool has_findings = task_has_findings(pipeline->task);
     if (!name.json)
         choose_outputs(classifier, outputs, pipeline->outputs.count,
                        has_findings ? NULL : binding->warnings);

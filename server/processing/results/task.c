@@ -1,9 +1,6 @@
 /* What a pipeline is for, as its facts show. */
-#include "server/processing/detect/detect.h"
-#include "server/processing/entities/entities.h"
 #include "server/processing/image/step.h"
 #include "server/processing/results/results.h"
-#include "server/processing/segment/segment.h"
 #include "server/processing/text/embedding.h"
 #include "server/processing/text/text.h"
 
@@ -22,16 +19,16 @@ int pipeline_image_input(const struct pipeline *pipeline)
 
 enum task_kind results_find_task(const struct pipeline *pipeline)
 {
+    if (task_has_findings(pipeline->task) &&
+        (task_takes_images(pipeline->task) || has(pipeline, FACT_TEXTS)))
+        return pipeline->task;
     if (has(pipeline, FACT_TEXTS))
-        return has(pipeline, FACT_ENTITY_WORDS) ? TASK_TOKEN_CLASSIFICATION
-               : has(pipeline, FACT_EMBEDDING)  ? TASK_FEATURE_EXTRACTION
+        return has(pipeline, FACT_EMBEDDING)    ? TASK_FEATURE_EXTRACTION
                : results_have_classes(pipeline) ? TASK_TEXT_CLASSIFICATION
                                                 : TASK_NONE;
     if (pipeline_image_input(pipeline) == NO_VALUE)
         return TASK_NONE;
-    return has(pipeline, FACT_BOXES)        ? TASK_OBJECT_DETECTION
-           : has(pipeline, FACT_MASKS)      ? TASK_IMAGE_SEGMENTATION
-           : has(pipeline, FACT_EMBEDDING)  ? TASK_IMAGE_FEATURE_EXTRACTION
+    return has(pipeline, FACT_EMBEDDING)    ? TASK_IMAGE_FEATURE_EXTRACTION
            : results_have_classes(pipeline) ? TASK_IMAGE_CLASSIFICATION
                                             : TASK_NONE;
 }

@@ -35,5 +35,8 @@ bool hf_give_texts(struct exchange *exchange, struct scanner inputs, enum text_f
 handler hf_read_image_classes, hf_write_image_classes;
 handler hf_read_text_classes, hf_write_text_classes;
 handler hf_read_image_features, hf_read_text_features, hf_write_features;
+handler hf_read_objects, hf_write_objects;
+handler hf_read_segments, hf_write_segments;
+handler hf_read_entities, hf_write_entities;
 
 #endif

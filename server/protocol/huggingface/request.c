@@ -42,8 +42,12 @@ bool hf_read_images(struct exchange *exchange, const struct field *parameters)
     struct inputs *inputs = &hf_state(exchange)->inputs;
     if (!inputs_start(inputs, exchange))
         return false;
-    struct input *input =
-        &inputs->items[pipeline_image_input(inference_pipeline(&exchange->inference))];
+    int index = pipeline_image_input(inference_pipeline(&exchange->inference));
+    if (index == NO_VALUE)
+        return exchange_fail(exchange,
+                             "model '%s' takes no images; give its config an \"image\" block",
+                             exchange->inference.servable->name);
+    struct input *input = &inputs->items[index];
     if (!uploads_are_in_body(exchange))
         return read_base64(exchange, parameters, input) && inputs_give(inputs);
     if (!uploads_read_into(inputs, input) || !fields_read_query(exchange, parameters))

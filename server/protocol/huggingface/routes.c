@@ -10,6 +10,9 @@ static const struct {
     {TASK_TEXT_CLASSIFICATION, hf_read_text_classes, hf_write_text_classes},
     {TASK_IMAGE_FEATURE_EXTRACTION, hf_read_image_features, hf_write_features},
     {TASK_FEATURE_EXTRACTION, hf_read_text_features, hf_write_features},
+    {TASK_OBJECT_DETECTION, hf_read_objects, hf_write_objects},
+    {TASK_IMAGE_SEGMENTATION, hf_read_segments, hf_write_segments},
+    {TASK_TOKEN_CLASSIFICATION, hf_read_entities, hf_write_entities},
 };
 
 static bool read_task(struct exchange *exchange)
