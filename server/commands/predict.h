@@ -4,7 +4,8 @@
 
 #include "server/protocol/exchange.h"
 
-/* Answers for the contents of an image or JSON file. Free the exchange. NULL on failure. */
+/* Answers for the contents of an image, a text or a JSON file. Free the exchange. NULL on failure.
+ */
 struct exchange *predict_answer(struct front *front, const struct servable *servable,
                                 const char *file, const struct text *contents, struct error *error);
 

@@ -1,0 +1,92 @@
+#include "server/commands/items.h"
+
+#include "server/common/json/scanner.h"
+#include "server/common/utf8.h"
+#include "server/processing/image/image.h"
+#include "server/processing/text/text.h"
+#include "server/protocol/codec/writer.h"
+
+#include <fnmatch.h>
+#include <unistd.h>
+
+/* All three protocols have "inputs", but each has forms of its own there. */
+static enum item_kind kind_of_inputs(struct scanner scanner, bool takes_text)
+{
+    struct span key;
+    bool is_list = scan_peek(&scanner) == '[';
+    while (scan_peek(&scanner) == '[')
+        scanner.at++;
+    if (scan_peek(&scanner) == '"')
+        return takes_text ? ITEM_TASK_BODY : ITEM_V1_BODY;
+    if (scan_peek(&scanner) != '{' || !scan_object(&scanner, "an input") ||
+        !scan_member(&scanner, &key) || span_is(key, "b64"))
+        return ITEM_V1_BODY;
+    bool names_text = span_starts(key, "text") || span_contains(key, "sentence");
+    if (takes_text && names_text && (scan_peek(&scanner) == '"' || !span_starts(key, "text")))
+        return ITEM_TASK_BODY;
+    return is_list ? ITEM_V2_BODY : ITEM_V1_BODY;
+}
+
+static enum item_kind kind_of_body(struct span body, bool takes_text, int max_depth)
+{
+    struct arena arena = {0};
+    struct error error = {ERROR_NONE};
+    struct scanner scanner = scan_start(body, max_depth, &arena, &error);
+    enum item_kind kind = ITEM_V1_BODY;
+    bool has_inputs = false, has_parameters = false;
+    struct span key;
+    for (scan_object(&scanner, "the body");
+         kind == ITEM_V1_BODY && scan_member(&scanner, &key) && !span_is(key, "instances");
+         scan_skip(&scanner)) {
+        has_parameters |= span_is(key, "parameters");
+        has_inputs |= span_is(key, "inputs");
+        if (span_is(key, "inputs"))
+            kind = kind_of_inputs(scanner, takes_text);
+    }
+    arena_free(&arena);
+    return kind == ITEM_V1_BODY && has_inputs && has_parameters ? ITEM_TASK_BODY : kind;
+}
+
+struct item item_of_file(const char *path, struct span contents, const struct pipeline *pipeline,
+                         const struct settings *settings)
+{
+    bool takes_text = text_info_of(pipeline);
+    struct span text = span_without_bom(contents);
+    if (image_format_name(contents.data, contents.size) && !(takes_text && utf8_is_valid(text)))
+        return (struct item){path, ITEM_IMAGE, contents};
+    bool is_json = !fnmatch("*.json", path, FNM_CASEFOLD) ||
+                   (span_starts(span_trim(text), "{") && fnmatch("*.txt", path, FNM_CASEFOLD));
+    if (!takes_text || is_json)
+        return (struct item){
+            path, kind_of_body(contents, takes_text, (int)settings->max_json_depth), contents};
+    /* An editor's last line break is no part of the text. */
+    text.size -= text.size && text.data[text.size - 1] == '\n';
+    text.size -= text.size && text.data[text.size - 1] == '\r';
+    return (struct item){path, ITEM_TEXT, text};
+}
+
+bool item_is_typed_text(const char *operand, const struct pipeline *pipeline)
+{
+    bool looks_like_file = !fnmatch("@(-|*.@(txt|md|json|jsonl|csv|png|jpg|jpeg|webp))", operand,
+                                    FNM_EXTMATCH | FNM_CASEFOLD) ||
+                           (strchr(operand, '/') && !strchr(operand, ' '));
+    return text_info_of(pipeline) && !looks_like_file && access(operand, F_OK) != 0;
+}
+
+bool item_write_text(const struct item *item, const char *key, bool is_listed, struct text *body,
+                     struct error *error)
+{
+    struct span given = item->bytes;
+    if (memchr(given.data, '\0', given.size) || !utf8_is_valid(given))
+        return error_fail(error, ERROR_INVALID, "%s: the text is not UTF-8; save it as that",
+                          item->name);
+    struct text text = {0};
+    for (size_t i = 0; i < given.size; i++)
+        text_append(&text, &given.data[i], given.data[i] != '\r' || given.data[i + 1] != '\n');
+    text_printf(body, "{\"%s\":%s", key, is_listed ? "[" : "");
+    write_text(body, (struct span){text_string(&text), text.length});
+    text_puts(body, is_listed ? "]}" : "}");
+    bool ok = !text.failed && !body->failed;
+    text_free(&text);
+    return ok || error_no_memory(error);
+}
