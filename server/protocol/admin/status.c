@@ -5,6 +5,7 @@
 
 #include "server/common/utf8.h"
 #include "server/processing/image/step.h"
+#include "server/processing/text/text.h"
 #include "server/protocol/admin/embed.h"
 #include "server/repository/description.h"
 
@@ -19,6 +20,7 @@ EMBED_FILE(page_main, PAGE "main.js");
 EMBED_FILE(page_metrics, PAGE "metrics.js");
 EMBED_FILE(page_models, PAGE "models.js");
 EMBED_FILE(page_results, PAGE "results.js");
+EMBED_FILE(page_tasks, PAGE "tasks.js");
 EMBED_FILE(page_trial, PAGE "trial.js");
 
 #define SCRIPT "text/javascript; charset=utf-8"
@@ -34,6 +36,7 @@ static const struct page_file {
     {"metrics.js", SCRIPT, page_metrics},
     {"models.js", SCRIPT, page_models},
     {"results.js", SCRIPT, page_results},
+    {"tasks.js", SCRIPT, page_tasks},
     {"trial.js", SCRIPT, page_trial},
 };
 
@@ -88,6 +91,9 @@ static json_t *describe_servable(const struct service *service, const struct ser
 {
     json_t *json = servable_describe(servable, service->scheduler);
     const struct pipeline *pipeline = &servable->signatures->pipeline;
+    if (pipeline->task != TASK_NONE)
+        json_object_add(&json, "task", json_string(task_name(pipeline->task)));
+    json_object_add(&json, "takes_text", json_boolean(text_info_of(pipeline)));
     for (int i = 0; i < pipeline->inputs.count; i++) {
         const struct image_transform *transform = image_transform_of(pipeline, i);
         if (transform) {

@@ -16,10 +16,12 @@ export async function request(path, options = {}) {
   throw Object.assign(error, { status: response.status });
 }
 
-export function modelPath(model, verb) {
+export function taskPath(model) {
   const version = model.isDefault ? "" : `/versions/${model.version}`;
-  return `v1/models/${encodeURIComponent(model.name)}${version}:${verb}`;
+  return `models/${encodeURIComponent(model.name)}${version}`;
 }
+
+export const modelPath = (model, verb) => `v1/${taskPath(model)}:${verb}`;
 
 const forShell = (word) =>
   /^[\w@%:./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;

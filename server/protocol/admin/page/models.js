@@ -33,6 +33,7 @@ function batching({ mode, max_size, reason }) {
 function details(model) {
   const labels = model.label_count ? `, ${plural(model.label_count, "label")}` : "";
   return make("dl",
+    model.task ? [make("dt", "Task"), make("dd", model.task)] : null,
     make("dt", "Inputs"), ports(model.inputs),
     make("dt", "Outputs"), ports(model.outputs),
     make("dt", "Devices"), make("dd", `${model.devices.join(", ")} in ${model.precision}`),

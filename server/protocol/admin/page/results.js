@@ -43,12 +43,12 @@ function fill(colour, share, title = "") {
   return element;
 }
 
-const bar = (name, value, colour, share, title = "") =>
+export const bar = (name, value, colour, share, title = "") =>
   make("li", { title }, make("span.name", name), make("b", value),
     make("div.track", fill(colour, share)));
 
 // Scores are probabilities, unless the config has turned the softmax off.
-function classes(row) {
+export function classes(row) {
   const isProbability = row.every(([, score]) => score >= 0 && score <= 1);
   const full = isProbability ? 1 : Math.max(...row.map(([, score]) => Math.abs(score)));
   const words = (score) => (isProbability ? `${(score * 100).toFixed(1)}%` : number(score));
@@ -66,6 +66,7 @@ function classesIn(text) {
 }
 
 export function drawAnswer(text, isClassified) {
+  byId("scene").hidden = true;
   const rows = isClassified ? classesIn(text) : undefined;
   if (rows) {
     const more = rows.length - SHOWN_ROWS;

@@ -1,16 +1,19 @@
-// Sends a file or some JSON to the selected model.
+// Sends a file, a text or some JSON to the selected model.
 
-import { curlLine, modelPath, request } from "./client.js";
+import { curlLine, modelPath, request, taskPath } from "./client.js";
 import { byId, make } from "./dom.js";
 import { drawAnswer, drawPicture, drawProfile } from "./results.js";
+import { canDraw, drawTask } from "./tasks.js";
 
 const MAX_EXAMPLE_ELEMENTS = 20000;
+const FINDERS = ["object-detection", "image-segmentation", "token-classification"];
 
 let model;
-let body;
+let body; // as :predict takes it
 let running = new AbortController();
 
-const post = (path) => request(path, { method: "POST", body, signal: running.signal });
+const post = (path, sent = body) =>
+  request(path, { method: "POST", body: sent, signal: running.signal });
 const postForJson = async (path) => (await post(path)).json();
 
 function clear() {
@@ -27,13 +30,25 @@ function report(error) {
   byId("trial-error").textContent = error.message;
 }
 
-async function run(given) {
+// Each of these two draws an answer, and returns the command that gives it.
+async function askForOutputs() {
+  const isClassified = model.label_count > 0 && !FINDERS.includes(model.task);
+  const path = modelPath(model, isClassified ? "classify" : "predict");
+  drawAnswer(await (await post(path)).text(), isClassified);
+  return curlLine(path, body);
+}
+
+async function askForTask(item, sent = item) {
+  const { signal } = running;
+  await drawTask(model.task, await post(taskPath(model), sent), item, signal);
+  return curlLine(taskPath(model), sent);
+}
+
+async function run(given, ask = askForOutputs) {
   clear();
   body = given;
   byId("trial").ariaBusy = true;
-  const isClassified = model.label_count > 0;
-  const path = modelPath(model, isClassified ? "classify" : "predict");
-  drawAnswer(await (await post(path)).text(), isClassified);
+  const command = await ask();
 
   const mayHaveImage = model.image && (body instanceof File || body.includes('"b64"'));
   const inputs = mayHaveImage ? await postForJson(modelPath(model, "preprocess")) : null;
@@ -41,7 +56,7 @@ async function run(given) {
   if (!byId("seen").hidden) drawPicture(inputs, model.image);
 
   drawProfile(await postForJson(modelPath(model, "profile")));
-  byId("curl").textContent = curlLine(path, body);
+  byId("curl").textContent = command;
   byId("result").hidden = false;
   byId("trial").ariaBusy = false;
 }
@@ -75,7 +90,18 @@ function copy() {
 function takeFile(event, [file]) {
   if (!file || byId("trial").hidden) return;
   event.preventDefault();
-  run(file).catch(report);
+  const isItem = model.image && canDraw(model.task) && !file.name.endsWith(".json");
+  run(file, isItem ? () => askForTask(file) : askForOutputs).catch(report);
+}
+
+function takeText(event) {
+  event.preventDefault();
+  const text = byId("text").value;
+  const second = byId("second-text").hidden ? "" : byId("second-text").value;
+  const item = second ? { text, text_pair: second } : text;
+  const sent = JSON.stringify({ inputs: item });
+  const ask = canDraw(model.task) ? () => askForTask(text, sent) : askForOutputs;
+  run(JSON.stringify({ instances: [item] }), ask).catch(report);
 }
 
 // `chosen` may be undefined, or not ready.
@@ -85,6 +111,9 @@ export function setModel(chosen) {
   byId("trial").hidden = model?.state !== "ready";
   if (byId("trial").hidden) return;
   byId("trial-name").textContent = model.name;
+  byId("text-form").hidden = !model.takes_text;
+  byId("second-text").hidden = model.task !== "text-classification";
+  byId("drop").hidden = model.takes_text;
   byId("drop-title").textContent = model.image ? "Drop an image" : "Drop a JSON file";
   byId("example").hidden = model.inputs.some(
     (port) => exampleShape(port).reduce((a, b) => a * b, 1) > MAX_EXAMPLE_ELEMENTS);
@@ -109,6 +138,7 @@ byId("json-form").onsubmit = (event) => {
   event.preventDefault();
   run(byId("json").value.trim()).catch(report);
 };
+byId("text-form").onsubmit = takeText;
 byId("example").onclick = () => (byId("json").value = example());
 byId("trace").onclick = () => saveTrace().catch(report);
 byId("copy").onclick = copy;
