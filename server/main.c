@@ -6,12 +6,14 @@
 
 static const struct command *const COMMANDS[] = {
     &SERVE_COMMAND, &PREDICT_COMMAND, &INSPECT_COMMAND, &BENCH_COMMAND,
-    &TUNE_COMMAND,  &DOCTOR_COMMAND,  &HEALTH_COMMAND,
+    &TUNE_COMMAND,  &PULL_COMMAND,    &DOCTOR_COMMAND,  &HEALTH_COMMAND,
 };
 
 static void print_usage(FILE *stream)
 {
-    fputs("Usage: inferd COMMAND [OPTION]...\nServe ONNX models over HTTP.\n\nCommands:\n", stream);
+    fputs("Usage: inferd COMMAND [OPTION]...\nServe ONNX and Hugging Face models over "
+          "HTTP.\n\nCommands:\n",
+          stream);
     for (int i = 0; i < COUNT_OF(COMMANDS); i++)
         fprintf(stream, "  %-9s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
     fputs("\n'inferd COMMAND --help' lists a command's options, and 'inferd --version' prints the\n"

@@ -4,9 +4,11 @@
 #include "server/common/utf8.h"
 #include "server/common/variables.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MAX_FLAGS = 96, MAX_NAME_BYTES = 64, HELP_COLUMN = 30 };
 
@@ -236,14 +238,39 @@ static void print_error(const struct error *error)
     fputc('\n', stderr);
 }
 
-static int run(const struct command *command, const struct invocation *invocation)
+static void exit_at_once(int number)
+{
+    _exit(128 + number);
+}
+
+/* Process 1 gets only the signals that it handles. What has been downloaded is kept. */
+bool command_pull(const char *address, enum hub_freshness freshness, struct arena *arena,
+                  const char **folder, struct error *error)
+{
+    sighandler_t on_interrupt = signal(SIGINT, exit_at_once);
+    sighandler_t on_termination = signal(SIGTERM, exit_at_once);
+    bool ok = hub_pull(address, freshness, arena, folder, error);
+    signal(SIGINT, on_interrupt);
+    signal(SIGTERM, on_termination);
+    return ok;
+}
+
+static bool find_model(const struct command *command, struct invocation *invocation,
+                       struct error *error)
+{
+    const char **model = &invocation->operands.items[0];
+    return command->is_client || command->loads_no_model || !hub_is_address(*model) ||
+           command_pull(*model, HUB_CACHED, &invocation->arena, model, error);
+}
+
+static int run(const struct command *command, struct invocation *invocation)
 {
     const struct settings *settings = &invocation->settings;
     log_configure(command->is_server ? settings->log_level : LOG_WARNING, settings->log_format);
     if (!command->is_client)
         variables_warn_of_unknown();
     struct error error = {0};
-    if (command->run(invocation, &error) &&
+    if (find_model(command, invocation, &error) && command->run(invocation, &error) &&
         (fflush(stdout) == 0 || error_fail(&error, ERROR_SYSTEM, "cannot write the output")))
         return EXIT_SUCCESS;
     fflush(stdout);

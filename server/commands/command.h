@@ -2,6 +2,7 @@
 #ifndef INFERD_COMMANDS_COMMAND_H
 #define INFERD_COMMANDS_COMMAND_H
 
+#include "server/hub/hub.h"
 #include "server/inference/service.h"
 
 enum { EXIT_USAGE = 2 };
@@ -9,9 +10,9 @@ enum { EXIT_USAGE = 2 };
 /* A parsed command line. It lives until the command returns. */
 struct invocation {
     struct settings settings;
-    struct string_list operands;
-    struct string_list set; /* from --set */
-    void *options;          /* the command's own struct, filled in from its table */
+    struct string_list operands; /* the address of a model on the hub has become its folder */
+    struct string_list set;      /* from --set */
+    void *options;               /* the command's own struct, filled in from its table */
     struct arena arena;
 };
 
@@ -34,14 +35,18 @@ struct command {
 };
 
 extern const struct command SERVE_COMMAND, PREDICT_COMMAND, INSPECT_COMMAND, BENCH_COMMAND,
-    TUNE_COMMAND, DOCTOR_COMMAND, HEALTH_COMMAND;
+    TUNE_COMMAND, PULL_COMMAND, DOCTOR_COMMAND, HEALTH_COMMAND;
 
 /* Parses the words after the command's name, which end with NULL, and runs it.
  * Returns the exit code. */
 int command_main(const struct command *command, int argc, char **argv);
 
+/* hub_pull(), which a signal ends at once. */
+bool command_pull(const char *address, enum hub_freshness freshness, struct arena *arena,
+                  const char **folder, struct error *error);
+
 /*
- * Starts `service` on the model that the first operand names (a folder or an .onnx file), and
+ * Starts `service` on the model that the first operand names, and
  * returns a reference to it, or NULL. Either way, call service_stop() once it has been released.
  */
 struct servable *command_open_model(const struct invocation *invocation, struct service *service,

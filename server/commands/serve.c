@@ -170,7 +170,7 @@ static bool serve(const struct invocation *invocation, struct error *error)
 const struct command SERVE_COMMAND = {
     .name = "serve",
     .operands = "PATH",
-    .summary = "Serve a repository, one model's folder or one .onnx file",
+    .summary = "Serve a repository, one model's folder or file, or hf://ORG/NAME",
     .min_operands = 1,
     .max_operands = 1,
     .is_server = true,

@@ -13,15 +13,15 @@ enum { MAX_REF_BYTES = 256, MAX_MODULES = 64 };
 
 const struct companion COMPANIONS[] = {
     {"tokenizer.json", FOR_TEXT},
-    {"vocab.txt", FOR_TEXT, {"tokenizer.json"}},
-    {"vocab.json", FOR_TEXT, {"tokenizer.json", "vocab.txt"}},
-    {"merges.txt", FOR_TEXT, {"tokenizer.json", "vocab.txt"}},
-    {"tokenizer_config.json", FOR_TEXT},
+    {"vocab.txt", FOR_TEXT, .unless = {"tokenizer.json"}},
+    {"vocab.json", FOR_TEXT, .unless = {"tokenizer.json", "vocab.txt"}},
+    {"merges.txt", FOR_TEXT, .unless = {"tokenizer.json", "vocab.txt"}},
+    {"tokenizer_config.json", FOR_TEXT, .is_vital = true},
     {"special_tokens_map.json", FOR_TEXT},
     {"added_tokens.json", FOR_TEXT},
-    {MODULES_FILE, FOR_TEXT},
-    {SENTENCE_LIMITS_FILE, FOR_TEXT},
-    {SENTENCE_PROMPTS_FILE, FOR_TEXT},
+    {MODULES_FILE, FOR_TEXT, .is_vital = true},
+    {SENTENCE_LIMITS_FILE, FOR_TEXT, .is_vital = true},
+    {SENTENCE_PROMPTS_FILE, FOR_TEXT, .is_vital = true},
     {PREPROCESSOR_FILE, FOR_IMAGES},
     {PROCESSOR_FILE, FOR_IMAGES},
     {0},
@@ -146,6 +146,22 @@ const char *hub_entry_of(const char *folder, struct arena *arena)
         fnmatch("*/" ENTRY_PREFIX "+([!/])/snapshots/+([!/])", real, FNM_EXTMATCH) != 0)
         return NULL;
     return arena_copy(arena, real, strrchr(real, '/') - real - strlen("/snapshots"));
+}
+
+enum listing hub_look_up(const char *folder, const char *name, struct arena *arena)
+{
+    const char *entry = hub_entry_of(folder, arena);
+    char real[PATH_MAX];
+    if (!entry || !realpath(folder, real))
+        return NO_LIST;
+    struct config_file tree;
+    config_file_read(&tree, arena_printf(arena, "%s/trees/%s.json", entry, basename(real)),
+                     &(struct error){0});
+    const json_t *files = json_object_get(tree.root, "files");
+    bool is_known = json_integer_value(json_object_get(tree.root, "format_version")) == 1 && files;
+    enum listing listing = !is_known ? NO_LIST : json_object_get(files, name) ? LISTED : NOT_LISTED;
+    config_file_free(&tree);
+    return listing;
 }
 
 const char *hub_imagenet_config(const char *folder, struct arena *arena)

@@ -24,6 +24,7 @@ enum { IMAGENET_CLASSES = 1000 };
 extern const struct companion {
     const char *name;
     enum { FOR_TEXT, FOR_IMAGES } use;
+    bool is_vital;         /* without it the model still answers, but wrongly */
     const char *unless[2]; /* either of these, which come earlier, makes it needless */
 } COMPANIONS[];
 
@@ -54,6 +55,10 @@ enum { COMMIT_DIGITS = 40 };
 
 /* The real path of the entry of which a folder is a snapshot, or NULL. */
 const char *hub_entry_of(const char *folder, struct arena *arena);
+
+/* What a snapshot's commit has, by the list that huggingface_hub may have kept of it. */
+enum listing { NO_LIST, LISTED, NOT_LISTED };
+enum listing hub_look_up(const char *folder, const char *name, struct arena *arena);
 
 /* For a snapshot of one of timm's own models, where its cache would have ImageNet's labels. */
 const char *hub_imagenet_config(const char *folder, struct arena *arena);
