@@ -5,7 +5,7 @@
 #include "engine/cpu/routines.h"
 #include "engine/runtime/backend.h"
 
-extern const struct kernel cpu_conv, cpu_winograd, cpu_depthwise, cpu_pool, cpu_strips;
+extern const struct kernel cpu_conv, cpu_winograd, cpu_depthwise, cpu_direct, cpu_pool, cpu_strips;
 extern const struct kernel cpu_matmul, cpu_batched_matmul, cpu_matmul_f64, cpu_attention,
     cpu_recurrent;
 extern const struct kernel cpu_bf16, cpu_int8, cpu_int8_add, cpu_int8_pool, cpu_quantize;
@@ -52,15 +52,22 @@ static inline struct epilogue epilogue_of(const struct call *call)
                              call->node->activation};
 }
 
-/*
- * Lets the planner widen the rows of a layer's result, unless a residual is laid out as they are.
+/* From one row to the next, in input 0 and in output 0. */
+struct row_strides {
+    int64_t input, output;
+};
+
+/* Lets the planner widen a layer's rows; its result's, unless a residual is laid out as they are.
  */
-static inline void offer_row_stride(const struct call *call, struct kernel_plan *plan,
-                                    int64_t *stride)
+static inline void offer_row_strides(const struct call *call, struct kernel_plan *plan,
+                                     struct row_strides *strides)
 {
-    const struct shape *shape = &call->out[0]->shape;
-    *stride = shape->dims[shape->rank - 1];
-    plan->row_stride = call->in[INPUT_RESIDUAL] ? NULL : stride;
+    const struct shape *x = &call->in[0]->shape, *y = &call->out[0]->shape;
+    *strides = (struct row_strides){x->dims[x->rank - 1], y->dims[y->rank - 1]};
+    bool has_residual = call->node->input_count > INPUT_RESIDUAL && call->in[INPUT_RESIDUAL];
+    plan->input_strides = &strides->input;
+    plan->strided_input_count = 1;
+    plan->output_stride = has_residual ? NULL : &strides->output;
 }
 
 /* The epilogue of the part of a result that starts `offset` floats in, at this column. */

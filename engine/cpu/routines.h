@@ -49,17 +49,26 @@ static inline bool tap_is_live(const struct gemm_block *block, int64_t row, int6
     return !block->live_taps || block->live_taps[row] >> (block->first_tap + tap) & 1;
 }
 
+/*
+ * The weights of a direct convolution: [vector of outputs][row of the window][input of the group]
+ * [tap in the row][lane]. A vector has `joined` whole groups or, if that is 1, a piece of one.
+ */
+struct filter {
+    const float *weights;
+    int64_t taps, groups, group_inputs, group_outputs, joined;
+};
+
 /* One output row of a window that slides over channels-last pixels. */
 struct window_row {
-    const struct window_axis *axis; /* the one along the row */
-    int64_t channels;
-    int64_t input_count; /* the rows under the window that are not padding */
+    const struct window_axis *axis;      /* the one along the row */
+    int64_t channels;                    /* of the output */
+    int64_t input_stride, output_stride; /* from pixel to pixel */
+    int64_t input_count;                 /* the rows under the window that are not padding */
     const float **inputs;
     float *output;
 
-    /* Depthwise convolution. Weights are [channel vector][tap][lane]. */
-    const float *weights;
-    int64_t taps;
+    /* Convolution. */
+    struct filter filter;
     int64_t *first_taps; /* for each input row */
     struct epilogue epilogue;
 
@@ -70,10 +79,26 @@ struct window_row {
 
 /*
  * Winograd's F(side x side, 3x3) turns a square of side + 2 pixels into as many points, multiplies
- * point by point, and turns the products into a square of `side` pixels. The side is 2 or 4.
+ * point by point, and turns the products into a square of `side` pixels. With a stride of 2, the
+ * even pixels of a line of 5 need three products for two outputs, and the odd ones two.
  */
+enum winograd_form { WINOGRAD_NONE, WINOGRAD_2, WINOGRAD_4, WINOGRAD_STRIDED };
+
+/* Along one axis. */
+struct winograd_sizes {
+    int side, stride, points, weights;
+};
+
+static inline struct winograd_sizes winograd_sizes(enum winograd_form form)
+{
+    return form == WINOGRAD_2         ? (struct winograd_sizes){2, 1, 4, 4}
+           : form == WINOGRAD_4       ? (struct winograd_sizes){4, 1, 6, 6}
+           : form == WINOGRAD_STRIDED ? (struct winograd_sizes){2, 2, 5, 4}
+                                      : (struct winograd_sizes){1, 1, 3, 3};
+}
+
 struct winograd_tile {
-    int side;
+    enum winograd_form form;
     int64_t channels;
     float *points; /* each has all the channels */
     int64_t point_stride;
@@ -84,7 +109,8 @@ struct winograd_tile {
     bool is_direct;         /* its first rows and columns of points are the results themselves */
 };
 
-/* A panel of transformed weights: for each point, a row of `stride` floats for each channel. */
+/* A panel of transformed weights: for each of their points, a row of `stride` floats for each
+ * channel. */
 struct winograd_panel {
     const float *weights;
     int64_t point_stride, stride;
@@ -108,6 +134,14 @@ struct samples_along {
     int64_t count;
     int64_t *offsets;
     float *weights;
+};
+
+/* For resizing rows, where each vector of outputs reads no more than a vector of inputs. */
+struct stretching {
+    int64_t inputs, outputs, taps;
+    int64_t *starts; /* of those inputs */
+    int32_t *places; /* [vector][tap][lane], from the start; -1 where an output has no such tap */
+    float *weights;  /* the same */
 };
 
 enum { INFINITY_BITS = 0x7f800000 };
@@ -209,7 +243,7 @@ struct routines {
     bool needs_blas;
 
     void (*gemm)(const struct gemm_block *block);
-    void (*depthwise)(const struct window_row *rows, int count);
+    void (*direct)(const struct window_row *rows, int count);
     void (*winograd_weights)(const struct winograd_tile *tile, const float *taps);
     /* False if a pixel is so large, or not a number, that it would spoil those around it. */
     bool (*winograd_input)(const struct winograd_tile *tile, const float *image);
@@ -245,6 +279,8 @@ struct routines {
     /* The weighted sum of one or more dense rows. */
     void (*blend)(const float *rows, const float *weights, int64_t count, int64_t columns,
                   float *output);
+
+    void (*stretch)(const struct stretching *table, const float *x, float *y, int64_t rows);
 
     void (*reduce_rows)(const struct reduction_block *block);
     void (*reduce_columns)(const struct reduction_block *block);

@@ -49,7 +49,8 @@ static bool is_middle(const struct node *node)
     if (node_is(node, "MaxPool") || node_is(node, "AveragePool"))
         return is_image_layer(node) && (node->output_count == 1 || !node->outputs[1]);
     const int64_t *w = weights_of(node);
-    return w && w[0] > 1 && w[1] == 1 && w[0] == attr_int(node, "group") && !node->inputs[RESIDUAL];
+    int64_t groups = w ? attr_int(node, "group") : 0;
+    return groups > 1 && max_i64(w[0] / groups, w[1]) <= MANY_CHANNELS && !node->inputs[RESIDUAL];
 }
 
 static bool can_go_before(const struct node *node)

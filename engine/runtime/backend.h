@@ -49,12 +49,19 @@ struct kernel_plan {
     size_t device_scratch_bytes;
 
     /*
-     * On the CPU, a Concat along the last axis may have its parts made in their place. Its kernel
-     * then `skips_placed_parts`, which it knows by their address. The kernel that makes a part
-     * points `row_stride` into its params: the planner may widen that, in elements, for output 0.
+     * On the CPU, the parts of a tensor's last axis may lie inside it, side by side from
+     * `first_column` on. The kernel that joins or cuts them then skips those, which it knows by
+     * their address.
      */
-    bool skips_placed_parts;
-    int64_t *row_stride;
+    enum parts { PARTS_NONE, PARTS_ARE_INPUTS, PARTS_ARE_OUTPUTS } parts;
+    int64_t first_column;
+
+    /*
+     * A kernel that can write or read such a part points these into its params. The planner may
+     * widen them: the elements from row to row, in output 0 and in the first few inputs.
+     */
+    int64_t *output_stride, *input_strides;
+    int strided_input_count;
 };
 
 struct kernel {

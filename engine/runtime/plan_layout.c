@@ -35,37 +35,6 @@ static struct buffer *find_overwritten(const struct draft *draft)
     return NULL;
 }
 
-/* Only the Concat may read it, as nothing else knows of the gaps between its rows. */
-static bool may_be_placed(const struct local *part)
-{
-    const struct buffer *buffer = part->buffer;
-    if (!buffer || buffer->place != PLACE_ARENA || buffer->read_count != 1)
-        return false;
-    const struct draft *maker = buffer->maker;
-    return maker->row_stride &&
-           shape_equal(&maker->operands[maker->input_count].tensor.shape, &part->tensor.shape);
-}
-
-static void place_parts(const struct draft *concat)
-{
-    const struct local *whole = &concat->operands[concat->input_count];
-    int last = whole->tensor.shape.rank - 1;
-    int64_t column = 0;
-    for (int i = 0; whole->buffer->place == PLACE_ARENA && i < concat->input_count; i++) {
-        const struct local *part = &concat->operands[i];
-        if (may_be_placed(part)) {
-            part->buffer->whole = whole->buffer;
-            part->buffer->where = column * dtype_size(whole->tensor.dtype);
-            *part->buffer->maker->row_stride = whole->tensor.shape.dims[last];
-            struct lifetime *lifetime = &whole->buffer->lifetime;
-            lifetime->first_wave =
-                (int)min_i64(lifetime->first_wave, part->buffer->lifetime.first_wave);
-        }
-        column += part->buffer ? part->tensor.shape.dims[last]
-                               : concat->step.unit->node->inputs[i]->tensor.shape.dims[last];
-    }
-}
-
 /* Returns the size of one device's arena. `lifetimes` has room for every buffer. */
 static size_t lay_out_arena(const struct planner *planner, const struct gpu *gpu,
                             struct lifetime **lifetimes)
@@ -123,10 +92,9 @@ static struct operand locate(struct planner *planner, const struct local *local)
 {
     struct buffer *buffer = local->buffer;
     struct operand operand = {local->tensor, buffer->place, buffer->where, buffer->gpu};
-    if (buffer->whole)
-        operand.where += buffer->whole->lifetime.offset;
-    else if (buffer->place == PLACE_ARENA)
-        operand.where = (buffer->overwritten ? buffer->overwritten : buffer)->lifetime.offset;
+    const struct buffer *owner = buffer->whole ? buffer->whole : buffer;
+    if (buffer->place == PLACE_ARENA)
+        operand.where += (owner->overwritten ? owner->overwritten : owner)->lifetime.offset;
     if (buffer->place == PLACE_FIXED && !buffer->kept)
         buffer->kept =
             arena_copy(&planner->memory, local->tensor.data, tensor_bytes(&local->tensor));
@@ -174,8 +142,8 @@ void planner_lay_out(struct planner *planner)
             *buffer = (struct buffer){PLACE_OUTPUT, i};
     }
     for (int i = 0; i < planner->draft_count; i++)
-        if (planner->drafts[i]->skips_placed_parts)
-            place_parts(planner->drafts[i]);
+        if (planner->drafts[i]->offers.parts)
+            planner_place_parts(planner->drafts[i]);
     if (planner->draft_count > 0)
         qsort(planner->drafts, planner->draft_count, sizeof(struct draft *), compare_drafts);
     lay_out_arenas(planner);

@@ -25,9 +25,12 @@ static int choose_wave(const struct planner *planner, const struct draft *draft)
     return may_be_early ? wave : draft->index + 1;
 }
 
-static void note_read(struct buffer *buffer, const struct draft *draft)
+static void note_read(struct planner *planner, const struct draft *draft, int input)
 {
-    buffer->read_count++;
+    struct buffer *buffer = draft->operands[input].buffer;
+    struct reading *reading = arena_new(&planner->scratch, struct reading, 1);
+    *reading = (struct reading){draft, input, buffer->readings};
+    buffer->readings = reading;
     if (draft->step.wave > buffer->lifetime.last_wave) {
         buffer->lifetime.last_wave = draft->step.wave;
         buffer->last_reader = draft->index;
@@ -37,12 +40,12 @@ static void note_read(struct buffer *buffer, const struct draft *draft)
     }
 }
 
-static void schedule(const struct planner *planner, struct draft *draft)
+static void schedule(struct planner *planner, struct draft *draft)
 {
     draft->step.wave = choose_wave(planner, draft);
     for (int i = 0; i < draft->input_count; i++)
         if (draft->operands[i].buffer)
-            note_read(draft->operands[i].buffer, draft);
+            note_read(planner, draft, i);
 }
 
 static struct buffer *new_result(struct planner *planner, const struct draft *draft,
@@ -85,10 +88,10 @@ static void plan_kernel(struct planner *planner, struct draft *draft, struct cal
     call->state = unit->state;
     unit->kernel->plan(call, &kernel_plan);
     draft->step.params = kernel_plan.params;
-    draft->skips_placed_parts = kernel_plan.skips_placed_parts;
-    draft->row_stride = kernel_plan.row_stride;
     if (kernel_plan.declined)
         draft->step.kernel = NULL;
+    else
+        draft->offers = kernel_plan;
     if (kernel_plan.device_scratch_bytes)
         draft->scratch = new_result(planner, draft, unit->gpu, kernel_plan.device_scratch_bytes);
 }

@@ -16,8 +16,12 @@ struct buffer {
     int last_reader;            /* the only draft in its last wave; NO_INDEX if there are several */
     struct buffer *overwritten; /* whose memory it takes over */
     const struct draft *maker;
-    int read_count;
-    struct buffer *whole;     /* the result of a Concat in which it lies, `where` bytes in */
+    struct reading {
+        const struct draft *draft;
+        int input;
+        struct reading *next;
+    } * readings;
+    struct buffer *whole;     /* of which it is some columns, `where` bytes in */
     bool has_place;           /* its lifetime is listed for the arena */
     struct buffer *next_copy; /* the same bytes, on other devices */
     void *kept;               /* fixed data that lasts: a constant's, or the plan's own copy */
@@ -36,8 +40,7 @@ struct draft {
     struct local *operands;
     int input_count;
     struct buffer *scratch;
-    bool skips_placed_parts; /* these two are as in kernel_plan */
-    int64_t *row_stride;
+    struct kernel_plan offers;
 };
 
 struct planner {
@@ -70,6 +73,9 @@ void planner_add_step(struct planner *planner, const struct unit *unit, struct c
 
 /* Drafts the copies that bring the stage's outputs to the host. */
 void planner_fetch_outputs(struct planner *planner);
+
+/* Puts the parts that a draft joins or cuts inside their whole, if all their users allow it. */
+void planner_place_parts(const struct draft *draft);
 
 /* Makes the plan's steps and results from the drafts. */
 void planner_lay_out(struct planner *planner);

@@ -325,7 +325,7 @@ static void resizing_matches(void **state)
                                           sweep_pick(&f, 1, 5, 16, 70));
         struct value *sizes =
             emit_ints(&f.builder, INTS(2, sweep_pick(&f, 2, 3, 10, 24), fixture_random(&f, 1, 20),
-                                       seed % 4 ? shape->dims[3] : 19));
+                                       seed % 4 ? shape->dims[3] : sweep_pick(&f, 19, 75, 147)));
         const struct attr *attrs =
             ATTRS(ATTR_STRING("mode", modes[seed % 3]),
                   ATTR_STRING("coordinate_transformation_mode", coordinates[seed / 3 % 3]),

@@ -89,6 +89,15 @@ static void check_conv(struct fixture *f, struct layer layer, const char *kernel
                 "seed %d, %s to %s", seed, shape_string(&shape), shape_string(&y->tensor.shape));
 }
 
+static bool is_direct(const struct layer *layer)
+{
+    int last = layer->rank - 1;
+    bool is_usual =
+        layer->kernel[last] == 3 && layer->strides[last] <= 2 && layer->dilations[last] == 1;
+    return (layer->groups > 1 && max_i64(layer->in_channels, layer->out_channels) <= 8) ||
+           (is_usual && (layer->out_channels <= 16 || layer->in_channels <= 4));
+}
+
 static void convolution_matches_for_any_window(void **state)
 {
     (void)state;
@@ -100,14 +109,40 @@ static void convolution_matches_for_any_window(void **state)
         layer.in_channels = sweep_pick(&f, 1, 3, 4, 9);
         layer.out_channels =
             layer.groups > 1 ? sweep_pick(&f, 2, 4, 5, 17) : sweep_pick(&f, 2, 7, 16, 33, 65);
-        check_conv(&f, layer, "conv", seed);
+        check_conv(&f, layer, is_direct(&layer) ? "direct" : "conv", seed);
+    }
+}
+
+/* Rows are long enough for whole tiles of either width, and for a last one that moves back. */
+static void direct_convolution_matches_for_usual_windows(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 240; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        bool is_depthwise = seed % 2;
+        int64_t kernel = is_depthwise ? sweep_pick(&f, 3, 3, 5, 7) : 3;
+        struct layer layer = square_layer(3, kernel, sweep_pick(&f, 1, 1, 2), 1, 1);
+        layer.groups = is_depthwise ? sweep_pick(&f, 3, 16, 20, 33) : sweep_pick(&f, 1, 1, 2, 5, 9);
+        if (!is_depthwise) {
+            layer.in_channels = layer.groups > 1 ? sweep_pick(&f, 1, 2, 3, 4, 8, 16, 19) : 3;
+            layer.out_channels = layer.groups > 1 ? sweep_pick(&f, 2, 3, 4, 8, 11, 16)
+                                                  : sweep_pick(&f, 2, 16, 24, 32, 50);
+        }
+        layer.dilations[1] = is_depthwise ? sweep_pick(&f, 1, 1, 2, 3) : 1;
+        layer.size[1] = fixture_random(&f, 7, 18) * layer.strides[1] * layer.dilations[1] +
+                        fixture_random(&f, 0, 2);
+        for (int end = 1; end < 4; end += 2)
+            layer.pads[end] = kernel / 2 * layer.dilations[1] + sweep_pick(&f, 0, 0, 0, 0, -1, 1);
+        layer.weights_vary = seed % 7 == 0;
+        check_conv(&f, layer, is_depthwise ? "depthwise" : "direct", seed);
     }
 }
 
 static void convolution_matches_across_blocks_and_cores(void **state)
 {
     (void)state;
-    struct layer grouped = square_layer(24, 3, 1, 4, 4);
+    struct layer grouped = square_layer(24, 3, 1, 5, 18);
     grouped.groups = 8;
     struct layer dilated = square_layer(14, 3, 1, 70, 70), deep = square_layer(5, 3, 1, 530, 9);
     for (int i = 0; i < 4; i++) {
@@ -151,6 +186,27 @@ static void winograd_matches(void **state)
         layer.size[1] = cases[i].width;
         layer.pads[i % 4] = i % 3 ? 1 + i % 3 * (i % 2) : 0;
         check_conv(&f, layer, "winograd", i);
+    }
+}
+
+/* Where there is one, a huge or infinite pixel sends its tiles the direct way. */
+static void strided_winograd_matches(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 12; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct layer layer =
+            square_layer(23, 3, 2, sweep_pick(&f, 96, 101), sweep_pick(&f, 96, 130));
+        layer.batch = 1 + seed % 2;
+        layer.size[1] = 27 + seed % 2;
+        layer.pads[seed % 2] = seed % 3 > 0;
+        struct shape shape = input_shape(&layer);
+        struct value *y = emit_conv(&f, &layer, fixture_input(&f, &shape));
+        for (int i = 0; seed >= 6 && i < 8; i++)
+            tensor_set(&f.inputs[0], fixture_random(&f, 0, shape_count(&shape) - 1),
+                       seed % 2 ? INFINITY : 1e30);
+        sweep_check(&f, y, "winograd", WINOGRAD_TOLERANCE, "seed %d", seed);
     }
 }
 
@@ -285,6 +341,42 @@ static void results_are_made_inside_their_concat(void **state)
     }
 }
 
+/* Each kernel that can read some columns of a wider image does, beside one that cannot. */
+static void parts_are_read_inside_their_whole(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 48; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct builder *builder = &f.builder;
+        struct layer depthwise = square_layer(0, 3, 1, 1, 1), pool = square_layer(0, 3, 1, 0, 0);
+        depthwise.groups = 24;
+        struct layer readers[] = {depthwise, square_layer(0, 1, 1, 24, 24),
+                                  square_layer(0, 3, 1, 24, 24), square_layer(0, 5, 1, 24, 24),
+                                  square_layer(0, 3, 1, 24, 9)};
+        struct value *x = emit(builder, "Neg", fixture_input(&f, SHAPE(2, 18, 21, 53)));
+        struct value *part =
+            seed % 3 == 0   ? emit_node(builder, "Split", ATTRS(ATTR_INT("axis", 3)),
+                                        VALUES(x, emit_ints(builder, INTS(29, 24))), 2)[1]
+            : seed % 3 == 1 ? emit(builder, "Slice", x, emit_ints(builder, INTS(5)),
+                                   emit_ints(builder, INTS(29)), emit_ints(builder, INTS(3)))
+                            : emit_constant_conv(&f, x, square_layer(0, 1, 1, 53, 24));
+        /* This would overwrite the whole, were the part not still to be read. */
+        graph_add_output(builder->graph, emit(builder, "Softmax", emit(builder, "Softmax", x)));
+        int reader = seed / 3 % 8;
+        struct value *read =
+            reader < COUNT_OF(readers) ? emit_constant_conv(&f, part, readers[reader])
+            : reader == 5 ? emit_with(builder, "MaxPool", ATTRS(WINDOW_ATTRS(&pool)), part)
+            : reader == 6 ? emit(builder, "Abs", part)
+                          : part;
+        struct value *whole = emit_with(builder, "Concat", ATTRS(ATTR_INT("axis", 3)), part, read);
+        struct value *y = emit(builder, "Softmax", emit(builder, "Softmax", whole));
+        if (seed >= 24)
+            graph_add_output(builder->graph, emit_constant_conv(&f, part, depthwise));
+        sweep_check_optimized(&f, y, "*Concat*", WINOGRAD_TOLERANCE, "seed %d", seed);
+    }
+}
+
 static void transposed_convolutions_become_convolutions(void **state)
 {
     (void)state;
@@ -338,7 +430,10 @@ int main(void)
         cmocka_unit_test(convolution_matches_for_any_window),
         cmocka_unit_test(convolution_matches_across_blocks_and_cores),
         cmocka_unit_test(winograd_matches),
+        cmocka_unit_test(strided_winograd_matches),
         cmocka_unit_test(depthwise_matches),
+        cmocka_unit_test(direct_convolution_matches_for_usual_windows),
+        cmocka_unit_test(parts_are_read_inside_their_whole),
         cmocka_unit_test(residuals_survive_being_overwritten),
         cmocka_unit_test(pooling_matches),
         cmocka_unit_test(strips_match_the_layers_that_they_join),

@@ -6,8 +6,6 @@
 #include "engine/cpu/products/geometry.h"
 #include "engine/cpu/taps.h"
 
-#include <math.h>
-#include <stdatomic.h>
 #include <string.h>
 
 /* ---- Weights --------------------------------------------------------------------------------- */
@@ -15,22 +13,14 @@
 struct conv {
     struct panels panels; /* of one group */
     int64_t groups, in_channels, taps;
-    int64_t joined;       /* how many of the node's groups make one of ours */
     const float *weights; /* NULL unless they are constant */
 };
 
-/* Groups that are narrower than a vector run side by side, as blocks on a diagonal. */
 static struct conv conv_of(const struct routines *routines, const struct shape *w, int64_t groups)
 {
-    int64_t joined = clamp_i64(routines->lanes / (w->dims[0] / groups), 1, groups);
-    while (groups % joined != 0)
-        joined--;
-    struct conv conv = {.groups = groups / joined,
-                        .in_channels = w->dims[1] * joined,
-                        .taps = shape_span(w, 2, w->rank),
-                        .joined = joined};
-    conv.panels = panels_of(routines, conv.taps * conv.in_channels, w->dims[0] / conv.groups);
-    return conv;
+    int64_t taps = shape_span(w, 2, w->rank);
+    return (struct conv){panels_of(routines, taps * w->dims[1], w->dims[0] / groups), groups,
+                         w->dims[1], taps};
 }
 
 static void pack_panel(const struct conv *conv, const float *w, int64_t panel, float *packed)
@@ -54,33 +44,29 @@ static void pack_panel(const struct conv *conv, const float *w, int64_t panel, f
 static void pack_group(const struct conv *conv, const float *w, float *packed)
 {
     const struct panels *panels = &conv->panels;
-    int64_t channels = conv->in_channels / conv->joined, filter = channels * conv->taps;
-    if (conv->taps == 1 && conv->joined == 1) {
-        panels_pack(panels, w, filter, true, packed);
+    if (conv->taps == 1) {
+        panels_pack(panels, w, panels->depth, true, packed);
         return;
     }
-    if (conv->joined == 1 && conv->taps * panels->width <= PACKING_FLOATS) {
+    if (conv->taps * panels->width <= PACKING_FLOATS) {
         for (int64_t panel = 0; panel < panels->count; panel++)
             pack_panel(conv, w, panel, packed + panel_offset(panels, panel));
         return;
     }
     memset(packed, 0, panels->floats * sizeof(float));
     for (int64_t panel = 0; panel < panels->count; panel++) {
-        int64_t stride = panel_stride(panels, panel),
-                columns = panel_columns(panels, panel) / conv->joined;
-        for (int64_t row = 0; row < conv->in_channels; row++) {
-            int64_t column = row / channels * columns;
+        int64_t stride = panel_stride(panels, panel);
+        for (int64_t channel = 0; channel < conv->in_channels; channel++)
             panels->routines->transpose(
-                w + (panel * panels->width + column) * filter + row % channels * conv->taps, filter,
-                packed + panel_offset(panels, panel) + row * stride + column,
-                conv->in_channels * stride, columns, conv->taps);
-        }
+                w + panel * panels->width * panels->depth + channel * conv->taps, panels->depth,
+                packed + panel_offset(panels, panel) + channel * stride, conv->in_channels * stride,
+                panel_columns(panels, panel), conv->taps);
     }
 }
 
 static void pack(const struct conv *conv, const float *w, float *packed)
 {
-    int64_t group_floats = conv->panels.columns * conv->panels.depth / conv->joined;
+    int64_t group_floats = conv->panels.columns * conv->panels.depth;
     for (int64_t group = 0; group < conv->groups; group++)
         pack_group(conv, w + group * group_floats, packed + group * conv->panels.floats);
 }
@@ -162,8 +148,8 @@ bool conv_as_product(const struct call *call, struct gemm *gemm)
     const struct conv *conv = call->state;
     const struct conv_geometry *geometry = call->params;
     *gemm =
-        (struct gemm){geometry->input,         conv->panels,     conv->weights, call->out[0]->data,
-                      geometry->output_stride, epilogue_of(call)};
+        (struct gemm){geometry->input,          conv->panels,     conv->weights, call->out[0]->data,
+                      geometry->strides.output, epilogue_of(call)};
     gemm->a.data = call->in[0]->data;
     if (skips_padding(geometry)) {
         if (!read_in_place(call, &gemm->a))
@@ -171,6 +157,10 @@ bool conv_as_product(const struct call *call, struct gemm *gemm)
     } else if (geometry->is_padded &&
                !(gemm->a.data = conv_padded_image(call, &(struct staging){sizeof(float)}))) {
         return false;
+    } else if (!geometry->is_padded && geometry->strides.input != geometry->window.in_channels) {
+        for (int axis = 0; axis < gemm->a.rank; axis++)
+            gemm->a.strides[axis] =
+                gemm->a.strides[axis] / geometry->window.in_channels * geometry->strides.input;
     }
     if (!gemm->b) {
         float *packed = call_scratch(call, conv->groups * conv->panels.floats, sizeof(float));
@@ -185,70 +175,21 @@ bool conv_as_product(const struct call *call, struct gemm *gemm)
 static void plan(const struct call *call, struct kernel_plan *plan)
 {
     conv_plan(call, plan);
-    offer_row_stride(call, plan, &((struct conv_geometry *)plan->params)->output_stride);
-}
-
-struct scan {
-    const struct routines *routines;
-    const float *x;
-    atomic_bool *is_finite;
-};
-
-static void scan_range(const void *context, int64_t begin, int64_t end, int lane)
-{
-    (void)lane;
-    const struct scan *scan = context;
-    float sum;
-    scan->routines->reduce_rows(
-        &(struct reduction_block){REDUCTION_SUM, scan->x + begin, 1, end - begin, 0, 1, &sum});
-    if (!isfinite(sum))
-        *scan->is_finite = false;
-}
-
-static bool input_is_finite(const struct call *call, const struct routines *routines)
-{
-    atomic_bool is_finite = true;
-    parallel_arithmetic(call->team, tensor_count(call->in[0]), 1, scan_range,
-                        &(struct scan){routines, call->in[0]->data, &is_finite});
-    return is_finite;
-}
-
-/* The zeros beside the diagonal would carry an infinity or a NaN into the neighbouring groups. */
-static bool part_groups(const struct call *call, struct conv *conv, struct gemm *gemm)
-{
-    const struct routines *routines = conv->panels.routines;
-    int64_t groups = conv->groups * conv->joined, channels = conv->in_channels / conv->joined;
-    int64_t columns = conv->panels.columns / conv->joined, lanes = routines->lanes;
-    struct panels panels = panels_of(routines, conv->taps * channels, columns);
-    float *apart = call_scratch(call, groups * panels.floats, sizeof(float));
-    if (!apart)
-        return false;
-    memset(apart, 0, groups * panels.floats * sizeof(float));
-    for (int64_t group = 0; group < groups; group++) {
-        const float *block = gemm->b + group / conv->joined * conv->panels.floats +
-                             group % conv->joined * (channels * lanes + columns);
-        for (int64_t tap = 0; tap < conv->taps; tap++)
-            routines->copy(block + tap * conv->in_channels * lanes, lanes,
-                           apart + group * panels.floats + tap * channels * lanes, lanes, channels,
-                           columns);
-    }
-    *conv = (struct conv){panels, groups, channels, conv->taps, 1, apart};
-    gemm->panels = panels;
-    gemm->b = apart;
-    return true;
+    struct conv_geometry *geometry = (struct conv_geometry *)plan->params;
+    offer_row_strides(call, plan, &geometry->strides);
+    /* Only the padded copy can close the gaps between the pixels of a window. */
+    if (geometry->is_padded ? skips_padding(geometry) : window_kernel_size(&geometry->window) > 1)
+        plan->strided_input_count = 0;
 }
 
 static bool run(const struct call *call)
 {
-    struct conv conv = *(const struct conv *)call->state;
+    const struct conv *conv = call->state;
     struct gemm gemm;
     if (!conv_as_product(call, &gemm))
         return false;
-    if (conv.joined > 1 && !input_is_finite(call, conv.panels.routines) &&
-        !part_groups(call, &conv, &gemm))
-        return false;
-    gemm_look_past(&gemm, conv.groups);
-    gemm_run(&gemm, conv.groups, conv.in_channels, call->team);
+    gemm_look_past(&gemm, conv->groups);
+    gemm_run(&gemm, conv->groups, conv->in_channels, call->team);
     return true;
 }
 

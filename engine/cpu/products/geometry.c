@@ -67,6 +67,7 @@ void conv_plan(const struct call *call, struct kernel_plan *plan)
     struct window window;
     window_of_conv(call, &window);
     geometry->window = window = window_in_3d(&window);
+    geometry->strides = (struct row_strides){window.in_channels, window.out_channels};
     geometry->image = (struct shape){5, {[0] = window.batch, [4] = window.in_channels}};
     for (int i = 0; i < WINDOW_AXES; i++) {
         const struct window_axis *axis = &window.axes[i];
@@ -102,7 +103,9 @@ static void pad_rows(const void *context, int64_t begin, int64_t end, int lane)
     const struct staging *staging = padding->staging;
     const struct window_axis *axes = padding->geometry->window.axes;
     const int64_t *dims = padding->geometry->image.dims;
-    int64_t count = axes[WIDTH].input * dims[4], pixel_bytes = dims[4] * staging->item_bytes;
+    int64_t stride = padding->geometry->strides.input, pixel_bytes = dims[4] * staging->item_bytes;
+    int64_t pieces = stride == dims[4] ? 1 : axes[WIDTH].input;
+    int64_t count = stride == dims[4] ? axes[WIDTH].input * dims[4] : dims[4];
     int64_t length = dims[3] * pixel_bytes, before = axes[WIDTH].pad_before * pixel_bytes,
             inside = axes[WIDTH].input * pixel_bytes;
     for (int64_t row = begin; row < end; row++) {
@@ -115,7 +118,9 @@ static void pad_rows(const void *context, int64_t begin, int64_t end, int lane)
         }
         int64_t source = (image * axes[DEPTH].input + z) * axes[HEIGHT].input + y;
         memset(to, staging->fill, before);
-        staging_copy(staging, padding->from, source * count, count, to + before);
+        for (int64_t piece = 0; piece < pieces; piece++)
+            staging_copy(staging, padding->from, (source * axes[WIDTH].input + piece) * stride,
+                         count, to + before + piece * pixel_bytes);
         memset(to + before + inside, staging->fill, length - before - inside);
     }
 }

@@ -23,7 +23,7 @@ struct conv_geometry {
     bool is_padded;
     struct shape image; /* the one that the product reads: batch, the three axes, channels */
     struct gemm_input input;
-    int64_t output_stride; /* from pixel to pixel; for cpu_conv only */
+    struct row_strides strides;
 };
 
 /* A kernel's `plan`, whose params are that geometry. */
@@ -37,23 +37,5 @@ enum { PACKING_FLOATS = 9 * 16 * 64 };
 
 /* For a call to cpu_conv: pads the input, and gives the product of the first group. */
 bool conv_as_product(const struct call *call, struct gemm *gemm);
-
-/* A call to cpu_depthwise or cpu_pool, ready to be run some rows at a time. */
-struct slider {
-    const struct window *window;
-    void (*routine)(const struct window_row *rows, int count);
-    struct window_row row; /* what all rows have in common */
-    double row_cost;
-    int64_t list_length; /* of `inputs` and `first_taps`, for each row under way */
-
-    /* Input row i, counted through the batch, is row i % ring_rows here. */
-    const float *input;
-    int64_t ring_rows;
-};
-
-bool slider_of(const struct call *call, struct slider *slider);
-
-/* Writes the rows to `strip` or, if that is NULL, to their place in the call's output. */
-void slider_run(const struct slider *slider, int64_t begin, int64_t end, float *strip, int lane);
 
 #endif

@@ -3,8 +3,7 @@
  * rows just ahead of the window, and the last one empties a strip just behind it.
  */
 #include "engine/ops/fused/strips.h"
-#include "engine/cpu/parallel.h"
-#include "engine/cpu/products/geometry.h"
+#include "engine/cpu/products/sliding.h"
 #include "engine/cpu/taps.h"
 
 struct layers {
@@ -18,13 +17,14 @@ static bool choose_kernels(const struct node *outer, struct layers *layers)
     int count = 0;
     layers->middle = -1;
     graph_each_node(node, attr_find(outer, "body")->graph) {
-        const struct kernel *kernel = &cpu_conv;
-        if (!node_is(node, "Conv") || attr_int(node, "group") > 1) {
-            kernel = node_is(node, "Conv") ? &cpu_depthwise : &cpu_pool;
+        bool is_conv = node_is(node, "Conv");
+        if (is_conv ? !conv_weight_shape(node) : !cpu_pool.accepts(node))
+            return false;
+        const struct kernel *kernel = cpu_direct.accepts(node) ? &cpu_direct : &cpu_conv;
+        if (!is_conv || attr_int(node, "group") > 1) {
+            kernel = is_conv ? &cpu_direct : &cpu_pool;
             layers->middle = count;
         }
-        if (!kernel->accepts(node))
-            return false;
         layers->kernels[count++] = kernel;
     }
     return layers->middle >= 0;
@@ -62,7 +62,11 @@ static void plan(const struct call *call, struct kernel_plan *plan)
         struct kernel_plan inner = {plan->arena};
         layers->kernels[i]->plan(&strips.calls[i], &inner);
         params[i] = inner.params;
-        plan->row_stride = inner.row_stride; /* that of the last */
+        if (i == 0) {
+            plan->input_strides = inner.input_strides;
+            plan->strided_input_count = inner.strided_input_count;
+        }
+        plan->output_stride = inner.output_stride; /* that of the last */
     }
     plan->params = params;
 }
@@ -71,7 +75,7 @@ static void plan(const struct call *call, struct kernel_plan *plan)
 struct job {
     bool has_first, has_last;
     struct gemm first, last;
-    struct slider slider;
+    struct slider slider, direct_first; /* that, if it has a routine, is in place of `first` */
     const struct window_axis *high, *wide;
     int64_t strip_rows, ring_floats, strip_floats;
     int64_t rows, bands;
@@ -79,7 +83,7 @@ struct job {
 };
 
 /* Runs the first layer for the rows from `begin` to `end - 1`. */
-static void fill_ring(const struct job *job, float *ring, int64_t begin, int64_t end)
+static void fill_ring(const struct job *job, float *ring, int64_t begin, int64_t end, int lane)
 {
     struct gemm gemm = job->first;
     int64_t width = job->wide->input;
@@ -87,8 +91,11 @@ static void fill_ring(const struct job *job, float *ring, int64_t begin, int64_t
         int64_t slot = begin % job->slider.ring_rows;
         rows = min_i64(end - begin, job->slider.ring_rows - slot);
         gemm.a.first_row = begin * width;
-        gemm.c = ring + slot * width * gemm.c_stride;
-        gemm_run_part(&gemm, (struct gemm_part){0, rows * width, 0, gemm.panels.count});
+        gemm.c = ring + slot * width * job->slider.row.input_stride;
+        if (job->direct_first.routine)
+            slider_run(&job->direct_first, begin, begin + rows, gemm.c, lane);
+        else
+            gemm_run_part(&gemm, (struct gemm_part){0, rows * width, 0, gemm.panels.count});
     }
 }
 
@@ -124,7 +131,7 @@ static void run_bands(const void *context, int64_t first_band, int64_t end_band,
         if (job->has_first) {
             int64_t top = y * high->stride - high->pad_before;
             int64_t needed = image + clamp_i64(top + reach_of(high, rows), 0, high->input);
-            fill_ring(job, ring, max_i64(filled, image + max_i64(top, 0)), needed);
+            fill_ring(job, ring, max_i64(filled, image + max_i64(top, 0)), needed, lane);
             filled = needed;
         }
         slider_run(&slider, row, row + rows, job->has_last ? strip : NULL, lane);
@@ -136,7 +143,7 @@ static void run_bands(const void *context, int64_t first_band, int64_t end_band,
 /* The ring and the strip take a quarter of L2 between them, if one row of output lets them. */
 static void size_buffers(struct job *job)
 {
-    int64_t in_row = job->has_first ? job->wide->input * job->slider.row.channels : 0;
+    int64_t in_row = job->has_first ? job->wide->input * job->slider.row.input_stride : 0;
     int64_t out_row = job->has_last ? job->wide->output * job->slider.row.channels : 0;
     int64_t room = l2_cache_bytes() / 4 / (int64_t)sizeof(float) -
                    min_i64(reach_of(job->high, 0), job->high->input) * in_row;
@@ -160,8 +167,12 @@ static bool run(const struct call *call)
         strips.calls[i].params = ((const void *const *)call->params)[i];
     }
     struct job job = {layers->middle > 0, layers->middle + 1 < strips.count};
-    if ((job.has_first && !conv_as_product(&strips.calls[0], &job.first)) ||
-        !slider_of(&strips.calls[layers->middle], &job.slider) ||
+    if (job.has_first &&
+        !(layers->kernels[0] == &cpu_direct ? direct_slider(&strips.calls[0], &job.direct_first)
+                                            : conv_as_product(&strips.calls[0], &job.first)))
+        return false;
+    bool pools = layers->kernels[layers->middle] == &cpu_pool;
+    if (!(pools ? pool_slider : direct_slider)(&strips.calls[layers->middle], &job.slider) ||
         (job.has_last && !conv_as_product(&strips.calls[strips.count - 1], &job.last)))
         return false;
     job.high = &job.slider.window->axes[HEIGHT];

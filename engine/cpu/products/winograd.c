@@ -1,7 +1,7 @@
 /*
- * 3x3 convolution by Winograd's method: 4 or 2.25 multiplications for each output, in place of 9.
- * A block of tiles is transformed, multiplied at each point by that point's matrix of weights, and
- * transformed back, all within one core's cache.
+ * 3x3 convolution by Winograd's method: 2.25 or 4 multiplications for each output in place of 9, or
+ * 6.25 with a stride of 2. A block of tiles is transformed, multiplied at each point by that
+ * point's matrix of weights, and transformed back, all within one core's cache.
  */
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/products/geometry.h"
@@ -13,22 +13,33 @@
 /* In multiply-adds: fetching a weight from memory, and transforming one channel of one point. */
 #define FETCH_COST 28.0
 #define TRANSFORM_COST 12.0
+#define STRIDED_TRANSFORM_COST 6.0
 
-/* Arithmetic hides the fetching of weights, or the reverse. A side of 1 is the direct method. */
-static double cost_of(int side, double height, double width, double in_channels,
+/* Arithmetic hides the fetching of weights, or the reverse. */
+static double cost_of(enum winograd_form form, double height, double width, double in_channels,
                       double out_channels)
 {
-    double tiles = ceil(height / side) * ceil(width / side), points = (side + 2) * (side + 2);
-    double product = points * in_channels * out_channels * fmax(tiles + FETCH_COST / 8, FETCH_COST);
-    return product +
-           (side > 1 ? tiles * points * (in_channels + out_channels) * TRANSFORM_COST : 0);
+    struct winograd_sizes sizes = winograd_sizes(form);
+    double tiles = ceil(height / sizes.side) * ceil(width / sizes.side);
+    double products = tiles * sizes.points * sizes.points,
+           fetches = sizes.weights * sizes.weights * FETCH_COST;
+    double transform = form == WINOGRAD_STRIDED ? STRIDED_TRANSFORM_COST : TRANSFORM_COST;
+    return in_channels * out_channels * fmax(products + fetches / 8, fetches) +
+           (form ? products * (in_channels + out_channels) * transform : 0);
+}
+
+static bool is_all(const struct node *node, const char *name, int64_t expected)
+{
+    const struct attr *attr = attr_find(node, name);
+    return attr ? attr->count == 2 && attr->ints[0] == expected && attr->ints[1] == expected
+                : expected == 1;
 }
 
 /*
  * The weights are transformed at load, so the choice is made for one image. If its size is not
  * known, it is guessed from the channels, as networks double those each time that they halve it.
  */
-static int best_side(const struct node *node)
+static enum winograd_form best_form(const struct node *node)
 {
     const struct shape *w = &node->inputs[1]->tensor.shape, *y = &node->outputs[0]->tensor.shape;
     double size[2], in_channels = (double)w->dims[1], out_channels = (double)w->dims[0];
@@ -36,19 +47,14 @@ static int best_side(const struct node *node)
         size[i] = y->rank == 4 && dim_is_constant(y->dims[1 + i])
                       ? (double)y->dims[1 + i]
                       : ceil(4096 / fmin(in_channels, out_channels));
-    int best = 1;
+    enum winograd_form best = WINOGRAD_NONE;
     /* A larger tile takes more memory and is less exact, so it has to win clearly. */
-    for (int side = 2; side <= 4; side += 2)
-        if (cost_of(side, size[0], size[1], in_channels, out_channels) <
-            0.9 * cost_of(best, size[0], size[1], in_channels, out_channels))
-            best = side;
+    for (enum winograd_form form = WINOGRAD_2; form <= WINOGRAD_STRIDED; form++)
+        if (is_all(node, "strides", winograd_sizes(form).stride) &&
+            cost_of(form, size[0], size[1], in_channels, out_channels) <
+                0.9 * cost_of(best, size[0], size[1], in_channels, out_channels))
+            best = form;
     return best;
-}
-
-static bool is_all_ones(const struct node *node, const char *name)
-{
-    const struct attr *attr = attr_find(node, name);
-    return !attr || (attr->count == 2 && attr->ints[0] == 1 && attr->ints[1] == 1);
 }
 
 static bool accepts(const struct node *node)
@@ -56,13 +62,15 @@ static bool accepts(const struct node *node)
     const struct shape *w = conv_weight_shape(node);
     return w && w->rank == 4 && w->dims[2] == 3 && w->dims[3] == 3 &&
            value_is_constant(node->inputs[1]) && attr_int(node, "group") == 1 &&
-           is_all_ones(node, "strides") && is_all_ones(node, "dilations") && best_side(node) > 1;
+           is_all(node, "dilations", 1) && best_form(node);
 }
 
 /* ---- Weights --------------------------------------------------------------------------------- */
 
 struct winograd {
-    int side, points;
+    enum winograd_form form;
+    struct winograd_sizes sizes;
+    int points;
     struct panels panels; /* of one point */
     const float *weights;
 };
@@ -74,7 +82,7 @@ static void pack(const struct winograd *conv, const float *w, float *packed)
         int64_t stride = panel_stride(panels, panel);
         int64_t most = PACKING_FLOATS / (9 * stride);
         float taps[PACKING_FLOATS] = {0};
-        struct winograd_tile tile = {conv->side, stride, .point_stride = panels->floats,
+        struct winograd_tile tile = {conv->form, stride, .point_stride = panels->floats,
                                      .row_stride = 3 * stride, .pixel_stride = stride};
         for (int64_t channel = 0; channel < panels->depth; channel++) {
             if (channel % most == 0)
@@ -92,12 +100,14 @@ static bool prepare(struct preparation *preparation)
 {
     const struct tensor *w = &preparation->node->inputs[1]->tensor;
     struct winograd *conv = arena_new(preparation->arena, struct winograd, 1);
-    conv->side = best_side(preparation->node);
-    conv->points = (conv->side + 2) * (conv->side + 2);
+    conv->form = best_form(preparation->node);
+    conv->sizes = winograd_sizes(conv->form);
+    conv->points = conv->sizes.points * conv->sizes.points;
     conv->panels = panels_of(routines_of(preparation->backend), w->shape.dims[1], w->shape.dims[0]);
     bool is_new;
-    float *packed = pack_floats(preparation, 1, "winograd", conv->side,
-                                conv->points * conv->panels.floats, &is_new);
+    float *packed =
+        pack_floats(preparation, 1, "winograd", conv->form,
+                    conv->sizes.weights * conv->sizes.weights * conv->panels.floats, &is_new);
     if (!packed)
         return false;
     if (is_new)
@@ -119,7 +129,7 @@ enum { LEAST_BLOCK_TILES = 48 };
 struct job {
     const struct call *call;
     const struct window *window;
-    int64_t output_stride;
+    struct row_strides strides;
     int64_t down, across, tiles; /* down and across one image, and in the batch */
     int64_t blocks, panel_parts;
     int64_t tile_stride, slot_floats;
@@ -140,17 +150,18 @@ static struct winograd_tile input_tile(const struct job *job, int64_t index)
     const struct winograd *conv = job->call->state;
     const struct window *window = job->window;
     const struct window_axis *high = &window->axes[0], *wide = &window->axes[1];
-    int64_t x = index % job->across * conv->side - wide->pad_before, band = index / job->across;
-    int64_t y = band % job->down * conv->side - high->pad_before, image = band / job->down;
-    return (struct winograd_tile){conv->side,
+    int64_t step = conv->sizes.side * conv->sizes.stride;
+    int64_t x = index % job->across * step - wide->pad_before, band = index / job->across;
+    int64_t y = band % job->down * step - high->pad_before, image = band / job->down;
+    return (struct winograd_tile){conv->form,
                                   window->in_channels,
                                   .point_stride = job->slot_floats,
                                   .offset = ((image * high->input + y) * wide->input + x) *
-                                            window->in_channels,
-                                  .row_stride = wide->input * window->in_channels,
-                                  .pixel_stride = window->in_channels,
-                                  .rows = places_inside(y, conv->side + 2, high->input),
-                                  .columns = places_inside(x, conv->side + 2, wide->input)};
+                                            job->strides.input,
+                                  .row_stride = wide->input * job->strides.input,
+                                  .pixel_stride = job->strides.input,
+                                  .rows = places_inside(y, conv->sizes.points, high->input),
+                                  .columns = places_inside(x, conv->sizes.points, wide->input)};
 }
 
 static void transform_inputs(const struct job *job, int64_t first, int64_t count, float *slots,
@@ -180,6 +191,14 @@ static void convolve_directly(const struct job *job, int64_t index, struct gemm_
     }
 }
 
+/* The last two points of the strided form have the same weights. */
+static const float *weights_of(const struct winograd *conv, int point)
+{
+    int64_t last = conv->sizes.weights - 1, y = min_i64(point / conv->sizes.points, last),
+            x = min_i64(point % conv->sizes.points, last);
+    return conv->weights + (y * conv->sizes.weights + x) * conv->panels.floats;
+}
+
 static void multiply(const struct job *job, struct gemm_part part, float *slots)
 {
     const struct winograd *conv = job->call->state;
@@ -188,9 +207,9 @@ static void multiply(const struct job *job, struct gemm_part part, float *slots)
     for (int point = 0; point < conv->points; point++) {
         gemm.c = slots + point * job->slot_floats;
         gemm.a.data = gemm.c + job->slot_floats;
-        gemm.b = conv->weights + point * conv->panels.floats;
-        gemm.next = conv->weights + (point + 1) % conv->points * conv->panels.floats +
-                    panel_offset(&conv->panels, part.panel);
+        gemm.b = weights_of(conv, point);
+        gemm.next =
+            weights_of(conv, (point + 1) % conv->points) + panel_offset(&conv->panels, part.panel);
         gemm.next_bytes = conv->panels.depth * conv->panels.width * sizeof(float);
         gemm_run_part(&gemm, part);
     }
@@ -205,18 +224,18 @@ static void transform_outputs(const struct job *job, int64_t first, struct gemm_
     int64_t column = part.panel * conv->panels.width,
             end = min_i64(part.panel_end * conv->panels.width, window->out_channels);
     struct epilogue epilogue = epilogue_at(epilogue_of(job->call), 0, column);
-    struct winograd_tile tile = {conv->side,
+    struct winograd_tile tile = {conv->form,
                                  end - column,
                                  slots + column,
                                  job->slot_floats,
-                                 .row_stride = width * job->output_stride,
-                                 .pixel_stride = job->output_stride};
+                                 .row_stride = width * job->strides.output,
+                                 .pixel_stride = job->strides.output};
     for (int64_t i = first; i < first + part.row_end; i++, tile.points += job->tile_stride) {
-        int64_t x = i % job->across * conv->side, band = i / job->across;
-        int64_t y = band % job->down * conv->side, image = band / job->down;
+        int64_t x = i % job->across * conv->sizes.side, band = i / job->across;
+        int64_t y = band % job->down * conv->sizes.side, image = band / job->down;
         tile.offset = (image * height + y) * tile.row_stride + x * tile.pixel_stride + column;
-        tile.rows = places_inside(y, conv->side, height);
-        tile.columns = places_inside(x, conv->side, width);
+        tile.rows = places_inside(y, conv->sizes.side, height);
+        tile.columns = places_inside(x, conv->sizes.side, width);
         tile.is_direct = are_direct[i - first];
         if (tile.is_direct)
             convolve_directly(job, i, part, tile.points - column);
@@ -244,14 +263,14 @@ static void run_items(const void *context, int64_t begin, int64_t end, int lane)
 
 struct geometry {
     struct window window;
-    int64_t output_stride;
+    struct row_strides strides;
 };
 
 static void plan(const struct call *call, struct kernel_plan *plan)
 {
     struct geometry *geometry = arena_new(plan->arena, struct geometry, 1);
     window_of_conv(call, &geometry->window);
-    offer_row_stride(call, plan, &geometry->output_stride);
+    offer_row_strides(call, plan, &geometry->strides);
     plan->params = geometry;
 }
 
@@ -272,9 +291,9 @@ static bool run(const struct call *call)
     const struct winograd *conv = call->state;
     const struct geometry *geometry = call->params;
     const struct window *window = &geometry->window;
-    struct job job = {call, window, geometry->output_stride,
-                      div_up(window->axes[0].output, conv->side),
-                      div_up(window->axes[1].output, conv->side)};
+    struct job job = {call, window, geometry->strides,
+                      div_up(window->axes[0].output, conv->sizes.side),
+                      div_up(window->axes[1].output, conv->sizes.side)};
     job.tiles = window->batch * job.down * job.across;
     job.tile_stride = round_up(max_i64(window->in_channels, window->out_channels), 16);
     int64_t lanes = team_lanes(call->team);

@@ -26,12 +26,13 @@ static void copy_block(const struct job *job, int64_t row, int64_t rows, int64_t
         int64_t first = max_i64(begin, start), columns = min_i64(end, start + length) - first;
         bool is_placed = part->data == (float *)job->whole->data + start;
         if (columns > 0 && !is_placed) {
-            float *in_part = (float *)part->data + row * length + (first - start);
+            int64_t stride = call->params ? ((const int64_t *)call->params)[i] : length;
+            float *in_part = (float *)part->data + row * stride + (first - start);
             float *in_whole = (float *)job->whole->data + row * job->row_length + first;
             if (job->splits)
                 routines->copy(in_whole, job->row_length, in_part, length, rows, columns);
             else
-                routines->copy(in_part, length, in_whole, job->row_length, rows, columns);
+                routines->copy(in_part, stride, in_whole, job->row_length, rows, columns);
         }
         start += length;
     }
@@ -64,8 +65,15 @@ static bool accepts(const struct node *node)
 static void plan(const struct call *call, struct kernel_plan *plan)
 {
     int rank = call->in[0]->shape.rank;
-    plan->skips_placed_parts =
-        node_is(call->node, "Concat") && axis_of(attr_int(call->node, "axis"), rank) == rank - 1;
+    if (axis_of(attr_int(call->node, "axis"), rank) != rank - 1)
+        return;
+    plan->parts = node_is(call->node, "Split") ? PARTS_ARE_OUTPUTS : PARTS_ARE_INPUTS;
+    if (plan->parts == PARTS_ARE_OUTPUTS)
+        return;
+    plan->strided_input_count = call->node->input_count;
+    plan->params = plan->input_strides = arena_new(plan->arena, int64_t, call->node->input_count);
+    for (int i = 0; i < call->node->input_count; i++)
+        plan->input_strides[i] = call->in[i]->shape.dims[rank - 1];
 }
 
 static bool run(const struct call *call)

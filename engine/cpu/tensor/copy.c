@@ -14,6 +14,18 @@ static bool accepts_view(const struct node *node)
     return node_is(node, "Slice") || node_is(node, "Expand");
 }
 
+static bool cuts_only_columns(const struct shape *whole, const struct shape *part,
+                              const struct view *view)
+{
+    int64_t strides[MAX_RANK];
+    shape_strides(whole, strides);
+    for (int axis = 0; axis < whole->rank; axis++)
+        if ((axis + 1 < whole->rank && part->dims[axis] != whole->dims[axis]) ||
+            (part->dims[axis] > 1 && view->strides[axis] != strides[axis]))
+            return false;
+    return whole->rank > 0 && shape_count(part) > 0;
+}
+
 static void plan_view(const struct call *call, struct kernel_plan *plan)
 {
     const struct shape *shape = &call->out[0]->shape;
@@ -22,6 +34,10 @@ static void plan_view(const struct call *call, struct kernel_plan *plan)
     struct viewing *viewing = arena_new(plan->arena, struct viewing, 1);
     *viewing = (struct viewing){grid_of(shape, &view, 1), view.start};
     plan->params = viewing;
+    if (node_is(call->node, "Slice") && cuts_only_columns(&call->in[0]->shape, shape, &view)) {
+        plan->parts = PARTS_ARE_OUTPUTS;
+        plan->first_column = view.start;
+    }
 }
 
 static void copy_range(const void *context, int64_t begin, int64_t end, int lane)
@@ -48,7 +64,10 @@ static void copy_range(const void *context, int64_t begin, int64_t end, int lane
 
 static bool run_view(const struct call *call)
 {
-    parallel_for(call->team, tensor_count(call->out[0]), 1, copy_range, call);
+    const struct viewing *viewing = call->params;
+    bool is_placed = call->out[0]->data == element_at(call->in[0], viewing->start);
+    if (!is_placed)
+        parallel_for(call->team, tensor_count(call->out[0]), 1, copy_range, call);
     return true;
 }
 

@@ -5,6 +5,9 @@
 
 #include <string.h>
 
+/* Fewer would not repay the table for the last axis. */
+enum { LEAST_ROWS = 4 };
+
 /* The tensor is seen as [outer, the axis, inner]. */
 struct job {
     const struct routines *routines;
@@ -14,7 +17,8 @@ struct job {
     struct taps {
         int64_t first, count;
     } * taps;
-    float *weights; /* most_taps for each output */
+    float *weights;               /* most_taps for each output */
+    struct stretching stretching; /* the same, for the last axis, if it has `starts` */
 };
 
 static bool list_taps(const struct call *call, int axis, struct job *job)
@@ -32,6 +36,40 @@ static bool list_taps(const struct call *call, int axis, struct job *job)
             job->weights[i * job->most_taps + k] = (float)weights[k];
     }
     return true;
+}
+
+/* Leaves the table without `starts` if some vector's inputs lie too far apart. */
+static bool list_vectors(const struct call *call, struct job *job)
+{
+    int64_t lanes = job->routines->lanes, vectors = div_up(job->output, lanes);
+    struct stretching table = {job->input, job->output, job->most_taps};
+    int64_t count = vectors * table.taps * lanes;
+    if (!(table.starts = call_scratch(call, vectors, sizeof *table.starts)) ||
+        !(table.places = call_scratch(call, count, sizeof *table.places)) ||
+        !(table.weights = call_scratch(call, count, sizeof *table.weights)))
+        return false;
+    for (int64_t i = 0; i < vectors * lanes; i++) {
+        int64_t output = min_i64(i, job->output - 1), *start = &table.starts[i / lanes];
+        struct taps taps = job->taps[output];
+        *start = i % lanes ? *start : taps.first;
+        if (taps.first < *start || taps.first + taps.count > *start + lanes)
+            return true;
+        for (int64_t k = 0; k < table.taps; k++) {
+            int64_t at = (i / lanes * table.taps + k) * lanes + i % lanes;
+            table.places[at] = k < taps.count ? (int32_t)(taps.first + k - *start) : -1;
+            table.weights[at] = k < taps.count ? job->weights[output * table.taps + k] : 0;
+        }
+    }
+    job->stretching = table;
+    return true;
+}
+
+static void stretch_rows(const void *context, int64_t begin, int64_t end, int lane)
+{
+    (void)lane;
+    const struct job *job = context;
+    job->routines->stretch(&job->stretching, job->from + begin * job->input,
+                           job->to + begin * job->output, end - begin);
 }
 
 static void resize_range(const void *context, int64_t begin, int64_t end, int lane)
@@ -101,13 +139,19 @@ static bool run(const struct call *call)
                           resize->axes[axis].output,
                           shape_span(&shape, axis + 1, shape.rank)};
         shape.dims[axis] = job.output;
-        if (!list_taps(call, axis, &job) ||
+        int64_t outer = shape_span(&shape, 0, axis);
+        bool has_rows = job.inner == 1 && outer >= LEAST_ROWS && job.output > job.input;
+        if (!list_taps(call, axis, &job) || (has_rows && !list_vectors(call, &job)) ||
             (i + 1 < count && !(job.to = call_scratch(call, shape_count(&shape), sizeof(float)))))
             return false;
         /* A nearest neighbour is a copy, and keeps its denormals. */
-        (resize->mode == RESIZE_NEAREST ? parallel_for : parallel_arithmetic)(
-            call->team, shape_span(&shape, 0, axis + 1), (double)((job.inner + 4) * job.most_taps),
-            resize_range, &job);
+        __typeof__(parallel_for) *loop =
+            resize->mode == RESIZE_NEAREST ? parallel_for : parallel_arithmetic;
+        if (job.stretching.starts)
+            loop(call->team, outer, (double)(job.output * job.most_taps), stretch_rows, &job);
+        else
+            loop(call->team, outer * job.output, (double)((job.inner + 4) * job.most_taps),
+                 resize_range, &job);
         from = job.to;
     }
     return true;

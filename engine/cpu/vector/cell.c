@@ -1,10 +1,18 @@
 /* The gates of the recurrent cells. */
 #include "engine/cpu/vector/vector.h"
 
-static vec apply(const struct cell_form *form, int function, vec x)
+static vec apply_any(const struct activation *activation, vec x)
+{
+    return activated(activation->kind, x, activation->alpha, activation->beta);
+}
+
+/* The usual ones are in line, so that the gates' long chains of arithmetic overlap. */
+INLINE vec apply(const struct cell_form *form, int function, vec x)
 {
     const struct activation *activation = &form->functions[function];
-    return activated(activation->kind, x, activation->alpha, activation->beta);
+    if (__builtin_expect(activation->kind != (function ? ACTIVATION_TANH : ACTIVATION_SIGMOID), 0))
+        return apply_any(activation, x);
+    return function ? vec_tanh(x) : vec_sigmoid(x);
 }
 
 INLINE vec open_gate(const struct cell_form *form, int function, vec sum)

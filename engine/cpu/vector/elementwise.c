@@ -18,6 +18,10 @@ INLINE void activate(enum activation_kind kind, struct activation activation, co
 void ROUTINE(activate)(const struct activation *activation, const float *x, float *y, int64_t rows,
                        int64_t columns, int64_t stride)
 {
+    if (stride == columns) {
+        columns *= rows;
+        rows = 1;
+    }
 #define CASE(kind) \
     case kind: activate(kind, *activation, x, y, rows, columns, stride); break;
     switch (activation->kind) {
@@ -149,16 +153,4 @@ void ROUTINE(binary)(const struct binary_block *block)
         CASE(BINARY_PRELU)
     }
 #undef CASE
-}
-
-void ROUTINE(blend)(const float *rows, const float *weights, int64_t count, int64_t columns,
-                    float *output)
-{
-    for (int64_t i = 0; i < columns; i += LANES) {
-        vec sum = vec_load_n(rows + i, columns - i) * weights[0];
-        for (int64_t row = 1; row < count; row++)
-            sum = vec_fma(vec_load_n(rows + row * columns + i, columns - i), vec_of(weights[row]),
-                          sum);
-        vec_store_n(output + i, sum, columns - i);
-    }
 }

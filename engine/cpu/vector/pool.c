@@ -38,12 +38,13 @@ INLINE void pool_row(bool is_max, const struct window_row *row)
     int64_t channels = row->channels;
     for (int64_t x = 0; x < axis->output && !parallel_is_cancelled(); x++) {
         struct tap_range taps = taps_between(axis, x, 0, axis->input);
-        struct span span = {taps.first_input * channels, taps.count, axis->dilation * channels};
+        struct span span = {taps.first_input * row->input_stride, taps.count,
+                            axis->dilation * row->input_stride};
         float scale = 1;
         if (!is_max)
             scale /= fmaxf(
                 (float)row->counted_rows * (float)counted_taps(axis, x, row->counts_padding), 1);
-        float *output = row->output + x * channels;
+        float *output = row->output + x * row->output_stride;
         int64_t channel = 0;
         for (; channel + VECTORS * LANES <= channels; channel += VECTORS * LANES)
             pool_channels(is_max, VECTORS, row, span, channel, scale, output);

@@ -7,7 +7,7 @@ const struct routines SIMD_NAME(routines) = {
     .needs_blas = true,
 #endif
     .gemm = ROUTINE(gemm),
-    .depthwise = ROUTINE(depthwise),
+    .direct = ROUTINE(direct),
     .winograd_weights = ROUTINE(winograd_weights),
     .winograd_input = ROUTINE(winograd_input),
     .winograd_direct = ROUTINE(winograd_direct),
@@ -24,6 +24,7 @@ const struct routines SIMD_NAME(routines) = {
     .choose = ROUTINE(choose),
     .sample = ROUTINE(sample),
     .blend = ROUTINE(blend),
+    .stretch = ROUTINE(stretch),
     .reduce_rows = ROUTINE(reduce_rows),
     .reduce_columns = ROUTINE(reduce_columns),
     .running_sums = ROUTINE(running_sums),

@@ -19,7 +19,7 @@
 #define DECLARE_ROUTINE(name) __typeof__(*routines_generic.name) ROUTINE(name)
 
 DECLARE_ROUTINE(gemm);
-DECLARE_ROUTINE(depthwise);
+DECLARE_ROUTINE(direct);
 DECLARE_ROUTINE(winograd_weights);
 DECLARE_ROUTINE(winograd_input);
 DECLARE_ROUTINE(winograd_direct);
@@ -36,6 +36,7 @@ DECLARE_ROUTINE(compare);
 DECLARE_ROUTINE(choose);
 DECLARE_ROUTINE(sample);
 DECLARE_ROUTINE(blend);
+DECLARE_ROUTINE(stretch);
 DECLARE_ROUTINE(reduce_rows);
 DECLARE_ROUTINE(reduce_columns);
 DECLARE_ROUTINE(running_sums);

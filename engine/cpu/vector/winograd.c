@@ -1,6 +1,7 @@
 /*
  * Winograd's three transforms, for the points 0, 1, -1 and infinity, and for a side of 4 also 2
- * and -2. Each is a transform of one line, applied down the columns and then along the rows.
+ * and -2. The strided form has 0, 1 and infinity, and then the two odd pixels as they are.
+ * Each is a transform of one line, applied down the columns and then along the rows.
  */
 #include "engine/cpu/vector/vector.h"
 
@@ -9,11 +10,15 @@ enum { MAX_POINTS = 6 };
 /* Far above the activations of a network, and below the numbers that stand for missing data. */
 #define LARGEST_POINT 1e8f
 
-INLINE void weights_line(int side, const vec g[3], vec *u)
+INLINE void weights_line(enum winograd_form form, const vec g[3], vec *u)
 {
     vec ends = g[0] + g[2];
-    u[side + 1] = g[2];
-    if (side == 2) {
+    if (form == WINOGRAD_STRIDED) {
+        memcpy(u, (vec[]){g[0], ends, g[2], g[1]}, 4 * sizeof *u);
+        return;
+    }
+    u[winograd_sizes(form).weights - 1] = g[2];
+    if (form == WINOGRAD_2) {
         u[0] = g[0];
         u[1] = (ends + g[1]) * 0.5f;
         u[2] = (ends - g[1]) * 0.5f;
@@ -27,16 +32,24 @@ INLINE void weights_line(int side, const vec g[3], vec *u)
     u[4] = (even - odd) * (1.0f / 24);
 }
 
-INLINE void taps_line(int side, const vec *u, vec g[3])
+INLINE void taps_line(enum winograd_form form, const vec *u, vec g[3])
 {
-    g[0] = side == 2 ? u[0] : u[0] * 4;
-    g[1] = side == 2 ? u[1] - u[2] : (u[2] - u[1]) * 3;
-    g[2] = u[side + 1];
+    g[0] = form == WINOGRAD_4 ? u[0] * 4 : u[0];
+    g[1] = form == WINOGRAD_4 ? (u[2] - u[1]) * 3 : form == WINOGRAD_2 ? u[1] - u[2] : u[3];
+    g[2] = form == WINOGRAD_4 ? u[5] : form == WINOGRAD_2 ? u[3] : u[2];
 }
 
-INLINE void input_line(int side, const vec *d, vec *v)
+INLINE void input_line(enum winograd_form form, const vec *d, vec *v)
 {
-    if (side == 2) {
+    if (form == WINOGRAD_STRIDED) {
+        v[0] = d[0] - d[2];
+        v[1] = d[2];
+        v[2] = d[4] - d[2];
+        v[3] = d[1];
+        v[4] = d[3];
+        return;
+    }
+    if (form == WINOGRAD_2) {
         v[0] = d[0] - d[2];
         v[1] = d[1] + d[2];
         v[2] = d[2] - d[1];
@@ -53,14 +66,19 @@ INLINE void input_line(int side, const vec *d, vec *v)
     v[5] = vec_fma(odd_2, vec_of(-4), d[5] - d[3]);
 }
 
-INLINE void output_line(int side, bool is_direct, const vec *m, vec *y)
+INLINE void output_line(enum winograd_form form, bool is_direct, const vec *m, vec *y)
 {
     if (is_direct) {
-        memcpy(y, m, side * sizeof *y);
+        memcpy(y, m, winograd_sizes(form).side * sizeof *y);
+        return;
+    }
+    if (form == WINOGRAD_STRIDED) {
+        y[0] = m[0] + m[1] + m[3];
+        y[1] = m[2] + m[1] + m[4];
         return;
     }
     vec even_1 = m[1] + m[2], odd_1 = m[1] - m[2];
-    if (side == 2) {
+    if (form == WINOGRAD_2) {
         y[0] = m[0] + even_1;
         y[1] = odd_1 - m[3];
         return;
@@ -72,40 +90,42 @@ INLINE void output_line(int side, bool is_direct, const vec *m, vec *y)
     y[3] = vec_fma(odd_2, vec_of(8), odd_1) + m[5];
 }
 
-INLINE void transform_weights(int side, struct winograd_tile tile, const float *taps)
+INLINE void transform_weights(enum winograd_form form, struct winograd_tile tile, const float *taps)
 {
+    const int points = winograd_sizes(form).weights;
     for (int64_t channel = 0; channel < tile.channels; channel += LANES) {
         vec columns[3][MAX_POINTS], line[MAX_POINTS];
         UNROLL
         for (int x = 0; x < 3; x++) {
             const float *at = taps + x * tile.pixel_stride + channel;
-            weights_line(side,
+            weights_line(form,
                          (vec[]){vec_load(at), vec_load(at + tile.row_stride),
                                  vec_load(at + 2 * tile.row_stride)},
                          columns[x]);
         }
-        for (int y = 0; y < side + 2; y++) {
-            weights_line(side, (vec[]){columns[0][y], columns[1][y], columns[2][y]}, line);
+        for (int y = 0; y < points; y++) {
+            weights_line(form, (vec[]){columns[0][y], columns[1][y], columns[2][y]}, line);
             UNROLL
-            for (int x = 0; x < side + 2; x++)
-                vec_store(tile.points + (y * (side + 2) + x) * tile.point_stride + channel,
-                          line[x]);
+            for (int x = 0; x < points; x++)
+                vec_store(tile.points + (y * points + x) * tile.point_stride + channel, line[x]);
         }
     }
 }
 
-/* Row 1 and column 1 of the points have every pixel but the corners, which reach one result each.
- */
-INLINE vec add_squares(int side, int x, const vec *column, vec sum)
+/* Row 1 and column 1 of the points have every pixel that reaches more than one result. */
+INLINE vec add_squares(enum winograd_form form, int x, const vec *column, vec sum)
 {
+    const int last = winograd_sizes(form).points - 1;
     if (x == 1)
-        sum = vec_fma(column[0], column[0], vec_fma(column[side + 1], column[side + 1], sum));
+        sum = vec_fma(column[0], column[0], vec_fma(column[last], column[last], sum));
+    if (x == 1 && form == WINOGRAD_STRIDED)
+        sum = vec_fma(column[2], column[2], vec_fma(column[3], column[3], sum));
     return vec_fma(column[1], column[1], sum);
 }
 
-INLINE bool transform_input(int side, struct winograd_tile tile, const float *image)
+INLINE bool transform_input(enum winograd_form form, struct winograd_tile tile, const float *image)
 {
-    const int points = side + 2;
+    const int points = winograd_sizes(form).points;
     vec squares = vec_of(0);
     for (int64_t channel = 0; channel < tile.channels; channel += LANES) {
         int64_t lanes = tile.channels - channel, at = tile.offset + channel;
@@ -116,58 +136,64 @@ INLINE bool transform_input(int side, struct winograd_tile tile, const float *im
             for (int x = 0; x < points; x++)
                 line[x] = inside >> x & 1 ? vec_load_n(image + (at + x * tile.pixel_stride), lanes)
                                           : vec_of(0);
-            input_line(side, line, rows[y]);
+            input_line(form, line, rows[y]);
         }
         for (int x = 0; x < points; x++) {
             UNROLL
             for (int y = 0; y < points; y++)
                 line[y] = rows[y][x];
-            input_line(side, line, result);
+            input_line(form, line, result);
             UNROLL
             for (int y = 0; y < points; y++)
                 vec_store(tile.points + (y * points + x) * tile.point_stride + channel, result[y]);
-            squares = add_squares(side, x, result, squares);
+            squares = add_squares(form, x, result, squares);
         }
     }
     return vec_sum(squares) < LARGEST_POINT * LARGEST_POINT;
 }
 
 /* The weights are only kept transformed, so they are turned back. */
-static void recover_taps(int side, const float *u, int64_t point_stride, vec taps[3][3])
+static void recover_taps(enum winograd_form form, const float *u, int64_t point_stride,
+                         vec taps[3][3])
 {
+    const int points = winograd_sizes(form).weights;
     vec columns[3][MAX_POINTS] = {0}, line[MAX_POINTS] = {0}, row[3];
-    for (int y = 0; y < side + 2; y++) {
-        for (int x = 0; x < side + 2; x++)
-            line[x] = vec_load(u + (y * (side + 2) + x) * point_stride);
-        taps_line(side, line, row);
+    for (int y = 0; y < points; y++) {
+        for (int x = 0; x < points; x++)
+            line[x] = vec_load(u + (y * points + x) * point_stride);
+        taps_line(form, line, row);
         for (int x = 0; x < 3; x++)
             columns[x][y] = row[x];
     }
     for (int x = 0; x < 3; x++)
-        taps_line(side, columns[x], taps[x]);
+        taps_line(form, columns[x], taps[x]);
 }
 
 /* `taps` is [column][row]. */
 static void add_channel(const struct winograd_tile *tile, const float *image, int64_t channel,
                         vec taps[3][3], vec sums[MAX_POINTS][MAX_POINTS])
 {
-    for (int y = 0; y < tile->side + 2; y++) {
-        for (int x = 0; tile->rows >> y & 1 && x < tile->side + 2; x++) {
+    struct winograd_sizes sizes = winograd_sizes(tile->form);
+    for (int y = 0; y < sizes.points; y++) {
+        for (int x = 0; tile->rows >> y & 1 && x < sizes.points; x++) {
             if (!(tile->columns >> x & 1))
                 continue;
             vec pixel = vec_of(
                 image[tile->offset + y * tile->row_stride + x * tile->pixel_stride + channel]);
-            for (int i = 0; i < 3 && i <= y; i++)
-                for (int j = 0; j < 3 && j <= x; j++)
-                    sums[y - i][x - j] = vec_fma(pixel, taps[j][i], sums[y - i][x - j]);
+            for (int i = y % sizes.stride; i < 3 && i <= y; i += sizes.stride) {
+                for (int j = x % sizes.stride; j < 3 && j <= x; j += sizes.stride) {
+                    vec *sum = &sums[(y - i) / sizes.stride][(x - j) / sizes.stride];
+                    *sum = vec_fma(pixel, taps[j][i], *sum);
+                }
+            }
         }
     }
 }
 
-INLINE void transform_output(int side, bool is_direct, struct winograd_tile tile, float *image,
-                             struct epilogue epilogue)
+INLINE void transform_output(enum winograd_form form, bool is_direct, struct winograd_tile tile,
+                             float *image, struct epilogue epilogue)
 {
-    const int points = side + 2;
+    const int points = winograd_sizes(form).points, side = winograd_sizes(form).side;
     struct clip clip = clip_of(&epilogue.activation);
     for (int64_t channel = 0; channel < tile.channels; channel += LANES) {
         int64_t lanes = tile.channels - channel;
@@ -177,14 +203,14 @@ INLINE void transform_output(int side, bool is_direct, struct winograd_tile tile
             for (int y = 0; y < points; y++)
                 line[y] =
                     vec_load_n(tile.points + (y * points + x) * tile.point_stride + channel, lanes);
-            output_line(side, is_direct, line, columns[x]);
+            output_line(form, is_direct, line, columns[x]);
         }
         vec bias = epilogue.bias ? vec_load_n(epilogue.bias + channel, lanes) : vec_of(0);
         for (int y = 0; tile.rows >> y & 1; y++) {
             UNROLL
             for (int x = 0; x < points; x++)
                 line[x] = columns[x][y];
-            output_line(side, is_direct, line, result);
+            output_line(form, is_direct, line, result);
             int64_t at = tile.offset + y * tile.row_stride + channel;
             UNROLL
             for (int x = 0; x < side; x++, at += tile.pixel_stride) {
@@ -199,32 +225,36 @@ INLINE void transform_output(int side, bool is_direct, struct winograd_tile tile
     }
 }
 
+/* Calls a function with the form as a constant. */
+#define WITH_FORM(function, form, ...)                          \
+    ((form) == WINOGRAD_2   ? function(WINOGRAD_2, __VA_ARGS__) \
+     : (form) == WINOGRAD_4 ? function(WINOGRAD_4, __VA_ARGS__) \
+                            : function(WINOGRAD_STRIDED, __VA_ARGS__))
+
 void ROUTINE(winograd_weights)(const struct winograd_tile *tile, const float *taps)
 {
-    if (tile->side == 2)
-        transform_weights(2, *tile, taps);
-    else
-        transform_weights(4, *tile, taps);
+    WITH_FORM(transform_weights, tile->form, *tile, taps);
 }
 
 bool ROUTINE(winograd_input)(const struct winograd_tile *tile, const float *image)
 {
-    return tile->side == 2 ? transform_input(2, *tile, image) : transform_input(4, *tile, image);
+    return WITH_FORM(transform_input, tile->form, *tile, image);
 }
 
 void ROUTINE(winograd_direct)(const struct winograd_tile *tile, const float *image,
                               const struct winograd_panel *panel)
 {
+    struct winograd_sizes sizes = winograd_sizes(tile->form);
     for (int64_t column = 0; column < panel->stride; column += LANES) {
         vec taps[3][3], sums[MAX_POINTS][MAX_POINTS] = {0};
         for (int64_t channel = 0; channel < tile->channels; channel++) {
-            recover_taps(tile->side, panel->weights + channel * panel->stride + column,
+            recover_taps(tile->form, panel->weights + channel * panel->stride + column,
                          panel->point_stride, taps);
             add_channel(tile, image, channel, taps, sums);
         }
-        for (int y = 0; y < tile->side; y++)
-            for (int x = 0; x < tile->side; x++)
-                vec_store(tile->points + (y * (tile->side + 2) + x) * tile->point_stride + column,
+        for (int y = 0; y < sizes.side; y++)
+            for (int x = 0; x < sizes.side; x++)
+                vec_store(tile->points + (y * sizes.points + x) * tile->point_stride + column,
                           sums[y][x]);
     }
 }
@@ -232,14 +262,10 @@ void ROUTINE(winograd_direct)(const struct winograd_tile *tile, const float *ima
 void ROUTINE(winograd_output)(const struct winograd_tile *tile, float *image,
                               const struct epilogue *epilogue)
 {
-    if (tile->is_direct && tile->side == 2)
-        transform_output(2, true, *tile, image, *epilogue);
-    else if (tile->is_direct)
-        transform_output(4, true, *tile, image, *epilogue);
-    else if (tile->side == 2)
-        transform_output(2, false, *tile, image, *epilogue);
+    if (tile->is_direct)
+        WITH_FORM(transform_output, tile->form, true, *tile, image, *epilogue);
     else
-        transform_output(4, false, *tile, image, *epilogue);
+        WITH_FORM(transform_output, tile->form, false, *tile, image, *epilogue);
     for (int y = 0; is_more_than_clip(&epilogue->activation) && tile->rows >> y & 1; y++) {
         float *row = image + tile->offset + y * tile->row_stride;
         ROUTINE(activate)

@@ -96,14 +96,15 @@ CASES["gelu_of_infinities"] = Case(
 CONVOLUTIONS = {
     "winograd_2": ("Conv<pads=[1,1,1,1]>", (2, 40, 10, 10), (48, 40, 3, 3), "winograd"),
     "winograd_4": ("Conv<pads=[1,1,1,1]>", (1, 24, 18, 23), (66, 24, 3, 3), "winograd"),
-    "groups": ("Conv<pads=[1,1,1,1], group=8>", (2, 16, 7, 7), (16, 2, 3, 3), "conv"),
+    "winograd_strided": ("Conv<strides=[2,2]>", (1, 96, 25, 25), (96, 96, 3, 3), "winograd"),
+    "groups": ("Conv<pads=[1,1,1,1], group=8>", (2, 16, 7, 7), (16, 2, 3, 3), "direct"),
     "transposed": ("ConvTranspose<strides=[2,2]>", (2, 4, 7, 7), (4, 3, 3, 3), "conv"),
     "transposed_gaps": ("ConvTranspose<strides=[3,2]>", (1, 4, 7, 7), (4, 3, 2, 1), "conv"),
     "transposed_dilated": (
         "ConvTranspose<strides=[2,2], dilations=[3,2], group=2>",
         (1, 4, 7, 7),
         (4, 3, 3, 2),
-        "conv",
+        "direct",
     ),
 }
 for name, (op, x_shape, w_shape, kernel) in CONVOLUTIONS.items():
