@@ -165,6 +165,29 @@ static bool rename_axes(struct builder *builder, struct node *node, int rank)
     return count > 0;
 }
 
+/* Whether a user may well want it so: a Transpose, or one that also takes another image. */
+static bool meets_channels_last(const struct value *value)
+{
+    for (int i = 0; i < value->user_count; i++) {
+        const struct node *user = value->uses[i].node;
+        if (node_is(user, "Transpose") || node_is(user, "Add") || node_is(user, "Concat"))
+            return true;
+    }
+    return false;
+}
+
+/* Where no layer follows, the Transpose is best done while the image is small. */
+static bool enlarges_last_image(const struct node *node, const bool *wanted)
+{
+    if (!node_is(node, "Resize") || wanted[node->outputs[0]->id] ||
+        meets_channels_last(node->outputs[0]))
+        return false;
+    int rank = value_rank(node->inputs[0]);
+    int64_t before = dim_product(&node->inputs[0]->tensor.shape, 2, rank),
+            after = dim_product(&node->outputs[0]->tensor.shape, 2, rank);
+    return !dim_is_constant(before) || !dim_is_constant(after) || after > before;
+}
+
 static void pass_first_input(struct builder *builder, struct node *node)
 {
     int rank = value_rank(node->inputs[0]);
@@ -233,7 +256,7 @@ void channels_last(struct builder *builder)
             pass_reshape(builder, node, wanted[node->outputs[0]->id]);
         else if (takes_all_alike(node))
             pass_all_inputs(builder, node, wanted[node->outputs[0]->id]);
-        else if (comes_from_channels_last(node->inputs[0]))
+        else if (comes_from_channels_last(node->inputs[0]) && !enlarges_last_image(node, wanted))
             pass_first_input(builder, node);
     }
 }

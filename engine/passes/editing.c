@@ -50,6 +50,14 @@ struct value *emit_copy(struct builder *builder, const struct node *node,
     return result;
 }
 
+bool has_one_reader(const struct value *value)
+{
+    int readers = 0;
+    for (int i = 0; i < value->user_count && readers < 2; i++)
+        readers += !node_is(value->uses[i].node, "Shape");
+    return readers == 1;
+}
+
 bool broadcasts_along(const struct value *value, int rank, int axis, int64_t size)
 {
     int skipped = rank - value_rank(value);

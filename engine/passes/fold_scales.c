@@ -9,8 +9,6 @@
 
 enum { WEIGHTS = 1, BIAS = 2 };
 
-#define LARGEST_SHIFT 0x1p16f
-
 /* Where a layer has its output channels. */
 struct layer {
     struct node *node;
@@ -22,7 +20,7 @@ static bool as_layer(struct value *value, struct layer *layer)
 {
     struct node *node = value->producer;
     int rank = value_rank(value);
-    if (!node || value->user_count != 1 || value != node->outputs[0] || rank < 1 ||
+    if (!node || !has_one_reader(value) || value != node->outputs[0] || rank < 1 ||
         value->tensor.dtype != DTYPE_F32 || node->activation.kind)
         return false;
     *layer = (struct layer){node, rank - 1};

@@ -6,21 +6,19 @@
 
 enum { RESIDUAL = 3 };
 
-/* The node that makes `value`, if nothing else uses it and the node can still take more work. */
+/* The node that makes `value`, if nothing else reads it and the node can still take more work. */
 static struct node *open_layer(const struct value *value)
 {
     struct node *node = value->producer;
     bool is_layer = node_is(node, "Conv") || node_is(node, "MatMul") || node_is_integer_layer(node);
-    return is_layer && value->user_count == 1 && value->tensor.dtype == DTYPE_F32 &&
+    return is_layer && has_one_reader(value) && value->tensor.dtype == DTYPE_F32 &&
                    !node->activation.kind
                ? node
                : NULL;
 }
 
-/* The layer takes the node's place, which is after whatever makes a residual. */
 static void absorb(struct graph *graph, struct node *layer, struct node *node)
 {
-    graph_move_node(graph, layer, node);
     value_replace(graph, node->outputs[0], layer->outputs[0]);
     graph_remove_node(graph, node);
 }
@@ -31,7 +29,9 @@ static void fuse_residual(struct graph *graph, struct node *sum)
         return;
     for (int i = 0; i < 2; i++) {
         struct node *layer = open_layer(sum->inputs[i]);
-        if (layer && !layer->inputs[RESIDUAL]) {
+        if (layer && !layer->inputs[RESIDUAL] && sum->inputs[i]->user_count == 1) {
+            /* To after whatever makes the residual. */
+            graph_move_node(graph, layer, sum);
             node_set_input(graph, layer, RESIDUAL, sum->inputs[1 - i]);
             absorb(graph, layer, sum);
             return;

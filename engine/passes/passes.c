@@ -26,6 +26,8 @@ static const struct pass {
     {"simplify_transposes", PHASE_OPTIMIZE, simplify_transposes},
     {"share_duplicates", PHASE_OPTIMIZE, share_duplicates},
     {"fold_constants", PHASE_OPTIMIZE, fold_constants},
+    {"lift_maps", PHASE_OPTIMIZE, lift_maps},
+    {"merge_branches", PHASE_OPTIMIZE, merge_branches},
     {"fold_scales", PHASE_OPTIMIZE, fold_scales},
     {"fold_pads", PHASE_OPTIMIZE, fold_pads},
     {"fuse_epilogues", PHASE_OPTIMIZE, fuse_epilogues},

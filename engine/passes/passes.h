@@ -43,6 +43,8 @@ void fuse_patterns(struct builder *builder);
 void split_conv_transpose(struct builder *builder);
 void channels_last(struct builder *builder);
 void simplify_transposes(struct builder *builder);
+void lift_maps(struct builder *builder);
+void merge_branches(struct builder *builder);
 void fold_scales(struct builder *builder);
 void fold_pads(struct builder *builder);
 void fuse_attention(struct builder *builder);
@@ -76,6 +78,9 @@ struct value *body_add_input(struct graph *body, const struct value *like);
 struct value *emit_copy(struct builder *builder, const struct node *node,
                         struct value *const *inputs);
 
+/* Whether just one user reads its elements. Others may ask for its shape. */
+bool has_one_reader(const struct value *value);
+
 /* Whether a value broadcasts to this rank as one number, or as `size` of them along one axis. */
 bool broadcasts_along(const struct value *value, int rank, int axis, int64_t size);
 
@@ -84,6 +89,9 @@ bool broadcasts_along(const struct value *value, int rank, int axis, int64_t siz
  * result in range, or to take it out.
  */
 bool is_moderate(double factor);
+
+/* The same for a shift, which would otherwise round sums away. */
+#define LARGEST_SHIFT 0x1p16f
 
 /* The permutation of a Transpose, if the node is one and it is known; else NULL. */
 const int64_t *transpose_perm(const struct node *node);

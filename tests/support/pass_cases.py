@@ -22,6 +22,8 @@ CONSTANTS = {
     "dense": normal(8, 8),
     "narrow": normal(2, 8, 1, 1),
     "c2": normal(2),
+    "flat": np.int64([-1, 8]),
+    "thrice": np.float32([1, 1, 3, 3]),
     "no_pads": np.zeros(8, np.int64),
     "groups": np.int64([0, 2, 4, 6, 6]),
     "blocks": np.int64([0, 2, 2, 2, 6, 6]),
@@ -43,6 +45,10 @@ CONSTANTS = {
     "cubic": np.float32(0.044715),
     "root2pi": np.float32((2 / np.pi) ** 0.5),
     "eps": np.float32(1e-5),
+    "k6": normal(6, 8, 1, 1),
+    "other1": normal(8, 8, 1, 1),
+    "each3": normal(8, 1, 3, 3),
+    "each1": normal(8, 1, 1, 1),
 }
 CONV = "Conv<pads=[1,1,1,1]>"
 LAYER_NORM = """m = ReduceMean<axes=[{0}]>(x)  d = Sub(x, m)  p = Pow(d, f2)
@@ -62,6 +68,56 @@ CASES = {
     "residual_of_its_own_input": (
         f"a = {CONV}(x, k3)  b = Add(a, x)  y = Conv(b, k1)",
         "Transpose Conv Conv Transpose",
+    ),
+    "branches_of_one_image": (
+        f"""i = Conv(x, k1)  a = {CONV}(i, k3, c8)  b = Conv(i, other1, d8)  s = Add(b, a)
+        c = BatchNormalization(i, c8, d8, c8, var)  t = Sub(c, s)  u = Mul(t, c811)  v = Add(i, u)
+        y = Relu(v)""",
+        "Transpose Conv Conv+Relu Transpose",
+    ),
+    "strided_branches": (
+        """a = Conv<pads=[1,1,1,1], strides=[2,2], group=8>(x, each3)
+        b = Conv<strides=[2,2], group=8>(x, each1, c8)  y = Add(a, b)""",
+        "Transpose Conv Transpose",
+    ),
+    "branches_off_centre": (
+        """i = Conv(x, k1)  a = Conv<pads=[0,4,4,0], dilations=[2,2], group=8>(i, each3)
+        y = Sub(a, i)""",
+        "Transpose Conv Conv Transpose",
+    ),
+    "branches_between_taps": (
+        """i = Conv(x, k1)  a = Conv<pads=[1,1,3,3], dilations=[2,2], group=8>(i, each3)
+        y = Sub(a, i)""",
+        "Transpose Conv Conv Sub Transpose",
+    ),
+    "branches_of_other_groups": (
+        "a = Conv<pads=[1,1,1,1], group=8>(x, each3)  b = Conv(x, k1)  y = Add(a, b)",
+        "Transpose Conv Conv Transpose",
+    ),
+    "norm_after_a_concat": (
+        """a = Conv(x, narrow, c2)  b = Conv(x, k6)  j = Concat<axis=1>(a, b)
+        n = BatchNormalization(j, c8, d8, c8, var)  y = Relu(n)""",
+        "Transpose Conv+Relu Conv+Relu Concat Transpose",
+    ),
+    "norm_after_a_concat_that_is_read_twice": (
+        """a = Conv(x, narrow, c2)  b = Conv(x, k6)  j = Concat<axis=1>(a, b)
+        n = Relu(j)  y = Sub(n, j)""",
+        "Transpose Conv Conv Concat Chain Relu Sub Transpose",
+    ),
+    "norm_of_flattened_tokens": (
+        """t = Transpose<perm=[0,2,3,1]>(x)  a = MatMul(t, dense)  s = Shape(a)
+        f = Reshape(a, flat)  n = BatchNormalization(f, c8, d8, c8, var)  r = Reshape(n, s)
+        y = Tanh(r)""",
+        "Transpose MatMul+Tanh",
+    ),
+    "scale_after_another_reshape": (
+        """t = Transpose<perm=[0,2,3,1]>(x)  a = MatMul(t, dense)  r = Reshape(a, image)
+        y = Mul(r, row)""",
+        "Transpose MatMul Mul",
+    ),
+    "last_image_enlarged": (
+        """a = Conv(x, k1)  y = Resize<mode="linear">(a, , thrice)""",
+        "Transpose Conv Transpose Resize",
     ),
     "result_used_twice": (
         "a = Conv(x, k1)  b = Mul(a, c811)  c = Relu(a)  y = Add(b, c)",
