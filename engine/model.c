@@ -65,6 +65,7 @@ static bool try_out(const struct load *load)
         model->info.batching_reason = arena_printf(
             &model->arena, "a trial did not confirm that rows stay apart: %s", error.message);
     }
+    model->program->rows_stay_apart = model->info.batchable;
     return true;
 }
 

@@ -1,6 +1,5 @@
 #include "engine/runtime/executor.h"
 
-#include "engine/base/map.h"
 #include "engine/graph/conform.h"
 #include "engine/graph/datum.h"
 #include "engine/graph/infer.h"
@@ -22,131 +21,6 @@ static bool run_subgraph(const struct call *call, const struct graph *graph,
     struct run run = *(const struct run *)call->runner;
     run.program = program_child(run.program, graph);
     return run_program(&run, in, out);
-}
-
-/* ---- Planned stages -------------------------------------------------------------------------- */
-
-static size_t put(char *key, size_t at, const void *bytes, size_t size_bytes)
-{
-    if (key && size_bytes)
-        memcpy(key + at, bytes, size_bytes);
-    return at + size_bytes;
-}
-
-/*
- * Returns the key's size. `key` may be NULL. A string that decides a shape is one of the graph's,
- * as a stage ends after any step that reads a request's, and so its span stands for it.
- */
-static size_t write_key(const struct stage *stage, const struct tensor *inputs, char *key)
-{
-    size_t at = 0;
-    for (int i = 0; i < stage->input_count; i++) {
-        const struct tensor *input = &inputs[i];
-        at = put(key, at, (uint8_t[]){input->dtype, input->shape.rank}, 2);
-        at = put(key, at, input->shape.dims, input->shape.rank * sizeof(int64_t));
-        if (stage->inputs[i].decides_shape)
-            at = put(key, at, input->data, tensor_bytes(input));
-    }
-    return at;
-}
-
-static struct plan *find_plan(const struct run *run, const struct stage *stage,
-                              const struct tensor *inputs)
-{
-    size_t size_bytes = write_key(stage, inputs, NULL);
-    char *bytes = run_push(run, size_bytes, 1);
-    if (!bytes)
-        return NULL;
-    write_key(stage, inputs, bytes);
-    struct plan_key key = {bytes, size_bytes, hash_bytes(bytes, size_bytes)};
-    struct plan *plan = plan_cache_find(stage->plans, &key);
-    if (!plan) {
-        struct plan_request request = {stage,
-                                       inputs,
-                                       key,
-                                       run->program->inter_op_threads > 1,
-                                       &run->executor->workspace,
-                                       {.cancel = run->options->team.cancel}};
-        plan = plan_create(&request, run->error);
-        if (plan)
-            plan_cache_add(stage->plans, plan);
-    }
-    return plan;
-}
-
-static void release_arena(struct executor *executor)
-{
-    blob_release(executor->arena);
-    executor->arena = NULL;
-    executor->arena_bytes = 0;
-}
-
-static bool reserve_arenas(const struct run *run, const struct plan *plan)
-{
-    struct executor *executor = run->executor;
-    for (int i = 0; i < plan->footprint_count; i++) {
-        const struct footprint *footprint = &plan->footprints[i];
-        struct channel *channel = channel_open(&executor->channels, footprint->gpu, run->error);
-        if (!channel || !channel_reserve(channel, footprint->arena_bytes, run->error))
-            return false;
-    }
-    if (!workspace_has_room(&executor->workspace, plan->arena_bytes, run->error))
-        return false;
-    if (executor->arena && executor->arena_bytes >= plan->arena_bytes)
-        return true;
-    release_arena(executor);
-    /* With room for inputs that grow a little at a time, if there is plenty. */
-    size_t size_bytes = plan->arena_bytes;
-    size_bytes += size_bytes < (size_t)budget_process_room_bytes() / 4 ? size_bytes / 4 : 0;
-    executor->arena = workspace_allocate(&executor->workspace, size_bytes, run->error);
-    executor->arena_bytes = executor->arena ? size_bytes : 0;
-    return executor->arena != NULL;
-}
-
-static bool run_plan(struct run *run, const struct stage *stage, const struct plan *plan)
-{
-    struct workspace *workspace = &run->executor->workspace;
-    for (int i = 0; i < stage->output_count; i++) {
-        struct tensor *output = &run->slots[stage->outputs[i].slot];
-        *output = plan->results[i].tensor;
-        output->data = workspace_take(workspace, tensor_bytes(output), run->error);
-        if (!output->data)
-            return error_wrap(run->error, "a result of shape %s", shape_string(&output->shape));
-    }
-    if (!reserve_arenas(run, plan))
-        return false;
-    workspace->used_bytes += plan->arena_bytes;
-    bool ok = steps_run(run, stage, plan);
-    workspace->used_bytes -= plan->arena_bytes;
-
-    for (int i = 0; ok && i < stage->output_count; i++) {
-        const struct tensor *output = &run->slots[stage->outputs[i].slot];
-        const void *result = operand_address(run, stage, &plan->results[i]);
-        if (result != output->data)
-            put(output->data, 0, result, tensor_bytes(output));
-    }
-    return ok;
-}
-
-static bool run_planned_stage(struct run *run, const struct stage *stage)
-{
-    struct tensor *inputs = run_push(run, stage->input_count, sizeof *inputs);
-    if (!inputs)
-        return false;
-    for (int i = 0; i < stage->input_count; i++) {
-        inputs[i] = run->slots[stage->inputs[i].slot];
-        if (!dtype_in(inputs[i].dtype, DTYPES_TENSOR))
-            return error_fail(
-                run->error, ERROR_INVALID,
-                "a sequence or an empty optional is used as a tensor, after node '%s'",
-                stage->units->node->name);
-    }
-    struct plan *plan = find_plan(run, stage, inputs);
-    if (!plan)
-        return false;
-    bool ok = run_plan(run, stage, plan);
-    plan_release(plan);
-    return ok;
 }
 
 /* ---- Dynamic stages -------------------------------------------------------------------------- */
@@ -209,7 +83,7 @@ static bool run_stages(struct run *run)
     for (int i = 0; i < run->program->stage_count; i++) {
         const struct stage *stage = &run->program->stages[i];
         size_t depth = workspace->stack_depth_bytes;
-        bool ok = stage->plans ? run_planned_stage(run, stage) : run_dynamic_stage(run, stage);
+        bool ok = stage->plans ? stage_run_planned(run, stage) : run_dynamic_stage(run, stage);
         workspace_pop(workspace, depth);
         if (!ok)
             return false;
@@ -256,7 +130,8 @@ static bool copy_to_datum(const struct run *run, const struct tensor *tensor, st
 {
     *datum = *tensor;
     datum->data = workspace_take(&run->executor->workspace, tensor_bytes(tensor), run->error);
-    put(datum->data, 0, tensor->data, tensor_bytes(tensor));
+    if (datum->data && tensor_bytes(tensor) > 0)
+        memcpy(datum->data, tensor->data, tensor_bytes(tensor));
     return datum->data != NULL;
 }
 
@@ -341,7 +216,7 @@ void executor_shed(struct executor *executor, bool keeps_outputs)
     if (!keeps_outputs)
         drop_outputs(executor);
     workspace_shed(&executor->workspace);
-    release_arena(executor);
+    executor_release_arena(executor);
     for (int i = 0; i < executor->lane_count; i++)
         workspace_shed(&executor->lanes[i].workspace);
 }
@@ -373,7 +248,7 @@ void executor_free(struct executor *executor)
         return;
     drop_outputs(executor);
     workspace_free(&executor->workspace);
-    release_arena(executor);
+    executor_release_arena(executor);
     channels_close(&executor->channels);
     for (int i = 0; i < executor->lane_count; i++)
         workspace_free(&executor->lanes[i].workspace);

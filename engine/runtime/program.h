@@ -57,6 +57,7 @@ struct program {
     const struct backend *backend; /* the CPU's */
     enum precision precision;
     int inter_op_threads;
+    bool rows_stay_apart; /* once the load has shown it: a batch may then be run in slices */
     struct unit *units;
     struct stage *stages;
     int unit_count, stage_count;

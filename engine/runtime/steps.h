@@ -51,6 +51,9 @@ static inline void *run_push(const struct run *run, size_t count, size_t item_by
 void *operand_address(const struct run *run, const struct stage *stage,
                       const struct operand *operand);
 
+bool stage_run_planned(struct run *run, const struct stage *stage);
+void executor_release_arena(struct executor *executor);
+
 /* The arenas must be large enough, and the stage's outputs must have their memory. */
 bool steps_run(const struct run *run, const struct stage *stage, const struct plan *plan);
 
