@@ -1,4 +1,4 @@
-"""Models whose outputs are given beforehand, and the masks of a reply."""
+"""Models whose findings are known beforehand, and the masks of a reply."""
 
 import base64
 import io
@@ -40,3 +40,35 @@ def read_masks(segments):
 
 def corners(found):
     return [found["box"][key] for key in ("xmin", "ymin", "xmax", "ymax")]
+
+
+TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
+
+# Each token's tag, and its probability. The other tags share the rest.
+TAGGED = {
+    **dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "went", "to", ","], ("O", 0.9)),
+    "Ada": ("B-PER", 0.9),
+    "Love": ("I-PER", 0.8),
+    "##lace": ("I-PER", 0.7),
+    "Bright": ("B-LOC", 0.5),
+    "##on": ("O", 0.95),
+    "##ia": ("I-PER", 0.6),
+}
+
+
+def table_model(table):
+    """A token's logits are its row of the table, wherever it stands."""
+    head = "(int64[N,S] input_ids, int64[N,S] attention_mask) => (float[N,S,5] logits)"
+    return graphs.model(f"{head} {{ logits = Gather(table, input_ids) }}", table=table)
+
+
+def write_tagger(folder, tags=TAGS):
+    """A cased model of those tokens, which takes 16 at a time."""
+    table = np.float32(
+        [[p if t == tag else (1 - p) / 4 for t in TAGS] for tag, p in TAGGED.values()]
+    )
+    model = table_model(np.log(table))
+    graphs.save(folder.parent, folder.name, model, 1, {"text": {"max_tokens": 16}}, tags)
+    (folder / "1" / "vocab.txt").write_text("\n".join(TAGGED))
+    (folder / "1" / "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    return folder
