@@ -35,6 +35,29 @@ static bool supply(struct search *search, int value)
     return false;
 }
 
+static bool is_read(const struct search *search, int value)
+{
+    for (int i = 0; i < search->count; i++) {
+        const struct pipeline_step *step = &search->pipeline->steps[search->steps[i]];
+        for (int k = 0; k < step->input_count; k++)
+            if (step->inputs[k] == value)
+                return true;
+    }
+    return false;
+}
+
+/* Such as how to cut texts, beside token ids: the client would believe that it had counted. */
+static bool check_options(const struct search *search, struct error *error)
+{
+    const struct pipeline *pipeline = search->pipeline;
+    for (int fact = pipeline->first_fact; fact != NO_VALUE; fact = pipeline->links[fact].next_fact)
+        if (search->values[fact].dtype != DTYPE_NONE && !is_read(search, fact))
+            return error_fail(error, ERROR_INVALID,
+                              "'%s' has no effect on these inputs and outputs",
+                              pipeline->ports[fact].name);
+    return true;
+}
+
 int order_steps(const struct pipeline *pipeline, const struct tensor *values, const bool *is_wanted,
                 int *steps, struct error *error)
 {
@@ -47,5 +70,5 @@ int order_steps(const struct pipeline *pipeline, const struct tensor *values, co
                   dtype_name(port->dtype), shape_string(&port->shape));
         return -1;
     }
-    return search.count;
+    return check_options(&search, error) ? search.count : -1;
 }

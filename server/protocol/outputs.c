@@ -2,7 +2,6 @@
 
 #include "server/processing/text/embedding.h"
 #include "server/processing/text/text.h"
-#include "server/protocol/inputs.h"
 
 static int find_extra(const struct pipeline *pipeline)
 {
@@ -60,4 +59,14 @@ int outputs_usual(const struct exchange *exchange, int *values)
     for (int i = 0; i < pipeline->outputs.count; i++)
         values[i] = pipeline_output(pipeline, i);
     return pipeline->outputs.count;
+}
+
+bool outputs_check(struct exchange *exchange, const struct inputs *inputs)
+{
+    if (!inputs->texts || input_is_given(inputs->texts))
+        return true;
+    int extra = find_extra(inference_pipeline(&exchange->inference));
+    return extra == NO_VALUE || !inference_is_wanted(&exchange->inference, extra) ||
+           exchange_fail(exchange, "output '%s' is made of texts; send '%s' in place of token ids",
+                         FACT_EMBEDDING, inputs->texts->port->name);
 }

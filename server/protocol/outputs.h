@@ -5,7 +5,7 @@
 #ifndef INFERD_PROTOCOL_OUTPUTS_H
 #define INFERD_PROTOCOL_OUTPUTS_H
 
-#include "server/protocol/protocol.h"
+#include "server/protocol/inputs.h"
 
 /* The ports that metadata shows, in the arena. False if there is no room. */
 struct port_list {
@@ -25,5 +25,8 @@ int outputs_require(struct exchange *exchange, struct span name);
  * the count. Texts and images get their embedding, if there is one, and all else the model's own.
  */
 int outputs_usual(const struct exchange *exchange, int *values);
+
+/* Once all is given and wanted: a model that takes text makes its embedding of nothing else. */
+bool outputs_check(struct exchange *exchange, const struct inputs *inputs);
 
 #endif

@@ -1,13 +1,24 @@
 """One server, for clients that we did not write."""
 
+import os
+
 import pytest
 from graphs import mlp, model, save
 from harness import Server
+from text_models import write_text_models
+
+# Each client is given the server's address, and must call no other.
+os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "LANGSMITH_TRACING": "false"}
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    root = tmp_path_factory.mktemp("models")
+def models(tmp_path_factory):
+    return write_text_models(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def server(models):
+    root = models["vectors"].folder.parent
     twice = model("(float[N,3] x) => (float[N,3] y) { y = Add(x, x) }")
     for name in ("twice", "spare", "a b"):
         save(root, name, twice, labels=["a", "b", "c"], config={"version_labels": {"stable": 1}})

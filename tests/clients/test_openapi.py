@@ -77,3 +77,37 @@ def test_replies_that_chance_would_not_reach(schema, path, model, body, query):
         path_parameters={"model": model}, query=query, body=body, media_type="application/json"
     )
     assert case.call_and_validate(checks=[checks.response_schema_conformance]).status_code == 200
+
+
+RERANK = {"query": "a cat", "documents": ["a dog", {"text": ""}]}
+
+
+@pytest.mark.parametrize(
+    ("path", "model", "body"),
+    [
+        ("/models/{model}", "moods", {"inputs": ["a", ["b", "c"]], "parameters": {"top_k": 2}}),
+        ("/models/{model}", "vectors", {"inputs": "a"}),
+        ("/models/{model}", "vectors", {"inputs": {"source_sentence": "a", "sentences": ["b"]}}),
+        ("/v1/embeddings", None, {"input": ["a", "b"]}),
+        ("/v1/embeddings", None, {"input": "a", "encoding_format": "base64"}),
+        ("/v1/rerank", None, RERANK),
+        ("/v2/rerank", None, RERANK),
+        ("/embed", None, {"inputs": "a"}),
+        ("/rerank", None, {"query": "a", "texts": ["b"], "return_text": True}),
+        ("/predict", None, {"inputs": "a"}),
+        ("/predict", None, {"inputs": [["a"], ["b", "c"]]}),
+        ("/tokenize", None, {"inputs": "a", "model": "vectors"}),
+    ],
+)
+def test_replies_about_texts(schema, path, model, body):
+    parameters = {"model": model} if model else {}
+    case = schema[path]["POST"].Case(
+        path_parameters=parameters, body=body, media_type="application/json"
+    )
+    assert case.call_and_validate(checks=[checks.response_schema_conformance]).status_code == 200
+
+
+@pytest.mark.parametrize("model", ["vectors", "ranker", "moods"])
+def test_info(schema, model):
+    case = schema["/info"]["GET"].Case(query={"model": model})
+    assert case.call_and_validate(checks=[checks.response_schema_conformance]).status_code == 200

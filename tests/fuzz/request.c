@@ -1,7 +1,7 @@
 /*
  * Whole requests, with their binary and multipart framing, to the models that seeds.py makes. The
- * input is a line each for the path, the JSON's length, Content-Type, Content-Encoding and
- * Accept-Encoding, and then the body.
+ * input is a line each for the path and its query, the JSON's length, Content-Type,
+ * Content-Encoding and Accept-Encoding, and then the body.
  */
 #include "server/common/json/scanner.h"
 #include "server/common/log.h"
@@ -52,6 +52,19 @@ static const char *look_up(void *lines, const char *name)
     return NULL;
 }
 
+static const char *query;
+
+static void each_parameter(void *lines, parameter_visitor *visit, void *context)
+{
+    (void)lines;
+    char *copy = strdup(query), *rest = copy;
+    for (char *value; (value = strsep(&rest, "&"));) {
+        const char *key = strsep(&value, "=");
+        visit(context, key, value ?: "");
+    }
+    free(copy);
+}
+
 static bool claims_json(const struct reply *reply)
 {
     for (struct reply_header header = {0}; reply_next_header(reply, &header);)
@@ -76,8 +89,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
     char *lines[1 + COUNT_OF(HEADERS)];
     for (int i = 0; i < COUNT_OF(lines); i++)
         lines[i] = take_line(&rest);
-    struct request_head head = {rest.size ? "POST" : "GET", lines[0] ? lines[0] : "",
-                                .header = look_up, .peer = lines};
+    char *after_path = lines[0];
+    const char *path = strsep(&after_path, "?");
+    query = after_path;
+    struct request_head head = {rest.size ? "POST" : "GET", path ?: "", .header = look_up,
+                                query ? each_parameter : NULL, lines};
     struct exchange *exchange = local_exchange(&front, &head, rest);
     const struct reply *reply = exchange_reply(exchange);
     REQUIRE(reply->status >= 200 && reply->status != 500);

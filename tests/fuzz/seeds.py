@@ -18,6 +18,7 @@ from graphs import model, save
 from node_tests import node_tests
 from pictures import encode
 from PIL import Image
+from text_models import write_text_models
 
 
 def write_models(root: Path) -> None:
@@ -27,6 +28,9 @@ def write_models(root: Path) -> None:
     save(root, "s", model("(string[N,W] x) => (string[N,V] y) { y = Concat<axis=1>(x, x) }"))
     mixed = "(bool[N] a, int64[N,M] b, float16 c) => (bool[N] x, int64[N,M] y, float16 z)"
     save(root, "m", model(mixed + "{ x = Not(a) y = Identity(b) z = Identity(c) }"))
+    colour = "(float[N,3,2,2] x) => (float[N,3] y) { y = ReduceMean<axes=[2,3],keepdims=0>(x) }"
+    save(root, "c", model(colour), config={"image": {"scale": 1}})
+    write_text_models(root)
 
 
 def tensor_json() -> Iterator[bytes]:
@@ -35,6 +39,24 @@ def tensor_json() -> Iterator[bytes]:
     texts += [r'[["","a\u0000\ud83d\ude00"],["\n",{"b64":"/w=="}]]']
     for dtype in (1, 2, 7, 8, 9, 10, 11, 13, 16):
         yield from (bytes([dtype]) + text.encode() for text in texts)
+
+
+TEXT = {"name": "text", "datatype": "BYTES", "shape": [1], "data": ["a"]}
+TEXT_REQUESTS: list[tuple[str, object]] = [
+    ("/v1/embeddings", {"input": ["a", "猫"], "encoding_format": "base64", "dimensions": 2}),
+    ("/v1/rerank", {"query": "a", "documents": ["b", {"text": "c"}], "top_n": 1}),
+    ("/v2/rerank", {"query": "a", "documents": ["b c"], "max_tokens_per_doc": 1}),
+    ("/embed?normalize=false", {"inputs": "a " * 50, "truncation_direction": "left"}),
+    ("/rerank", {"query": "a", "texts": [""], "raw_scores": True, "return_text": True}),
+    ("/predict", {"inputs": [["a"], ["b", "c"]], "truncate": False}),
+    ("/tokenize", {"inputs": ["é a"], "model": "vectors/versions/1", "prompt_name": "query"}),
+    ("/info?model=moods", b""),
+    ("/models/moods", {"inputs": [{"text": "a", "text_pair": "b"}], "options": {}}),
+    ("/models/vectors", {"inputs": {"source_sentence": "a", "sentences": ["b"]}}),
+    ("/v1/models/vectors:predict?outputs=embedding", {"instances": ["a"], "dimensions": 1}),
+    ("/v1/models/moods:classify", {"examples": [{"text_pair": "a"}], "context": {"text": "b"}}),
+    ("/v2/models/vectors/infer", {"inputs": [TEXT], "parameters": {"normalize": True}}),
+]
 
 
 def request() -> Iterator[bytes]:
@@ -79,6 +101,11 @@ def request() -> Iterator[bytes]:
     yield lines("/v1/models/s:predict", {"instances": [["a\0", {"b64": "/w=="}], ["", "猫"]]})
     yield lines("/v1/models/s:predict", {"examples": [{}, {}], "context": {"x": ["a"]}})
     yield lines("/v2/models/s/infer", {"inputs": [tensor | {"shape": [1, 1], "data": ["a"]}]})
+    yield lines("/v1/models/m:predict?outputs=y%2Cx", {"inputs": {"a": [True], "b": [[1]], "c": 0}})
+    yield lines("/models/c?top_k=2&function_to_apply=none", png)
+    yield lines("/models/c", {"inputs": [encoded], "parameters": {"top_k": 1}})
+    yield from (lines(path, body) for path, body in TEXT_REQUESTS)
+    yield lines("/embed", gzip.compress(b'{"inputs":"a","model":"o/vectors"}'), "", "", "gzip")
     yield lines("/v2/repository/index", {"ready": True})
     yield from map(lines, ["/v1/models/%66/metadata", "/v2/models/i/config", "/v2/models/f/stats"])
 

@@ -25,7 +25,7 @@ static bool read_rerank(struct exchange *exchange)
         MODEL_FIELD,
         {"top_n", FIELD_COUNT, .fact = FACT_TOP_K},
         {"return_documents", FIELD_BOOL, &state->returns_documents},
-        {"max_tokens_per_doc", FIELD_COUNT, .fact = FACT_MAX_TOKENS},
+        {"max_tokens_per_doc", FIELD_COUNT, .fact = FACT_SECOND_MAX_TOKENS},
         {NULL, FIELD_MORE, .fields = TEXT_FIELDS},
         {"priority", FIELD_SKIPPED},
         {"max_chunks_per_doc", FIELD_REFUSED,

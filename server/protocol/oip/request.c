@@ -394,6 +394,6 @@ bool v2_read(struct exchange *exchange)
     state->wanted = exchange_new(exchange, struct wanted_output, outputs_max_count(exchange));
     return state->wanted && inputs_start(&state->inputs, exchange) &&
            read_body(&body, &state->inputs) && fields_read_query(exchange, QUERY) &&
-           inputs_give(&state->inputs) &&
+           inputs_give(&state->inputs) && outputs_check(exchange, &state->inputs) &&
            (state->wanted_count > 0 || want_usual(exchange, body.wants_binary));
 }

@@ -38,6 +38,7 @@ bool tei_write_info(struct exchange *exchange)
         exchange, json_pack("{ss ss so si sI si sb ss}", "model_id", servable->name, "model_dtype",
                             dtype, "model_type", describe_type(&signature->pipeline),
                             "max_input_length", text->max_tokens, "max_batch_tokens",
-                            (json_int_t)rows * text->max_tokens, "max_client_batch_size", rows,
-                            "auto_truncate", text->truncate, "version", INFERD_VERSION));
+                            (json_int_t)max_i64(signature->batching->max_tokens, text->max_tokens),
+                            "max_client_batch_size", rows, "auto_truncate", text->truncate,
+                            "version", INFERD_VERSION));
 }

@@ -57,6 +57,7 @@ bool tei_read_rerank(struct exchange *exchange)
         {"texts", FIELD_LATER, &texts},
         MODEL_FIELD,
         {"raw_scores", FIELD_BOOL, &is_raw},
+        {"top_n", FIELD_COUNT, .fact = FACT_TOP_K},
         {"return_text", FIELD_BOOL, &state->returns_text},
         {NULL, FIELD_MORE, .fields = TEXT_FIELDS},
         {0},

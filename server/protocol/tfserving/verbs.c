@@ -73,7 +73,7 @@ static bool read_for_outputs(struct exchange *exchange, const struct field *more
     const struct field query[] = {
         {"outputs", FIELD_STRING, &list}, {NULL, FIELD_MORE, .fields = more}, {0}};
     return v1_read_tensors(exchange) && fields_read_query(exchange, query) &&
-           want_outputs(exchange, list);
+           want_outputs(exchange, list) && outputs_check(exchange, &v1_state(exchange)->inputs);
 }
 
 bool v1_read_predict(struct exchange *exchange)
