@@ -96,6 +96,9 @@ static bool optimize(const struct load *load)
     enum pass_phase phase = load->phase | (load->survey ? PHASE_INT8 : 0);
     if (options->takes_texts && load->phase == PHASE_CPU && !load->is_surveyed)
         phase |= PHASE_TEXTS;
+    if (load->phase == PHASE_CPU && cpu_has_wide_vectors(cpu_backend(NULL)) &&
+        options->precision != PRECISION_BF16)
+        phase |= PHASE_WIDE;
     if (options->precision == PRECISION_BF16 && cpu_has_bf16())
         phase |= PHASE_BF16;
     else if (options->precision == PRECISION_BF16)

@@ -10,7 +10,10 @@
  */
 const struct backend *cpu_backend(const char *instruction_set);
 
-/* Whether that one multiplies bytes faster than floats. */
+/* Whether a back end has the registers for direct convolution to beat the matrix product. */
+bool cpu_has_wide_vectors(const struct backend *backend);
+
+/* Whether the usual one multiplies bytes faster than floats. */
 bool cpu_favours_int8(void);
 
 /* Whether it lacks VNNI, and so is faster on weights that are small. */

@@ -1,7 +1,7 @@
 /*
- * Depthwise convolutions and poolings do so little with each element that they wait for memory.
- * This joins one with the layers on either side, so that what passes between them can stay in
- * cache.
+ * Poolings, and convolutions with few channels to a group, do so little with each element that they
+ * wait for memory. This joins one with the layers on either side, so that what passes between them
+ * can stay in cache.
  */
 #include "engine/ops/fused/strips.h"
 #include "engine/passes/passes.h"
@@ -13,6 +13,10 @@ enum { LEAST_IMAGE = 100000, MOST_WEIGHTS = 65536 };
 
 /* From here on a window over the channels has enough arithmetic to hide its memory behind. */
 enum { MANY_CHANNELS = 16 };
+
+/* In a group of the middle layer, which is convolved directly: on any CPU, and with wide vectors.
+ */
+enum { FEW_CHANNELS = 8, MOST_DIRECT_CHANNELS = 64 };
 
 /* Past this, padding or dilation makes a window too tall for a strip. */
 enum { MOST_REACH = 32 };
@@ -44,13 +48,20 @@ static const int64_t *weights_of(const struct node *node)
     return tensor_count(w) > 0 && tensor_count(w) <= MOST_WEIGHTS ? w->shape.dims : NULL;
 }
 
-static bool is_middle(const struct node *node)
+static bool is_middle(const struct node *node, bool is_wide)
 {
     if (node_is(node, "MaxPool") || node_is(node, "AveragePool"))
         return is_image_layer(node) && (node->output_count == 1 || !node->outputs[1]);
     const int64_t *w = weights_of(node);
-    int64_t groups = w ? attr_int(node, "group") : 0;
-    return groups > 1 && max_i64(w[0] / groups, w[1]) <= MANY_CHANNELS && !node->inputs[RESIDUAL];
+    if (!w || node->inputs[RESIDUAL])
+        return false;
+    int64_t groups = attr_int(node, "group"), channels = max_i64(w[0] / groups, w[1]);
+    if (groups > 1 && channels <= FEW_CHANNELS)
+        return true;
+    /* With a stride of 1 and one group, Winograd's method is faster. */
+    return is_wide && w[3] == 3 && is_at_most(node, "strides", 2) &&
+           is_at_most(node, "dilations", 1) && channels <= MOST_DIRECT_CHANNELS &&
+           (groups > 1 || !is_at_most(node, "strides", 1));
 }
 
 static bool can_go_before(const struct node *node)
@@ -73,7 +84,7 @@ static bool is_worth_keeping_in_cache(const struct value *value)
     return value->user_count == 1 && (!dim_is_constant(floats) || floats >= LEAST_IMAGE);
 }
 
-static void fuse(struct builder *builder, struct node **layers, int count)
+static void fuse(struct builder *builder, struct node **layers, int count, int middle)
 {
     struct node *last = layers[count - 1];
     struct value *x = layers[0]->inputs[0],
@@ -93,29 +104,41 @@ static void fuse(struct builder *builder, struct node **layers, int count)
     graph_add_output(inner.graph, y);
     builder->failed |= inner.failed;
     builder_aim(builder, last);
-    const struct attr *attrs = ATTRS({"body", ATTR_KIND_GRAPH, .graph = inner.graph});
+    const struct attr *attrs =
+        ATTRS({"body", ATTR_KIND_GRAPH, .graph = inner.graph}, ATTR_INT("middle", middle));
     value_replace(builder->graph, last->outputs[0],
                   emit_with(builder, "Strips", attrs, x, residual));
 }
 
-void fuse_strips(struct builder *builder)
+static void fuse_all(struct builder *builder, bool is_wide)
 {
     /* Subgraphs are left alone, the bodies that this pass makes among them. */
     if (builder->graph->parent)
         return;
     graph_each_node(node, builder->graph) {
-        if (!is_middle(node))
+        if (!is_middle(node, is_wide))
             continue;
         struct node *layers[STRIPS_MAX_LAYERS], *before = node->inputs[0]->producer,
                                                 *after = value_sole_user(node->outputs[0]);
         int count = 0;
         if (can_go_before(before) && is_worth_keeping_in_cache(node->inputs[0]))
             layers[count++] = before;
+        int middle = count;
         layers[count++] = node;
         if (can_go_after(after) && after->inputs[0] == node->outputs[0] &&
             (count > 1 || is_worth_keeping_in_cache(node->outputs[0])))
             layers[count++] = after;
         if (count > 1)
-            fuse(builder, layers, count);
+            fuse(builder, layers, count, middle);
     }
+}
+
+void fuse_strips(struct builder *builder)
+{
+    fuse_all(builder, false);
+}
+
+void fuse_wide_strips(struct builder *builder)
+{
+    fuse_all(builder, true);
 }

@@ -35,6 +35,7 @@ static const struct pass {
     {"use_int8", PHASE_INT8, use_int8},
     {"pack_texts", PHASE_TEXTS, pack_texts}, /* while every node has its rule for rows */
     {"fold_gates", PHASE_CPU, fold_gates},
+    {"fuse_strips", PHASE_WIDE, fuse_wide_strips},
     {"fuse_strips", PHASE_CPU, fuse_strips},
     {"fuse_chains", PHASE_OPTIMIZE, fuse_chains},
     {"use_bf16", PHASE_BF16, use_bf16},

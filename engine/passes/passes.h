@@ -17,6 +17,7 @@ enum pass_phase {
     PHASE_BF16 = 32,   /* with PHASE_CPU, if that precision is asked for */
     PHASE_INT8 = 64,   /* likewise */
     PHASE_TEXTS = 128, /* with PHASE_CPU, for a model that takes texts */
+    PHASE_WIDE = 256,  /* with PHASE_CPU, if that has wide vectors */
 };
 
 /*
@@ -56,6 +57,7 @@ void lower_qdq(struct builder *builder);
 void fuse_integers(struct builder *builder);
 void fuse_quantize(struct builder *builder);
 void fold_gates(struct builder *builder);
+void fuse_wide_strips(struct builder *builder);
 void fuse_strips(struct builder *builder);
 void fuse_chains(struct builder *builder);
 

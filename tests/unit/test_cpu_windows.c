@@ -7,6 +7,9 @@
 #define TOLERANCE 3e-6
 #define WINOGRAD_TOLERANCE 1e-5
 
+/* For layers whose kernel depends on the instruction set. */
+#define DIRECT_OR_NOT "@(direct|conv)"
+
 struct layer {
     int rank;
     bool weights_vary;
@@ -89,15 +92,6 @@ static void check_conv(struct fixture *f, struct layer layer, const char *kernel
                 "seed %d, %s to %s", seed, shape_string(&shape), shape_string(&y->tensor.shape));
 }
 
-static bool is_direct(const struct layer *layer)
-{
-    int last = layer->rank - 1;
-    bool is_usual =
-        layer->kernel[last] == 3 && layer->strides[last] <= 2 && layer->dilations[last] == 1;
-    return (layer->groups > 1 && max_i64(layer->in_channels, layer->out_channels) <= 8) ||
-           (is_usual && (layer->out_channels <= 16 || layer->in_channels <= 4));
-}
-
 static void convolution_matches_for_any_window(void **state)
 {
     (void)state;
@@ -109,7 +103,7 @@ static void convolution_matches_for_any_window(void **state)
         layer.in_channels = sweep_pick(&f, 1, 3, 4, 9);
         layer.out_channels =
             layer.groups > 1 ? sweep_pick(&f, 2, 4, 5, 17) : sweep_pick(&f, 2, 7, 16, 33, 65);
-        check_conv(&f, layer, is_direct(&layer) ? "direct" : "conv", seed);
+        check_conv(&f, layer, DIRECT_OR_NOT, seed);
     }
 }
 
@@ -135,14 +129,14 @@ static void direct_convolution_matches_for_usual_windows(void **state)
         for (int end = 1; end < 4; end += 2)
             layer.pads[end] = kernel / 2 * layer.dilations[1] + sweep_pick(&f, 0, 0, 0, 0, -1, 1);
         layer.weights_vary = seed % 7 == 0;
-        check_conv(&f, layer, is_depthwise ? "depthwise" : "direct", seed);
+        check_conv(&f, layer, is_depthwise ? "depthwise" : DIRECT_OR_NOT, seed);
     }
 }
 
 static void convolution_matches_across_blocks_and_cores(void **state)
 {
     (void)state;
-    struct layer grouped = square_layer(24, 3, 1, 5, 18);
+    struct layer grouped = square_layer(24, 5, 1, 5, 18);
     grouped.groups = 8;
     struct layer dilated = square_layer(14, 3, 1, 70, 70), deep = square_layer(5, 3, 1, 530, 9);
     for (int i = 0; i < 4; i++) {
@@ -163,7 +157,7 @@ static void convolution_matches_across_blocks_and_cores(void **state)
     for (int i = 0; i < COUNT_OF(layers); i++) {
         struct fixture f;
         fixture_start(&f, i);
-        check_conv(&f, layers[i], "conv", i);
+        check_conv(&f, layers[i], DIRECT_OR_NOT, i);
     }
 }
 
@@ -279,7 +273,7 @@ static struct value *emit_constant_conv(struct fixture *f, struct value *x, stru
 static void strips_match_the_layers_that_they_join(void **state)
 {
     (void)state;
-    for (int seed = 0; seed < 18; seed++) {
+    for (int seed = 0; seed < 27; seed++) {
         struct fixture f;
         fixture_start(&f, seed);
         bool has_first = seed % 3 != 1, has_last = seed % 3 != 2;
@@ -287,13 +281,18 @@ static void strips_match_the_layers_that_they_join(void **state)
                 stride = has_first ? sweep_pick(&f, 1, 2, 2, 3) : 1;
         struct layer middle = square_layer(0, sweep_pick(&f, 2, 3, 3, 5), stride, 1, 1);
         middle.groups = channels;
-        middle.dilations[0] = sweep_pick(&f, 1, 1, 2);
+        if (seed >= 18) {
+            channels = 64;
+            middle = square_layer(0, 3, 2, 64 >> seed % 4 * 2, 64 >> seed % 4 * 2);
+            middle.groups = channels / middle.in_channels;
+        }
+        middle.dilations[0] = seed < 18 ? sweep_pick(&f, 1, 1, 2) : 1;
         middle.pads[0] = fixture_random(&f, 0, 3);
-        struct value *y =
-            fixture_input(&f, SHAPE(1 + seed / 12, 15, 131, has_first ? 2 : channels));
+        struct value *y = fixture_input(
+            &f, SHAPE(1 + seed / 12 % 2, 15, seed < 18 ? 131 : 460, has_first ? 2 : channels));
         if (has_first)
             y = emit_constant_conv(&f, y, square_layer(0, seed % 2 ? 3 : 1, 1, 2, channels));
-        if (seed % 4)
+        if (seed % 4 || seed >= 18)
             y = emit_constant_conv(&f, y, middle);
         else
             y = emit_with(&f.builder, seed % 8 ? "MaxPool" : "AveragePool",

@@ -1,13 +1,16 @@
 /*
  * Convolutions whose matrices would be too narrow or too shallow to multiply well: depthwise ones,
- * those with small groups, and the first of a network.
+ * those with small groups, and the first few of a network.
  */
 #include "engine/cpu/products/sliding.h"
 
 #include <string.h>
 
-/* From here on a group is wide enough for the matrix product; or deep enough, if there is one. */
-enum { WIDE_GROUP = 17, DEEP_IMAGE = 5 };
+/* In channels: half of the widest vector, all of it, and the colours of an image. */
+enum { NARROW = 8, WIDE = 16, SHALLOW = 4 };
+
+/* Of inputs times outputs in a group. The weights for two vectors of those then stay in L1. */
+enum { MOST_PAIRS = 2048 };
 
 struct direct {
     const struct routines *routines;
@@ -50,17 +53,26 @@ static int64_t last_of(const struct node *node, const char *name)
     return attr && attr->count > 0 ? attr->ints[attr->count - 1] : 1;
 }
 
-static bool accepts_direct(const struct node *node)
+static bool has_usual_window(const struct node *node, const struct shape *w)
+{
+    return w->dims[w->rank - 1] == 3 && last_of(node, "strides") <= 2 &&
+           last_of(node, "dilations") == 1;
+}
+
+static bool accepts_narrow(const struct node *node)
 {
     const struct shape *w = conv_weight_shape(node);
-    if (!w)
-        return false;
-    int64_t groups = attr_int(node, "group"), outputs = w->dims[0] / groups;
-    bool is_usual = w->dims[w->rank - 1] == 3 && last_of(node, "strides") <= 2 &&
-                    last_of(node, "dilations") == 1;
-    if (groups > 1 && outputs < WIDE_GROUP / 2 + 1 && w->dims[1] < WIDE_GROUP / 2 + 1)
-        return true;
-    return is_usual && (outputs < WIDE_GROUP || w->dims[1] < DEEP_IMAGE);
+    int64_t groups = attr_int(node, "group");
+    return w && w->dims[0] / groups <= NARROW &&
+           ((groups > 1 && w->dims[1] <= NARROW) || has_usual_window(node, w));
+}
+
+static bool accepts_wide(const struct node *node)
+{
+    const struct shape *w = conv_weight_shape(node);
+    int64_t outputs = w ? w->dims[0] / attr_int(node, "group") : 0;
+    return w && has_usual_window(node, w) &&
+           (outputs <= WIDE || w->dims[1] <= SHALLOW || outputs * w->dims[1] <= MOST_PAIRS);
 }
 
 static bool prepare(struct preparation *preparation)
@@ -118,5 +130,7 @@ static bool run(const struct call *call)
 
 const struct kernel cpu_depthwise = {"depthwise", accepts_depthwise,    prepare, slider_plan,
                                      run,         INPUT(INPUT_RESIDUAL)};
-const struct kernel cpu_direct = {"direct", accepts_direct,       prepare, slider_plan,
+const struct kernel cpu_direct = {"direct", accepts_narrow,       prepare, slider_plan,
                                   run,      INPUT(INPUT_RESIDUAL)};
+const struct kernel cpu_wide_direct = {"direct",    accepts_wide, prepare,
+                                       slider_plan, run,          INPUT(INPUT_RESIDUAL)};

@@ -12,38 +12,35 @@ struct layers {
     const void *states[STRIPS_MAX_LAYERS];
 };
 
-static bool choose_kernels(const struct node *outer, struct layers *layers)
+static bool accepts(const struct node *outer)
 {
-    int count = 0;
-    layers->middle = -1;
-    graph_each_node(node, attr_find(outer, "body")->graph) {
-        bool is_conv = node_is(node, "Conv");
-        if (is_conv ? !conv_weight_shape(node) : !cpu_pool.accepts(node))
+    if (!node_is(outer, "Strips"))
+        return false;
+    graph_each_node(node, attr_find(outer, "body")->graph)
+        if (node_is(node, "Conv") ? !conv_weight_shape(node) : !cpu_pool.accepts(node))
             return false;
-        const struct kernel *kernel = cpu_direct.accepts(node) ? &cpu_direct : &cpu_conv;
-        if (!is_conv || attr_int(node, "group") > 1) {
-            kernel = is_conv ? &cpu_direct : &cpu_pool;
-            layers->middle = count;
-        }
-        layers->kernels[count++] = kernel;
-    }
-    return layers->middle >= 0;
+    return true;
 }
 
-static bool accepts(const struct node *node)
+static const struct kernel *kernel_of(const struct backend *backend, const struct node *layer,
+                                      bool is_middle)
 {
-    return node_is(node, "Strips") && choose_kernels(node, &(struct layers){0});
+    if (!node_is(layer, "Conv"))
+        return &cpu_pool;
+    const struct kernel *alone = backend->select(backend, layer);
+    return is_middle || alone == &cpu_direct || alone == &cpu_wide_direct ? &cpu_direct : &cpu_conv;
 }
 
 /* The body is prepared later as any graph is, and then finds these same weights packed. */
 static bool prepare(struct preparation *preparation)
 {
     struct layers *layers = arena_new(preparation->arena, struct layers, 1);
-    choose_kernels(preparation->node, layers);
+    layers->middle = (int)attr_int(preparation->node, "middle");
     int i = 0;
     graph_each_node(node, attr_find(preparation->node, "body")->graph) {
         struct preparation inner = *preparation;
         inner.node = node;
+        layers->kernels[i] = kernel_of(preparation->backend, node, i == layers->middle);
         if (!layers->kernels[i]->prepare(&inner))
             return false;
         layers->states[i++] = inner.state;

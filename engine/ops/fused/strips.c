@@ -75,7 +75,7 @@ static double flops(const struct call *call)
 }
 
 const struct op strips_ops[] = {
-    {"Strips", "f f? -> f", .attributes = "body:g!", .flags = OP_INTERNAL | OP_ANY_RANK,
+    {"Strips", "f f? -> f", .attributes = "body:g! middle:i!", .flags = OP_INTERNAL | OP_ANY_RANK,
      .infer = infer, .run = run, .flops = flops},
     {0},
 };

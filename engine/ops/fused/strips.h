@@ -1,7 +1,8 @@
 /*
  * Strips, which a pass makes of layers that had better run a few rows at a time. Its body is a
- * chain: a depthwise Conv or a pooling, with perhaps a Conv before it and a pointwise Conv after.
- * Input 0 goes to the first layer, and input 1, if there is one, is the residual of the last.
+ * chain: a small Conv or a pooling, at `middle`, with perhaps a Conv before it and a pointwise Conv
+ * after. Input 0 goes to the first layer, and input 1, if there is one, is the residual of the
+ * last.
  */
 #ifndef INFERD_OPS_FUSED_STRIPS_H
 #define INFERD_OPS_FUSED_STRIPS_H

@@ -98,7 +98,7 @@ void sweep_check(struct fixture *fixture, struct value *result, const char *kern
     va_end(arguments);
     const struct backend *backend = cpu_backend(NULL);
     const struct kernel *chosen = backend->select(backend, result->producer);
-    if (!chosen || strcmp(chosen->name, kernel) != 0)
+    if (!chosen || fnmatch(kernel, chosen->name, FNM_EXTMATCH) != 0)
         fail_msg("%s: the kernel is %s", check.description,
                  chosen ? chosen->name : "the reference");
     finish(&check, 1);
@@ -109,7 +109,7 @@ static int optimize(const struct check *check, const char *ops)
 {
     struct fixture *fixture = check->fixture;
     struct graph *graph = fixture->builder.graph;
-    if (!passes_run(graph, PHASE_CPU, NULL, &fixture->error))
+    if (!passes_run(graph, PHASE_CPU | PHASE_WIDE, NULL, &fixture->error))
         fail_msg("%s: %s", check->description, fixture->error.message);
     const struct backend *backend = cpu_backend(NULL);
     const char *left = "";

@@ -15,9 +15,9 @@ int sweep_teardown(void **state);
 
 /*
  * Makes `result` an output, and runs the graph on every instruction set that this machine has, on
- * one thread and on two. The node that makes `result` must run on the named kernel. Each output
- * must be within `tolerance` in relative L2 error, with infinities and NaNs where the reference has
- * them. A failure prints the description. Ends the fixture.
+ * one thread and on two. The node that makes `result` must run on a kernel of that name or pattern.
+ * Each output must be within `tolerance` in relative L2 error, with infinities and NaNs where the
+ * reference has them. A failure prints the description. Ends the fixture.
  */
 void sweep_check(struct fixture *fixture, struct value *result, const char *kernel,
                  double tolerance, const char *format, ...) PRINTF_LIKE(5);
