@@ -21,6 +21,9 @@
 /* A leader spins this long for its helpers, and then assumes that one has lost its core. */
 #define LEADER_SPIN_NS 20000
 
+/* A loop is cut into at most as many shares as one cache line has bits. */
+enum { SHARE_WORDS = 8, MOST_SHARES = 64 * SHARE_WORDS };
+
 /* A parallel loop. Its leader writes the plain fields only while no lane is open or taken. */
 struct loop {
     alignas(64) atomic_int open_lanes;
@@ -29,8 +32,9 @@ struct loop {
     team_task *task;
     void *context;
     int64_t count;
+    int shares, lanes;
     const struct cancel *cancel;
-    alignas(64) atomic_llong next;
+    alignas(64) atomic_ullong taken[SHARE_WORDS];
 };
 
 struct worker {
@@ -104,14 +108,27 @@ int64_t pool_helped_ns(const struct pool *pool, int worker)
     return atomic_load(&pool->workers[worker].loop.helped_ns);
 }
 
-static void run_indices(struct loop *loop, int lane)
+/*
+ * Each worker starts at a place of its own, which is the same in every loop, and so finds in its
+ * cache the part of a tensor that it made in the last one. It then takes what others have left.
+ */
+static void run_shares(struct loop *loop, int place, int lane)
 {
-    for (int64_t i;
-         (i = atomic_fetch_add(&loop->next, 1)) < loop->count && !cancel_is_set(loop->cancel);)
-        loop->task(loop->context, i, lane);
+    int shares = loop->shares, home = place % loop->lanes * shares / loop->lanes;
+    int64_t size = div_up(loop->count, shares);
+    for (int step = 0; step < shares; step++) {
+        int share = home + step < shares ? home + step : home + step - shares;
+        atomic_ullong *word = &loop->taken[share / 64];
+        unsigned long long bit = 1ULL << share % 64;
+        if (atomic_load_explicit(word, memory_order_relaxed) & bit || atomic_fetch_or(word, bit) & bit)
+            continue;
+        int64_t end = min_i64((share + 1) * size, loop->count);
+        for (int64_t i = share * size; i < end && !cancel_is_set(loop->cancel); i++)
+            loop->task(loop->context, i, lane);
+    }
 }
 
-static bool help_loop(struct loop *loop)
+static bool help_loop(struct loop *loop, int place)
 {
     int lane = atomic_load(&loop->open_lanes);
     if (lane == 0)
@@ -121,18 +138,20 @@ static bool help_loop(struct loop *loop)
         relax();
     if (lane > 0) {
         int64_t start_ns = clock_now_ns();
-        run_indices(loop, lane);
+        run_shares(loop, place, lane);
         atomic_fetch_add(&loop->helped_ns, clock_now_ns() - start_ns);
     }
     atomic_fetch_sub(&loop->helpers, 1);
     return lane > 0;
 }
 
-static bool help(struct pool *pool)
+static bool help(struct worker *worker)
 {
+    struct pool *pool = worker->pool;
+    int count = pool->options.worker_count, own = (int)(worker - pool->workers);
     bool helped = false;
-    for (int i = 0; i <= pool->options.worker_count; i++)
-        helped |= help_loop(&pool->workers[i].loop);
+    for (int i = 0; i <= count; i++)
+        helped |= help_loop(&pool->workers[i].loop, i == count ? own + 1 : (own - i + count) % count);
     return helped;
 }
 
@@ -192,7 +211,7 @@ static void help_until_next_job(struct worker *worker, unsigned jobs)
          woken = true) {
         unsigned loops = atomic_load(&pool->loops);
         /* One who woke too late for a short loop spins as well, or it would miss them all. */
-        if (help(pool) || woken)
+        if (help(worker) || woken)
             spin_until_ns = clock_now_ns() + HELPER_SPIN_NS;
         wait_for_news(worker, jobs, loops, spin_until_ns);
     }
@@ -240,12 +259,15 @@ void team_for(const struct team *team, int64_t count, team_task *task, void *con
     loop->context = context;
     loop->count = count;
     loop->cancel = team->cancel;
-    atomic_store(&loop->next, 0);
+    loop->shares = (int)min_i64(count, MOST_SHARES);
+    loop->lanes = helpers + 1;
+    for (int i = 0; i < div_up(loop->shares, 64); i++)
+        atomic_store_explicit(&loop->taken[i], 0, memory_order_relaxed);
     atomic_store(&loop->open_lanes, helpers);
     atomic_fetch_add(&team->pool->loops, 1);
     wake(team->pool, helpers);
 
-    run_indices(loop, 0);
+    run_shares(loop, 0, 0);
     atomic_store(&loop->open_lanes, 0);
     wait_for_helpers(team, loop);
 }
