@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests import zoo
-from tests.bench import chart, front, photos, precision, runtimes, startup
+from tests.bench import chart, front, photos, precision, runtimes, startup, text
 from tests.bench.contenders import PEERS
 from tests.bench.report import Findings
 
@@ -26,6 +26,8 @@ PARTS = {
     "json": front.parsing,
     "jpeg": photos.jpeg,
     "fast_decode": photos.fast_decode,
+    "embeddings": text.embeddings,
+    "queries": text.queries,
     "startup": startup.compare,
     "plans": runtimes.plans,
     "layouts": runtimes.layouts,

@@ -27,19 +27,20 @@ class Traffic:
         self,
         server: Server,
         model: str,
-        inputs: Iterable[Inputs],
+        inputs: Iterable[Any],
         clients: int,
         seconds: float,
         rate: float = 0,
         count: int = MAX_REQUESTS,
-        encode: Callable[[Inputs], tuple[bytes, dict[str, str]]] = encode_infer,
+        encode: Callable[[Any], tuple[bytes, dict[str, str]]] = encode_infer,
+        path: str = "/v2/models/{model}/infer",
     ) -> None:
         self._records = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts until finish)
         with tempfile.TemporaryFile() as requests:
             for body, headers in map(encode, inputs):
                 fields = {"Host": "localhost", "Content-Length": len(body), **headers}
                 head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-                request = f"POST /v2/models/{model}/infer HTTP/1.1\r\n{head}\r\n".encode() + body
+                request = f"POST {path.format(model=model)} HTTP/1.1\r\n{head}\r\n".encode() + body
                 requests.write(np.uint32(len(request)).tobytes() + request)
             requests.seek(0)
             words = [CLIENTS, *map(str, (server.port, clients, rate, seconds, count))]
