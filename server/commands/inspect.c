@@ -101,6 +101,11 @@ static void write_batching(struct text *text, const struct batching *batching)
         text_puts(text, batching->rule == ROWS_ONE_BY_ONE ? "Requests run row by row"
                                                           : "Requests run one at a time");
     text_printf(text, ": %s\n", batching->info->batching_reason);
+    static const char *const layouts[] = {"packed with no padding", "sorted by length and padded",
+                                          "merged only with those of their length"};
+    if (batching->texts && batching->max_size > 1)
+        text_printf(text, "  Texts are %s, up to %d tokens\n", layouts[batching->texts->layout],
+                    batching->max_tokens);
 }
 
 static void write_placement(struct text *text, const struct scheduler *scheduler,

@@ -191,11 +191,19 @@ int64_t queue_due_ns(const struct queue *queue, const struct task *task)
     return task->state.queued_ns + wait_ns;
 }
 
+static bool fills_a_run(const struct queue *queue)
+{
+    const struct batching *batching = queue->batching;
+    return queue->waiting_rows >= batching->max_size ||
+           (batching->texts &&
+            queue->runs.work >= (int64_t)batching->max_tokens * batching->info->input_count);
+}
+
 bool queue_has_due_run(const struct queue *queue, int64_t now_ns)
 {
     for (const struct task *task = task_at(queue->runs.tasks.first); task;
          task = task_at(task->state.link.next))
-        if (queue->waiting_rows >= queue->batching->max_size || queue_due_ns(queue, task) <= now_ns)
+        if (fills_a_run(queue) || queue_due_ns(queue, task) <= now_ns)
             return true;
     return false;
 }

@@ -180,7 +180,9 @@ def queries(options: Namespace, cores: list[int], findings: Findings) -> None:
     elsewhere = [core for core in options.available if core not in cores] or cores
 
     def turn(server: harness.Server) -> float:
-        traffic = Traffic(server, "", texts, CLIENTS, 5 * options.seconds, encode=encode, path=ROUTE)
+        traffic = Traffic(
+            server, "", texts, CLIENTS, 5 * options.seconds, encode=encode, path=ROUTE
+        )
         os.sched_setaffinity(traffic.process.pid, elsewhere)
         return per_second(traffic.finish())
 

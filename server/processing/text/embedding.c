@@ -36,7 +36,7 @@ static bool make_floats(struct tensor *tensor, struct shape shape, const struct 
            error_no_memory(work->error);
 }
 
-/* The inputs of the next two steps. A picture has only the first. */
+/* The inputs of pool_rows(). A picture has only the first. */
 enum { STATES, COUNTS, PROMPT_COUNTS };
 
 /* Whether the output has a row for each text, and a state for each of its tokens. */
@@ -78,20 +78,6 @@ static bool pool_rows(const void *state, const struct tensor *in, struct tensor 
         pool(&embedder->pooler, &states,
              in[PROMPT_COUNTS].dtype ? tensor_get_int(&in[PROMPT_COUNTS], row) : 0,
              (float *)out->data + row * width);
-    }
-    return team_goes_on(work->team, work->error);
-}
-
-static bool copy_states(const void *state, const struct tensor *in, struct tensor *out,
-                        const struct work *work)
-{
-    if (!check_states(state, in, work->error) || !make_floats(out, in[STATES].shape, work))
-        return false;
-    int64_t size = shape_span(&out->shape, 1, out->shape.rank);
-    for (int64_t row = 0; row < out->shape.dims[0] && !team_is_cancelled(work->team); row++) {
-        struct tensor states = states_of(state, in, row);
-        for (int64_t i = 0, count = tensor_count(&states); i < count; i++)
-            ((float *)out->data)[row * size + i] = (float)tensor_get(&states, i);
     }
     return team_goes_on(work->team, work->error);
 }
@@ -289,7 +275,7 @@ static void add_input(struct pipeline_step *step, int value, struct arena *arena
     step->inputs = inputs;
 }
 
-static void add_steps(const struct embedder *embedder, int states, const struct binding *binding)
+static void add_steps(const struct embedder *embedder, const struct binding *binding)
 {
     struct pipeline *pipeline = binding->pipeline;
     int source = pipeline_output(pipeline, embedder->pooler.output);
@@ -317,17 +303,6 @@ static void add_steps(const struct embedder *embedder, int states, const struct 
     pipeline_add_step(
         pipeline, binding->arena,
         (struct pipeline_step){3, 1, given, &embedding, .run = finish, embedder, STAGE_WRITE});
-    if (states == NO_NAME)
-        return;
-    struct embedder *of_tokens = arena_new(binding->arena, struct embedder, 1);
-    of_tokens->state_width = state_width(output_port(pipeline, states), false);
-    inputs[STATES] = pipeline_output(pipeline, states);
-    int tokens = add_fact(
-        binding,
-        (struct port){FACT_TOKEN_EMBEDDINGS, DTYPE_F32, {3, {-1, -1, of_tokens->state_width}}});
-    pipeline_add_step(
-        pipeline, binding->arena,
-        (struct pipeline_step){3, 1, inputs, &tokens, .run = copy_states, of_tokens, STAGE_WRITE});
 }
 
 /* Tells the model's step the length of each row, if the tokenizer makes all of its inputs. */
@@ -387,7 +362,7 @@ static bool bind(struct config_value block, const struct binding *binding)
         !choose_pooling(embedder, sources, is_text, block, binding) ||
         !load_layers(embedder, binding))
         return false;
-    add_steps(embedder, is_text ? sources.states : NO_NAME, binding);
+    add_steps(embedder, binding);
     return true;
 }
 

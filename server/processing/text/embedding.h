@@ -18,12 +18,6 @@
 #define FACT_DIMENSIONS "dimensions"
 #define FACT_NORMALIZE "normalize"
 
-/*
- * Of the whole pipeline, if the model has one for texts: FP32 [rows, longest text, width], the
- * model's output before pooling. It is 0 past the end of a text.
- */
-#define FACT_TOKEN_EMBEDDINGS "token_embeddings"
-
 /* As in "mean" or "cls+max". NULL if there is no FACT_EMBEDDING, and "model" if the graph pools. */
 const char *embedding_pooling_name(const struct pipeline *pipeline);
 
