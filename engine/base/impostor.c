@@ -48,7 +48,9 @@ static const struct mark FORMATS[] = {
     MARK(0, "GGUF", "in GGUF" EXPORT),
     MARK(4, "TFL3", "a TensorFlow Lite model" EXPORT),
     MARK(4, "ORTM", "in ONNX Runtime's own format; use the .onnx file that it was made from"),
-    MARK(4, "\0\0\0\0{\"", "in safetensors, which holds weights and no graph" EXPORT),
+    MARK(4, "\0\0\0\0{\"",
+         "in safetensors, which holds weights and no graph; name it model.safetensors, and put "
+         "the model's config.json beside it"),
     MARK(0, "{\"", "JSON, such as the refusal of a download; read it, and download again"),
     MARK(0, "\0\0\0\0\0\0\0\0", "blank at its start, as an unfinished copy is; copy it again"),
 };

@@ -6,6 +6,7 @@ import io
 import json
 import struct
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import numpy as np
 import odd_files
 import onnx
 import pass_cases
+import tiny_models
 from graphs import model, save
 from node_tests import node_tests
 from pictures import encode
@@ -162,9 +164,26 @@ def onnx_model() -> Iterator[bytes]:
     yield from (proto.SerializeToString() for proto in protos if proto.ByteSize() < 4096)
 
 
+def safetensors() -> Iterator[bytes]:
+    small = {"hidden_size": 4, "num_attention_heads": 2, "num_hidden_layers": 1, "head_dim": 2}
+    small |= {"dim": 4, "n_heads": 2, "n_layers": 1, "hidden_dim": 3, "intermediate_size": 3}
+    small |= {"vocab_size": 5, "max_position_embeddings": 8, "image_size": 2, "patch_size": 1}
+    small |= {"embedding_size": 4, "hidden_sizes": [4], "depths": [1], "widths": [1] * 4}
+    index = json.dumps({"weight_map": {"a": "shard", "b": "shard"}}).encode()
+    for i, kind in enumerate(tiny_models.ARCHITECTURES):
+        for head in tiny_models.heads_of(kind):
+            with tempfile.TemporaryDirectory() as scratch:
+                dtype = ("F32", "F16", "BF16", "F64")[i % 4]
+                folder = tiny_models.write_model(scratch, kind, head, dtype=dtype, **small)
+                config = json.dumps(tiny_models.read_config(folder)).encode()
+                header, data = tiny_models.split_safetensors(folder / "model.safetensors")
+            yield b"\0".join([config, index * (i % 3 == 0), json.dumps(header).encode(), data])
+    yield b"\0".join([config, b"", b"", tiny_models.join_safetensors(header, data)])
+
+
 def main(folder: Path) -> None:
     write_models(folder / "models")
-    for seeds in (tensor_json, request, door, config, image, onnx_model):
+    for seeds in (tensor_json, request, door, config, image, onnx_model, safetensors):
         corpus = folder / "corpus" / seeds.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds()):

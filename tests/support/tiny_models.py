@@ -156,7 +156,7 @@ def make_inputs(config, lengths, side, seed):
     inputs = {"input_ids": np.where(mask, ids, config.get("pad_token_id") or 0)}
     inputs["attention_mask"] = mask
     if config.get("type_vocab_size", 0) > 1:
-        inputs["token_type_ids"] = random.integers(0, 2, mask.shape) * mask
+        inputs["token_type_ids"] = random.integers(0, config["type_vocab_size"], mask.shape) * mask
     return inputs
 
 

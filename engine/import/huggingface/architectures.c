@@ -88,6 +88,7 @@ static const struct classifier SPAN_FINDER = {SUMMARY_NONE, "qa_outputs"};
     }
 
 static const struct demand BERT_DEMANDS[] = {{"position_embedding_type", "\"absolute\""}, {0}};
+static const struct demand MPNET_DEMANDS[] = {{"relative_attention_num_buckets", "32"}, {0}};
 
 /* ---- With rotary positions ------------------------------------------------------------------- */
 
@@ -291,7 +292,7 @@ static const struct architecture ARCHITECTURES[] = {
     {"distilbert", {"distilbert."}, &DISTILBERT_EMBEDDING, &DISTILBERT_STACK, {.epsilon = 1e-12},
      TEXT_HEADS(&DISTILBERT_CLASSIFIER)},
     {"mpnet", {"mpnet."}, &MPNET_EMBEDDING, &MPNET_STACK, LAYER_NORM(1e-12),
-     TEXT_HEADS(&ROBERTA_CLASSIFIER)},
+     TEXT_HEADS(&ROBERTA_CLASSIFIER), MPNET_DEMANDS},
     {"modernbert", {"model."}, &MODERNBERT_EMBEDDING, &MODERNBERT_STACK,
      {false, BIAS_IF("norm_bias"), "norm_eps", 1e-5},
      {[HEAD_TEXT] = &MODERNBERT_CLASSIFIER, [HEAD_TOKENS] = &MODERNBERT_TAGGER,

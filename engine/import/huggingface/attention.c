@@ -31,7 +31,7 @@ static struct value *relative_bias(struct transformer *transformer, const char *
     struct builder *builder = transformer->builder;
     layer_name(transformer->assembly, name);
     struct value *table = layer_weight(transformer->assembly, name, "weight",
-                                       SIZES(ANY_SIZE, transformer->head_count));
+                                       SIZES(BUCKETS, transformer->head_count));
     int64_t buckets[2 * FAR + 1];
     for (int i = 0; i < COUNT_OF(buckets); i++)
         buckets[i] = bucket_of(i - FAR);
