@@ -11,7 +11,7 @@ RUN make -C /src deps && make -C /src install DESTDIR=/installed && \
 
 FROM scratch
 COPY --from=build /image /
-ENV PATH=/usr/local/bin INFERD_HOST=0.0.0.0 INFERD_URL_FILE=/dev/shm/inferd.url
+ENV PATH=/usr/local/bin INFERD_HOST=0.0.0.0 INFERD_URL_FILE=/dev/shm/inferd.url HF_HOME=/cache
 USER 65532:65532
 EXPOSE 8501
 HEALTHCHECK --interval=10s --timeout=15s --start-period=5m \

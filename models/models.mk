@@ -1,4 +1,4 @@
-# Fetching and converting real models. These download, and need PyTorch or TensorFlow.
+# Fetching and converting real models. Both download, and the second needs TensorFlow.
 
 .PHONY: models from-tensorflow
 
@@ -9,8 +9,9 @@ TENSORFLOW := $(VENVS)/models/from_tensorflow
 $(TENSORFLOW)/ready: models/tensorflow-requirements.txt | deps
 	$(make_venv)
 
-models: $(VENVS)/models/ready ## Fetch ResNet-50 into models/resnet50
-	$(MODELS_PYTHON) models/fetch_resnet50.py models/resnet50
+# A copy rather than links into the cache, so that a container can mount it.
+models: $(BUILD)/inferd ## Fetch ResNet-50 into models/resnet50
+	folder=$$($(BUILD)/inferd pull hf://microsoft/resnet-50) && cp -RLT "$$folder" models/resnet50
 
 from-tensorflow: $(TENSORFLOW)/ready ## Convert a TensorFlow model: ARGS="SOURCE FOLDER"
 	$(TENSORFLOW)/bin/python models/convert_tensorflow.py $(ARGS)

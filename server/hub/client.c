@@ -8,16 +8,23 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_REDIRECTS = 10, CONNECT_TIMEOUT_S = 10, BUFFER_BYTES = 512 << 10 };
+enum {
+    MAX_REDIRECTS = 10,
+    CONNECT_TIMEOUT_S = 10,
+    BUFFER_BYTES = 512 << 10,
+    MAX_SKIPPED_BYTES = 1 << 20
+};
 
 /* ---- The library ----------------------------------------------------------------------------- */
 
 /* It brings twenty others with it, which a server that downloads nothing should not pay for. */
 #define LIBRARY "libcurl.so.4"
-#define EACH_FUNCTION(X)                                                                   \
-    X(easy_init)                                                                           \
-    X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_strerror) X(easy_cleanup) X(url) \
-        X(url_set) X(url_get) X(url_cleanup) X(free)
+#define EACH_FUNCTION(X)                                                                         \
+    X(easy_init)                                                                                 \
+    X(easy_setopt)                                                                               \
+    X(easy_perform)                                                                              \
+    X(easy_getinfo) X(easy_strerror) X(easy_cleanup) X(url) X(url_set) X(url_get) X(url_cleanup) \
+        X(free)
 
 static struct {
 #define DECLARE(name) __typeof__(curl_##name) *(name);
@@ -60,7 +67,8 @@ struct transfer {
     void *context;
     int64_t offset;
 
-    bool is_linked; /* the hub has described a large file, and redirects to its store */
+    bool is_linked; /* the hub has described the file, and the headers of its store do not count */
+    size_t skipped_bytes;
     bool has_begun, was_stopped;
 };
 
@@ -101,8 +109,9 @@ static size_t on_body(char *bytes, size_t one, size_t size_bytes, void *context)
     struct transfer *transfer = context;
     long status = 0;
     curl.easy_getinfo(transfer->client->handle, CURLINFO_RESPONSE_CODE, &status);
+    /* libcurl tells where a redirect leads only once it has read its body. */
     if (status != 200 && status != 206)
-        return 0;
+        return (transfer->skipped_bytes += size_bytes) > MAX_SKIPPED_BYTES ? 0 : size_bytes;
     if (status == 200 && !transfer->has_begun)
         transfer->offset = 0;
     transfer->has_begun = true;
@@ -131,7 +140,7 @@ static bool exchange(struct transfer *transfer, const char *url, const char *ori
     CURLcode code = curl.easy_perform(handle);
     curl.easy_setopt(handle, CURLOPT_ERRORBUFFER, NULL);
     curl.easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &transfer->reply->status);
-    /* The body of anything but a success is refused, and that is no failure. */
+    /* If an endless page about an error was cut short, its status says enough. */
     return !transfer->was_stopped && (code == CURLE_OK || code == CURLE_WRITE_ERROR ||
                                       error_fail(transfer->error, ERROR_BUSY, "%s: %s", origin,
                                                  *why ? why : curl.easy_strerror(code)));
@@ -186,7 +195,7 @@ static bool request(struct transfer *transfer, const char *path)
         if (!exchange(transfer, url, origin, is_trusted))
             return false;
         curl.easy_getinfo(client->handle, CURLINFO_REDIRECT_URL, &next);
-        if (!next || (transfer->is_linked && !transfer->sink))
+        if (!next || (!transfer->sink && transfer->is_linked && transfer->reply->size_bytes >= 0))
             return true;
         url = arena_printf(client->arena, "%s", next);
     }

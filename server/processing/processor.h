@@ -17,7 +17,6 @@ struct binding {
     struct text *warnings;
     struct error *error;
 
-    enum task_kind task;
     const char *folder; /* of the model's own files, such as tokenizer.json; NULL for a lone file */
 };
 

@@ -113,6 +113,19 @@ static void add_modules(struct walk *walk, struct manifest *version)
         add_companion(walk, version, folder_part(walk, version->folder, names.items[i]));
 }
 
+/* Another program may have downloaded only what it needed of a snapshot. */
+static void check_snapshot(struct walk *walk, const struct folder *folder, struct manifest *version)
+{
+    struct arena *arena = &walk->scan->arena;
+    for (const struct companion *companion = COMPANIONS; companion->name; companion++)
+        if (companion->is_vital && !folder_find(folder, companion->name) &&
+            hub_look_up(folder->path, companion->name, arena) == LISTED)
+            version->problem = arena_printf(
+                arena,
+                "%s lacks the model's %s, which changes its answers; inferd pull fetches the rest",
+                folder->path, companion->name);
+}
+
 void huggingface_complete(struct walk *walk, const struct folder *folder, struct manifest *version)
 {
     struct arena *arena = &walk->scan->arena;
@@ -133,6 +146,8 @@ void huggingface_complete(struct walk *walk, const struct folder *folder, struct
         *(companion->use == FOR_TEXT ? &version->has_text_files : &version->has_image_files) |=
             is_there;
     }
+    if (version->has_text_files)
+        check_snapshot(walk, folder, version);
     if (folder_find(folder, MODULES_FILE))
         add_modules(walk, version);
     const char *labels = hub_imagenet_config(folder->path, arena);

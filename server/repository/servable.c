@@ -113,7 +113,6 @@ static bool bind_default(struct load *load, struct binding *binding)
     struct config_value root = config_root(&load->own.document);
     if (!task_read(config_get(root, "task"), &binding->pipeline->task, load->error))
         return false;
-    binding->task = binding->pipeline->task;
     return model_config_check_blocks(root, load->error);
 }
 

@@ -131,6 +131,24 @@ def config() -> Iterator[bytes]:
     yield b"image.mean=[1,2,3]"
 
 
+def own_files() -> Iterator[bytes]:
+    vit = {"model_type": "vit", "architectures": ["ViTForImageClassification"]}
+    timm = {"input_size": [3, 8, 8], "crop_pct": 0.9, "crop_mode": "squash", "mean": [1, 0, 1]}
+    prompts = {"prompts": {"q": "query: ", "d": None}, "default_prompt_name": "q"}
+    modules = [{"path": "1_Pooling", "type": "Pooling"}, {"path": "a/b", "type": "Dense"}]
+    detr = {"feature_extractor_type": "DetrFeatureExtractor", "size": 8, "max_size": 9}
+    crops = {"size": {"shortest_edge": 8}, "crop_size": [4, 4], "do_center_crop": True}
+    for documents in [
+        [{"image": {"resize": "none"}}, vit | {"id2label": {"1": "a", "0": 2}}, {"size": 8}],
+        [{"task": "ner"}, vit | {"problem_type": "regression"}, detr, {"max_seq_length": 8}],
+        [{"image": {"preset": "clip"}}, {"model_type": "resnet"}, crops, {}, prompts, modules],
+        [{"image": None}, {"pretrained_cfg": timm, "num_classes": 2, "label_names": ["a", "b"]}],
+    ]:
+        yield b"\0" * 3 + b"\0".join(json.dumps(each).encode() for each in documents)
+    for task in ("detect", "classify"):
+        yield "\0".join([repr({0: "a'\\", 1: '"\xa0\U000e0001'}), "(8, 8)", task, "{}"]).encode()
+
+
 def image() -> Iterator[bytes]:
     files = odd_files
     exif, xmp = files.exif(12, 2, code=5, format="II"), files.xmp(6)
@@ -183,7 +201,7 @@ def safetensors() -> Iterator[bytes]:
 
 def main(folder: Path) -> None:
     write_models(folder / "models")
-    for seeds in (tensor_json, request, door, config, image, onnx_model, safetensors):
+    for seeds in (tensor_json, request, door, config, own_files, image, onnx_model, safetensors):
         corpus = folder / "corpus" / seeds.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds()):

@@ -19,17 +19,6 @@ numpy.save(result, getattr(keras.applications, application).preprocess_input(num
 """
 
 
-@pytest.fixture(scope="module")
-def files(photos, tmp_path_factory):
-    """The photos, and parts of one that are tall, small, and of odd sizes."""
-    folder = tmp_path_factory.mktemp("photos")
-    photo = Image.open(photos[0])
-    photo.crop((100, 0, 291, 427)).save(folder / "tall.png")
-    photo.crop((0, 100, 101, 183)).save(folder / "small.jpg")
-    photo.resize((1501, 1203)).save(folder / "large.jpg", progressive=True)
-    return [*photos, *sorted(folder.iterdir())]
-
-
 @pytest.fixture
 def check(files, tmp_path):
     def check(block, shape, expected, allowed):

@@ -1,5 +1,6 @@
 """Trained models from Hugging Face."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from transformers import (
     AutoModelForSequenceClassification,
 )
 
-from models import fetch_resnet50
 from tests.zoo import Tensors
 from tests.zoo.pytorch import Inputs, pictures, save, seeded
 
@@ -56,7 +56,22 @@ def texts() -> list[Inputs]:
 
 
 def microsoft_resnet50(folder: Path) -> list[Tensors]:
-    fetch_resnet50.fetch(folder)
+    model = seeded(AutoModelForImageClassification.from_pretrained, "microsoft/resnet-50")
+    labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
+    (folder / "labels.txt").write_text("".join(f"{label}\n" for label in labels))
+    # The checkpoint's own image processor is torchvision's transform but for these two details.
+    image = {"preset": "imagenet", "filter": "bicubic", "crop_rounding": "down"}
+    (folder / "config.json").write_text(json.dumps({"image": image}))
+    torch.onnx.export(
+        model.eval(),
+        (torch.zeros(2, 3, 224, 224),),
+        folder / "model.onnx",
+        input_names=["pixel_values"],
+        output_names=["logits"],
+        dynamic_shapes=({0: "batch"},),
+        external_data=False,
+        verbose=False,
+    )
     return [{"pixel_values": pictures(rows).numpy()} for rows in (1, 5)]
 
 

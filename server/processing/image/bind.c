@@ -117,12 +117,9 @@ static bool bind_levels(struct image_transform *transform, struct error *error)
         return error_fail(error, ERROR_INVALID,
                           "it needs an \"image\" block in config.json (or --set image.KEY=VALUE) "
                           "that repeats the preprocessing of the model's training; any other gives "
-                          "wrong answers. Find that in the training code, or in "
-                          "preprocessor_config.json, where rescale_factor is scale (0.00392156863 "
-                          "if absent), image_mean is mean, image_std is std, resample 2 or 3 is "
-                          "filter bilinear or bicubic, crop_size is crop, and size is size, with "
-                          "resize shorter_side for a shortest_edge. docs/images.md lists the keys, "
-                          "and which library each preset reproduces");
+                          "wrong answers. A preprocessor_config.json beside the model is read in "
+                          "its place. docs/images.md lists the keys, and which library each preset "
+                          "reproduces");
     if (!is_float && config->normalization_given)
         return error_fail(error, ERROR_INVALID,
                           "it takes levels from 0 to 255, so leave out image.scale, mean and std");

@@ -73,7 +73,8 @@ static bool read_image(struct translation *translation, struct config_value root
     translation->image_path = own_path(root);
     if (height)
         own_set_size(translation, "size", height, width);
-    if (classifies) {
+    if (classifies && height) {
+        own_set_size(translation, "crop", height, width);
         own_set(translation, "image", "resize",
                 json_string(height == width ? "shorter_side" : "exact"));
         own_set(translation, "image", "scale", json_real(1 / 255.0));

@@ -1,0 +1,207 @@
+"""Hugging Face's folders are models, wherever a model's folder may stand."""
+
+import hashlib
+import json
+import os
+import shutil
+
+import graphs
+import onnx
+import pytest
+from harness import run, wait_for
+from sentence_folders import DENSE, MODULES, write_embedder, write_json
+from tiny_models import write_model
+
+QUICK = ("--poll-ms", 5)
+TEXT = "the cat " * 20
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return write_embedder(tmp_path_factory.mktemp("original"))
+
+
+def cache(source, entry, commit="c" * 40, ref="main"):
+    """Returns the snapshot."""
+    (entry / "blobs").mkdir(parents=True, exist_ok=True)
+    for path in filter(os.path.isfile, source.rglob("*")):
+        blob = entry / "blobs" / hashlib.sha256(path.read_bytes()).hexdigest()
+        link = entry / "snapshots" / commit / path.relative_to(source)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not blob.exists():
+            shutil.copy(path, blob)
+        link.symlink_to(os.path.relpath(blob, link.parent))
+    (entry / "refs").mkdir(exist_ok=True)
+    (entry / "refs" / ".new").write_text(commit)
+    (entry / "refs" / ".new").rename(entry / "refs" / ref)
+    return entry / "snapshots" / commit
+
+
+def export(folder, path="onnx/model.onnx", factor=2, model_type="mamba"):
+    write_json(folder / "config.json", {"model_type": model_type})
+    (folder / path).parent.mkdir(exist_ok=True)
+    onnx.save(graphs.scale(factor), folder / path)
+    return folder
+
+
+def embed(server, model):
+    reply = server.post("/embed", {"inputs": TEXT, "model": model})
+    return reply.json()[0] if reply.status == 200 else None
+
+
+def describe(path, *flags, **options):
+    return json.loads(run("inspect", "--json", path, *flags, **options).stdout)
+
+
+def test_every_layout_in_one_repository(serve, tmp_path, original):
+    root = tmp_path / "root"
+    for path in ("flat", "versioned/3"):
+        shutil.copytree(original, root / path)
+    (shutil.copytree(original, root / "sharded") / "model.safetensors").unlink()
+    write_model(root / "sharded", shards=3)
+    snapshot = cache(original, root / "models--org--cached")
+    (root / "to-entry").symlink_to("models--org--cached")
+    (root / "to-snapshot").symlink_to(snapshot)
+    (root / "versioned/2").symlink_to("../models--org--cached")
+    write_json(root / "versioned/config.json", {"version_policy": "all"})
+    export(root / "exported")
+    export(root / "exports/1")
+
+    server = serve(root, "--allow-model-control")
+    assert "ready, with 8 of 8" in server.log and " warning " not in server.log
+    expected = embed(serve(original, "--name", "m"), "m")
+    for name in ("flat", "versioned", "sharded", "cached", "to-entry", "to-snapshot"):
+        assert embed(server, name) == expected and len(expected) == 8
+    assert server.get("/v2/models/versioned/versions/2/ready").status == 200
+    assert server.predict("exported", [[1]]) == server.predict("exports", [[1]]) == [[2]]
+    assert server.post("/v2/repository/models/cached/load").status == 200
+
+
+def test_a_cache_entry_is_named_for_its_repository(tmp_path, original):
+    entry = tmp_path / "models--org--tiny"
+    snapshot = cache(original, entry)
+    (tmp_path / "mine").symlink_to(snapshot)
+    for path in (entry, snapshot, f"{snapshot}/", snapshot / "model.safetensors", "."):
+        report = describe(path, cwd=snapshot)
+        assert (report["name"], report["warnings"]) == ("tiny", [])
+    assert describe(tmp_path / "mine")["name"] == "mine"
+
+    exported = cache(export(tmp_path / "source"), tmp_path / "models--lone")
+    assert describe(exported)["name"] == describe(exported / "onnx")["name"] == "lone"
+    assert "config.json is not read" in describe(exported / "onnx")["warnings"][0]
+
+
+def test_an_entry_with_no_main(tmp_path, original):
+    entry = tmp_path / "models--org--tiny"
+    cache(original, entry, ref="v1")
+    assert describe(entry)["name"] == "tiny"
+    cache(original, entry, "d" * 40, "v2")
+    assert "give the path of one" in run("inspect", entry, status=1).stderr
+
+
+def test_a_name_is_for_a_lone_model(serve, tmp_path):
+    folder = graphs.save(tmp_path, "net", graphs.scale(2))
+    (tmp_path / "plain").mkdir()
+    onnx.save(graphs.scale(2), tmp_path / "plain/any.onnx")
+    for path in (folder, folder / "1/model.onnx", tmp_path / "plain"):
+        assert serve(path, "--name", "mine").predict("mine", [[1]]) == [[2]]
+    assert "is a repository" in run("inspect", tmp_path, "--name", "mine", status=1).stderr
+    assert "must not be empty" in run("inspect", folder, "--name", "a/b", status=1).stderr
+
+
+def test_which_weights_are_served(tmp_path):
+    def first_input():
+        return describe(folder)["inputs"][0]["name"]
+
+    folder = write_model(export(tmp_path / "net"))
+    write_model(folder / "checkpoint-500")
+    assert first_input() == "input_ids"
+    export(folder)
+    assert first_input() == "x"
+    shutil.move(write_model(folder) / "onnx/model.onnx", folder)
+    assert first_input() == "x"
+
+
+def test_a_model_may_still_be_called_onnx(serve, tmp_path):
+    export(tmp_path)
+    graphs.save(tmp_path, "other", graphs.scale(3))
+    server = serve(tmp_path)
+    assert [server.predict(name, [[1]]) for name in ("onnx", "other")] == [[[2]], [[3]]]
+
+
+@pytest.mark.parametrize("name", ["pytorch_model.bin", "pytorch_model.bin.index.json"])
+def test_a_pickle_is_refused_with_its_conversion(tmp_path, name):
+    (write_model(tmp_path) / "model.safetensors").rename(tmp_path / name)
+    for command in (["inspect", tmp_path / name], ["serve", tmp_path, "--port", 0]):
+        message = run(*command, status=1).stderr
+        assert f"{name} is a pickle" in message and "save_file" in message
+
+
+def test_our_keys_lie_over_theirs(serve, tmp_path, original):
+    def limit(*flags):
+        return serve(tmp_path / "net", *flags).get("/info").json()["max_input_length"]
+
+    folder = shutil.copytree(original, tmp_path / "net/1")
+    assert limit() == 12
+    write_json(tmp_path / "net/config.json", {"text": {"max_tokens": 20}})
+    assert limit() == 20
+    config = json.loads((folder / "config.json").read_text())
+    write_json(folder / "config.json", config | {"inferd": {"text": {"max_tokens": 30}}})
+    assert (limit(), limit("--set", "text.max_tokens=40")) == (30, 40)
+
+
+CHANGES = {
+    "sentence_bert_config.json": {"max_seq_length": 6},
+    "config_sentence_transformers.json": {"prompts": {"q": "dog "}, "default_prompt_name": "q"},
+    "1_Pooling/config.json": {"pooling_mode": "max"},
+    "2_Dense/config.json": DENSE | {"activation_function": "torch.nn.Identity"},
+    "modules.json": MODULES[:2],
+}
+
+
+def test_each_file_that_changes_an_answer_is_watched(serve, tmp_path, original):
+    folder = shutil.copytree(original, tmp_path / "net")
+    server = serve(folder, *QUICK)
+    for name, document in CHANGES.items():
+        before = embed(server, "net")
+        write_json(folder / name, document)
+        wait_for(lambda before=before: embed(server, "net") != before, name)
+    assert len(embed(server, "net")) == 32
+
+
+def test_a_new_snapshot_that_shares_its_list_of_shards(serve, tmp_path):
+    source, entry = write_embedder(tmp_path / "source", shards=2), tmp_path / "models--org--net"
+    cache(source, entry)
+    server = serve(entry, *QUICK)
+    before = embed(server, "net")
+    cache(write_model(source, shards=2, seed=1), entry, "d" * 40)
+    wait_for(lambda: embed(server, "net") != before)
+
+
+@pytest.mark.parametrize(
+    ("name", "state"),
+    [
+        ("config.json", "missing"),
+        ("1_Pooling/config.json", "missing"),
+        ("2_Dense/model.safetensors", "missing"),
+        ("tokenizer_config.json", "a link to nothing"),
+        *((name, "cut") for name in ("tokenizer.json", "modules.json", "model.safetensors")),
+        ("sentence_bert_config.json", "cut"),
+    ],
+)
+def test_a_half_copied_version_waits(serve, tmp_path, original, name, state):
+    shutil.copytree(original, tmp_path / "net/1")
+    server = serve(tmp_path, *QUICK)
+    path = shutil.copytree(original, tmp_path / "net/.new") / name
+    path.unlink()
+    if state == "cut":
+        path.write_bytes((original / name).read_bytes()[:-9])
+    elif state != "missing":
+        path.symlink_to("nowhere")
+    (tmp_path / "net/.new").rename(tmp_path / "net/2")
+    server.wait_for_log(f"cannot load net version 2: .*{name}")
+    assert server.post("/embed", {"inputs": "a"}).headers["Inferd-Version"] == "1"
+
+    (tmp_path / "net/2" / name).unlink(missing_ok=True)
+    shutil.copy(original / name, tmp_path / "net/2" / name)
+    server.wait_for_log("loaded net version 2")

@@ -1,0 +1,114 @@
+"""The pixels that a model's own files ask for, against the library that wrote those files."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import timm.data
+import transformers
+from huggingface_hub import hf_hub_download
+from PIL import Image
+
+from tests.support import graphs, harness
+
+ANY_SIZE = graphs.model("(float[N,3,H,W] x) => (float[N,3,H,W] y) { y = Identity(x) }")
+
+
+def assert_pixels(folder, files, expected, allowed):
+    (folder / "model.onnx").write_bytes(ANY_SIZE.SerializeToString())
+    with harness.Server(folder, "--name", "m") as server:
+        assert " warning " not in server.log
+        for file in files:
+            actual = server.infer("m", {"x": np.array([file.read_bytes()], object)})["y"][0]
+            wanted = np.asarray(expected(Image.open(file)))
+            np.testing.assert_allclose(actual, wanted, 0, allowed, err_msg=file.name)
+
+
+def assert_as_transformers(folder, files, backend="pil", allowed=1e-5):
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, backend=backend)
+    assert_pixels(folder, files, lambda image: processor(image)["pixel_values"][0], allowed)
+
+
+def save(folder, model_type, keys):
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    (folder / "preprocessor_config.json").write_text(json.dumps(keys))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "google/vit-base-patch16-224",
+        "microsoft/resnet-50",
+        "facebook/dinov2-small",
+        "facebook/detr-resnet-50",
+    ],
+)
+def test_published_files(tmp_path, files, name):
+    for file in ("config.json", "preprocessor_config.json"):
+        shutil.copyfile(hf_hub_download(name, file), tmp_path / file)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": config["model_type"]}))
+    assert_as_transformers(tmp_path, files)
+
+
+TYPES = """vit vit_mae vit_msn swin swinv2 swiftformer dinat ijepa resnet regnet convnext convnextv2
+cvt bit dinov2 focalnet hiera clip deit beit data2vec-vision siglip mobilenet_v1 mobilenet_v2
+mobilevit mobilevitv2 efficientnet poolformer levit segformer upernet dpt detr table-transformer
+conditional_detr deformable_detr rt_detr"""
+
+
+@pytest.mark.parametrize("keys", [{"do_resize": True}, {"size": 201}], ids=["default", "bare"])
+@pytest.mark.parametrize("model_type", TYPES.split())
+def test_the_defaults_of_each_type(tmp_path, files, model_type, keys):
+    assert_as_transformers(save(tmp_path, model_type, keys), files[1:2] + files[-1:])
+
+
+def test_dinov3_which_resizes_floats(tmp_path, files):
+    one_level = 1 / 255 / 0.224
+    folder = save(tmp_path, "dinov3_vit", {"do_resize": True})
+    assert_as_transformers(folder, files, "torchvision", 1.01 * one_level)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("ViTFeatureExtractor", {"size": {"height": 96, "width": 160}, "resample": 1}),
+        ("ViTImageProcessorFast", {"size": [50, 70], "do_rescale": False, "resample": 0}),
+        ("ViTImageProcessor", {"do_resize": False, "do_normalize": False, "rescale_factor": 0.5}),
+        ("ViTImageProcessor", {"image_mean": 0.3, "image_std": 0.7, "crop_size": None}),
+        ("ConvNextImageProcessor", {"size": {"shortest_edge": 224}, "crop_pct": 0.95}),
+        ("BitImageProcessor", {"size": {"shortest_edge": 99}, "do_center_crop": False}),
+        ("BitImageProcessor", {"size": 100, "crop_size": {"height": 91, "width": 131}}),
+        ("CLIPImageProcessor", {"do_resize": False, "crop_size": 65}),
+        ("BeitImageProcessor", {"size": 256, "do_center_crop": True}),
+        ("DetrFeatureExtractor", {"size": 300, "max_size": 401}),
+        ("DetrImageProcessor", {"size": {"height": 120, "width": 200}}),
+        ("EfficientNetImageProcessor", {"rescale_offset": True, "rescale_factor": 1 / 127.5}),
+        ("EfficientNetImageProcessor", {"include_top": False, "do_center_crop": True}),
+        ("MobileViTImageProcessor", {"size": 288, "do_flip_channel_order": False}),
+        ("PoolFormerImageProcessor", {"size": {"height": 200, "width": 200}, "crop_pct": 0.8}),
+    ],
+)
+def test_keys(tmp_path, files, name, keys):
+    kind = "feature_extractor_type" if "Feature" in name else "image_processor_type"
+    allowed = 1e-5 if keys.get("do_rescale", True) else 1e-3
+    assert_as_transformers(save(tmp_path, "vit", {kind: name, **keys}), files, allowed=allowed)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"input_size": [3, 224, 224], "crop_pct": 0.95, "test_input_size": [3, 288, 288]},
+        {"input_size": [3, 299, 299], "crop_pct": 0.9, "interpolation": "bilinear"},
+        {"input_size": [3, 160, 256], "crop_pct": 0.875, "crop_mode": "squash"},
+        {"crop_pct": 1.0, "mean": [0.5, 0.5, 0.5], "std": [0.25, 0.5, 1]},
+        {"tag": "only the defaults"},
+    ],
+)
+def test_timm(tmp_path, files, keys):
+    config = {"architecture": "resnet18", "num_classes": 3, "pretrained_cfg": keys}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(keys))
+    assert_pixels(tmp_path, files, transform, 1e-5)
