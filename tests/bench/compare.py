@@ -29,6 +29,7 @@ PARTS = {
     "embeddings": text.embeddings,
     "queries": text.queries,
     "startup": startup.compare,
+    "first_vector": startup.first_vector,
     "plans": runtimes.plans,
     "layouts": runtimes.layouts,
 }
@@ -76,7 +77,7 @@ def export_models(options: argparse.Namespace) -> None:
         "bf16": precision.TRAINED + options.models,
         "int8": precision.QUANTIZED,
         "fast_decode": [photos.CLASSIFIER],
-        "plans": ["minilm"],
+        **dict.fromkeys(("first_vector", "plans"), ("minilm",)),
         "layouts": runtimes.LAYOUTS.values(),
     }
     needed = {name for part in options.parts for name in needs.get(part, [])}

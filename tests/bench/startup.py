@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tests import zoo
+from tests.bench import text
 from tests.bench.contenders import exchange, raw_request
 from tests.bench.report import Findings, print_header, print_row
 from tests.bench.runtimes import title_of
@@ -51,8 +52,7 @@ def await_ready(log: Iterable[str]) -> int:
     sys.exit(f"inferd did not start:\n{lines}")
 
 
-def inferd(folder: Path, cores: list[int]) -> tuple[float, float]:
-    request = raw_request(folder.name, zoo.samples(folder)[0])
+def inferd(folder: Path, request: bytes, cores: list[int]) -> tuple[float, float]:
     words = [harness.INFERD, "serve", str(folder), "--port=0", "--cores", ",".join(map(str, cores))]
     start = time.perf_counter()
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
@@ -68,17 +68,41 @@ def inferd(folder: Path, cores: list[int]) -> tuple[float, float]:
     return took_ms, megabytes
 
 
+def print_heading(title: str) -> None:
+    print_header(title, "Model", "inferd, ms", "ORT, ms", "inferd, MB", "ORT, MB")
+
+
+def race(
+    title: str, folder: Path, request: bytes, export: Path, cores: list[int], rounds: int
+) -> np.ndarray:
+    """By round, then inferd and ONNX Runtime, then milliseconds and megabytes."""
+    inferd(folder, request, cores)  # Both then find the files in memory.
+    turns = range(max(rounds // 4, 1))
+    trials = np.array([[inferd(folder, request, cores), onnxruntime(export)] for _ in turns])
+    print_row(title, *(f"{value:.0f}" for value in np.median(trials, 0).T.ravel()))
+    return trials
+
+
 def compare(options: Namespace, cores: list[int], findings: Findings) -> None:
-    columns = ["inferd, ms", "ORT, ms", "inferd, MB", "ORT, MB"]
-    print_header("Time from start to the first answer, and peak memory, 1 core", "Model", *columns)
+    print_heading("Time from start to the first answer, and peak memory, 1 core")
     ratios = {}
     for name in options.models:
         folder = options.zoo / name
-        rounds = range(max(options.rounds // 4, 1))
-        inferd(folder, cores)  # Both then find the files in memory.
-        trials = np.array([[inferd(folder, cores), onnxruntime(folder)] for _ in rounds])
+        request = raw_request(name, zoo.samples(folder)[0])
+        trials = race(title_of(name), folder, request, folder, cores, options.rounds)
         ratios[title_of(name)] = np.median(trials[:, 1] / trials[:, 0], 0)
-        print_row(title_of(name), *(f"{value:.0f}" for value in np.median(trials, 0).T.ravel()))
     for column, measure in enumerate(("Time to the first answer", "Peak memory")):
         ratio, model = min((pair[column], model) for model, pair in ratios.items())
         findings.at_least(f"{measure}, against ONNX Runtime: the least, {model}", 1, ratio)
+
+
+def first_vector(options: Namespace, cores: list[int], findings: Findings) -> None:
+    """inferd also reads the tokenizer, tokenizes and pools. ONNX Runtime is given the token ids."""
+    export = options.zoo / "minilm"
+    body, _ = text.encode("cat " * (zoo.samples(export)[0]["input_ids"].size - 2))
+    head = f"POST {text.ROUTE} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}\r\n\r\n"
+    print_heading("From a cached folder in safetensors to the first vector, 1 core")
+    trials = race("MiniLM", text.folder(), head.encode() + body, export, cores, options.rounds)
+    ratio, megabytes = np.median(trials[:, 1, 0] / trials[:, 0, 0]), trials[:, 0, 1].max()
+    findings.at_least("MiniLM's folder to its first vector, against ONNX Runtime", 2, ratio)
+    findings.judge("Its peak memory", "150 MB", f"{megabytes:.0f} MB", bool(megabytes < 150))
