@@ -50,8 +50,11 @@ void pipeline_add_step(struct pipeline *pipeline, struct arena *arena, struct pi
 int pipeline_find_fact(const struct pipeline *pipeline, int about, const char *name)
 {
     int fact = about == WHOLE_PIPELINE ? pipeline->first_fact : pipeline->links[about].first_fact;
-    while (fact != NO_VALUE && strcmp(pipeline->ports[fact].name, name) != 0)
-        fact = pipeline->links[fact].next_fact;
+    for (; fact != NO_VALUE; fact = pipeline->links[fact].next_fact) {
+        const char *own = pipeline->ports[fact].name;
+        if (*own == *name && strcmp(own, name) == 0)
+            break;
+    }
     return fact;
 }
 

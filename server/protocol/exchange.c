@@ -224,12 +224,17 @@ static bool read_request(void *context)
 /* To the microsecond, with no more decimals than it needs. */
 static char *write_ms(char *at, int64_t duration_ns)
 {
-    int64_t us = duration_ns / 1000 % 1000;
-    at = number_write(at, DTYPE_I64, &(int64_t){duration_ns / 1000000});
-    memcpy(at,
-           (char[]){'.', (char)('0' + us / 100), (char)('0' + us / 10 % 10), (char)('0' + us % 10)},
-           4);
-    return at + (us % 10 ? 4 : us % 100 ? 3 : 2);
+    int64_t ms = duration_ns / 1000000;
+    unsigned us = (unsigned)(duration_ns - ms * 1000000) / 1000;
+    if (ms < 10)
+        *at++ = (char)('0' + ms);
+    else
+        at = number_write(at, DTYPE_I64, &ms);
+    at[0] = '.';
+    at[1] = (char)('0' + us / 100);
+    at[2] = (char)('0' + us / 10 % 10);
+    at[3] = (char)('0' + us % 10);
+    return at + (at[3] != '0' ? 4 : at[2] != '0' ? 3 : 2);
 }
 
 static void add_server_timing(struct exchange *exchange)

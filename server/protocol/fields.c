@@ -36,6 +36,23 @@ static const char *find_meant(const char *given, const struct names *keys)
     return nearest && is_near_name(given, nearest) ? nearest : NULL;
 }
 
+/* The keys that one object, or the query, has had so far. Set `count` to 0. */
+struct sights {
+    int count;
+    const struct field *fields[MAX_KEYS];
+};
+
+static bool is_first_sight(struct exchange *exchange, const char *what, struct sights *sights,
+                           const struct field *field)
+{
+    for (int i = 0; i < sights->count; i++)
+        if (sights->fields[i] == field)
+            return exchange_fail(exchange, "%s has '%s' twice", what, field->key);
+    if (sights->count < MAX_KEYS)
+        sights->fields[sights->count++] = field;
+    return true;
+}
+
 /* ---- One value ------------------------------------------------------------------------------- */
 
 union scalar {
@@ -143,9 +160,15 @@ bool fields_read(struct exchange *exchange, struct scanner *scanner, const char 
                  const struct field *fields)
 {
     struct span key;
-    for (scan_object(scanner, what); scan_member(scanner, &key);)
-        if (!scan_null(scanner) && !fields_read_member(exchange, scanner, key, fields))
-            return refuse_key(exchange, what, fields, key);
+    struct sights sights = {0};
+    for (scan_object(scanner, what); scan_member(scanner, &key);) {
+        const struct field *field = find(fields, key);
+        if (field && !is_first_sight(exchange, what, &sights, field))
+            return false;
+        if (!scan_null(scanner) && !(field ? read_value(exchange, scanner, field)
+                                           : refuse_key(exchange, what, fields, key)))
+            return false;
+    }
     return scan_ok(scanner);
 }
 
@@ -164,8 +187,7 @@ bool fields_read_request(struct exchange *exchange, const struct field *fields)
 struct query {
     struct exchange *exchange;
     const struct field *fields;
-    const struct field *seen[MAX_KEYS];
-    int seen_count;
+    struct sights sights;
 };
 
 /* What the JSON would have said. Python spells a truth value with a capital. */
@@ -197,16 +219,6 @@ static void refuse_near_miss(const struct query *query, const char *key)
                       meant);
 }
 
-static bool is_first_sight(struct query *query, const struct field *field)
-{
-    for (int i = 0; i < query->seen_count; i++)
-        if (query->seen[i] == field)
-            return exchange_fail(query->exchange, "the query has '%s' twice", field->key);
-    if (query->seen_count < MAX_KEYS)
-        query->seen[query->seen_count++] = field;
-    return true;
-}
-
 static void read_parameter(void *context, const char *encoded_key, const char *encoded_value)
 {
     struct query *query = context;
@@ -217,7 +229,7 @@ static void read_parameter(void *context, const char *encoded_key, const char *e
     const struct field *field = find(query->fields, key);
     if (!field) {
         refuse_near_miss(query, key.data);
-    } else if (is_first_sight(query, field) &&
+    } else if (is_first_sight(exchange, "the query", &query->sights, field) &&
                route_unescape(exchange, span_of(encoded_value), &value)) {
         struct span json = as_json(exchange, field, value);
         if (!json.data) {
@@ -235,7 +247,7 @@ bool fields_read_query(struct exchange *exchange, const struct field *fields)
     struct query query; /* not zeroed, as most requests have no query */
     query.exchange = exchange;
     query.fields = fields;
-    query.seen_count = 0;
+    query.sights.count = 0;
     if (exchange->head.each_parameter)
         exchange->head.each_parameter(exchange->head.peer, read_parameter, &query);
     return exchange->error.code == ERROR_NONE;

@@ -116,18 +116,24 @@ struct input *inputs_find(const struct inputs *inputs, struct span name)
     return index == NO_NAME ? NULL : &inputs->items[index];
 }
 
+/* After a message that lists only the model's own inputs. */
+static void mention_texts(const struct inputs *inputs)
+{
+    struct error *error = &inputs->exchange->error, cause = *error;
+    if (inputs->texts)
+        error_set(error, cause.code, "%s; texts go in '%s' and '%s'", cause.message,
+                  TEXT_PORTS[0].name, TEXT_PORTS[1].name);
+}
+
 struct input *inputs_named(const struct inputs *inputs, struct span name)
 {
     struct error *error = &inputs->exchange->error;
     struct input *input = inputs_find(inputs, name);
-    if (input || error->code != ERROR_NONE)
-        return input;
-    names_require(&pipeline_of(inputs)->inputs, "input", name, error);
-    struct error cause = *error;
-    if (inputs->texts)
-        error_set(error, cause.code, "%s; texts go in '%s' and '%s'", cause.message,
-                  TEXT_PORTS[0].name, TEXT_PORTS[1].name);
-    return NULL;
+    if (!input && error->code == ERROR_NONE) {
+        names_require(&pipeline_of(inputs)->inputs, "input", name, error);
+        mention_texts(inputs);
+    }
+    return input;
 }
 
 struct input *inputs_for_strings(const struct inputs *inputs, struct input *input)
@@ -162,6 +168,7 @@ struct input *inputs_sole(const struct inputs *inputs, const char *what)
     exchange_fail(inputs->exchange,
                   "%s has no name, but the model has %d inputs; give each by its name: %s", what,
                   pipeline_of(inputs)->inputs.count, names_string(&pipeline_of(inputs)->inputs));
+    mention_texts(inputs);
     return NULL;
 }
 

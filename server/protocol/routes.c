@@ -9,15 +9,22 @@ static const struct protocol *const PROTOCOLS[] = {
     &TFSERVING_PROTOCOL, &OIP_PROTOCOL, &HUGGINGFACE_PROTOCOL, &OPENAI_PROTOCOL,
     &COHERE_PROTOCOL,    &TEI_PROTOCOL, &ADMIN_PROTOCOL};
 
-/* Fixed words match in any case, as they do in TensorFlow Serving. */
-static bool take_word(const char **text, const char *word, size_t length)
+/*
+ * Moves both past what they share, up to the pattern's end or its next name, and says whether they
+ * got there. Fixed words match in any case, as they do in TensorFlow Serving.
+ */
+static inline bool take_words(const char **path, const char **pattern)
 {
-    bool found = strncasecmp(*text, word, length) == 0;
-    *text += found ? length : 0;
-    return found;
+    const char *text = *path, *word = *pattern;
+    for (; *word && *word != '{'; word++, text++)
+        if (*text != *word && (*text < 'A' || *text > 'Z' || *text - 'A' + 'a' != *word))
+            return false;
+    *path = text;
+    *pattern = word;
+    return true;
 }
 
-#define TAKE(text, literal) take_word(text, literal, sizeof(literal) - 1)
+#define TAKE(path, literal) take_words(path, &(const char *){literal})
 
 static bool take_part(const char **path, struct span *part)
 {
@@ -36,14 +43,13 @@ static bool take_selector(const char **path, struct target *target)
 
 static bool match(const char *pattern, const char *path, struct target *target)
 {
-    /* Most routes are ruled out within a few letters. */
-    for (; *pattern && *pattern != '{'; pattern++, path++)
-        if (*path != *pattern && (*path < 'A' || *path > 'Z' || *path - 'A' + 'a' != *pattern))
-            return false;
+    if (!take_words(&path, &pattern))
+        return false;
     if (*pattern) {
-        bool has_selector = TAKE(&pattern, "{model}") || !TAKE(&pattern, "{name}");
+        bool has_selector = span_starts(span_of(pattern), "{model}");
+        pattern += has_selector ? strlen("{model}") : strlen("{name}");
         if (!take_part(&path, &target->name) || (has_selector && !take_selector(&path, target)) ||
-            !take_word(&path, pattern, strlen(pattern)))
+            !take_words(&path, &pattern))
             return false;
     }
     return strcmp(path, "") == 0 || strcmp(path, "/") == 0;
@@ -51,8 +57,12 @@ static bool match(const char *pattern, const char *path, struct target *target)
 
 struct target route_find(const char *path)
 {
+    /* Most routes are ruled out by the path's third letter, as in /v1 and /v2. */
+    int third = strnlen(path, 3) == 3 ? tolower((unsigned char)path[2]) : 0;
     for (int i = 0; i < COUNT_OF(PROTOCOLS); i++) {
         for (const struct route *route = PROTOCOLS[i]->routes; route->pattern; route++) {
+            if (route->pattern[1] && route->pattern[2] != third)
+                continue;
             struct target target = {PROTOCOLS[i], route, .version = VERSION_LATEST};
             if (match(route->pattern, path, &target))
                 return target;

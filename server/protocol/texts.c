@@ -12,6 +12,7 @@ const struct field TEXT_FIELDS[] = {
     {"truncate", FIELD_BOOL, .fact = FACT_TRUNCATE},
     {"truncation", FIELD_BOOL, .fact = FACT_TRUNCATE},
     {"truncation_direction", FIELD_CHOICE, .fact = FACT_TRUNCATE_LEFT, .choices = DIRECTIONS},
+    {"max_length", FIELD_COUNT, .fact = FACT_MAX_TOKENS},
     {"prompt_name", FIELD_STRING, .fact = FACT_PROMPT_NAME},
     {0},
 };

@@ -4,7 +4,7 @@
 #include "server/common/json/number.h"
 #include "server/common/utf8.h"
 
-void write_text(struct text *text, struct span string)
+static void write_escaped(struct text *text, struct span string)
 {
     size_t start = text->length, plain = 0;
     unsigned char all_bits = 0;
@@ -23,6 +23,24 @@ void write_text(struct text *text, struct span string)
     text_puts(text, "\"");
     if (all_bits > 0x7F && !text->failed)
         utf8_repair(text->data + start);
+}
+
+/* Most strings are names and labels, with nothing to escape or repair. */
+void write_text(struct text *text, struct span string)
+{
+    char *room = text_reserve(text, string.size + 2);
+    if (!room)
+        return;
+    for (size_t i = 0; i < string.size; i++) {
+        signed char byte = (signed char)string.data[i];
+        if (byte < ' ' || byte == '"' || byte == '\\') {
+            write_escaped(text, string);
+            return;
+        }
+        room[i + 1] = byte;
+    }
+    room[0] = room[string.size + 1] = '"';
+    text_commit(text, string.size + 2);
 }
 
 void write_string(struct text *text, const char *string)

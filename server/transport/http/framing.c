@@ -8,6 +8,7 @@ struct head {
     const char *flaw;
     int length_count, coding_count, host_count;
     bool is_chunked;
+    uint64_t name_lengths;
 
     const char *line_end;  /* of the last line */
     ptrdiff_t break_bytes; /* between lines: 2, or 1 from a client that sends no CR */
@@ -56,6 +57,7 @@ static enum MHD_Result read_header(void *context, enum MHD_ValueKind kind, const
         head->flaw = "a header's name has a space, or another character that it may not have";
     if (*line_end)
         head->flaw = "a header's value has a carriage return";
+    head->name_lengths |= name_length_bit(name.size);
     head->host_count += span_is_any_case(name, "Host");
     head->length_count += span_is_any_case(name, "Content-Length");
     if (span_is_any_case(name, "Transfer-Encoding")) {
@@ -65,12 +67,14 @@ static enum MHD_Result read_header(void *context, enum MHD_ValueKind kind, const
     return MHD_YES;
 }
 
-const char *framing_flaw(struct MHD_Connection *connection, const char *method, const char *version)
+const char *framing_flaw(struct MHD_Connection *connection, const char *method, const char *version,
+                         uint64_t *name_lengths)
 {
     struct head head = {.line_end = version + strlen(version)};
     MHD_get_connection_values(connection, MHD_HEADER_KIND, read_header, &head);
     size_t head_bytes =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size;
+    *name_lengths = head.name_lengths;
     if (head.flaw)
         return head.flaw;
     if (has_gap(&head, method + head_bytes))

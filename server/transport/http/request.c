@@ -27,6 +27,7 @@ struct request {
     struct peer *peer;
     struct exchange *exchange;
     const char *method, *path;
+    uint64_t name_lengths; /* of its headers: most that are looked for are absent */
     int64_t started_ns, announced_bytes, received_bytes;
     int queued_bytes;  /* that are known to wait in the socket */
     int64_t parked_ns; /* when it began to wait for room, or 0 */
@@ -43,7 +44,12 @@ struct request {
 
 static const char *header(const struct request *request, const char *name)
 {
-    return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+    size_t length = strlen(name);
+    const char *value = NULL;
+    if (request->name_lengths & name_length_bit(length))
+        MHD_lookup_connection_value_n(request->connection, MHD_HEADER_KIND, name, length, &value,
+                                      NULL);
+    return value;
 }
 
 /* ---- Connections ----------------------------------------------------------------------------- */
@@ -258,6 +264,8 @@ static enum MHD_Result refuse_framing(struct request *request, const char *flaw)
 static enum MHD_Result begin(struct request *request, const char *version)
 {
     char authority[MAX_AUTHORITY_BYTES] = "";
+    const char *flaw =
+        framing_flaw(request->connection, request->method, version, &request->name_lengths);
     const char *length = header(request, "Content-Length");
     struct request_head head = {
         .method = request->method,
@@ -274,7 +282,6 @@ static enum MHD_Result begin(struct request *request, const char *version)
         return MHD_NO;
     access_choose_id(request->id, header(request, "X-Request-Id"),
                      request->server->settings->access_log);
-    const char *flaw = framing_flaw(request->connection, request->method, version);
     if (flaw)
         return refuse_framing(request, flaw);
     ask_door(request, authority);

@@ -80,9 +80,17 @@ void peer_resume(struct peer *peer);
 
 /* ---- framing.c and cors.c -------------------------------------------------------------------- */
 
-/* Why a request's head could be read in two ways, or NULL. The strings are the library's own. */
-const char *framing_flaw(struct MHD_Connection *connection, const char *method,
-                         const char *version);
+static inline uint64_t name_length_bit(size_t length)
+{
+    return UINT64_C(1) << length % 64;
+}
+
+/*
+ * Why a request's head could be read in two ways, or NULL. The strings are the library's own.
+ * `name_lengths` gets the bit of each header's name.
+ */
+const char *framing_flaw(struct MHD_Connection *connection, const char *method, const char *version,
+                         uint64_t *name_lengths);
 
 /* For a server with --cors-origin. `origin` is the request's header, or NULL. */
 void cors_add_headers(struct MHD_Response *response, const struct door *door, const char *origin,

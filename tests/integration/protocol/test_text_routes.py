@@ -163,6 +163,8 @@ def test_long_texts_are_cut_and_counted(server, models):
         close(reply.json(), unit(models["vectors"].vectors(texts, direction=direction.lower())))
         assert (reply.headers["Inferd-Truncated"], reply.headers["Inferd-Version"]) == ("2", "1")
     assert "Inferd-Truncated" not in server.post("/embed", {"inputs": TEXTS}).headers
+    usage = call(server, EMBEDDINGS, {"input": LONG, "max_length": 9})["usage"]
+    assert usage["total_tokens"] == 9
     refusal = server.post("/embed", {"inputs": texts, "truncate": False})
     assert refusal.status in (400, 413) and str(MAX_TOKENS) in refusal.error
     assert refusal.json()["error_type"] == "Validation"
@@ -234,6 +236,7 @@ RERANK = {"query": "a", "documents": ["b"]}
         (EMBEDDINGS, b'{"input": "\xff"}', 400, "UTF-8"),
         (EMBEDDINGS, b'{"input": "\\ud83d"}', 400, "UTF-8"),
         (EMBEDDINGS, b'{"input": "a"} {}', 400, "nothing more"),
+        (EMBEDDINGS, b'{"model": "vectors", "input": "a", "model": "b"}', 400, "'model' twice"),
         (EMBEDDINGS, ["a"], 400, "the body must be an object"),
         (EMBEDDINGS, {}, 400, "the body has no 'input'"),
         (EMBEDDINGS, {"input": []}, 400, "'input' is an empty list"),

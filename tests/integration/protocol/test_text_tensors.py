@@ -120,6 +120,7 @@ def test_metadata_shows_them(server):
         ({"inputs": {"text": ["a"], "attention_mask": [[1]]}}, "give one or the other"),
         ({"inputs": {"text_pair": ["a"]}}, "it needs 'text' beside it"),
         ({"inputs": {"text": ["a", "b"], "text_pair": ["c"] * 3}}, "3"),
+        ({"instances": [[1, 2]]}, "texts go in 'text' and 'text_pair'"),
         ({"instances": [{"sentence": "a"}]}, "texts go in 'text' and 'text_pair'"),
         ({"inputs": {"text": ["a"], "pair": ["b"]}}, "no input 'pair'"),
         ({"instances": ["a"], "text_pair": ["b"]}, "it lies beside the tensors"),
