@@ -1,5 +1,7 @@
 #include "engine/base/pool.h"
 
+#include "engine/base/blob.h"
+#include "engine/base/budget.h"
 #include "engine/base/clock.h"
 #include "engine/base/numbers.h"
 
@@ -43,6 +45,7 @@ struct worker {
     pthread_t thread;
 
     clockid_t cpu_clock;
+    void *own_memory;
 
     /* Its spinning so far; and when the present spin began and must end, or 0 for both. */
     atomic_llong spun_ns, spin_start_ns, spin_limit_ns;
@@ -59,6 +62,8 @@ struct pool {
     pthread_cond_t wake;
     struct worker workers[]; /* and one more, whose loop serves a thread outside the pool */
 };
+
+static _Thread_local struct worker *this_worker;
 
 static void relax(void)
 {
@@ -120,7 +125,8 @@ static void run_shares(struct loop *loop, int place, int lane)
         int share = home + step < shares ? home + step : home + step - shares;
         atomic_ullong *word = &loop->taken[share / 64];
         unsigned long long bit = 1ULL << share % 64;
-        if (atomic_load_explicit(word, memory_order_relaxed) & bit || atomic_fetch_or(word, bit) & bit)
+        if (atomic_load_explicit(word, memory_order_relaxed) & bit ||
+            atomic_fetch_or(word, bit) & bit)
             continue;
         int64_t end = min_i64((share + 1) * size, loop->count);
         for (int64_t i = share * size; i < end && !cancel_is_set(loop->cancel); i++)
@@ -151,7 +157,8 @@ static bool help(struct worker *worker)
     int count = pool->options.worker_count, own = (int)(worker - pool->workers);
     bool helped = false;
     for (int i = 0; i <= count; i++)
-        helped |= help_loop(&pool->workers[i].loop, i == count ? own + 1 : (own - i + count) % count);
+        helped |=
+            help_loop(&pool->workers[i].loop, i == count ? own + 1 : (own - i + count) % count);
     return helped;
 }
 
@@ -219,7 +226,7 @@ static void help_until_next_job(struct worker *worker, unsigned jobs)
 
 static void *worker_main(void *argument)
 {
-    struct worker *worker = argument;
+    struct worker *worker = this_worker = argument;
     while (!atomic_load(&worker->pool->stopping)) {
         unsigned jobs = atomic_load(&worker->pool->jobs);
         if (!do_job(worker))
@@ -270,6 +277,16 @@ void team_for(const struct team *team, int64_t count, team_task *task, void *con
     run_shares(loop, 0, 0);
     atomic_store(&loop->open_lanes, 0);
     wait_for_helpers(team, loop);
+}
+
+void *team_own_memory(const struct team *team, size_t size_bytes)
+{
+    enum { OWN_BYTES = 3 << 19, LEAST_ROOM = 256 * OWN_BYTES };
+    if (!this_worker || team_lanes(team) == 1 || size_bytes > OWN_BYTES)
+        return NULL;
+    if (!this_worker->own_memory && budget_process_room_bytes() >= LEAST_ROOM)
+        this_worker->own_memory = blob_alloc(OWN_BYTES);
+    return this_worker->own_memory;
 }
 
 bool cancel_set(struct cancel *cancel, enum error_code reason)
@@ -386,6 +403,8 @@ void pool_destroy(struct pool *pool)
     if (!pool)
         return;
     pool_stop(pool);
+    for (int i = 0; i < pool->options.worker_count; i++)
+        blob_release(pool->workers[i].own_memory);
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->lock);
     free(pool);

@@ -11,6 +11,7 @@
 #include "engine/base/error.h"
 
 #include <stdatomic.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct pool;
@@ -93,5 +94,11 @@ int64_t team_cpu_ns(const struct team *team);
  * the team is cancelled, no further index begins: ask team_goes_on() before trusting the results.
  */
 void team_for(const struct team *team, int64_t count, team_task *task, void *context);
+
+/*
+ * For a task: scratch that no other core ever touches, since taking a cache line from one can cost
+ * more than reading it from memory. NULL if there is none, and the task must use its lane's.
+ */
+void *team_own_memory(const struct team *team, size_t size_bytes);
 
 #endif

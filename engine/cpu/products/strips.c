@@ -76,6 +76,7 @@ struct job {
     const struct window_axis *high, *wide;
     int64_t strip_rows, ring_floats, strip_floats;
     int64_t rows, bands;
+    const struct team *team;
     float *scratch;
 };
 
@@ -115,8 +116,10 @@ static void run_bands(const void *context, int64_t first_band, int64_t end_band,
 {
     const struct job *job = context;
     const struct window_axis *high = job->high;
-    float *ring = job->scratch + lane * (job->ring_floats + job->strip_floats),
-          *strip = ring + job->ring_floats;
+    int64_t floats = job->ring_floats + job->strip_floats;
+    float *ring =
+        team_own_memory(job->team, floats * sizeof(float)) ?: job->scratch + lane * floats;
+    float *strip = ring + job->ring_floats;
     struct slider slider = job->slider;
     if (job->has_first)
         slider.input = ring;
@@ -163,7 +166,7 @@ static bool run(const struct call *call)
         strips.calls[i].state = layers->states[i];
         strips.calls[i].params = ((const void *const *)call->params)[i];
     }
-    struct job job = {layers->middle > 0, layers->middle + 1 < strips.count};
+    struct job job = {layers->middle > 0, layers->middle + 1 < strips.count, .team = call->team};
     if (job.has_first &&
         !(layers->kernels[0] == &cpu_direct ? direct_slider(&strips.calls[0], &job.direct_first)
                                             : conv_as_product(&strips.calls[0], &job.first)))

@@ -247,7 +247,9 @@ static void run_items(const void *context, int64_t begin, int64_t end, int lane)
 {
     const struct job *job = context;
     const struct winograd *conv = job->call->state;
-    float *slots = job->slots + lane * (conv->points + 1) * job->slot_floats;
+    int64_t floats = (conv->points + 1) * job->slot_floats;
+    float *slots =
+        team_own_memory(job->call->team, floats * sizeof(float)) ?: job->slots + lane * floats;
     bool *are_direct = job->are_direct + lane * job->flag_stride;
     for (int64_t item = begin; item < end; item++) {
         int64_t block = item / job->panel_parts, across = item % job->panel_parts;
