@@ -14,6 +14,8 @@ static const struct {
     {"config.pbtxt", NULL,
      "its batching, versions and labels have no effect; give them in " CONFIG_FILE
      " and " LABELS_FILE},
+    {"sentence_!(bert)_config.json", SENTENCE_LIMITS_FILE, "rename it to " SENTENCE_LIMITS_FILE},
+    {"adapter_config.json", NULL, "an adapter has no effect until it is merged into the weights"},
     {"@(conf|config|configs|cofig|confg|conifg|configuration|inferd|model[-_.]config)?( )"
      "?(.@(json|jsn|jsonc|json5|js|yaml|yml|toml|txt))?(.@(txt|json))?( )",
      CONFIG_FILE, "a config must be JSON, and be named " CONFIG_FILE},

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ from deploying import (
     shell,
 )
 from harness import ROOT, make_certificate
+from mock_hub import Hub
+from tiny_models import write_model
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +41,12 @@ def runner(buildah, container, tmp_path):
     (tmp_path / "shm").chmod(0o1777)
     # buildah gives the container this machine's /dev, whatever volumes it is told of.
     own_shm = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /dev/shm && exec "$@"']
-    return lambda *volumes: [
+    return lambda *volumes, env=(): [
         *own_shm,
         tmp_path / "shm",
-        *buildah.runner(container, *(f"--volume={each}" for each in volumes)),
+        *buildah.runner(
+            container, *(f"--volume={each}" for each in volumes), *(f"--env={each}" for each in env)
+        ),
     ]
 
 
@@ -82,6 +87,17 @@ def test_it_serves_a_mounted_model_that_needs_openblas(config, runner, tmp_path)
     models = save_model_that_needs_openblas(tmp_path / "models")
     with start(config, runner(f"{models}:/models:ro")) as server:
         check_openblas(server)
+
+
+def test_it_downloads_over_tls_into_its_cache(config, runner, tmp_path):
+    secrets = tmp_path / "secrets"
+    secrets.mkdir()
+    with closing(Hub(make_certificate(secrets))) as hub:
+        commit = hub.publish("org/tiny", write_model(tmp_path / "tiny"))
+        trusted = f"{secrets}/cert.pem:/etc/ssl/certs/ca-certificates.crt:ro"
+        wrapper = runner(trusted, env=[f"HF_ENDPOINT={hub.front.url}"])
+        folder = shell(*wrapper, *config["Entrypoint"], "pull", "hf://org/tiny").strip()
+    assert folder == f"/cache/hub/models--org--tiny/snapshots/{commit}"
 
 
 def test_the_health_check_works_with_tls_and_a_key(config, runner, tmp_path):

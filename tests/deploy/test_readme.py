@@ -1,4 +1,4 @@
-"""Each command of the README, as written and in order, in a fresh clone."""
+"""Each command of the README, as written, in a fresh clone."""
 
 import os
 import re
@@ -19,7 +19,9 @@ NUMBER = re.compile(r"-?\d+\.\d+(?:e[-+]?\d+)?")
 def read_commands():
     """Pairs of a command and what it prints, which only `console` blocks show."""
     text = (ROOT / "README.md").read_text().replace("\\\n", "")
-    for kind, block in re.findall(r"^```(sh|console)\n(.*?)^```", text, re.S | re.M):
+    opening, *blocks = re.findall(r"^```(sh|console)\n(.*?)^```", text, re.S | re.M)
+    # The opening example needs the program that the rest builds.
+    for kind, block in [*blocks, opening]:
         pattern = r"^(.+)()" if kind == "sh" else r"^\$ (.+)\n((?:[^$].*\n)*)"
         yield from re.findall(pattern, block, re.M)
 
@@ -29,13 +31,14 @@ class Terminal:
 
     def __init__(self, folder):
         self.folder, self.server = folder, None
+        self.env = ENVIRONMENT | {"PATH": f"{folder}/build:{os.environ['PATH']}"}
 
     def serve(self, command):
         self.interrupt()
         assert not is_listening(DEFAULT_PORT), f"something else has port {DEFAULT_PORT}"
         log_path = self.folder.parent / "server.log"
         with log_path.open("wb") as log:
-            options = {"cwd": self.folder, "env": ENVIRONMENT, "start_new_session": True}
+            options = {"cwd": self.folder, "env": self.env, "start_new_session": True}
             self.server = subprocess.Popen(command, shell=True, stdout=log, stderr=log, **options)
         while "ready, with" not in log_path.read_text():
             with suppress(subprocess.TimeoutExpired):

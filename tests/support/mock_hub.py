@@ -1,6 +1,7 @@
 """A hub on loopback that answers as Hugging Face's does, with a second origin for large files."""
 
 import hashlib
+import ssl
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -27,7 +28,9 @@ class Request:
 class Origin:
     """Keeps the requests that it gets. `tamper` may change any answer."""
 
-    def __init__(self, answer: Callable[[Request], Answer]) -> None:
+    def __init__(
+        self, answer: Callable[[Request], Answer], certificate: tuple[Path, Path] | None
+    ) -> None:
         self.requests: list[Request] = []
         self.tamper: Callable[[Request, Answer], None] = lambda request, answer: None
         origin = self
@@ -54,7 +57,11 @@ class Origin:
                 pass
 
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server.server_port}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificate)
+            self.server.socket = context.wrap_socket(self.server.socket, server_side=True)
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server.server_port}"
         threading.Thread(target=self.server.serve_forever, args=[0.005], daemon=True).start()
 
     def close(self) -> None:
@@ -75,13 +82,15 @@ def git_hash(data: bytes) -> str:
 
 
 class Hub:
-    def __init__(self) -> None:
+    def __init__(self, certificate: tuple[Path, Path] | None = None) -> None:
         self.commits: dict[str, dict[str, bytes]] = {}
         self.refs: dict[tuple[str, str], str] = {}
         self.large: dict[str, bytes] = {}
         self.token: str | None = None
-        self.front = Origin(self.answer)
-        self.store = Origin(lambda request: send_file(request, self.large[request.path[1:]], {}))
+        self.front = Origin(self.answer, certificate)
+        self.store = Origin(
+            lambda request: send_file(request, self.large[request.path[1:]], {}), certificate
+        )
 
     def close(self) -> None:
         self.front.close()

@@ -99,12 +99,38 @@ static bool read_head(struct translation *translation, struct config_value confi
 
 /* ---- Sentence transformers ------------------------------------------------------------------- */
 
+static bool says_something(struct config_value value)
+{
+    return value.json && !(json_is_object(value.json) && json_object_size(value.json) == 0);
+}
+
+/* The first kind changes every answer. The second may, and is often harmless. */
+static bool check_unbuilt_keys(struct translation *translation, struct config_value limits)
+{
+    const struct config_value refused[] = {own_get(limits, "processing_kwargs"),
+                                           own_get(own_get(limits, "modality_config"), "message")};
+    for (int i = 0; i < COUNT_OF(refused); i++)
+        if (says_something(refused[i]))
+            return config_fail(refused[i], translation->error,
+                               "this changes the model's answers, and is not supported");
+    for (const char *const *key = CONFIG_NAMES("query_length", "document_length", "query_expansion",
+                                               "model_args", "model_kwargs", "tokenizer_args",
+                                               "processor_kwargs", "config_args", "config_kwargs");
+         *key; key++)
+        if (says_something(own_get(limits, *key)))
+            text_printf(translation->warnings, "%s: \"%s\" is not used\n", own_path(limits), *key);
+    return config_choice(own_get(limits, "transformer_task"),
+                         CONFIG_NAMES("feature-extraction", "sequence-classification"), &(int){0},
+                         translation->error);
+}
+
 static bool read_limits(struct translation *translation)
 {
     struct config_value limits;
     int max_tokens = 0;
     bool lowers = false;
     if (!own_open(translation, SENTENCE_LIMITS_FILE, &limits) ||
+        !check_unbuilt_keys(translation, limits) ||
         !config_int(own_get(limits, "max_seq_length"), 1, INT_MAX, &max_tokens,
                     translation->error) ||
         !config_bool(own_get(limits, "do_lower_case"), &lowers, translation->error))

@@ -150,6 +150,21 @@ def test_our_keys_lie_over_theirs(serve, tmp_path, original):
     assert (limit(), limit("--set", "text.max_tokens=40")) == (30, 40)
 
 
+@pytest.mark.parametrize(
+    ("keys", "status"),
+    [
+        ({"processing_kwargs": {"text": {"add_special_tokens": False}}}, 1),
+        ({"modality_config": {"message": {"format": "flat"}}}, 1),
+        ({"transformer_task": "fill-mask"}, 1),
+        ({"query_length": 8}, 0),
+    ],
+)
+def test_a_key_that_is_not_followed_is_named(tmp_path, original, keys, status):
+    write_json(shutil.copytree(original, tmp_path / "net") / "sentence_bert_config.json", keys)
+    result = run("inspect", tmp_path / "net", status=status)
+    assert next(iter(keys)) in result.stdout + result.stderr
+
+
 CHANGES = {
     "sentence_bert_config.json": {"max_seq_length": 6},
     "config_sentence_transformers.json": {"prompts": {"q": "dog "}, "default_prompt_name": "q"},

@@ -15,7 +15,7 @@ import huggingface_hub
 import numpy as np
 import onnx
 import pytest
-from harness import INFERD, in_parallel, run, wait_for
+from harness import INFERD, in_parallel, make_certificate, run, wait_for
 from mock_hub import Hub
 from sentence_folders import write_embedder, write_json
 from tiny_models import write_model
@@ -321,6 +321,19 @@ def test_the_token_follows_no_redirect_to_another_origin(hub, original, host):
         pull(env={"HF_TOKEN": TOKEN})
         for request in hub.front.requests + other.front.requests + other.store.requests:
             assert (TOKEN in str(request)) == (request.headers["host"] in hub.front.url)
+
+
+def test_tls_is_verified_and_not_left(hub, original, tmp_path):
+    certificate = make_certificate(tmp_path)
+    with closing(Hub(certificate)) as secure:
+        secure.publish("org/tiny", original)
+        env = {"HF_ENDPOINT": secure.front.url, "HF_TOKEN": TOKEN}
+        assert "certificate" in refusal(env=env) and secure.front.requests == []
+        env["SSL_CERT_FILE"] = str(certificate[0])
+        secure.store.url, store_url = hub.store.url, secure.store.url
+        assert "not HTTPS" in refusal(env=env) and hub.store.requests == []
+        secure.store.url = store_url
+        assert (pull(env=env) / "model.safetensors").read_bytes() == hub.weights
 
 
 def test_a_token_cannot_add_a_header(hub):

@@ -346,6 +346,8 @@ def test_whatever_is_skipped_is_logged_once(serve, tmp_path):
         "net/001/model.onnx": "net/1/model.onnx is ignored",
         "net/config.pbtxt": "config.pbtxt is not read",
         "net/preprocessor_config.json": "preprocessor_config.json is not read",
+        "net/1/adapter_config.json": "adapter_config.json is not read",
+        "net/1/sentence_roberta_config.json": "sentence_roberta_config.json is not read",
         "net/label.txt": "net/label.txt is not read",
         "net/Labels.txt": "Labels.txt is not read",
         "net/labels.txt.txt": "labels.txt.txt is not read",
