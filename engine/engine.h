@@ -314,6 +314,10 @@ struct run_options {
 bool executor_run(struct executor *executor, const struct model *model, const struct tensor *inputs,
                   struct tensor *outputs, const struct run_options *options, struct error *error);
 
+/* Makes an output of the last run last as long as an arena, with no copy. False if it is refused.
+ */
+bool executor_give_output(struct executor *executor, int index, struct arena *arena);
+
 /* ---- The machine ----------------------------------------------------------------------------- */
 
 /* "avx512", "avx2" or "generic": the best that the CPU has, or a lower one named by INFERD_ISA. */

@@ -1,5 +1,6 @@
 #include "engine/base/arena.h"
 
+#include "engine/base/blob.h"
 #include "engine/base/buffer.h"
 
 #include <stdalign.h>
@@ -14,6 +15,7 @@ enum { FIRST_BLOCK_BYTES = 4096, LAST_BLOCK_BYTES = 256 * 1024, CACHE_LINE_BYTES
 struct arena_block {
     struct arena_block *next;
     size_t size_bytes;
+    void *blob; /* that it holds, or NULL */
     char bytes[];
 };
 
@@ -116,6 +118,15 @@ char *arena_printf(struct arena *arena, const char *format, ...)
     return string;
 }
 
+bool arena_hold_blob(struct arena *arena, void *blob, size_t size_bytes)
+{
+    if (!add_block(arena, 0) || !budget_take(arena->account, size_bytes))
+        return give_up(arena);
+    arena->blocks->blob = blob_retain(blob);
+    arena->size_bytes += size_bytes;
+    return true;
+}
+
 bool arena_guard(struct arena *arena, bool (*build)(void *context), void *context,
                  struct error *error)
 {
@@ -138,6 +149,7 @@ void arena_free(struct arena *arena)
     *arena = (struct arena){.account = account};
     while (block) {
         struct arena_block *next = block->next;
+        blob_release(block->blob);
         buffer_free(block, block->size_bytes);
         block = next;
     }

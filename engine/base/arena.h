@@ -31,6 +31,9 @@ void *arena_grow(struct arena *arena, void *items, size_t count, size_t item_byt
 void *arena_copy(struct arena *arena, const void *bytes, size_t size_bytes);
 char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2);
 
+/* Holds a reference to a blob until it is freed, and is charged for `size_bytes` of it. */
+bool arena_hold_blob(struct arena *arena, void *blob, size_t size_bytes);
+
 /*
  * Calls `build`, during which the arena cannot fail: when memory runs out, the call is abandoned
  * and this returns false with the error set. Graphs and plans are built this way. Their arena owns

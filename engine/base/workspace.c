@@ -68,14 +68,14 @@ void *workspace_allocate(struct workspace *workspace, size_t size_bytes, struct 
     return blob;
 }
 
-/* The smallest spare that is large enough and not wastefully so, or -1. */
+/* The smallest spare that is not lent, and is large enough and not wastefully so, or -1. */
 static int find_spare(const struct workspace *workspace, size_t size_bytes)
 {
     int best = -1;
     size_t best_size = 2 * size_bytes + CACHE_LINE_BYTES;
     for (int i = 0; i < workspace->spare_count; i++) {
         size_t size = blob_size(workspace->spares[i]);
-        if (size >= size_bytes && size <= best_size) {
+        if (size >= size_bytes && size <= best_size && !blob_is_shared(workspace->spares[i])) {
             best = i;
             best_size = size;
         }
@@ -97,10 +97,14 @@ void *workspace_take(struct workspace *workspace, size_t size_bytes, struct erro
 
 void workspace_drop(struct workspace *workspace, void *blob)
 {
-    if (!blob || blob_is_shared(blob)) {
+    if (!blob || blob_is_shared(blob))
         blob_release(blob);
-        return;
-    }
+    else
+        workspace_lend(workspace, blob);
+}
+
+void workspace_lend(struct workspace *workspace, void *blob)
+{
     if (workspace->spare_count == WORKSPACE_SPARES)
         blob_release(remove_spare(workspace, 0));
     workspace->used_bytes -= blob_size(blob) + BLOB_OVERHEAD_BYTES;

@@ -38,6 +38,9 @@ void *workspace_take(struct workspace *workspace, size_t size_bytes, struct erro
 /* Drops a reference to any blob; the last one must be to a blob of this workspace. Accepts NULL. */
 void workspace_drop(struct workspace *workspace, void *blob);
 
+/* Drops its own last reference, while another thread has one. It is reused once that is dropped. */
+void workspace_lend(struct workspace *workspace, void *blob);
+
 /* Scratch on a cache line, or NULL with the error set. */
 void *workspace_push(struct workspace *workspace, size_t size_bytes, struct error *error);
 

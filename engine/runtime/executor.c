@@ -199,6 +199,16 @@ bool executor_run_program(struct executor *executor, const struct program *progr
     return ok;
 }
 
+bool executor_give_output(struct executor *executor, int index, struct arena *arena)
+{
+    struct tensor *output = &executor->outputs[index];
+    if (!arena_hold_blob(arena, output->data, tensor_bytes(output)))
+        return false;
+    workspace_lend(&executor->workspace, output->data);
+    output->data = NULL;
+    return true;
+}
+
 struct executor_usage executor_take_usage(struct executor *executor)
 {
     struct executor_usage usage = {executor->arena_bytes};

@@ -270,6 +270,15 @@ static bool own_strings(const struct run *run, struct task *task, int index, str
     return tensor_copy(part, part, task->arena) || error_no_memory(error);
 }
 
+/* Such an output counts as the run's and as the request's, so there must be room to spare. */
+static bool is_worth_handing_over(const struct tensor *output)
+{
+    enum { LEAST_BYTES = 128 << 10, ROOM_SHARE = 16 };
+    int64_t size_bytes = (int64_t)tensor_bytes(output);
+    return output->dtype != DTYPE_BYTES && size_bytes >= LEAST_BYTES &&
+           size_bytes <= budget_room_bytes() / ROOM_SHARE;
+}
+
 static bool deliver(const struct run *run, struct task *task, int64_t first_row,
                     struct error *error)
 {
@@ -288,10 +297,17 @@ static bool deliver(const struct run *run, struct task *task, int64_t first_row,
                               "not join with the rest; send fewer rows at a time",
                               info->outputs[i].name, shape_string(&from.shape), run->rows);
         *output = (struct tensor){from.dtype, shape, output->data};
+        bool is_whole = run->batch->count == 1 && rows == task->state.rows;
+        if (is_whole && is_worth_handing_over(&from)) {
+            output->data = from.data;
+            if (!executor_give_output(run->runner->executor, i, task->arena))
+                return error_no_memory(error);
+            continue;
+        }
         if (done == 0 && !allocate_output(run, task, i, error))
             return false;
         struct tensor to = *output;
-        if (run->batch->count > 1 || rows < task->state.rows) {
+        if (!is_whole) {
             to = slice_rows(&to, done, rows);
             from = slice_rows(&from, first_row, rows);
         }

@@ -6,11 +6,13 @@ import re
 import signal
 import socket
 import ssl
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from graphs import save, scale
 from harness import PATIENCE_S, ROOT, in_parallel, make_certificate, run, wait_for
+from heavy import ask_unread, read_status
 from raw_http import ANSWER, BODY, PREDICT, read_reply, send_head
 
 
@@ -49,6 +51,22 @@ def test_many_clients_get_their_own_answers(server):
         connection.close()
 
     in_parallel(client, range(24))
+
+
+def test_a_large_reply_stays_whole_while_later_requests_run(server):
+    """It is sent from the memory that the run wrote, which the next run must leave alone."""
+    rows = [np.full((1, 1 << 21), value, "f") for value in range(4)]
+    with ExitStack() as stack:
+        clients = []
+        for x in rows:
+            clients.append(stack.enter_context(ask_unread(server, "net", {"x": x})))
+            assert read_status(clients[-1]) == 200
+        assert (server.infer("net", {"x": -rows[1]})["y"] == -2).all()
+        for x, client in zip(rows, clients, strict=True):
+            with client.makefile("rb") as stream:
+                stream.readline()
+                body = stream.read(int(http.client.parse_headers(stream)["Content-Length"]))
+            assert body.endswith((2 * x).tobytes())
 
 
 def test_pipelined_requests_are_answered_in_order(server):
