@@ -222,9 +222,10 @@ static bool parse(struct parser *parser, int argc, char **argv, struct error *er
 /* Names come from files, and must not steer the terminal. */
 static void print_safely(const char *string, FILE *stream)
 {
-    for (int length; *string; string += length ?: 1) {
-        length = utf8_length(string);
-        if (length && (*string == '\n' || !utf8_is_control(utf8_decode(string))))
+    for (int length; *string; string += max_i64(length, 1)) {
+        ucs4_t character;
+        length = u8_strmbtouc(&character, (const uint8_t *)string);
+        if (length > 0 && (character == '\n' || !utf8_is_control(character)))
             fwrite(string, 1, length, stream);
         else
             fputc('?', stream);

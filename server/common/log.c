@@ -29,12 +29,13 @@ static void append_escaped(struct text *line, const char *string, bool is_quoted
     snprintf(copy, sizeof copy, "%s", string);
     text_puts(line, is_quoted ? "\"" : "");
     int length;
-    for (const char *c = copy; *c; c += length ?: 1) {
-        length = utf8_length(c);
-        if (!length)
+    for (const char *c = copy; *c; c += max_i64(length, 1)) {
+        ucs4_t character;
+        length = u8_strmbtouc(&character, (const uint8_t *)c);
+        if (length < 0)
             text_printf(line, is_quoted ? "\\\\x%02x" : "\\x%02x", (unsigned char)*c);
-        else if (utf8_is_control(utf8_decode(c)))
-            text_printf(line, "\\u%04x", utf8_decode(c));
+        else if (utf8_is_control(character))
+            text_printf(line, "\\u%04x", character);
         else if (is_quoted && (*c == '"' || *c == '\\'))
             text_printf(line, "\\%c", *c);
         else

@@ -3,28 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-int utf8_length(const char *string)
-{
-    const unsigned char *bytes = (const unsigned char *)string;
-    int lead = bytes[0];
-    int length = lead < 0x80 ? 1 : lead < 0xC2 ? 0 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-    int low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-    int high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-    for (int i = 1; i < length; i++, low = 0x80, high = 0xBF)
-        if (bytes[i] < low || bytes[i] > high)
-            return 0;
-    return lead > 0xF4 ? 0 : length;
-}
-
-uint32_t utf8_decode(const char *string)
-{
-    int length = utf8_length(string);
-    uint32_t character = (unsigned char)string[0] & (length == 1 ? 0x7F : 0x7F >> length);
-    for (int i = 1; i < length; i++)
-        character = character << 6 | (string[i] & 0x3F);
-    return character;
-}
-
 bool utf8_is_control(uint32_t character)
 {
     static const uint32_t RANGES[][2] = {
@@ -39,13 +17,7 @@ bool utf8_is_control(uint32_t character)
 
 bool utf8_is_valid(struct span text)
 {
-    for (int length; text.size; text = span_after(text, length)) {
-        char character[5] = {0};
-        memcpy(character, text.data, *text.data & 0x80 ? min_i64((int64_t)text.size, 4) : 1);
-        if (!(length = utf8_length(character)))
-            return false;
-    }
-    return true;
+    return !text.size || !u8_check((const uint8_t *)text.data, text.size);
 }
 
 int64_t utf8_count(struct span text)
@@ -58,15 +30,10 @@ int64_t utf8_count(struct span text)
 
 bool utf8_repair(char *string)
 {
+    uint8_t *at = (uint8_t *)string, *end = at + strlen(string);
     bool was_valid = true;
-    while (*string) {
-        int length = utf8_length(string);
-        if (length == 0) {
-            *string = '?';
-            was_valid = false;
-        }
-        string += length;
-    }
+    for (; (at = (uint8_t *)u8_check(at, end - at)); was_valid = false)
+        *at = '?';
     return was_valid;
 }
 

@@ -4,15 +4,7 @@
 #include "engine/engine.h"
 
 #include <jansson.h>
-
-/*
- * The bytes in the character that starts here, or 0 if none does; overlong forms and surrogates are
- * none. It reads no further than the first ASCII byte.
- */
-int utf8_length(const char *string);
-
-/* The character that starts here, which must be valid. */
-uint32_t utf8_decode(const char *string);
+#include <unistr.h>
 
 /* Whether it steers a terminal, breaks a line, or changes the order in which text is shown. */
 bool utf8_is_control(uint32_t character);

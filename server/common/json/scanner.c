@@ -2,6 +2,8 @@
 
 #include "server/common/json/number.h"
 
+#include <unistr.h>
+
 #include <math.h>
 
 struct scanner scan_start(struct span json, int max_depth, struct arena *arena, struct error *error)
@@ -140,15 +142,6 @@ static int32_t code_unit(const char *at, const char *end)
     return unit;
 }
 
-static char *put_utf8(char *out, int32_t point)
-{
-    int more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    *out++ = more ? 0xff80 >> more | point >> 6 * more : point;
-    while (more--)
-        *out++ = 0x80 | (point >> 6 * more & 0x3f);
-    return out;
-}
-
 /* Reads the escape at the scanner into `out`. NULL if it is not one. */
 static char *take_escape(struct scanner *scanner, char *out)
 {
@@ -168,7 +161,9 @@ static char *take_escape(struct scanner *scanner, char *out)
         point = 0x10000 + (point % 1024 << 10) + low % 1024;
         scanner->at += 6;
     }
-    return put_utf8(out, point);
+    /* Half of a pair becomes a byte that is not UTF-8, so whatever needs text refuses it. */
+    *out = (char)0xff;
+    return out + max_i64(u8_uctomb((uint8_t *)out, point, 4), 1);
 }
 
 static bool unescape(struct scanner *scanner, const char *close, struct span *string)
