@@ -22,18 +22,20 @@ KINDS = ("wordpiece", "bpe", "unigram")
 
 # ---- Texts ---------------------------------------------------------------------------------------
 
-WORDS = (
-    "the a cat dog sleeps runs on in mat garden of and is was not Paris Berlin Ada lives works "
-    "I'm don't it's we'll they've I'D you're query passage what where unbelievable tokenization "
-    "café naïve Ångström Straße İstanbul ΟΔΟΣ οδός Việt tiếng привет Мир שלום مرحبا नमस्ते "
-    "สวัสดี 東京 日本語 こんにちは カタカナ ｶﾞｷﾞ 한국어 안녕 ﬁne ½ ™ ² Ⅷ ǅ ẛ̣ ＡＢＣ 2024 3.14 "
-    "1,000,000 a@b.org https://x.io/?q=1 $5 ... !!! `` '' aaaaaaa -- 👍🏽 👩‍💻 🇫🇷 ❤️ ©"
-).split()
-SPECIALS = "[SEP] [MASK] [CLS] [sep] [UNK] <mask> <s> </s> <unk> <MASK> ▁ ▁▁ ## Ġ [unused1]".split()
+VOCABULARY = """
+the a cat dog sleeps runs on in mat garden of and is was not Paris Berlin Ada lives
+works I'm don't it's we'll they've I'D you're query passage what where unbelievable
+tokenization café naïve Ångström Straße İstanbul ΟΔΟΣ οδός Việt tiếng привет Мир שלום
+مرحبا नमस्ते สวัสดี 東京 日本語 こんにちは カタカナ ｶﾞｷﾞ 한국어 안녕 ﬁne ½ ™ ² Ⅷ ǅ ẛ̣ ＡＢＣ 2024 3.14
+1,000,000 a@b.org https://x.io/?q=1 $5 ... !!! `` '' aaaaaaa -- 👍🏽 👩‍💻 🇫🇷 ❤️ ©
+"""
+WORDS = VOCABULARY.split()
+SPECIALS = ["[SEP]", "[MASK]", "[CLS]", "[sep]", "[UNK]", "[unused1]", "##"]
+SPECIALS += ["<mask>", "<s>", "</s>", "<unk>", "<MASK>", "▁", "▁▁", "Ġ"]
 GAPS = [" "] * 12 + ["", "", "  ", "     ", "\n", "\t", "\r\n", " \n ", "\xa0", "\u3000", "\u2028"]
 ODDITIES = "\0\x01\x0b\x0c\x1f\x7f\x85\xad\u200b\u200d\u200e\ufeff\ufffd\ue000\u0378\u0301\u0323"
 
-# The library's tables are of several ages, so these hold only what all versions of Unicode agree on.
+# The library's tables are of several ages, so these hold only what Unicode 3.2 had.
 BLOCKS = [
     [chr(code) for code in range(*block) if unicodedata.ucd_3_2_0.category(chr(code)) != "Cn"]
     for block in [
@@ -60,7 +62,7 @@ def _word(rng: random.Random) -> str:
 
 
 def mixed_texts(count: int, seed: int = 0, most_words: int = 24) -> list[str]:
-    """Texts of many scripts, with marks, controls, odd spaces and special tokens. Some are empty."""
+    """Texts of many scripts, with marks, controls, odd spaces and special tokens; some empty."""
     rng = random.Random(seed)
     return [
         "".join(rng.choice(GAPS) + _word(rng) for _ in range(rng.randint(0, most_words)))[1:]
@@ -90,7 +92,9 @@ def charsmap(replacements: dict[str, str]) -> bytes:
 
     add_node(0, 0, {key.encode(): value for key, value in replacements.items()})
     count = next(blocks)
-    return struct.pack(f"<{count + 1}I", 4 * count, *(units.get(i, 0) for i in range(count))) + strings
+    return (
+        struct.pack(f"<{count + 1}I", 4 * count, *(units.get(i, 0) for i in range(count))) + strings
+    )
 
 
 REPLACEMENTS = {
@@ -160,7 +164,7 @@ def _trained(kind: str, size: int) -> str:
 
 
 def train(kind: str = "wordpiece", vocab_size: int = 1000) -> Tokenizer:
-    """One like BERT's, RoBERTa's or XLM-R's, with their special ids. A process gets the same one."""
+    """One like BERT's, RoBERTa's or XLM-R's, with their special ids. It varies by process."""
     return Tokenizer.from_str(_trained(kind, vocab_size))
 
 

@@ -1,4 +1,4 @@
-"""Compares a served tokenizer with the `tokenizers` library's, around a model that echoes tokens."""
+"""Compares a served tokenizer with that of `tokenizers`, around a model that echoes tokens."""
 
 import itertools
 import json
@@ -61,7 +61,9 @@ def rows(server: Server, model: str, items: list) -> list[tuple[list, list]]:
     given = {name: np.array(texts, object) for name, texts in zip(names, columns, strict=False)}
     outputs = server.infer(model, given)
     ids, mask, types = (outputs[f"{name}_out"] for name in INPUTS)
-    return [(i[m == 1].tolist(), t[m == 1].tolist()) for i, m, t in zip(ids, mask, types, strict=True)]
+    return [
+        (i[m == 1].tolist(), t[m == 1].tolist()) for i, m, t in zip(ids, mask, types, strict=True)
+    ]
 
 
 def check_rows(server: Server, model: str, tokenizer: Tokenizer, items: list) -> None:

@@ -127,7 +127,7 @@ static void keep_prompts(struct arena *arena, const struct text_config *config,
             }             \
         }                 \
     }
-#define OPTIONAL(name, dtype)              \
+#define OPTIONAL(name, dtype)            \
     {                                    \
         name, dtype, .is_optional = true \
     }

@@ -146,7 +146,9 @@ static bool append_windows(struct job *job, int64_t index, int64_t room)
 
 static bool fail_too_long(const struct job *job, int64_t index, int64_t count, bool is_pair)
 {
-    bool is_exact = job->encodings[0].is_whole && (!is_pair || job->encodings[1].is_whole);
+    bool is_exact = true;
+    for (int side = 0; side <= is_pair; side++)
+        is_exact &= job->encodings[side].is_whole && !job->encodings[side].is_clipped;
     return error_fail(job->work->error, ERROR_INVALID,
                       "%s %" PRId64 " has %s%" PRId64 " tokens, but the limit is %" PRId64
                       "; shorten it, or allow truncation",
@@ -196,11 +198,16 @@ static bool add_text(struct job *job, int64_t index, const struct tensor *firsts
         return append_windows(job, index, room);
     if (count > room && !job->truncates)
         return fail_too_long(job, index, count + special_count, is_pair);
+    bool is_cut = job->encodings[0].is_clipped || (is_pair && job->encodings[1].is_clipped);
+    if (is_cut && !job->truncates)
+        return error_fail(job->work->error, ERROR_INVALID,
+                          "text %" PRId64 " has over a megabyte with hardly a token; shorten it, "
+                          "or allow truncation",
+                          index);
     if (count > room && !is_pair)
         stretches[0].count = room;
     else if (count > room && !share_room(job, room, stretches))
         return false;
-    bool is_cut = false;
     for (int side = 0; side <= is_pair; side++) {
         int64_t dropped = encoding_count(&job->encodings[side]) - stretches[side].count;
         stretches[side].first = job->from_end ? dropped : 0;

@@ -3,6 +3,7 @@
 #define INFERD_PROCESSING_TEXT_TEXT_H
 
 #include "server/processing/pipeline.h"
+#include "server/processing/text/tokenizer/join.h"
 
 /* ---- What a request gives -------------------------------------------------------------------- */
 
@@ -71,9 +72,5 @@ struct text_info {
 
 /* NULL if the pipeline takes no text. */
 const struct text_info *text_info_of(const struct pipeline *pipeline);
-
-/* Appends tokens as text, as Transformers' convert_tokens_to_string() would. */
-void tokenizer_join(const struct tokenizer *tokenizer, const struct span *tokens, int64_t count,
-                    struct text *text);
 
 #endif

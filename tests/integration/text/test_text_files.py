@@ -113,7 +113,9 @@ FORMS = {
     "class-lowercases": (CASED | settings(tokenizer_class="DistilBertTokenizer"), bert()),
     "class-settings": (
         CASED
-        | settings(tokenizer_class="BertTokenizer", strip_accents=False, tokenize_chinese_chars=False),
+        | settings(
+            tokenizer_class="BertTokenizer", strip_accents=False, tokenize_chinese_chars=False
+        ),
         bert(strip_accents=False, handle_chinese_chars=False),
     ),
     "no-class-settings": (
@@ -173,6 +175,17 @@ def test_a_long_text_can_be_refused(server):
     assert "text 0 has at least" in infer(server, "strict", "cat " * 5000).error
 
 
+@pytest.mark.parametrize("filler", ["a", " ", "\u200b"])
+def test_only_a_megabyte_is_searched_for_tokens(server, filler):
+    near, far = (
+        f"dog {filler * (size // len(filler.encode()))} cat" for size in (10**6, 2 * 10**6)
+    )
+    assert rows(server, "plain", [near])[0][0] == train().encode(f"dog {filler * 200} cat").ids
+    assert "Inferd-Truncated" not in infer(server, "plain", near).headers
+    assert infer(server, "plain", far).headers["Inferd-Truncated"] == "1"
+    assert "over a megabyte with hardly a token" in infer(server, "strict", far).error
+
+
 def test_bytes_that_are_no_text_are_refused(server):
     assert "text 1 is not valid UTF-8" in infer(server, "plain", b"a", b"caf\xe9").error
 
@@ -209,7 +222,9 @@ def test_a_model_with_no_mask_is_given_no_padding(server):
 
 
 def test_positions(server):
-    assert infer(server, "positions", "a cat").outputs()["position_ids_out"].tolist() == [[0, 1, 2, 3]]
+    assert infer(server, "positions", "a cat").outputs()["position_ids_out"].tolist() == [
+        [0, 1, 2, 3]
+    ]
 
 
 def test_ids_are_still_taken(server):

@@ -94,8 +94,9 @@ CASES = {
     "added-spaces": changed("bpe", ["  ", "    "], normalizer=norm.NFC()),
     **{
         name: changed("bpe", normalizer=getattr(norm, name)())
-        for name in "NFC NFD NFKC NFKD Lowercase Nmt Strip StripAccents BertNormalizer".split()
+        for name in ("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Nmt", "Strip", "StripAccents")
     },
+    "bert": changed("bpe", normalizer=norm.BertNormalizer()),
     "bert-cased": changed("bpe", normalizer=norm.BertNormalizer(lowercase=False)),
     "bert-accents": changed("bpe", normalizer=norm.BertNormalizer(False, False, False, True)),
     "strip-left": changed("bpe", normalizer=norm.Strip(right=False)),

@@ -198,9 +198,9 @@ bool encoder_normalize(struct encoder *encoder, struct span string, struct text 
 /*
  * An end is encoded as if it were all there is. That may get wrong the tokens near the cut: those
  * of a word, or of an added token or a piece, that it went through. They are dropped, and if too
- * few are left, a far longer end is tried.
+ * few are left, a far longer end is tried. Only a vast word or gap gets as far as the longest.
  */
-enum { USUAL_BYTES_PER_TOKEN = 8, GROWTH = 8 };
+enum { USUAL_BYTES_PER_TOKEN = 8, GROWTH = 8, MOST_BYTES_PER_TOKEN = 256, LONGEST_BYTES = 1 << 20 };
 
 static int64_t doubtful_count(const struct tokenizer *tokenizer)
 {
@@ -245,27 +245,44 @@ static void drop_doubtful(struct encoding *encoding, int64_t firm_count, bool fr
     encoding->list.length = kept * sizeof(struct token);
 }
 
+static struct span clip(struct span text, size_t size_bytes, bool from_end)
+{
+    size_t cut = from_end ? text.size - size_bytes : size_bytes;
+    while (is_trailing_byte(text.data[cut]))
+        cut--;
+    return from_end ? span_after(text, cut) : (struct span){text.data, cut};
+}
+
+static bool encode_part(struct encoder *encoder, struct encoding *encoding, struct span part,
+                        struct error *error)
+{
+    encoder->tokens = &encoding->list;
+    encoder->tokens->length = 0;
+    encoder->word = 0;
+    take_added(encoder, &encoder->tokenizer->added_as_typed, decode(encoder, encoding->text, part),
+               encode_typed);
+    return is_sound(encoder, &encoding->list, error);
+}
+
 bool encoder_run(struct encoder *encoder, struct encoding *encoding, int64_t wanted, bool from_end,
                  struct error *error)
 {
     struct span text = encoding->text;
     int64_t doubtful = doubtful_count(encoder->tokenizer);
-    size_t size_bytes = (min_i64(wanted, INT32_MAX) + doubtful) * USUAL_BYTES_PER_TOKEN;
-    encoder->tokens = &encoding->list;
-    for (;; size_bytes *= GROWTH) {
-        encoding->is_whole = text.size / 2 <= size_bytes;
-        struct span part = encoding->is_whole ? text
-                           : from_end         ? tail_of(text, size_bytes)
-                                              : head_of(text, size_bytes);
-        encoding->list.length = 0;
-        encoder->word = 0;
-        take_added(encoder, &encoder->tokenizer->added_as_typed, decode(encoder, text, part),
-                   encode_typed);
-        if (!is_sound(encoder, &encoding->list, error))
+    size_t most_bytes =
+        min_i64((int64_t)text.size, max_i64(LONGEST_BYTES, wanted * MOST_BYTES_PER_TOKEN));
+    encoding->is_whole = encoding->is_clipped = false;
+    for (size_t size_bytes = (wanted + doubtful) * USUAL_BYTES_PER_TOKEN;
+         size_bytes < most_bytes / 2; size_bytes *= GROWTH) {
+        if (!encode_part(encoder, encoding, (from_end ? tail_of : head_of)(text, size_bytes),
+                         error))
             return false;
-        if (!encoding->is_whole)
-            drop_doubtful(encoding, doubtful, from_end);
-        if (encoding->is_whole || encoding_count(encoding) > wanted)
+        drop_doubtful(encoding, doubtful, from_end);
+        if (encoding_count(encoding) > wanted)
             return true;
     }
+    encoding->is_whole = true;
+    encoding->is_clipped = most_bytes < text.size;
+    return encode_part(encoder, encoding,
+                       encoding->is_clipped ? clip(text, most_bytes, from_end) : text, error);
 }

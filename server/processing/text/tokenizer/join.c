@@ -1,5 +1,5 @@
-/* From tokens back to text, as far as that can be done. */
-#include "server/processing/text/text.h"
+#include "server/processing/text/tokenizer/join.h"
+
 #include "server/processing/text/tokenizer/tokenizer.h"
 
 #include <stdlib.h>

@@ -86,7 +86,8 @@ struct token {
 struct encoding {
     struct text list;
     struct span text;
-    bool is_whole;
+    bool is_whole;   /* there are no more to be had... */
+    bool is_clipped; /* ...if only because the text goes on too far with too few */
 };
 
 static inline int64_t encoding_count(const struct encoding *encoding)
