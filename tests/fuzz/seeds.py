@@ -21,6 +21,7 @@ from node_tests import node_tests
 from pictures import encode
 from PIL import Image
 from text_models import write_text_models
+from tiny_tokenizers import charsmap, train
 
 
 def write_models(root: Path) -> None:
@@ -199,9 +200,44 @@ def safetensors() -> Iterator[bytes]:
     yield b"\0".join([config, b"", b"", tiny_models.join_safetensors(header, data)])
 
 
+def tokenizer() -> Iterator[bytes]:
+    """A tokenizer.json, a tokenizer_config.json, a vocab.txt and a text, with NULs between."""
+    text = "The cat <mask> [SEP]  cafe\u0301 ﬁ 東京 don't 12".encode()
+    pieces = ["[UNK]", "[CLS]", "[SEP]", "a", "c", "t", "Ġ", "▁", "at", "cat", "##at"]
+    ids = {piece: id for id, piece in enumerate(pieces)}
+    vocabularies = {
+        "wordpiece": {"vocab": ids},
+        "bpe": {"vocab": ids, "merges": ["a t", ["c", "at"]]},
+        "unigram": {"vocab": [[piece, -len(piece)] for piece in pieces]},
+    }
+    normalizers = [{"type": name} for name in ("NFKC", "Strip", "Nmt", "StripAccents")] + [
+        {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": ""},
+        {"type": "Prepend", "prepend": "▁"},
+        {
+            "type": "Precompiled",
+            "precompiled_charsmap": base64.b64encode(charsmap({"t": "ab"})).decode(),
+        },
+    ]
+    splits = [{"type": name} for name in ("Whitespace", "Digits", "Punctuation")] + [
+        {"type": "Split", "pattern": {"String": "a"}, "behavior": "MergedWithNext", "invert": True}
+    ]
+    settings = {"truncation_side": "left", "added_tokens_decoder": {"20": {"content": "he"}}}
+    for kind, vocabulary in vocabularies.items():
+        document = json.loads(train(kind).to_str())
+        document["model"] |= vocabulary
+        others = {
+            "normalizer": {"type": "Sequence", "normalizers": normalizers},
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": splits},
+        }
+        for each in [document | others] + [document] * (kind != "unigram"):
+            yield b"\0".join([json.dumps(each).encode(), json.dumps(settings).encode(), b"", text])
+    yield b"\0".join([b"", b'{"do_lower_case": false}', "\n".join(pieces).encode(), text])
+
+
 def main(folder: Path) -> None:
     write_models(folder / "models")
-    for seeds in (tensor_json, request, door, config, own_files, image, onnx_model, safetensors):
+    files = (config, own_files, image, onnx_model, safetensors, tokenizer)
+    for seeds in (tensor_json, request, door, *files):
         corpus = folder / "corpus" / seeds.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds()):
