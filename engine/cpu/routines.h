@@ -250,6 +250,7 @@ struct routines {
     /* For such a tile of the input: puts plain sums in its points, for the columns of a panel. */
     void (*winograd_direct)(const struct winograd_tile *tile, const float *image,
                             const struct winograd_panel *panel);
+    /* Of activations, it applies only a clip. */
     void (*winograd_output)(const struct winograd_tile *tile, float *image,
                             const struct epilogue *epilogue);
     void (*max_pool)(const struct window_row *rows, int count);

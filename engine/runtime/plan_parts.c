@@ -21,12 +21,13 @@ static bool readers_allow(const struct local *part)
     return true;
 }
 
-static bool maker_allows(const struct local *part)
+/* A part that is read after the Concat would keep all of the whole for as long. */
+static bool may_be_joined(const struct local *part, const struct draft *concat)
 {
     const struct draft *maker = part->buffer->maker;
     const struct local *made = &maker->operands[maker->input_count];
-    return maker->offers.output_stride && made->buffer == part->buffer &&
-           shape_equal(&made->tensor.shape, &part->tensor.shape);
+    return part->buffer->lifetime.last_wave == concat->step.wave && maker->offers.output_stride &&
+           made->buffer == part->buffer && shape_equal(&made->tensor.shape, &part->tensor.shape);
 }
 
 static void place(struct buffer *part, const struct local *whole, int64_t column)
@@ -52,7 +53,8 @@ void planner_place_parts(const struct draft *draft)
     int64_t column = draft->offers.first_column;
     for (int i = first; i < end && is_free(whole->buffer); i++) {
         const struct local *part = &draft->operands[i];
-        if (is_free(part->buffer) && (!joins || maker_allows(part)) && readers_allow(part)) {
+        if (is_free(part->buffer) && (!joins || may_be_joined(part, draft)) &&
+            readers_allow(part)) {
             place(part->buffer, whole, column);
             if (joins)
                 *part->buffer->maker->offers.output_stride = columns_of(&whole->tensor);

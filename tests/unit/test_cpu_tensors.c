@@ -296,12 +296,12 @@ static void layer_normalization_matches(void **state)
     for (int seed = 0; seed < 60; seed++) {
         struct fixture f;
         fixture_start(&f, seed);
-        const struct shape *shape =
-            SHAPE(seed % 10 ? 3 : 40, sweep_pick(&f, 1, 5), sweep_pick(&f, 7, 16, 33, 64, 200));
+        const struct shape *shape = SHAPE(seed % 5 ? 3 : 40, sweep_pick(&f, 1, 5),
+                                          sweep_pick(&f, 7, 16, 24, 33, 64, 70, 96, 200));
         struct value *x = fixture_input(&f, shape);
         /* With this mean, a variance from the sum of squares would be off by 1e-3. */
         for (int64_t i = 0; i < shape_count(shape); i++)
-            ((float *)f.inputs[0].data)[i] += 50;
+            ((float *)f.inputs[0].data)[i] += i / shape_span(shape, 1, 3) % 3 ? 0 : 50;
         const struct shape *inner =
             seed % 2 ? SHAPE(shape->dims[2]) : SHAPE(shape->dims[1], shape->dims[2]);
         struct value *scale = sweep_optional(&f, inner), *shift = sweep_optional(&f, inner);

@@ -122,6 +122,9 @@ static bool prepare(struct preparation *preparation)
 /* With fewer tiles than this in a block, weights cannot be fetched as fast as they are used. */
 enum { LEAST_BLOCK_TILES = 48 };
 
+/* In each row of pixels, for one call of the activation. */
+enum { ACTIVATED_FLOATS = 512 };
+
 /*
  * An item is a block of tiles and a range of panels. A lane has a slot for each point and one more:
  * the inputs of point p are in slot p + 1, and its products go to slot p, which is still in cache.
@@ -230,7 +233,9 @@ static void transform_outputs(const struct job *job, int64_t first, struct gemm_
                                  job->slot_floats,
                                  .row_stride = width * job->strides.output,
                                  .pixel_stride = job->strides.output};
-    for (int64_t i = first; i < first + part.row_end; i++, tile.points += job->tile_stride) {
+    enum activation_kind kind = epilogue.activation.kind;
+    int64_t last = first + part.row_end - 1, waiting = 0;
+    for (int64_t i = first; i <= last; i++, tile.points += job->tile_stride) {
         int64_t x = i % job->across * conv->sizes.side, band = i / job->across;
         int64_t y = band % job->down * conv->sizes.side, image = band / job->down;
         tile.offset = (image * height + y) * tile.row_stride + x * tile.pixel_stride + column;
@@ -240,6 +245,19 @@ static void transform_outputs(const struct job *job, int64_t first, struct gemm_
         if (tile.is_direct)
             convolve_directly(job, i, part, tile.points - column);
         conv->panels.routines->winograd_output(&tile, job->call->out[0]->data, &epilogue);
+        if (kind == ACTIVATION_NONE || kind == ACTIVATION_CLIP)
+            continue;
+        /* Several tiles at once where they are small, though not so many that they leave L1. */
+        int64_t pixels = waiting + __builtin_popcount(tile.columns);
+        float *corner =
+            (float *)job->call->out[0]->data + tile.offset - waiting * tile.pixel_stride;
+        waiting = pixels;
+        if (i < last && x + conv->sizes.side < width && pixels * tile.channels < ACTIVATED_FLOATS)
+            continue;
+        for (int64_t row = 0; tile.rows >> row & 1; row++, corner += tile.row_stride)
+            conv->panels.routines->activate(&epilogue.activation, corner, corner, pixels,
+                                            tile.channels, tile.pixel_stride);
+        waiting = 0;
     }
 }
 

@@ -121,7 +121,7 @@ static void plan(const struct call *call, struct kernel_plan *plan)
     struct resize *resize = arena_new(plan->arena, struct resize, 1);
     resize_of(call, resize);
     plan->params = resize;
-    plan->declined = order_axes(resize, (int[MAX_RANK]){0}) == 0 || tensor_count(call->in[0]) == 0;
+    plan->declined = tensor_count(call->in[0]) == 0;
 }
 
 static bool run(const struct call *call)
@@ -130,6 +130,8 @@ static bool run(const struct call *call)
     struct shape shape = call->in[0]->shape;
     const float *from = call->in[0]->data;
     int order[MAX_RANK], count = order_axes(resize, order);
+    if (count == 0)
+        memcpy(call->out[0]->data, from, tensor_bytes(call->out[0]));
     for (int i = 0; i < count; i++) {
         int axis = order[i];
         struct job job = {call->state,

@@ -266,10 +266,4 @@ void ROUTINE(winograd_output)(const struct winograd_tile *tile, float *image,
         WITH_FORM(transform_output, tile->form, true, *tile, image, *epilogue);
     else
         WITH_FORM(transform_output, tile->form, false, *tile, image, *epilogue);
-    for (int y = 0; is_more_than_clip(&epilogue->activation) && tile->rows >> y & 1; y++) {
-        float *row = image + tile->offset + y * tile->row_stride;
-        ROUTINE(activate)
-        (&epilogue->activation, row, row, __builtin_popcount(tile->columns), tile->channels,
-         tile->pixel_stride);
-    }
 }
