@@ -1,6 +1,10 @@
 """The status page, as a user meets it."""
 
+import base64
+import io
+
 from harness import wait_for
+from PIL import Image
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 
@@ -54,6 +58,18 @@ class Page:
         self.find("#json").send_keys(text)
         self.find("#json-form .primary").click()
         self.wait_for_result()
+
+    def run_text(self, text, second=""):
+        """The driver cannot type an emoji, so the texts are set."""
+        for selector, value in [("#text", text), ("#second-text", second)]:
+            self.evaluate("arguments[0].value = arguments[1]", self.find(selector), value)
+        self.find("#text-form .primary").click()
+        self.wait_for_result()
+
+    def scene(self):
+        """The photo with what was found in it."""
+        url = self.evaluate("arguments[0].toDataURL()", self.find("#scene canvas"))
+        return Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))).convert("RGB")
 
     def picture(self):
         """The canvas's pixels, four numbers each."""
