@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { BOXES_BETWEEN_LOOKS = 256 }; /* at the cancel flag */
+enum { BLOCK_BOXES = 1024 };
 
 /* A box may reach past its image, but no fraction is larger than this. */
 #define LARGEST_FRACTION 4
@@ -18,17 +18,17 @@ struct search {
     const struct work *work;
 };
 
+static int64_t index_of(const struct search *search, const struct columns *columns, int64_t box,
+                        int64_t column)
+{
+    return columns->first + search->image * columns->image_stride + box * columns->box_stride +
+           column * columns->stride;
+}
+
 static float cell(const struct search *search, const struct columns *columns, int64_t box,
                   int64_t column)
 {
-    return real_element(columns->port, columns->tensor,
-                        columns->first + search->image * columns->image_stride +
-                            box * columns->box_stride + column * columns->stride);
-}
-
-static bool goes_on(const struct search *search, int64_t box)
-{
-    return box % BOXES_BETWEEN_LOOKS || team_goes_on(search->work->team, search->work->error);
+    return real_element(columns->port, columns->tensor, index_of(search, columns, box, column));
 }
 
 /* A format that is wrong for the model would otherwise give boxes that only look right. */
@@ -120,16 +120,45 @@ static bool offer_box(const struct search *search, int64_t box)
                  score * objectness);
 }
 
+/* YOLOv8's scores lie class by class, and few pass, so a block of boxes is sifted along those. */
+static void sift(const struct search *search, int64_t first, int count, bool *may_pass)
+{
+    const struct sheet *sheet = search->sheet;
+    const struct columns *scores = &sheet->scores;
+    bool is_quick = scores->box_stride == 1 && scores->tensor->dtype == DTYPE_F32 &&
+                    !scores->port->scale && sheet->scoring == SCORING_AS_THEY_ARE &&
+                    !sheet->objectness.port;
+    memset(may_pass, !is_quick, count);
+    for (int64_t class = 0; is_quick && class < scores->count; class ++) {
+        const float *score = (float *)scores->tensor->data + index_of(search, scores, first, class);
+        float least = (float)sheet->threshold;
+        for (int i = 0; i < count; i++)
+            may_pass[i] |= !(score[i] <= least);
+    }
+}
+
+static bool offer_if_own(const struct search *search, int64_t box)
+{
+    const struct sheet *sheet = search->sheet;
+    float image = sheet->image.port ? cell(search, &sheet->image, box, 0) : (float)search->image;
+    if (image != rintf(image) || image >= (float)sheet->image_count)
+        return refuse_number(search, &sheet->image, image, "the number of an image");
+    return image != (float)search->image || offer_box(search, box);
+}
+
 static bool offer_all(const struct search *search)
 {
     const struct sheet *sheet = search->sheet;
     double used = sheet->used.port ? cell(search, &sheet->used, 0, 0) : INFINITY;
-    for (int64_t box = 0; box < sheet->box_count && (double)box < used; box++) {
-        float image =
-            sheet->image.port ? cell(search, &sheet->image, box, 0) : (float)search->image;
-        if (image != rintf(image) || image >= (float)sheet->image_count)
-            return refuse_number(search, &sheet->image, image, "the number of an image");
-        if (!goes_on(search, box) || (image == (float)search->image && !offer_box(search, box)))
+    int64_t total = (int64_t)fmax(fmin(used, (double)sheet->box_count), 0);
+    for (int64_t first = 0; first < total; first += BLOCK_BOXES) {
+        bool may_pass[BLOCK_BOXES];
+        int count = (int)min_i64(total - first, BLOCK_BOXES);
+        sift(search, first, count, may_pass);
+        for (int i = 0; i < count; i++)
+            if (may_pass[i] && !offer_if_own(search, first + i))
+                return false;
+        if (!team_goes_on(search->work->team, search->work->error))
             return false;
     }
     return true;
@@ -165,7 +194,7 @@ static bool suppress(const struct search *search)
     int64_t count = search->boxes->count, kept = 0;
     qsort(items, count, sizeof *items, compare_scores);
     for (int64_t i = 0; i < count && kept < search->sheet->max_boxes; i++) {
-        if (!goes_on(search, i))
+        if (i % BLOCK_BOXES == 0 && !team_goes_on(search->work->team, search->work->error))
             return false;
         bool is_hidden = false;
         for (const struct box *box = items; box < items + kept && !is_hidden; box++)

@@ -66,7 +66,7 @@ static bool check_classes(const struct reading *reading, int64_t count)
 
 int yolo_anchors_per_cell(int64_t box_count, struct image_size size)
 {
-    static const int STRIDES[][2] = {{8, 32}, {8, 64}, {4, 32}, {16, 32}};
+    static const int STRIDES[][2] = {{8, 32}, {8, 64}, {4, 32}};
     for (int i = 0; i < COUNT_OF(STRIDES); i++) {
         int64_t cells = 0;
         for (int stride = STRIDES[i][0]; stride <= STRIDES[i][1]; stride *= 2)

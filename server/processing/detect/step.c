@@ -77,17 +77,29 @@ static bool check_shapes(const struct detector *detector, struct text *warnings,
     return true;
 }
 
-/* These two count from 1, but many lists of labels leave the background out. */
-static void check_first_label(const struct detector *detector, struct text *warnings)
+static bool names_nothing(const char *label)
 {
-    const struct classifier *classes = &detector->classes;
+    return !fnmatch("@(*background*|bg|no?object|n/a|none|unlabel*|\\?*|)", label,
+                    FNM_EXTMATCH | FNM_CASEFOLD);
+}
+
+/* Some formats have a class for "nothing", which a list of labels may or may not include. */
+static void check_labels(const struct detector *detector, struct text *warnings)
+{
+    const struct string_list *labels = &detector->classes.labels;
+    const struct shape *scores = &detector->ports[ROLE_SCORES].shape;
+    if (labels->count == 0)
+        return;
     if ((detector->format == FORMAT_TORCHVISION || detector->format == FORMAT_TENSORFLOW) &&
-        classes->labels.count && classes->label_offset == NO_LABEL_OFFSET &&
-        fnmatch("@(*background*|bg|n/a|none|unlabel*|\\?*|)", classes->labels.items[0],
-                FNM_EXTMATCH | FNM_CASEFOLD))
+        detector->classes.label_offset == NO_LABEL_OFFSET && !names_nothing(labels->items[0]))
         text_puts(warnings, "the first label is taken to name class 0, which in torchvision's and "
                             "TensorFlow's detectors is the background; set classify.label_offset "
                             "to 1 if it names class 1, or else to 0\n");
+    if (detector->format == FORMAT_DETR && scores->rank == 3 &&
+        scores->dims[2] == classes_named(&detector->classes) &&
+        !names_nothing(labels->items[labels->count - 1]))
+        text_puts(warnings, "the last label is taken to mean \"no object\"; if it names a real "
+                            "class, set detect.format to \"detr_sigmoid\"\n");
 }
 
 static void add_step(const struct detector *detector, const struct binding *binding,
@@ -136,7 +148,8 @@ static bool bind(struct config_value block, const struct binding *binding)
     bool ok = (takes_images && detector_settle(detector, pipeline, &problem) &&
                check_shapes(detector, binding->warnings, &problem)) ||
               error_wrap(&problem, "objects cannot be detected");
-    check_first_label(detector, binding->warnings);
+    if (ok)
+        check_labels(detector, binding->warnings);
     add_step(detector, binding, ok ? NULL : &problem);
     return true;
 }

@@ -27,10 +27,9 @@ static struct span text_of(const struct window *window, int64_t token)
     return (struct span){window->text.data + offsets[0], offsets[1] - offsets[0]};
 }
 
-/* The template's tokens have no text, and nor have a prompt's. */
 static bool is_of_text(const struct window *window, int64_t token)
 {
-    return !window->is_special[token] && window->offsets[token][1] > 0;
+    return !window->is_special[token] && token >= window->prompt_count;
 }
 
 /* A token with a mark such as "##" is longer than its text. Without those, spaces part words. */

@@ -7,6 +7,7 @@ enum {
     IN_TEXTS,
     IN_ROW_TEXTS,
     IN_COUNTS,
+    IN_PROMPT_COUNTS,
     IN_IDS,
     IN_OFFSETS,
     IN_SPECIAL,
@@ -119,6 +120,7 @@ static bool tag(const void *state, const struct tensor *in, struct tensor *out,
         for (; row < dims[0] && row_texts[row] == item; token += counts[row++]) {
             struct window window = {texts[item],
                                     counts[row],
+                                    tensor_get_int(&in[IN_PROMPT_COUNTS], row),
                                     (const int32_t *)in[IN_IDS].data + token,
                                     (const int32_t(*)[2])in[IN_OFFSETS].data + token,
                                     (const bool *)in[IN_SPECIAL].data + token,
@@ -141,9 +143,9 @@ static bool tag(const void *state, const struct tensor *in, struct tensor *out,
 
 static void add_step(const struct tagger *tagger, const struct binding *binding)
 {
-    static const char *const OF_TEXT[] = {FACT_TEXTS,     FACT_ROW_TEXTS, FACT_TOKEN_COUNTS,
-                                          FACT_TOKEN_IDS, FACT_OFFSETS,   FACT_SPECIAL_MASK,
-                                          FACT_TOKENS};
+    static const char *const OF_TEXT[] = {FACT_TEXTS,         FACT_ROW_TEXTS, FACT_TOKEN_COUNTS,
+                                          FACT_PROMPT_COUNTS, FACT_TOKEN_IDS, FACT_OFFSETS,
+                                          FACT_SPECIAL_MASK,  FACT_TOKENS};
     struct pipeline *pipeline = binding->pipeline;
     int inputs[IN_COUNT] = {[IN_SCORES] = pipeline_output(pipeline, tagger->classes.output),
                             findings_option(binding, FACT_AGGREGATION, DTYPE_I64),

@@ -15,7 +15,7 @@ struct tagger {
 /* One row of the model's input: a text, or a window of a long one. */
 struct window {
     struct span text; /* all of it */
-    int64_t token_count;
+    int64_t token_count, prompt_count;
     const int32_t *ids;
     const int32_t (*offsets)[2];
     const bool *is_special;

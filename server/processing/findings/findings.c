@@ -23,10 +23,17 @@ static bool refuse(const void *reason, const struct tensor *in, struct tensor *o
 void findings_add_step(const struct binding *binding, struct pipeline_step step,
                        const struct error *problem)
 {
+    const struct pipeline *pipeline = binding->pipeline;
     step.stage = STAGE_WRITE;
     if (problem) {
         text_printf(binding->warnings, "%s\n", problem->message);
-        step.input_count = 0;
+        /* It still takes its options, so that a request with one learns of the problem too. */
+        int *options = arena_new(binding->arena, int, step.input_count), count = 0;
+        for (const int *input = step.inputs; input < step.inputs + step.input_count; input++)
+            if (*input != NO_VALUE && pipeline->ports[*input].is_optional)
+                options[count++] = *input;
+        step.inputs = options;
+        step.input_count = count;
         step.run = refuse;
         step.state = arena_printf(binding->arena, "%s", problem->message);
     }

@@ -102,6 +102,10 @@ def formats():
     likely = softmax(logits)[:, :-1]
     detr = {"logits": logits[None], "pred_boxes": boxes[None] / SIDE}
     yield "detr", detr, {}, expect(xyxy, likely.max(1), likely.argmax(1), 0.5, clips=False)
+    all_named = {**detr, "logits": logits[None, :, :3]}
+    likely = softmax(logits[:, :3])[:, :-1]
+    found = expect(xyxy, likely.max(1), likely.argmax(1), 0.5, clips=False)
+    yield "all_named", all_named, {"detect": {"format": "detr"}}, found
     each = 1 / (1 + np.exp(-logits[:, :3] + 2)).ravel()
     pairs = expect(xyxy.repeat(3, 0), each, np.arange(each.size) % 3, 0.5, 1, clips=False)
     deformable = {"l": logits[None, :, :3] - 2, "b": boxes[None] / SIDE}
@@ -206,6 +210,8 @@ def test_a_detector_needs_an_image_block(serve, tmp_path):
 
 def test_the_load_warns(server):
     assert re.search("yolox.*objects cannot be detected", server.log)
+    assert re.search("all_named.*the last label", server.log)
+    assert server.log.count("the last label") == 1
     assert re.search("v8_masks.*7 numbers after the scores", server.log)
     assert re.findall(r"(torchvision|tensorflow)\b.*classify.label_offset to 1", server.log) == [
         "torchvision"
