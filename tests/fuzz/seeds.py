@@ -16,6 +16,7 @@ import odd_files
 import onnx
 import pass_cases
 import tiny_models
+from findings import write_tagger
 from graphs import model, save
 from node_tests import node_tests
 from pictures import encode
@@ -33,6 +34,14 @@ def write_models(root: Path) -> None:
     save(root, "m", model(mixed + "{ x = Not(a) y = Identity(b) z = Identity(c) }"))
     colour = "(float[N,3,2,2] x) => (float[N,3] y) { y = ReduceMean<axes=[2,3],keepdims=0>(x) }"
     save(root, "c", model(colour), config={"image": {"scale": 1}})
+    grid = "(float[N,3,2,4] x) => (float[N,3,2,4] y) { y = Identity(x) }"
+    save(
+        root, "g", model(grid), config={"image": {"scale": 1, "resize": "letterbox"}}, labels="abc"
+    )
+    boxes = "(float[N,3,2,4] x) => (float[N,6,4] y) { y = Reshape(x, to) }"
+    detector = {"image": {"scale": 1 / 255}, "detect": {"format": "yolov8"}}
+    save(root, "d", model(boxes, to=[0, 6, 4]), config=detector, labels="ab")
+    write_tagger(root / "tags")
     write_text_models(root)
 
 
@@ -56,6 +65,8 @@ TEXT_REQUESTS: list[tuple[str, object]] = [
     ("/info?model=moods", b""),
     ("/models/moods", {"inputs": [{"text": "a", "text_pair": "b"}], "options": {}}),
     ("/models/vectors", {"inputs": {"source_sentence": "a", "sentences": ["b"]}}),
+    ("/models/tags?stride=2", {"inputs": "é Ada Lovelace " * 9, "ignore_labels": ["LOC"]}),
+    ("/models/tags", {"inputs": ["Brightonia", ""], "parameters": {"aggregation_strategy": "max"}}),
     ("/v1/models/vectors:predict?outputs=embedding", {"instances": ["a"], "dimensions": 1}),
     ("/v1/models/moods:classify", {"examples": [{"text_pair": "a"}], "context": {"text": "b"}}),
     ("/v2/models/vectors/infer", {"inputs": [TEXT], "parameters": {"normalize": True}}),
@@ -107,6 +118,8 @@ def request() -> Iterator[bytes]:
     yield lines("/v1/models/m:predict?outputs=y%2Cx", {"inputs": {"a": [True], "b": [[1]], "c": 0}})
     yield lines("/models/c?top_k=2&function_to_apply=none", png)
     yield lines("/models/c", {"inputs": [encoded], "parameters": {"top_k": 1}})
+    yield lines("/models/d?threshold=0&iou=0.5&top_k=2", png)
+    yield lines("/models/g", {"inputs": [encoded], "parameters": {"mask_threshold": 0.5}})
     yield from (lines(path, body) for path, body in TEXT_REQUESTS)
     yield lines("/embed", gzip.compress(b'{"inputs":"a","model":"o/vectors"}'), "", "", "gzip")
     yield lines("/v2/repository/index", {"ready": True})
@@ -123,6 +136,8 @@ def config() -> Iterator[bytes]:
     padding = {"mask": "m", "values": {"x": 0}, "bucket": 8}
     for document in [
         {"image": image, "classify": {"output": "y", "top_k": 3, "softmax": True}},
+        {"image": image, "detect": {"format": {"boxes": "y", "scores": "y"}, "units": "pixels"}},
+        {"image": image, "task": "object-detection", "detect": {"format": "yolo", "iou": 0.5}},
         {"batching": {"max_size": 4, "max_wait_us": 1, "padding": padding}, "devices": ["cpu:1"]},
         {"version_policy": {"specific": [1]}, "version_labels": {"a": 2}, "precision": "fp32"},
         {"disabled_passes": ["a"], "memory_limit_bytes": "1G", "placement": {"/a/*": "cpu:1"}},
