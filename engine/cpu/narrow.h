@@ -25,37 +25,6 @@ struct dot_panel {
     struct spills spills[DOT_MAX_VECTORS];
 };
 
-/* Rows of A, found as in a gemm_block, times a whole panel. Sums are INT32 for bytes, else FP32. */
-struct dot_block {
-    int64_t rows, taps, tap_words;
-    const char *a;
-    const int64_t *row_offsets, *tap_offsets;
-    const struct dot_panel *panel;
-    const void *start; /* what each row's sums start from, in whole vectors */
-    void *sums;        /* DOT_MAX_COLUMNS from row to row */
-
-    /* Memory to bring into the cache meanwhile, a step for each word of each tile. */
-    uintptr_t next, next_step;
-
-    /*
-     * Also to bring in: the floats that the sums will go to or be added to, unless the step is 0.
-     */
-    uintptr_t result, result_step;
-};
-
-/* A microkernel. Bytes of A are unsigned, and those of B signed. */
-struct dots {
-    const char *name;
-    int item_bytes, lanes, panel_columns, tile_rows;
-    bool is_short; /* its sums pass through 16 bits, so it needs spills */
-    void (*multiply)(const struct dot_block *block);
-};
-
-/* Emulated, and then with the instructions themselves. */
-extern const struct dots byte_dots_generic, byte_dots_avx2, byte_dots_avx512;
-extern const struct dots bf16_dots_generic, bf16_dots_avx2, bf16_dots_avx512;
-extern const struct dots byte_dots_vnni_avx2, byte_dots_vnni_avx512, bf16_dots_native_avx512;
-
 /* How bytes stand for whole numbers. With its top bit flipped, an INT8 is a UINT8 128 greater. */
 struct levels {
     int flip, zero;
@@ -67,20 +36,74 @@ static inline struct levels levels_of(enum dtype dtype, int zero_point)
     return (struct levels){flip, zero_point + flip};
 }
 
-/* The sums of a dot_block, and what becomes of them. Lists by column have DOT_MAX_COLUMNS. */
-struct sum_block {
-    void *sums;
-    int64_t rows, columns;
-    const float *scales; /* NULL if the sums are FP32, and have their bias already */
-    struct epilogue epilogue;
-    struct levels levels;
-    void *output;
+/*
+ * What becomes of a product's sums, which are INT32 for bytes and else FP32. Lists by column have
+ * DOT_MAX_COLUMNS to spare.
+ */
+struct dot_output {
+    enum dtype dtype; /* INT32 takes the sums as they are. Bytes are as in fused_integer.h */
+    void *data;
     int64_t stride;
+    const void *start; /* by column: what the sums start from */
 
-    /* If each row of A has a scaling of its own: those, and the sum of each column's weights. */
+    /* Optional. A sum loses row_sums[row] * w_zeros[column]. */
+    const int32_t *row_sums, *w_zeros;
+
+    /* Optional, for FP32: a scaling for each row of A, and the sum of each column's weights. */
     const struct scaling *scalings;
     const float *weight_sums;
+
+    const float
+        *scales; /* by column, as is the bias; INT32 sums must have both, and FP32 neither */
+    struct epilogue epilogue;
+    struct levels levels;
 };
+
+/*
+ * Rows of A, found as in a gemm_block, times a whole panel. The output starts at this block. Of its
+ * activations, a microkernel applies only a clip.
+ */
+struct dot_block {
+    int64_t rows, columns, taps, tap_words;
+    const char *a;
+    const int64_t *row_offsets, *tap_offsets;
+    const struct dot_panel *panel;
+    struct dot_output output;
+
+    /* Memory to bring into the cache meanwhile, a step for each word of each tile. */
+    uintptr_t next, next_step;
+};
+
+/* Of a depthwise filter, in all its pieces. */
+enum { SLIDE_MAX_LINES = 32 };
+
+/* Some output lines of one image, for up to 4 * lanes of its channels. It is read in whole words.
+ */
+struct slide_block {
+    struct window_axis high, wide;
+    int64_t channels, pieces;
+    int64_t first_line, end_line, columns;
+    const uint8_t *image, *padding; /* the second is as long as a line */
+    const void *weights;            /* four vectors for each four lines, and each tap along them */
+    struct dot_output output;       /* as in a dot_block */
+};
+
+/* A microkernel. Bytes of A are unsigned, and those of B signed. */
+struct dots {
+    int item_bytes, lanes, panel_columns, tile_rows;
+    bool is_short; /* its sums pass through 16 bits, so it needs spills */
+    void (*multiply)(const struct dot_block *block);
+
+    void (*slide)(const struct slide_block *block); /* for bytes */
+
+    /* For BF16: rounds floats, for a `struct staging`. It works in place too. */
+    void (*round)(const void *from, void *to, int64_t count);
+};
+
+/* Emulated, and then with the instructions themselves. */
+extern const struct dots byte_dots_generic, byte_dots_avx2, byte_dots_avx512;
+extern const struct dots bf16_dots_generic, bf16_dots_avx2, bf16_dots_avx512;
+extern const struct dots byte_dots_vnni_avx2, byte_dots_vnni_avx512, bf16_dots_native_avx512;
 
 /* round(a * a_scale + b * b_scale), clipped. */
 struct byte_sum {
@@ -106,13 +129,6 @@ struct narrow_routines {
     /* Whether a vector of weights, alone or with another, can take a sum past 16 bits. */
     bool (*may_overflow)(const void *weights, const void *more);
 
-    /* Subtracts row_sums[row] * zeros[column] from the sums of a dot_block. */
-    void (*subtract_zeros)(void *sums, int64_t rows, int64_t columns, const int32_t *row_sums,
-                           const int32_t *zeros);
-    void (*store_floats)(const struct sum_block *block);
-    void (*store_bf16)(const struct sum_block *block);  /* of FP32 sums, with no addend */
-    void (*store_bytes)(const struct sum_block *block); /* no addend, and only a clip */
-
     void (*quantize)(const float *x, uint8_t *y, int64_t count, float scale, struct levels levels);
     void (*dequantize)(const uint8_t *x, float *y, int64_t count, float scale,
                        struct levels levels);
@@ -126,9 +142,8 @@ struct narrow_routines {
                       int64_t count);
     void (*max_bytes)(const struct byte_pool_row *row);
 
-    /* For a `struct staging`. Both work in place too. */
+    /* For a `struct staging`. */
     void (*flip_bytes)(const void *from, void *to, int64_t count);
-    void (*round_to_bf16)(const void *from, void *to, int64_t count);
 };
 
 extern const struct narrow_routines narrow_routines_generic, narrow_routines_avx2,

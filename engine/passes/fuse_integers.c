@@ -1,6 +1,6 @@
 /*
  * Makes one layer of ConvInteger or MatMulInteger and the steps that turn its sums into floats. A
- * product that cannot be such a layer, such as a depthwise one, is left to the FP32 kernels.
+ * product that cannot be such a layer, such as one with groups, is left to the FP32 kernels.
  */
 #include "engine/ops/fused/fused_integer.h"
 #include "engine/ops/lowering.h"
@@ -90,7 +90,7 @@ static bool can_be_layer(const struct node *node, bool is_conv)
 {
     const struct value *w = node->inputs[W], *zeros = node->inputs[W_ZERO];
     return value_is_constant(w) && tensor_count(&w->tensor) > 0 &&
-           (is_conv ? attr_int(node, "group") == 1 : value_rank(w) == 2) &&
+           (is_conv ? groups_suit_integers(node) : value_rank(w) == 2) &&
            (!zeros || value_is_constant(zeros));
 }
 

@@ -4,6 +4,8 @@
 #include "engine/ops/network/quantize.h"
 #include "engine/passes/passes.h"
 
+#include <math.h>
+
 /* Between a DequantizeLinear and the QuantizeLinear that undoes it. */
 enum { MOST_STEPS = 4 };
 
@@ -30,12 +32,33 @@ static void divide_input(struct builder *builder, struct node *layer, int input,
     node_set_input(builder->graph, layer, input, new);
 }
 
+static double magnitude_at(const struct node *layer, int input, int64_t column)
+{
+    return layer->inputs[input] ? fabs(tensor_get(&layer->inputs[input]->tensor, column)) : 0;
+}
+
+/* No result of a layer is further than this from 0. */
+static double reach_of(const struct node *layer)
+{
+    if (layer->inputs[LAYER_X_SCALE] || !layer->inputs[LAYER_SCALES])
+        return INFINITY;
+    int64_t columns = tensor_count(&layer->inputs[LAYER_SCALES]->tensor);
+    double sums = (double)tensor_count(&layer->inputs[LAYER_W]->tensor) / (double)columns *
+                  UINT8_MAX * UINT8_MAX;
+    double most = 0;
+    for (int64_t i = 0; i < columns; i++)
+        most = fmax(most, (sums + magnitude_at(layer, LAYER_OFFSETS, i)) *
+                                  magnitude_at(layer, LAYER_SCALES, i) +
+                              magnitude_at(layer, LAYER_BIAS, i));
+    return most;
+}
+
 /* These return what stands for the quantized `x`, or NULL. */
 static struct value *into_layer(struct builder *builder, struct value *x, struct quantization y)
 {
     struct node *layer = x->producer;
     if (!node_is_integer_layer(layer) || x->user_count != 1 || layer->inputs[LAYER_RESIDUAL] ||
-        layer->activation.kind > ACTIVATION_CLIP)
+        layer->activation.kind > ACTIVATION_CLIP || !(reach_of(layer) / y.scale < 0x1p30))
         return NULL;
     divide_input(builder, layer, LAYER_SCALES, y.scale);
     divide_input(builder, layer, LAYER_BIAS, y.scale);

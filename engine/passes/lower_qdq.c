@@ -2,6 +2,7 @@
  * A Conv or MatMul of two dequantized operands becomes one of the integers themselves, times both
  * scales. This has to come before folding, which would turn the weights into floats.
  */
+#include "engine/ops/fused/fused_integer.h"
 #include "engine/ops/lowering.h"
 #include "engine/ops/network/quantize.h"
 #include "engine/passes/passes.h"
@@ -69,7 +70,7 @@ void lower_qdq(struct builder *builder)
 {
     graph_each_node(node, builder->graph) {
         bool is_layer = node_is(node, "Conv")
-                            ? attr_int(node, "group") == 1 && !attr_int(node, "channels_last")
+                            ? groups_suit_integers(node) && !attr_int(node, "channels_last")
                             : node_is(node, "MatMul") && value_rank(node->inputs[1]) == 2;
         if (is_layer && !node->inputs[RESIDUAL] && value_rank(node->inputs[0]) != RANK_UNKNOWN &&
             value_rank(node->outputs[0]) != RANK_UNKNOWN)

@@ -16,6 +16,7 @@ static const struct pass {
     {"fold_constants", PHASE_SIMPLIFY, fold_constants},
     {"index_rows", PHASE_SIMPLIFY, index_rows},
     {"share_duplicates", PHASE_SIMPLIFY, share_duplicates},
+    {"use_unsigned", PHASE_CPU, use_unsigned},
     {"fuse_integers", PHASE_CPU, fuse_integers},
     {"fuse_patterns", PHASE_OPTIMIZE, fuse_patterns},
     {"fold_pads", PHASE_OPTIMIZE, fold_pads},

@@ -54,6 +54,7 @@ void pack_texts(struct builder *builder);
 void use_bf16(struct builder *builder);
 void use_int8(struct builder *builder);
 void lower_qdq(struct builder *builder);
+void use_unsigned(struct builder *builder);
 void fuse_integers(struct builder *builder);
 void fuse_quantize(struct builder *builder);
 void fold_gates(struct builder *builder);

@@ -187,17 +187,49 @@ static struct value *emit_float(struct fixture *f, double number)
     return emit_scalar(&f->builder, DTYPE_F32, number);
 }
 
-static void depthwise_layers_run_in_floats(void **state)
+/* Scales of few bits make every step exact, whether the result is sums, floats or bytes. */
+static void depthwise_layers_are_exact(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 240; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct builder *b = &f.builder;
+        int64_t channels = sweep_pick(&f, 2, 16, 23, 32, 50, 64, 128, 150);
+        struct windows windows;
+        do
+            windows = random_windows(&f, channels, channels);
+        while (windows.x.rank > 4);
+        for (int i = 0; seed % 2 && i < windows.x.rank - 2; i++)
+            windows.w.dims[2 + i] = seed % 4 == 1 ? 5 : 3, windows.x.dims[2 + i] = 9 + seed % 7;
+        windows.w.dims[1] = 1;
+        enum dtype x = pick_type(&f), w = pick_type(&f);
+        struct value *y =
+            emit_with(b, "ConvInteger", ATTRS(SLIDING(windows), ATTR_INT("group", channels)),
+                      byte_input(&f, x, &windows.x), byte_weights(&f, w, &windows.w),
+                      zero_point(&f, x), weight_zeros(&f, w, channels));
+        struct shape list = {windows.x.rank - 1, {channels, 1, 1, 1}};
+        if (seed % 3 > 0)
+            y = emit(b, "Mul", emit_cast(b, y, DTYPE_F32),
+                     random_constant(&f, DTYPE_F32, &list, 1, 2));
+        if (seed % 3 > 1)
+            y = emit(b, "QuantizeLinear", y, emit_float(&f, 512),
+                     sweep_pick(&f, 0, 1) ? zero_point(&f, pick_type(&f)) : NULL);
+        sweep_check_optimized(&f, y, "Transpose IntegerConv?( Transpose)", 0, "seed %d", seed);
+    }
+}
+
+static void grouped_layers_run_in_floats(void **state)
 {
     (void)state;
     for (int seed = 0; seed < 10; seed++) {
         struct fixture f;
         fixture_start(&f, seed);
         struct windows windows = random_windows(&f, 20, 20);
-        windows.w.dims[1] = 1;
+        windows.w.dims[1] = 2;
         enum dtype x = pick_type(&f), w = pick_type(&f);
         struct value *y =
-            emit_with(&f.builder, "ConvInteger", ATTRS(SLIDING(windows), ATTR_INT("group", 20)),
+            emit_with(&f.builder, "ConvInteger", ATTRS(SLIDING(windows), ATTR_INT("group", 10)),
                       byte_input(&f, x, &windows.x), byte_weights(&f, w, &windows.w),
                       zero_point(&f, x), weight_zeros(&f, w, 20));
         y = emit(&f.builder, "Add", y, emit_scalar(&f.builder, DTYPE_I32, 1000));
@@ -213,15 +245,51 @@ static void requantized_layers_match(void **state)
         struct fixture f;
         fixture_start(&f, seed);
         struct builder *b = &f.builder;
-        int64_t columns = sweep_pick(&f, 23, 64, 100);
+        int64_t columns = sweep_pick(&f, 9, 23, 32, 41, 64, 100);
         struct value *y = emit(b, "Add", emit_product(&f, 29, 24, columns),
                                random_constant(&f, DTYPE_I32, SHAPE(columns), -9999, 9999));
         y = emit(b, "Mul", emit_cast(b, y, DTYPE_F32), fixture_constant(&f, SHAPE(columns)));
         y = emit(b, "Add", fixture_constant(&f, SHAPE(1, columns)), y);
         if (seed % 2)
             y = emit(b, "Clip", y, emit_float(&f, -2000), emit_float(&f, 9000));
-        y = emit(b, "QuantizeLinear", y, emit_float(&f, 170), zero_point(&f, pick_type(&f)));
+        y = emit(b, "QuantizeLinear", y, emit_float(&f, 170),
+                 seed % 3 ? zero_point(&f, pick_type(&f)) : NULL);
         sweep_check_optimized(&f, y, "IntegerMatMul", LEVEL_TOLERANCE, "seed %d", seed);
+    }
+}
+
+/* Kernels round through INT32, so results that may lie beyond it are not rounded by the layer. */
+static void huge_results_saturate(void **state)
+{
+    (void)state;
+    struct fixture f;
+    fixture_start(&f, 1);
+    struct value *y = emit_cast(&f.builder, emit_product(&f, 7, 40, 64), DTYPE_F32);
+    y = emit(&f.builder, "QuantizeLinear", y, emit_float(&f, 1e-9), zero_point(&f, DTYPE_U8));
+    sweep_check_optimized(&f, y, "IntegerMatMul QuantizeLinear", 0, "huge");
+}
+
+static void signed_bytes_within_a_graph_become_unsigned(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 8; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct builder *b = &f.builder;
+        struct value *scale = emit_float(&f, 0.0078125), *zero = zero_point(&f, DTYPE_I8);
+        struct value *x = emit(b, "QuantizeLinear", fixture_input(&f, SHAPE(9, 40)), scale, zero);
+        struct value *y = emit(b, "MatMulInteger", x, byte_weights(&f, DTYPE_I8, SHAPE(40, 20)),
+                               seed % 2 ? zero : NULL);
+        graph_add_output(b->graph, emit(b, "DequantizeLinear", x, scale, seed % 4 ? zero : NULL));
+        graph_add_output(b->graph, y);
+        struct tensor before[2], after[2];
+        fixture_run(&f, NULL, NULL, before);
+        assert_true(passes_run(b->graph, PHASE_CPU, NULL, &f.error));
+        assert_int_equal(b->graph->first->outputs[0]->tensor.dtype, DTYPE_U8);
+        fixture_run(&f, cpu_backend(NULL), NULL, after);
+        for (int i = 0; i < 2; i++)
+            assert_true(relative_error(&after[i], &before[i]) == 0);
+        fixture_end(&f);
     }
 }
 
@@ -464,8 +532,11 @@ int main(void)
         cmocka_unit_test(sums_on_the_edge_of_16_bits_are_exact),
         cmocka_unit_test(shared_weights_keep_their_own_zero_points),
         cmocka_unit_test(convolutions_are_exact),
-        cmocka_unit_test(depthwise_layers_run_in_floats),
+        cmocka_unit_test(depthwise_layers_are_exact),
+        cmocka_unit_test(grouped_layers_run_in_floats),
         cmocka_unit_test(requantized_layers_match),
+        cmocka_unit_test(huge_results_saturate),
+        cmocka_unit_test(signed_bytes_within_a_graph_become_unsigned),
         cmocka_unit_test(dynamic_layers_match),
         cmocka_unit_test(rounded_layers_match),
         cmocka_unit_test(a_float_that_is_not_finite_is_not_hidden),

@@ -31,12 +31,12 @@ BY_ONE_EXPORTER = {
 }
 
 # In these, one value that rounds the other way spreads. On the QDQ and the dynamic model, ONNX
-# Runtime differs from itself by 0.01 and 0.1 when its optimizer is turned off. It computes the fp16
-# model in fp32, where the file asks for a rounding after each node.
+# Runtime differs from itself by 0.01 (MobileNetV2: 0.03) and 0.1 when its optimizer is turned off.
+# It computes the fp16 model in fp32, where the file asks for a rounding after each node.
 ROUNDED = {
     "resnet18_qdq": 0.02,
     "resnet50_qdq": 0.02,
-    "mobilenet_v2_qdq": 0.02,
+    "mobilenet_v2_qdq": 0.06,
     "resnet18_qlinear": 0.02,
     "minilm_dynamic_int8": 0.2,
     "resnet18_fp16": 0.002,

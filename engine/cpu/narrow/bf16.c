@@ -1,11 +1,6 @@
 /* Bf16Conv and Bf16MatMul. An FP32 input is rounded as it is padded, and the weights at load. */
 #include "engine/cpu/narrow/dots.h"
 
-struct layer {
-    const struct narrow_routines *narrow;
-    struct dot_matrix matrix;
-};
-
 /* With an odd depth, a word would reach into the next row, whose infinity times 0 is NaN. */
 static bool accepts(const struct node *node)
 {
@@ -17,42 +12,26 @@ static bool accepts(const struct node *node)
 static void round_column(void *context, int64_t column, void *weights, int64_t depth)
 {
     (void)column;
-    ((const struct layer *)context)->narrow->round_to_bf16(weights, weights, depth);
+    ((const struct dot_matrix *)context)->dots->round(weights, weights, depth);
 }
 
 static bool prepare(struct preparation *preparation)
 {
-    struct layer *layer = arena_new(preparation->arena, struct layer, 1);
-    *layer = (struct layer){narrow_routines_of(preparation->backend),
-                            dot_matrix_of(bf16_dots_of(preparation->backend), preparation->node)};
-    preparation->state = layer;
-    return dot_matrix_pack(&layer->matrix, preparation, "bf16", round_column, layer);
-}
-
-static void finish(const void *context, const struct dot_chunk *chunk)
-{
-    const struct call *call = context;
-    const struct layer *layer = call->state;
-    struct sum_block whole = {.epilogue = epilogue_of(call), .stride = layer->matrix.columns};
-    struct sum_block block = sum_block_of(&whole, chunk, call->out[0]);
-    if (call->out[0]->dtype == DTYPE_F32)
-        layer->narrow->store_floats(&block);
-    else
-        layer->narrow->store_bf16(&block);
+    struct dot_matrix *matrix = arena_new(preparation->arena, struct dot_matrix, 1);
+    *matrix = dot_matrix_of(bf16_dots_of(preparation->backend), preparation);
+    preparation->state = matrix;
+    return dot_matrix_pack(matrix, preparation, "bf16", round_column, matrix);
 }
 
 static bool run(const struct call *call)
 {
-    const struct layer *layer = call->state;
-    float *bias = dot_columns_scratch(&layer->matrix, call);
-    struct dot_product product = {&layer->matrix, .start = bias, .finish = finish, .context = call,
-                                  .result = dot_result_of(call)};
-    struct staging staging = {
-        sizeof(uint16_t), 0, call->in[0]->dtype == DTYPE_F32 ? layer->narrow->round_to_bf16 : NULL};
-    if (!bias || !dot_product_read(&product, call, &staging))
+    const struct dot_matrix *matrix = call->state;
+    struct dot_product product = {matrix, .output = dot_output_of(call)};
+    struct staging staging = {sizeof(uint16_t), 0,
+                              call->in[0]->dtype == DTYPE_F32 ? matrix->dots->round : NULL};
+    if (!(product.output.start = dot_column_list(call, call->in[INPUT_BIAS])) ||
+        !dot_product_read(&product, call, &staging))
         return false;
-    if (call->in[INPUT_BIAS])
-        memcpy(bias, call->in[INPUT_BIAS]->data, tensor_bytes(call->in[INPUT_BIAS]));
     dot_product_run(&product, call->team);
     return true;
 }

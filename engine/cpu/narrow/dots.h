@@ -10,6 +10,7 @@
 
 struct dot_matrix {
     const struct dots *dots;
+    const struct routines *routines;
     bool is_conv;
     int64_t depth, columns;
     int64_t taps, tap_depth, tap_words; /* each tap is filled out with zeros to whole words */
@@ -18,7 +19,7 @@ struct dot_matrix {
 };
 
 /* The layout for a node's input 1: the filters of a convolution with one group, or a matrix. */
-struct dot_matrix dot_matrix_of(const struct dots *dots, const struct node *node);
+struct dot_matrix dot_matrix_of(const struct dots *dots, const struct preparation *preparation);
 
 /* Whether there is one. The node is a convolution if it has `group`. */
 bool dot_matrix_fits(const struct node *node);
@@ -33,41 +34,46 @@ bool dot_matrix_pack(struct dot_matrix *matrix, struct preparation *preparation,
 /* A column of bytes that adds up the rows which `like` multiplies. */
 struct dot_matrix dot_matrix_of_ones(const struct dot_matrix *like, struct arena *arena);
 
-/* A rectangle of the result, whose sums may be changed. */
-struct dot_chunk {
-    int64_t row, rows, column, columns;
-    void *sums;
-};
+/* ---- Outputs --------------------------------------------------------------------------------- */
 
-/* The part of `whole` that a chunk makes, in an output that has `whole->stride` columns. */
-struct sum_block sum_block_of(const struct sum_block *whole, const struct dot_chunk *chunk,
-                              const struct tensor *output);
+/* That of a layer, which has yet to get its lists by column. */
+struct dot_output dot_output_of(const struct call *call);
+
+/* Scratch for such a list: a copy of an input of four bytes a column, or zeros for NULL. */
+void *dot_column_list(const struct call *call, const struct tensor *input);
+
+void dot_output_at(struct dot_output *part, const struct dot_output *whole, int64_t row,
+                   int64_t column);
+
+/* Applies an activation that a microkernel has not. */
+static inline void dot_output_activate(const struct dot_output *y, const struct routines *routines,
+                                       int64_t rows, int64_t columns)
+{
+    if (y->epilogue.activation.kind > ACTIVATION_CLIP)
+        routines->activate(&y->epilogue.activation, y->data, y->data, rows, columns, y->stride);
+}
+
+/* ---- Products -------------------------------------------------------------------------------- */
 
 struct dot_product {
     const struct dot_matrix *matrix;
-    struct gemm_input a; /* its data is of the narrow type */
-    const void *start;   /* as in a dot_block, for all columns */
-    void (*finish)(const void *context, const struct dot_chunk *chunk);
-    const void *context;
-    const float *result; /* optional: a matrix of the result's shape that `finish` will touch */
+    struct gemm_input a;      /* its data is of the narrow type */
+    struct dot_output output; /* with any activation. It may be BF16 too, with no addend */
 };
 
 /* The `plan` of a kernel that multiplies by a dot_matrix. */
 void dot_plan(const struct call *call, struct kernel_plan *plan);
 
-/* For a call so planned: the rows of input 0, which must be staged if it lacks its padding. */
+/* For a call so planned: the rows of input 0, which is yet to be staged if it needs that. */
 struct gemm_input dot_rows_of(const struct dot_matrix *matrix, const struct call *call);
 
-/* Finds those, and stages the input if it must. */
+/* Input 0 in scratch, with no padding. NULL, with the error set, if that is refused. */
+const void *dot_staged_input(const struct call *call, const struct staging *staging);
+
+/* Finds a product's rows, and stages them if they lack their padding or the type. */
 bool dot_product_read(struct dot_product *product, const struct call *call,
                       const struct staging *staging);
 
-/* For a product's `result`: a layer's residual, else its output if that is FP32. */
-const float *dot_result_of(const struct call *call);
-
 void dot_product_run(const struct dot_product *product, const struct team *team);
-
-/* Scratch for four bytes a column, zeroed, with room for a panel more. */
-void *dot_columns_scratch(const struct dot_matrix *matrix, const struct call *call);
 
 #endif

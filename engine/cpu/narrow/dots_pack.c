@@ -16,15 +16,17 @@ bool dot_matrix_fits(const struct node *node)
 static void cut_panels(struct dot_matrix *matrix, int64_t columns)
 {
     matrix->columns = columns;
-    matrix->panel_count = div_up(columns, matrix->dots->panel_columns);
     matrix->panel_width =
         min_i64(round_up(columns, matrix->dots->lanes), matrix->dots->panel_columns);
+    matrix->panel_count = div_up(columns, matrix->panel_width);
 }
 
-struct dot_matrix dot_matrix_of(const struct dots *dots, const struct node *node)
+struct dot_matrix dot_matrix_of(const struct dots *dots, const struct preparation *preparation)
 {
+    const struct node *node = preparation->node;
     const struct shape *w = &node->inputs[1]->tensor.shape;
-    struct dot_matrix matrix = {dots, attr_find(node, "group"), .taps = 1};
+    struct dot_matrix matrix = {dots, routines_of(preparation->backend), attr_find(node, "group"),
+                                .taps = 1};
     cut_panels(&matrix, w->dims[!matrix.is_conv]);
     matrix.depth = shape_count(w) / matrix.columns;
     if (matrix.is_conv) {
@@ -57,7 +59,6 @@ struct dot_matrix dot_matrix_of_ones(const struct dot_matrix *like, struct arena
 struct packing {
     const struct dot_matrix *matrix;
     const struct tensor *w;
-    const struct routines *routines;
     dot_narrower *narrow;
     void *context;
 };
@@ -99,7 +100,7 @@ static void pack_panel(const struct packing *packing, int64_t index, char *line,
         for (int64_t tap = 0; tap < matrix->taps; tap++)
             memcpy(rows + i * words + tap * matrix->tap_words, line + tap * tap_bytes, tap_bytes);
     }
-    packing->routines->transpose(rows, words, (float *)panel->weights, width, width, words);
+    matrix->routines->transpose(rows, words, (float *)panel->weights, width, width, words);
 }
 
 static bool pack_panels(const struct packing *packing, char *weights)
@@ -202,7 +203,7 @@ bool dot_matrix_pack(struct dot_matrix *matrix, struct preparation *preparation,
                            matrix->tap_words * WORD_BYTES;
     int64_t size_bytes = weight_bytes + matrix->panel_count * (int64_t)sizeof(struct dot_panel);
     bool is_new;
-    layout = arena_printf(preparation->arena, "%s %s", layout, matrix->dots->name);
+    layout = arena_printf(preparation->arena, "%s %p", layout, (const void *)matrix->dots);
     char *weights =
         (char *)pack_floats(preparation, 1, layout, matrix->taps, size_bytes / 4, &is_new);
     if (!weights)
@@ -211,8 +212,7 @@ bool dot_matrix_pack(struct dot_matrix *matrix, struct preparation *preparation,
     if (!is_new)
         return true;
 
-    struct packing packing = {matrix, &preparation->node->inputs[1]->tensor,
-                              routines_of(preparation->backend), narrow, context};
+    struct packing packing = {matrix, &preparation->node->inputs[1]->tensor, narrow, context};
     if (!pack_panels(&packing, weights))
         return error_no_memory(preparation->error);
     for (int64_t i = 0; matrix->dots->is_short && i < matrix->panel_count; i++)

@@ -39,7 +39,7 @@ static bool prepare(struct preparation *preparation)
     const struct node *node = preparation->node;
     struct layer *layer = arena_new(preparation->arena, struct layer, 1);
     *layer = (struct layer){node, narrow_routines_of(preparation->backend),
-                            dot_matrix_of(byte_dots_of(preparation->backend), node),
+                            dot_matrix_of(byte_dots_of(preparation->backend), preparation),
                             dynamic_scales_images(node)};
     preparation->state = layer;
 
@@ -59,7 +59,6 @@ struct run {
     struct gemm_input floats; /* X, as the product would read it */
     uint8_t *bytes;
     struct scaling *scalings; /* for each row of the result */
-    struct sum_block whole;
 };
 
 /* ---- A scale for each row -------------------------------------------------------------------- */
@@ -167,35 +166,24 @@ static bool read_images(struct run *run, struct gemm_input *a)
 
 /* ---- The product ----------------------------------------------------------------------------- */
 
-static void finish(const void *context, const struct dot_chunk *chunk)
-{
-    const struct run *run = context;
-    struct sum_block block = sum_block_of(&run->whole, chunk, run->call->out[0]);
-    block.scalings = run->scalings + chunk->row;
-    block.weight_sums = run->layer->weight_sums + chunk->column;
-    run->layer->narrow->store_floats(&block);
-}
-
 static bool run_layer(const struct call *call)
 {
     const struct layer *layer = call->state;
     const struct conv_geometry *geometry = call->params;
     if (layer->matrix.is_conv && !shape_is_valid(&geometry->image))
         return error_fail(call->error, ERROR_LIMIT, "the padded input is too large");
-    struct run run = {call, layer, dot_rows_of(&layer->matrix, call),
-                      .whole = {.scales = layer->scales,
-                                .epilogue = epilogue_of(call),
-                                .stride = layer->matrix.columns}};
-    struct dot_product product = {&layer->matrix, run.floats, .finish = finish, .context = &run,
-                                  .result = dot_result_of(call)};
-    float *bias = dot_columns_scratch(&layer->matrix, call);
-    run.scalings = call_scratch(call, gemm_row_count(&run.floats), sizeof(struct scaling));
-    if (!bias || !run.scalings || !(product.start = dot_columns_scratch(&layer->matrix, call)) ||
+    struct dot_product product = {&layer->matrix, dot_rows_of(&layer->matrix, call),
+                                  dot_output_of(call)};
+    struct dot_output *y = &product.output;
+    struct run run = {call, layer, product.a};
+    y->scales = layer->scales;
+    y->weight_sums = layer->weight_sums;
+    y->scalings = run.scalings =
+        call_scratch(call, gemm_row_count(&run.floats), sizeof(struct scaling));
+    if (!y->scalings || !(y->start = dot_column_list(call, NULL)) ||
+        !(y->epilogue.bias = dot_column_list(call, call->in[INPUT_BIAS])) ||
         !(layer->scales_images ? read_images : read_rows)(&run, &product.a))
         return false;
-    if (call->in[INPUT_BIAS])
-        memcpy(bias, call->in[INPUT_BIAS]->data, tensor_bytes(call->in[INPUT_BIAS]));
-    run.whole.epilogue.bias = bias;
     dot_product_run(&product, call->team);
     return true;
 }

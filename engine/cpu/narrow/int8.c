@@ -4,11 +4,9 @@
  *
  *   sum (x - x0)(w - w0) = sum x w  -  w0 sum x  -  x0 sum (w - w0)
  */
-#include "engine/cpu/narrow/dots.h"
-#include "engine/ops/fused/fused_integer.h"
+#include "engine/cpu/narrow/int8.h"
 
 struct layer {
-    const struct routines *routines;
     const struct narrow_routines *narrow;
     struct dot_matrix matrix, ones; /* the second has no panels if every w0 is 0 */
     int32_t *w_zeros, *w_sums;      /* by column: w0, and sum (w - w0) */
@@ -52,8 +50,8 @@ static bool prepare(struct preparation *preparation)
     const struct node *node = preparation->node;
     const struct backend *backend = preparation->backend;
     struct layer *layer = arena_new(preparation->arena, struct layer, 1);
-    *layer = (struct layer){routines_of(backend), narrow_routines_of(backend),
-                            dot_matrix_of(byte_dots_of(backend), node)};
+    *layer = (struct layer){narrow_routines_of(backend),
+                            dot_matrix_of(byte_dots_of(backend), preparation)};
     preparation->state = layer;
 
     const char *layout =
@@ -65,7 +63,7 @@ static bool prepare(struct preparation *preparation)
         return false;
     layer->w_sums = layer->w_zeros + columns;
     if (is_new)
-        memset(layer->w_zeros, 0, columns * sizeof(int32_t));
+        memset(layer->w_zeros, 0, 2 * columns * sizeof(int32_t));
     if (!dot_matrix_pack(&layer->matrix, preparation, layout, shift_column,
                          &(struct shifting){layer, node}))
         return false;
@@ -75,45 +73,18 @@ static bool prepare(struct preparation *preparation)
     return true;
 }
 
-struct run {
-    const struct layer *layer;
-    const struct tensor *y;
-    struct sum_block whole;
-    int32_t *row_sums;
-};
-
-static void keep_row_sums(const void *context, const struct dot_chunk *chunk)
+static bool add_up_rows(struct dot_product *product, const struct call *call)
 {
-    const struct run *run = context;
-    for (int64_t i = 0; i < chunk->rows; i++)
-        run->row_sums[chunk->row + i] = ((const int32_t *)chunk->sums)[i * DOT_MAX_COLUMNS];
-}
-
-static bool add_up_rows(struct run *run, struct dot_product product, const struct call *call)
-{
-    static const int32_t zeros[DOT_MAX_LANES];
-    if (!(run->row_sums = call_scratch(call, gemm_row_count(&product.a), sizeof(int32_t))))
+    static const int32_t zeros[DOT_MAX_COLUMNS];
+    const struct layer *layer = call->state;
+    int32_t *sums = call_scratch(call, gemm_row_count(&product->a), sizeof *sums);
+    if (!sums)
         return false;
-    dot_product_run(&(struct dot_product){&run->layer->ones, product.a, zeros, keep_row_sums, run},
+    dot_product_run(&(struct dot_product){&layer->ones, product->a, {DTYPE_I32, sums, 1, zeros}},
                     call->team);
+    product->output.row_sums = sums;
+    product->output.w_zeros = layer->w_zeros;
     return true;
-}
-
-static void finish(const void *context, const struct dot_chunk *chunk)
-{
-    const struct run *run = context;
-    const struct layer *layer = run->layer;
-    if (run->row_sums)
-        layer->narrow->subtract_zeros(chunk->sums, chunk->rows, chunk->columns,
-                                      run->row_sums + chunk->row, layer->w_zeros + chunk->column);
-    struct sum_block block = sum_block_of(&run->whole, chunk, run->y);
-    if (run->y->dtype == DTYPE_I32)
-        layer->routines->copy(chunk->sums, DOT_MAX_COLUMNS, block.output, block.stride, block.rows,
-                              block.columns);
-    else if (run->y->dtype == DTYPE_F32)
-        layer->narrow->store_floats(&block);
-    else
-        layer->narrow->store_bytes(&block);
 }
 
 static int zero_point(const struct call *call, int input)
@@ -121,45 +92,45 @@ static int zero_point(const struct call *call, int input)
     return call->in[input] ? (int)tensor_get_int(call->in[input], 0) : 0;
 }
 
-/* The input's zero point and scale may be new with each run. */
-static bool list_columns(const struct call *call, int x_zero, struct run *run, const void **start)
+static struct levels x_levels(const struct call *call)
 {
-    const struct dot_matrix *matrix = &run->layer->matrix;
-    uint32_t *sums = dot_columns_scratch(matrix, call);
-    float *scales = dot_columns_scratch(matrix, call), *bias = dot_columns_scratch(matrix, call);
-    if (!sums || !scales || !bias)
+    return levels_of(call->in[LAYER_X]->dtype, zero_point(call, LAYER_X_ZERO));
+}
+
+struct staging integer_staging(const struct call *call, const struct narrow_routines *narrow)
+{
+    struct levels x = x_levels(call);
+    return (struct staging){1, x.zero, x.flip ? narrow->flip_bytes : NULL};
+}
+
+/* The input's zero point and scale may be new with each run. */
+bool integer_output(const struct call *call, const int32_t *w_sums, struct dot_output *y)
+{
+    *y = dot_output_of(call);
+    y->levels = levels_of(y->dtype, zero_point(call, LAYER_Y_ZERO));
+    uint32_t *sums = dot_column_list(call, call->in[LAYER_OFFSETS]);
+    float *scales = dot_column_list(call, call->in[LAYER_SCALES]);
+    if (!(y->start = sums) || !(y->scales = scales) ||
+        !(y->epilogue.bias = dot_column_list(call, call->in[LAYER_BIAS])))
         return false;
-    if (call->in[LAYER_OFFSETS])
-        memcpy(sums, call->in[LAYER_OFFSETS]->data, matrix->columns * sizeof *sums);
-    if (call->in[LAYER_BIAS])
-        memcpy(bias, call->in[LAYER_BIAS]->data, matrix->columns * sizeof *bias);
-    for (int64_t i = 0; i < matrix->columns; i++)
-        sums[i] -= (uint32_t)x_zero * (uint32_t)run->layer->w_sums[i];
-    const float *w_scales = input_floats(call, LAYER_SCALES);
+    int64_t columns = y->stride;
+    uint32_t x_zero = x_levels(call).zero;
+    for (int64_t i = 0; x_zero != 0 && i < columns; i++)
+        sums[i] -= x_zero * (uint32_t)w_sums[i];
     float x_scale = call->in[LAYER_X_SCALE] ? *input_floats(call, LAYER_X_SCALE) : 1;
-    for (int64_t i = 0; w_scales && i < matrix->columns; i++)
-        scales[i] = x_scale * w_scales[i];
-    run->whole.scales = scales;
-    run->whole.epilogue.bias = bias;
-    *start = sums;
+    for (int64_t i = 0; x_scale != 1 && i < columns; i++)
+        scales[i] *= x_scale;
     return true;
 }
 
 static bool run_layer(const struct call *call)
 {
     const struct layer *layer = call->state;
-    struct levels x = levels_of(call->in[LAYER_X]->dtype, zero_point(call, LAYER_X_ZERO));
-    struct run run = {layer,
-                      call->out[0],
-                      {.epilogue = epilogue_of(call),
-                       .levels = levels_of(call->out[0]->dtype, zero_point(call, LAYER_Y_ZERO)),
-                       .stride = layer->matrix.columns}};
-    struct dot_product product = {&layer->matrix, .finish = finish, .context = &run,
-                                  .result = dot_result_of(call)};
-    struct staging staging = {1, x.zero, x.flip ? layer->narrow->flip_bytes : NULL};
+    struct dot_product product = {&layer->matrix};
+    struct staging staging = integer_staging(call, layer->narrow);
     if (!dot_product_read(&product, call, &staging) ||
-        !list_columns(call, x.zero, &run, &product.start) ||
-        (layer->ones.panels && !add_up_rows(&run, product, call)))
+        !integer_output(call, layer->w_sums, &product.output) ||
+        (layer->ones.panels && !add_up_rows(&product, call)))
         return false;
     dot_product_run(&product, call->team);
     return true;

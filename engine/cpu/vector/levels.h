@@ -8,13 +8,16 @@
 
 typedef uint8_t byte_vec __attribute__((vector_size(sizeof(vec))));
 
-/* As DECLARE_ROUTINE. */
-#define DECLARE_NARROW(name) __typeof__(*narrow_routines_generic.name) ROUTINE(name)
+/* For what is compiled with the instructions themselves too. */
+#if defined(SIMD_VNNI)
+#define DOTS_NAME(name) SIMD_NAME(name##_vnni)
+#elif defined(SIMD_BF16)
+#define DOTS_NAME(name) SIMD_NAME(name##_native)
+#else
+#define DOTS_NAME SIMD_NAME
+#endif
 
-DECLARE_NARROW(subtract_zeros);
-DECLARE_NARROW(store_floats);
-DECLARE_NARROW(store_bf16);
-DECLARE_NARROW(store_bytes);
+void DOTS_NAME(slide_bytes)(const struct slide_block *block);
 
 /* Makes a call for each vector of `count` lanes, at `i`. For all but the last, `n` is LANES. */
 #define EACH_VECTOR(count, call)                   \
@@ -28,48 +31,62 @@ DECLARE_NARROW(store_bytes);
             (call);                                \
     } while (0)
 
-/* The limit is before the zero point is added, and `least` after. */
+/* It is plain if packing does it all, as after a Relu whose range was measured. */
 struct rounding {
-    vec high;
     struct levels levels;
-    int least;
+    int least, most;
+    bool is_plain;
 };
+
+INLINE int level_of(float x, int zero)
+{
+    float low = (float)-zero, high = (float)(UINT8_MAX - zero);
+    return (int)(((x < low ? low : x < high ? x : high) + ROUNDING_SHIFT) - ROUNDING_SHIFT) + zero;
+}
 
 INLINE struct rounding rounding_of(struct levels levels, const struct activation *activation)
 {
-    vec low = vec_of((float)-levels.zero), high = vec_of((float)(UINT8_MAX - levels.zero));
     struct clip clip = clip_of(activation);
-    high = vec_clip(vec_of(clip.high), low, high);
-    low = vec_clip(vec_of(clip.low), low, high);
-    int least = (((ivec)(low + ROUNDING_SHIFT))[0] + levels.zero) & UINT8_MAX;
-    return (struct rounding){high, levels, least};
+    int least = level_of(clip.low, levels.zero), most = level_of(clip.high, levels.zero);
+    return (struct rounding){levels, least, most, !levels.zero && !least && most == UINT8_MAX};
 }
 
-/* The bytes of the first `vectors` of x come first. NaN becomes the lowest level. */
-INLINE ivec rounded_bytes(int vectors, vec x[4], struct rounding rounding)
+/* As vec_pack_to_bytes, of the first `vectors` of x. */
+INLINE ivec packed_bytes(int vectors, vec x[4], struct rounding rounding, bool is_plain)
 {
     UNROLL
-    for (int v = 0; v < 4; v++)
-        x[v] = v < vectors ? vec_min(rounding.high, x[v]) : x[v % vectors];
-    ivec bytes = vec_round_to_bytes(x, rounding.levels.zero, rounding.least);
+    for (int v = vectors; v < 4; v++)
+        x[v] = x[v % vectors];
+    ivec bytes = is_plain
+                     ? vec_pack_to_bytes(x, 0, 0, UINT8_MAX)
+                     : vec_pack_to_bytes(x, rounding.levels.zero, rounding.least, rounding.most);
     return (ivec)((byte_vec)bytes ^ (uint8_t)rounding.levels.flip);
 }
 
+/* The same for any floats, and in their order. */
+INLINE ivec rounded_bytes(int vectors, vec x[4], struct rounding rounding)
+{
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        x[v] = vec_min(vec_of(UINT8_MAX), x[v]);
+    return ivec_in_order(packed_bytes(vectors, x, rounding, false));
+}
+
 /* Stores `count` bytes. The expression gives the `n` values from `i` on. */
-#define STORE_ROUNDED(to, count, rounding, expression)                          \
-    do {                                                                        \
-        int64_t i = 0, n = LANES;                                               \
-        vec four[4];                                                            \
-        while (i + 4 * LANES <= (count)) {                                      \
-            UNROLL                                                              \
-            for (int v = 0; v < 4; v++, i += LANES)                             \
-                four[v] = expression;                                           \
-            ivec_store((to) + i - 4 * LANES, rounded_bytes(4, four, rounding)); \
-        }                                                                       \
-        for (; (n = min_i64((count)-i, LANES)) > 0; i += LANES) {               \
-            four[0] = expression;                                               \
-            ivec_store_first((to) + i, rounded_bytes(1, four, rounding), n);    \
-        }                                                                       \
+#define STORE_ROUNDED(to, count, rounding, expression)                              \
+    do {                                                                            \
+        int64_t i = 0, n = LANES;                                                   \
+        vec four[4];                                                                \
+        while (i + 4 * LANES <= (count)) {                                          \
+            UNROLL                                                                  \
+            for (int v = 0; v < 4; v++, i += LANES)                                 \
+                four[v] = expression;                                               \
+            ivec_store((to) + i - 4 * LANES, rounded_bytes(4, four, rounding));     \
+        }                                                                           \
+        for (; (n = min_i64((count)-i, LANES)) > 0; i += LANES) {                   \
+            four[0] = expression;                                                   \
+            ivec_store_first((to) + i, rounded_bytes(1, four, rounding), n, LANES); \
+        }                                                                           \
     } while (0)
 
 /* In the lowest bits of 2^23, a byte needs no conversion. */
@@ -77,14 +94,6 @@ INLINE vec load_level(const uint8_t *from, struct levels levels, int64_t n)
 {
     ivec bits = ivec_load_bytes(from, n) ^ ((ivec)vec_of(0x1p23f) | levels.flip);
     return (vec)bits - (0x1p23f + (float)levels.zero);
-}
-
-/* To nearest even. A NaN could round to infinity or to 0, so it is cut off and made quiet. */
-INLINE ivec bf16_of(vec x)
-{
-    uvec bits = (uvec)x, is_nan = (uvec)((ivec)vec_abs(x) > 0x7f800000);
-    uvec rounding = (0x7fff + (bits >> 16 & 1)) & ~is_nan;
-    return (ivec)(((bits + rounding) | (is_nan & 0x400000)) >> 16);
 }
 
 #endif

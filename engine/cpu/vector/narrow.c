@@ -86,13 +86,6 @@ static void flip_bytes(const void *from, void *to, int64_t count)
     EACH_VECTOR(count, ivec_store_bytes(y + i, ivec_load_bytes(x + i, n) ^ 0x80, n));
 }
 
-static void round_to_bf16(const void *from, void *to, int64_t count)
-{
-    const float *x = from;
-    uint16_t *y = to;
-    EACH_VECTOR(count, ivec_store_halves(y + i, bf16_of(vec_load_n(x + i, n)), n));
-}
-
 INLINE short_vec positive_part(short_vec x)
 {
     return x & ~(x >> 15);
@@ -144,7 +137,7 @@ static struct extent find_extent(const float *x, int64_t count)
 
 static void round_floats(const float *x, uint8_t *y, int64_t count, struct scaling scaling)
 {
-    struct rounding rounding = {vec_of(UINT8_MAX - scaling.zero), {0, (int)scaling.zero}};
+    struct rounding rounding = {{0, (int)scaling.zero}, 0, UINT8_MAX};
     STORE_ROUNDED(y, count, rounding, vec_load_n(x + i, n) * scaling.inverse);
 }
 
@@ -166,10 +159,6 @@ const struct narrow_routines SIMD_NAME(narrow_routines) = {
     .byte_dots = &SIMD_NAME(byte_dots),
     .bf16_dots = &SIMD_NAME(bf16_dots),
     .may_overflow = may_overflow,
-    .subtract_zeros = ROUTINE(subtract_zeros),
-    .store_floats = ROUTINE(store_floats),
-    .store_bf16 = ROUTINE(store_bf16),
-    .store_bytes = ROUTINE(store_bytes),
     .quantize = quantize,
     .dequantize = dequantize,
     .widen_range = widen_range,
@@ -179,5 +168,4 @@ const struct narrow_routines SIMD_NAME(narrow_routines) = {
     .add_bytes = add_bytes,
     .max_bytes = max_bytes,
     .flip_bytes = flip_bytes,
-    .round_to_bf16 = round_to_bf16,
 };

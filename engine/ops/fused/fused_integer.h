@@ -4,7 +4,8 @@
  *
  *   INT32   sums = (x - x_zero)(w - w_zero) + offsets
  *   FP32    y = activation(sums * (x_scale * scales) + bias + residual)
- *   bytes   round(y) + y_zero, saturated; here there is no residual, and only a clip
+ *   bytes   round(y) + y_zero, saturated; here there is no residual, only a clip, and y is
+ *           within the range of INT32 before that
  *
  * The weights are constant, and the lists have an entry for each column or output channel.
  */
@@ -27,6 +28,19 @@ enum {
     LAYER_Y_ZERO,
     LAYER_INPUTS
 };
+
+enum { MOST_DEPTHWISE_HEIGHT = 10 };
+
+/* Whether a layer could have a convolution's groups: one, or in up to two dimensions one for each
+ * channel. */
+static inline bool groups_suit_integers(const struct node *conv)
+{
+    const struct shape *w = &conv->inputs[LAYER_W]->tensor.shape;
+    int64_t groups = attr_int(conv, "group");
+    return groups == 1 ||
+           ((w->rank == 3 || (w->rank == 4 && w->dims[2] <= MOST_DEPTHWISE_HEIGHT)) &&
+            w->dims[0] == groups && w->dims[1] == 1);
+}
 
 static inline bool node_is_integer_layer(const struct node *node)
 {

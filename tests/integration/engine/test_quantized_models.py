@@ -98,11 +98,13 @@ def test_quantized_network(form, serve, tmp_path):
 def residual_network():
     rng = np.random.default_rng(2)
     shapes = {"w1": (24, 3, 3, 3), "b1": 24, "w2": (24, 24, 3, 3), "w3": (70, 24), "b3": 70}
+    shapes["each"] = (24, 1, 5, 5)
     return graphs.model(
         """(float[N,3,12,12] x) => (float[N,70] y) {
             c1 = Conv<pads=[1,1,1,1]>(x, w1, b1)  r1 = Relu(c1)
             peak = MaxPool<kernel_shape=[3,3], strides=[2,2]>(r1)
-            c2 = Conv<pads=[1,1,1,1]>(peak, w2)  sum = Add(c2, peak)  r2 = Relu(sum)
+            depthwise = Conv<pads=[2,2,2,2], group=24>(peak, each)
+            c2 = Conv<pads=[1,1,1,1]>(depthwise, w2)  sum = Add(c2, peak)  r2 = Relu(sum)
             mean = GlobalAveragePool(r2)  features = Flatten(mean)
             y = Gemm<transB=1>(features, w3, b3)
         }""",
@@ -112,13 +114,13 @@ def residual_network():
 
 # Unoptimized, ONNX Runtime computes a QDQ model in floats, and so is right on all 8 bits.
 WHOLE_BYTES = QDQ | {"reduce_range": False}
-IN_BYTES = {"int8": 3, "int8-add": 1, "int8-pool": 1}
+IN_BYTES = {"int8": 3, "int8-depthwise": 1, "int8-add": 1, "int8-pool": 1}
 FAST_FORMS = {
     "qdq": (WHOLE_BYTES | {"per_channel": True}, IN_BYTES),
     "qdq_unsigned": (WHOLE_BYTES | {"activation_type": U8, "weight_type": U8}, IN_BYTES),
     "qdq_as_trained": (WHOLE_BYTES | {"extra_options": {"AddQDQPairToWeight": True}}, IN_BYTES),
     "qlinear": (QLINEAR | {"activation_type": U8, "per_channel": True}, IN_BYTES),
-    "dynamic": ({"weight_type": U8}, {"int8": 3}),
+    "dynamic": ({"weight_type": U8}, {"int8": 3, "int8-depthwise": 1}),
 }
 
 
