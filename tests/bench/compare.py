@@ -22,6 +22,8 @@ PARTS = {
     "avx2": runtimes.avx2,
     "bf16": precision.bf16,
     "int8": precision.int8,
+    "int8_files": precision.int8_files,
+    "quality": precision.quality,
     "mlp": front.mlp,
     "json": front.parsing,
     "jpeg": photos.jpeg,
@@ -74,8 +76,9 @@ def parse_options() -> argparse.Namespace:
 def export_models(options: argparse.Namespace) -> None:
     needs = {
         **dict.fromkeys(("latency", "batch", "throughput", "avx2", "startup"), options.models),
-        "bf16": precision.TRAINED + options.models,
-        "int8": precision.QUANTIZED,
+        **dict.fromkeys(("int8", "quality"), precision.TRAINED),
+        "bf16": precision.BF16_MODELS,
+        "int8_files": precision.QUANTIZED,
         "fast_decode": [photos.CLASSIFIER],
         **dict.fromkeys(("first_vector", "plans"), ("minilm",)),
         "layouts": runtimes.LAYOUTS.values(),

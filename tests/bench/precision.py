@@ -3,6 +3,7 @@
 import re
 from argparse import Namespace
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
@@ -13,39 +14,103 @@ from PIL import Image
 from tokenizers import Tokenizer
 
 from tests.bench import runtimes
-from tests.bench.contenders import Job, Start, run_inferd, run_onnxruntime
+from tests.bench.contenders import PEERS, Job, Start, run_inferd, run_onnxruntime
 from tests.bench.report import Findings, print_header, print_row
 from tests.zoo import Tensors
 
-QUANTIZED = {"resnet50_qdq": "ResNet-50", "minilm_dynamic_int8": "MiniLM-L6"}
-TRAINED = ["microsoft_resnet50", "minilm"]
-BF16_TOLERANCE = 0.05
+RESNET, MINILM, VIT = "microsoft_resnet50", "minilm", "vit_torchscript"
+TRAINED = {RESNET: "ResNet-50", MINILM: "MiniLM-L6", VIT: "ViT-B/16"}
+BF16_MODELS = ["resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0", "minilm", "lstm"]
+QUANTIZED = {
+    "resnet50_qdq": "ResNet-50",
+    "mobilenet_v2_qdq": "MobileNetV2",
+    "minilm_dynamic_int8": "MiniLM-L6",
+}
+
+# The mean and the deviation that each classifier wants its pixels normalized by.
+NORMALIZATIONS = {RESNET: ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), VIT: (0.5, 0.5)}
+
+# Against ONNX Runtime's fp32, and on files against the faster peer.
+INT8_TARGETS = {"with VNNI": 3.0, "without VNNI": 1.8}
+BF16_TARGET, FILE_TARGET = 2.0, 1.05
+LEAST_MEAN_COSINE, LEAST_SURE_AGREEMENT = 0.99, 0.98
+
+# What a timed answer may differ by from ONNX Runtime's. The quality is judged apart from that.
+TOLERANCES = {"bf16": 0.05, "int8": 0.15}
+# OpenVINO is further from ONNX Runtime on a quantized file than the zoo lets inferd be.
+PEER_TOLERANCE = 0.2
+
 SAMPLE_COUNT = 100
 DATASETS = Path(str(distribution("scikit-learn").locate_file("sklearn/datasets")))
 PHOTOS = [DATASETS / "images" / name for name in ("china.jpg", "flower.jpg")]
+EMULATED = {"INFERD_EMULATE": "1"}
+
+
+def has_vnni(options: Namespace) -> bool:
+    return bool({"avx512_vnni", "avx_vnni"} & options.flags)
+
+
+def against_fp32(
+    options: Namespace, jobs: list[Job], precision: str, label: str, env: dict[str, str]
+) -> list[float]:
+    contenders: dict[str, Start] = {
+        precision: partial(run_inferd, precision=precision, env=env),
+        "onnxruntime": run_onnxruntime,
+    }
+    title = f"{label} against fp32: latency in ms"
+    jobs = [replace(job, tolerance=TOLERANCES[precision]) for job in jobs]
+    _, ratios = runtimes.race(runtimes.halved(options), title, contenders, jobs)
+    return ratios["onnxruntime"]
 
 
 def int8(options: Namespace, cores: list[int], findings: Findings) -> None:
-    has_vnni = bool({"avx512_vnni", "avx_vnni"} & options.flags)
+    """Emulation runs the very code that a CPU without VNNI does."""
+    jobs = [runtimes.make_job(options, name, cores) for name in TRAINED]
+    for kind, target in INT8_TARGETS.items():
+        measure = f"int8 {kind}, against ONNX Runtime's fp32"
+        if kind == "with VNNI" and not has_vnni(options):
+            findings.judge(measure, f"{target:g}x", "this CPU lacks it", None)
+            continue
+        env = {} if kind == "with VNNI" else EMULATED
+        ratios = against_fp32(options, jobs, "int8", f"int8 {kind}", env)
+        for model, ratio in zip(TRAINED.values(), ratios, strict=True):
+            findings.at_least(f"{measure}: {model}", target, ratio)
+
+
+def bf16(options: Namespace, cores: list[int], findings: Findings) -> None:
+    measure = "bf16 against ONNX Runtime's fp32: geometric mean"
+    if "avx512_bf16" in options.flags:
+        jobs = [runtimes.make_job(options, name, cores) for name in BF16_MODELS]
+        ratios = against_fp32(options, jobs, "bf16", "bf16", {})
+        findings.at_least(measure, BF16_TARGET, geometric_mean(ratios))
+    else:
+        findings.judge(measure, f"{BF16_TARGET:g}x", "this CPU lacks it", None)
+
+
+def int8_files(options: Namespace, cores: list[int], findings: Findings) -> None:
     jobs = [runtimes.make_job(options, name, cores) for name in QUANTIZED]
-    contenders: dict[str, Start] = {"inferd": run_inferd, "onnxruntime": run_onnxruntime}
-    _, ratios = runtimes.race(options, "int8: latency in ms", contenders, jobs)
-    for model, ratio in zip(QUANTIZED.values(), ratios["onnxruntime"], strict=True):
-        kind = "with" if has_vnni else "without"
-        findings.at_least(f"int8 {model} {kind} VNNI, against ONNX Runtime", 1.1, ratio)
-    if not has_vnni:
-        findings.judge("int8 with VNNI, against ONNX Runtime", "1.1x", "this CPU lacks it", None)
+    for job in jobs:
+        with ExitStack() as stack:
+            runtimes.prepare_turn(options, run_inferd, job, runtimes.expected_answers(job), stack)
+    contenders = {
+        "inferd": run_inferd,
+        **{peer: PEERS[peer] for peer in ("onnxruntime", "openvino")},
+    }
+    jobs = [replace(job, tolerance=PEER_TOLERANCE) for job in jobs]
+    _, ratios = runtimes.race(options, "int8 files: latency in ms", contenders, jobs)
+    for model, ratio in zip(QUANTIZED.values(), ratios["the faster"], strict=True):
+        findings.at_least(f"An int8 file, against the faster peer: {model}", FILE_TARGET, ratio)
 
 
-def crops() -> list[Tensors]:
+def crops(model: str) -> list[Tensors]:
     """Squares of two photos, of any size and place. Many show no object, and so are close calls."""
     random, photos = np.random.default_rng(0), [Image.open(path) for path in PHOTOS]
-    inputs = []
+    inputs, (mean, deviation) = [], NORMALIZATIONS[model]
     for index in range(SAMPLE_COUNT):
         photo, side = photos[index % 2], int(random.integers(100, 427))
         left, top = (int(random.integers(size - side)) for size in photo.size)
         pixels = np.array(photo.resize((224, 224), box=(left, top, left + side, top + side))) / 255
-        normalized = (pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+        normalized = (pixels - np.array(mean)) / np.array(deviation)
         inputs.append({"pixel_values": normalized.astype(np.float32).transpose(2, 0, 1)[None]})
     return inputs
 
@@ -63,52 +128,51 @@ def sentences(folder: Path) -> list[Tensors]:
     ]
 
 
-def both_answers(options: Namespace, job: Job) -> list[list[np.ndarray]]:
-    """In fp32 and in bf16. The emulation computes what the instruction does."""
-    env = {} if "avx512_bf16" in options.flags else {"INFERD_EMULATE": "1"}
-    answers = []
-    for precision in ("", "bf16"):
-        with ExitStack() as stack:
-            (call,) = run_inferd(job, stack, precision, env=env if precision else None)
-            answers.append([np.asarray(call(index))[0] for index in range(len(job.inputs))])
-    return answers
+def answers(job: Job, precision: str = "", env: dict[str, str] | None = None) -> np.ndarray:
+    """A row for each input: its logits, or the mean of its tokens."""
+    with ExitStack() as stack:
+        (call,) = run_inferd(job, stack, precision, env=env)
+        rows = [np.asarray(call(index), np.float64)[0] for index in range(len(job.inputs))]
+    return np.array([np.atleast_2d(row).mean(0) for row in rows])
 
 
 def cosines(exact: np.ndarray, rounded: np.ndarray) -> np.ndarray:
-    exact, rounded = exact.astype(np.float64), rounded.astype(np.float64)
     norms = np.linalg.norm(exact, axis=1) * np.linalg.norm(rounded, axis=1)
     return (exact * rounded).sum(1) / norms
 
 
-def bf16_accuracy(options: Namespace, cores: list[int]) -> str:
-    resnet, minilm = (options.zoo / name for name in TRAINED)
-    exact, rounded = np.array(both_answers(options, Job(resnet, crops(), cores)))
+def agreements(exact: np.ndarray, rounded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether the top class is the same: on all crops, and on those where fp32 is over 50% sure."""
     agrees = exact.argmax(1) == rounded.argmax(1)
-    is_sure = np.exp(exact).max(1) > 0.5 * np.exp(exact).sum(1)
-    shares = [f"{np.count_nonzero(some)} of {len(some)}" for some in (agrees, agrees[is_sure])]
-    tokens = both_answers(options, Job(minilm, sentences(minilm), cores))
-    likeness = cosines(*(np.array([states.mean(0) for states in each]) for each in tokens))
-
-    title = "bf16 against our fp32"
-    print_header(title, "Model", "Same top-1", "If over 50%", "Mean cosine", "Least cosine")
-    for model, same, values in (
-        ("ResNet-50's logits", shares, cosines(exact, rounded)),
-        ("MiniLM-L6's embedding", ["", ""], likeness),
-    ):
-        print_row(model, *same, f"{values.mean():.6f}", f"{values.min():.6f}")
-    return f"top-1 {shares[0]}, cosine {likeness.min():.5f}"
+    return agrees, agrees[np.exp(exact).max(1) > 0.5 * np.exp(exact).sum(1)]
 
 
-def bf16(options: Namespace, cores: list[int], findings: Findings) -> None:
-    measure, accuracy = "bf16 against ONNX Runtime's fp32", bf16_accuracy(options, cores)
-    if "avx512_bf16" not in options.flags:
-        findings.judge(measure, "2x", f"emulated: {accuracy}", None)
-        return
-    contenders: dict[str, Start] = {
-        "bf16": partial(run_inferd, precision="bf16"),
-        "onnxruntime": run_onnxruntime,
-    }
-    jobs = runtimes.jobs_of(options, cores, tolerance=BF16_TOLERANCE)
-    _, ratios = runtimes.race(options, "bf16 against fp32: latency in ms", contenders, jobs)
-    mean = geometric_mean(ratios["onnxruntime"])
-    findings.judge(measure, "2x", f"{mean:.2f}x; {accuracy}", mean >= 2)
+def count_of(agrees: np.ndarray) -> str:
+    return f"{np.count_nonzero(agrees)} of {len(agrees)}"
+
+
+def quality(options: Namespace, cores: list[int], findings: Findings) -> None:
+    """Of the precisions that this CPU has the instructions for, against inferd's fp32."""
+    precisions = ["int8"] + ["bf16"] * ("avx512_bf16" in options.flags)
+    columns = "Same top-1", "If over 50%", "Mean cosine", "Least cosine"
+    print_header("Answers against our fp32", "Model", *columns)
+    for name, model in TRAINED.items():
+        folder = options.zoo / name
+        job = Job(folder, sentences(folder) if name == MINILM else crops(name), cores)
+        exact = answers(job)
+        for precision in precisions:
+            rounded = answers(job, precision)
+            likeness = cosines(exact, rounded)
+            agrees, sure = agreements(exact, rounded)
+            counts = ["", ""] if name == MINILM else [count_of(agrees), count_of(sure)]
+            figures = f"{likeness.mean():.5f}", f"{likeness.min():.5f}"
+            print_row(f"{model} in {precision}", *counts, *figures)
+            if precision == "int8" and name == MINILM:
+                is_met = bool(likeness.mean() >= LEAST_MEAN_COSINE)
+                findings.judge(
+                    f"int8 {model}: mean cosine", f"{LEAST_MEAN_COSINE}", figures[0], is_met
+                )
+            elif precision == "int8":
+                measure = f"int8 {model}: the same class where fp32 is sure"
+                is_met = bool(sure.mean() >= LEAST_SURE_AGREEMENT)
+                findings.judge(measure, f"{LEAST_SURE_AGREEMENT:.0%}", count_of(sure), is_met)
