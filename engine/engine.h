@@ -113,6 +113,9 @@ struct model_options {
      */
     bool takes_texts;
 
+    /* Of a model that is built from its config: end at the encoder, whatever head that names. */
+    bool omits_head;
+
     /* Do not run the model at load: no warm-up, and no trial to confirm that rows stay apart. */
     bool skip_trial;
 };

@@ -127,6 +127,7 @@ static bool check_against_cpu(const struct load *load)
                                     .overridable = load->options->overridable,
                                     .overridable_count = load->options->overridable_count,
                                     .allow_newer_opset = load->options->allow_newer_opset,
+                                    .omits_head = load->options->omits_head,
                                     .skip_trial = true};
     struct load_report report = {0};
     struct model *twin =

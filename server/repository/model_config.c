@@ -319,6 +319,8 @@ bool model_config_read(struct model_config *config, struct config_paths paths,
         return false;
     config->options.takes_texts =
         paths.has_text_files || task_takes_text(task) || config_get(root, "text").json;
+    config->options.omits_head =
+        task == TASK_FEATURE_EXTRACTION || task == TASK_IMAGE_FEATURE_EXTRACTION;
     return read_batching(config_get(root, "batching"), &config->batching, error) &&
            read_devices(config_get(root, "devices"), cpu_count, &config->devices, error) &&
            read_placement(config_get(root, "placement"), cpu_count, config, error) &&

@@ -27,6 +27,7 @@ QWEN3 = {**ROTARY, "type_vocab_size": 0, "head_dim": 16, "num_key_value_heads": 
 DINOV2 = {**SIZES, "image_size": 40, "patch_size": 8}
 REGISTERS = {**DINOV2, "num_register_tokens": 2}
 RESNET = {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 2]}
+TIMM_ARGUMENTS = {"in_chans": 3, "global_pool": "avg"}
 TIMM = {
     **{"input_size": [3, 32, 32], "crop_pct": 0.875, "interpolation": "bicubic"},
     **{"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
@@ -49,7 +50,11 @@ ARCHITECTURES = {
     "dinov2": ("Dinov2", "dinov2.", DINOV2),
     "dinov2_with_registers": ("Dinov2WithRegisters", "dinov2_with_registers.", REGISTERS),
     "resnet": ("ResNet", "resnet.", RESNET),
-    "timm": ("", "", {"architecture": "resnet18", "pretrained_cfg": TIMM}),
+    "timm": (
+        "",
+        "",
+        {"architecture": "resnet18", "model_args": TIMM_ARGUMENTS, "pretrained_cfg": TIMM},
+    ),
 }
 FOR_PICTURES = ("vit", "dinov2", "dinov2_with_registers", "resnet", "timm")
 

@@ -110,6 +110,21 @@ static const char *type_key(const struct assembly *assembly)
     return is_from_timm(assembly) ? "architecture" : "model_type";
 }
 
+static bool omits_head(const struct assembly *assembly)
+{
+    return assembly->import->options && assembly->import->options->omits_head;
+}
+
+static int head_of(struct assembly *assembly)
+{
+    if (omits_head(assembly))
+        return HEAD_NONE;
+    if (!is_from_timm(assembly))
+        return class_of(assembly)->head;
+    return key_count(assembly, "num_classes|pretrained_cfg.num_classes", 1) ? HEAD_IMAGE
+                                                                            : HEAD_NONE;
+}
+
 /* NULL if the assembly has failed. */
 static const struct network_builder *choose_builder(struct assembly *assembly)
 {
@@ -124,7 +139,7 @@ static const struct network_builder *choose_builder(struct assembly *assembly)
     const struct network_builder *builder = NULL;
     for (int i = 0; i < COUNT_OF(BUILDERS); i++)
         builder = BUILDERS[i]->knows(type) ? BUILDERS[i] : builder;
-    int head = is_from_timm(assembly) ? HEAD_NONE : class_of(assembly)->head;
+    int head = head_of(assembly);
     if (!builder || head == NOT_BUILT) {
         key_refuse(assembly, builder ? "architectures" : type_key(assembly));
         return NULL;
@@ -202,7 +217,8 @@ static bool import_model(struct import *import, const char *signature)
     builder->build(&assembly, key_string(&assembly, type_key(&assembly), NULL));
     if (assembly.builder.failed)
         return explain(&assembly);
-    warn_of_unused(&assembly);
+    if (!omits_head(&assembly))
+        warn_of_unused(&assembly);
     return true;
 }
 

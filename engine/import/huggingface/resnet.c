@@ -1,6 +1,8 @@
 /* ResNets: Transformers', whose config gives their sizes, and timm's, whose names imply them. */
 #include "engine/import/huggingface/assembly.h"
 
+#include <fnmatch.h>
+
 enum { TIMM_STAGES = 4 };
 
 /* Their widths, and a ResNeXt's groups, are those of the weights. */
@@ -156,12 +158,25 @@ static void add_head(const struct resnet *resnet, struct value *features)
 
 /* ---- Configs --------------------------------------------------------------------------------- */
 
+/* Of what create_model was given, only these leave the layers as the name implies them. */
+static void check_arguments(struct assembly *assembly)
+{
+    static const char harmless[] = "@(num_classes|in_chans|global_pool|zero_init_last|drop*_rate)";
+    json_t *value, *arguments = key_find(assembly, "model_args");
+    const char *name;
+    json_object_foreach(arguments, name, value)
+        if (fnmatch(harmless, name, FNM_EXTMATCH) != 0)
+            assembly_fail(assembly, ERROR_UNSUPPORTED,
+                          "%s: \"model_args.%.80s\" is set, which inferd does not build",
+                          assembly->config_path, name);
+}
+
 static struct resnet read_timm(struct assembly *assembly, const struct timm_network *network)
 {
-    static const struct demand demands[] = {{"global_pool", "\"avg\""}, {"model_args", "{}"}, {0}};
+    static const struct demand demands[] = {
+        {"global_pool", "\"avg\""}, {"model_args.global_pool", "\"avg\""}, {0}};
     keys_demand(assembly, demands);
-    bool has_classes = key_count(assembly, "num_classes|pretrained_cfg.num_classes", 1) > 0;
-    assembly->head = has_classes ? HEAD_IMAGE : HEAD_NONE;
+    check_arguments(assembly);
     assembly->prefixes[0] = "timm_model.";
     return (struct resnet){assembly, network, &TIMM_NAMES, NULL, network->has_bottlenecks};
 }

@@ -124,6 +124,15 @@ def test_a_masked_language_model_with_old_names_is_served_as_its_encoder(tmp_pat
     assert "do not use 1 of the file's tensors, such as 'cls.predictions.bias'" in server.log
 
 
+@pytest.mark.parametrize("kind", ["roberta", "dinov2", "resnet", "timm"])
+def test_a_classifier_loses_its_head_to_extract_features(root, tmp_path, serve, kind):
+    task = "image-feature-extraction" if kind in FOR_PICTURES else "feature-extraction"
+    server = serve(root / f"{kind}{heads_of(kind)[1]}", "--name", "net", "--set", f"task={task}")
+    bare = write_model(tmp_path, kind)  # with the same seed, so with the same encoder
+    inputs = sample_inputs(bare)
+    assert difference(server.infer("net", inputs), reference(bare, inputs), inputs) < 1e-5
+
+
 def test_a_config_with_a_byte_order_mark_and_huge_numbers(tmp_path, serve):
     folder = write_model(tmp_path / "odd", "bert", hidden_act="gelu_new", layer_norm_eps=0.1)
     inputs = sample_inputs(folder)
