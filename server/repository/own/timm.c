@@ -75,6 +75,8 @@ bool timm_translate(struct translation *translation, struct config_value config)
     if (!config_int64(classes.json ? classes : own_get(pretrained, "num_classes"), 0, INT64_MAX,
                       &class_count, translation->error))
         return false;
+    if (strcmp(translation->source->info->outputs[0].name, "last_hidden_state") == 0)
+        class_count = 0; /* The head was left off. */
     translation->task = class_count ? TASK_IMAGE_CLASSIFICATION : TASK_IMAGE_FEATURE_EXTRACTION;
     return (!class_count || read_labels(translation, config, class_count)) &&
            read_image(translation, pretrained);
