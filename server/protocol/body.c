@@ -18,6 +18,15 @@ static void start_storing(const struct body *body, struct text *text, size_t exp
     text_append(text, padding, padding_bytes(body));
 }
 
+/* The steps are counted down from the whole, so that growing moves at most a seventh of it. */
+static int64_t next_step_bytes(const struct body *body, int64_t needed_bytes)
+{
+    int64_t size_bytes = body->announced_bytes;
+    while (size_bytes > max_i64(needed_bytes * GROWTH, FIRST_STEP_BYTES))
+        size_bytes = div_up(size_bytes, GROWTH);
+    return max_i64(size_bytes, needed_bytes);
+}
+
 bool body_check_size(const struct body *body, int64_t size_bytes, struct error *error)
 {
     return size_bytes <= body->max_bytes ||
@@ -31,12 +40,10 @@ bool body_append(struct body *body, const void *bytes, size_t size_bytes, struct
     int64_t received = (int64_t)body_bytes(body).size;
     if (!body_check_size(body, received + (int64_t)size_bytes, error))
         return false;
-    int64_t expected = clamp_i64(body->announced_bytes - received, 0,
-                                 max_i64(received * GROWTH, FIRST_STEP_BYTES));
     if (!text->data)
-        start_storing(body, text, expected);
+        start_storing(body, text, next_step_bytes(body, (int64_t)size_bytes));
     else if (text->capacity - text->length <= size_bytes)
-        text_expect(text, expected);
+        text_expect(text, next_step_bytes(body, received + (int64_t)size_bytes) - received);
     text_append(text, bytes, size_bytes);
     return !text->failed || error_no_memory(error);
 }

@@ -83,7 +83,7 @@ def run_openvino(job: Job, _: ExitStack) -> list[Caller]:
 
 @dataclass
 class RawReply:
-    parts: list[bytes]
+    parts: list[bytes | memoryview]
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         stream = io.BytesIO(b"".join(self.parts))
@@ -99,16 +99,24 @@ def raw_request(model: str, tensors: Tensors) -> bytes:
     return "\r\n".join([*lines, "", ""]).encode() + body
 
 
-def exchange(connection: socket.socket, request: bytes) -> RawReply:
-    """A bare HTTP client, since the 0.2 ms of Python's own would be charged to the server."""
+def exchange(connection: socket.socket, request: bytes, room: bytearray | None = None) -> RawReply:
+    """A bare HTTP client, since the 0.2 ms of Python's own would be charged to the server.
+
+    A large reply lies in `room` until that is used again, as a peer's lies in its own buffers.
+    """
     connection.sendall(request)
-    parts = [connection.recv(1 << 16)]
-    head, _, body = parts[0].partition(b"\r\n\r\n")
-    assert head.startswith(b"HTTP/1.1 200"), parts[0]
+    start = connection.recv(1 << 16)
+    head, _, body = start.partition(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 200"), start
     missing = int(head.partition(b"\nContent-Length:")[2].split()[0]) - len(body)
-    if missing:
-        parts.append(connection.recv(missing, socket.MSG_WAITALL))
-    return RawReply(parts)
+    if not missing:
+        return RawReply([start])
+    if room is None:
+        return RawReply([start, connection.recv(missing, socket.MSG_WAITALL)])
+    if len(room) < missing:
+        room.extend(bytes(missing + (1 << 16) - len(room)))
+    connection.recv_into(room, missing, socket.MSG_WAITALL)
+    return RawReply([start, memoryview(room)[:missing]])
 
 
 def start_inferd(path: Path, cores: list[int], **options: Any) -> harness.Server:
@@ -138,7 +146,8 @@ def run_inferd(
     def caller() -> Caller:
         connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return lambda index: exchange(connection, requests[index])
+        room = bytearray()
+        return lambda index: exchange(connection, requests[index], room)
 
     # A backlog keeps each worker busy while its last reply travels.
     return [caller() for _ in range(3 * len(job.cores) if job.throughput else 1)]
