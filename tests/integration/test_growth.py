@@ -1,4 +1,4 @@
-"""Ten times the models, ports, nodes or rows costs at most twenty times the CPU.
+"""Ten times the models, ports, nodes, rows or text costs at most twenty times the CPU.
 
 Valgrind counts the instructions of each function, so a search inside a loop shows long before it
 is slow, and a busy machine changes nothing. A sanitized program cannot run under it, and is timed.
@@ -16,7 +16,9 @@ import graphs
 import numpy as np
 import onnx
 import pytest
+import tokenizer_checks
 from harness import INFERD, Server, fake_gpus, wait_for
+from tiny_tokenizers import KINDS, train
 
 FACTOR, MOST_GROWTH = 10, 20
 
@@ -196,6 +198,14 @@ def rows(folder, count):
     return use
 
 
+def texts(folder, count):
+    """One word, gap or run of marks may be as long as the text."""
+    for kind in KINDS:
+        tokenizer_checks.save(folder, kind, {"tokenizer.json": train(kind).to_str()})
+    runs = [run * count for run in ("a", " ", "\u0301\u0323", " <mask>")]
+    return lambda server: [tokenizer_checks.tokenize(server, kind, runs) for kind in KINDS]
+
+
 def models(folder, count):
     names, proto = listed("net{i}", count), graphs.scale(2)
     for name in names:
@@ -293,7 +303,15 @@ def timed_excess(scene, folder, count):
 
 @pytest.mark.parametrize(
     "scene, count",
-    [(nodes, 100), (nodes_on_a_gpu, 100), (ports, 100), (rows, 1000), (models, 40), (reloads, 40)],
+    [
+        (nodes, 100),
+        (nodes_on_a_gpu, 100),
+        (ports, 100),
+        (rows, 1000),
+        (texts, 500),
+        (models, 40),
+        (reloads, 40),
+    ],
 )
 def test_cost_grows_in_proportion(tmp_path, scene, count):
     """A stall may add a poll, or time, to an attempt. A search inside a loop spoils them all."""

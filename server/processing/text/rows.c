@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-#define NO_LIMIT INT32_MAX
+enum { NO_LIMIT = INT32_MAX, MOST_COMPARED_TOKENS = 1 << 14 };
 
 struct job {
     const struct tokenizer *tokenizer;
@@ -101,27 +101,32 @@ static int64_t length_of(const struct job *job, int side)
     return min_i64(encoding_count(&job->encodings[side]), side ? job->second_limit : NO_LIMIT);
 }
 
-/* Where two texts must share an odd room, it matters which is longer, however long both are. */
-static bool find_longer(struct job *job)
+static int shorter_so_far(const struct job *job)
 {
-    for (;;) {
-        int shorter = length_of(job, 1) < length_of(job, 0);
-        if (length_of(job, 0) == length_of(job, 1) && job->encodings[0].is_whole)
-            return true;
-        if (job->encodings[shorter].is_whole || (shorter && length_of(job, 1) == job->second_limit))
-            return true;
-        if (!encode(job, shorter, 2 * length_of(job, !shorter)))
-            return false;
-    }
+    return length_of(job, 1) < length_of(job, 0);
 }
 
-/* The longer is cut first. If both must be, the odd token goes to the longer, or to the second. */
+/* The text with fewer tokens, or the first of equals. Two vast ones are told apart by their bytes.
+ */
+static bool find_shorter(struct job *job, int *side)
+{
+    while (length_of(job, *side = shorter_so_far(job)) <= MOST_COMPARED_TOKENS) {
+        if (job->encodings[*side].is_whole || (*side && length_of(job, 1) == job->second_limit))
+            return true;
+        if (!encode(job, *side, min_i64(2 * length_of(job, !*side), MOST_COMPARED_TOKENS)))
+            return false;
+    }
+    *side = job->encodings[1].text.size < job->encodings[0].text.size;
+    return true;
+}
+
+/* The longer is cut first. If both must be, the odd token goes to the longer. */
 static bool share_room(struct job *job, int64_t room, struct stretch stretches[2])
 {
-    int64_t least = min_i64(length_of(job, 0), length_of(job, 1));
-    if (least > room / 2 && room % 2 && !find_longer(job))
+    int shorter = shorter_so_far(job);
+    int64_t least = length_of(job, shorter);
+    if (least > room / 2 && room % 2 && !find_shorter(job, &shorter))
         return false;
-    int shorter = length_of(job, 1) < length_of(job, 0);
     stretches[shorter].count = min_i64(least, room / 2);
     stretches[!shorter].count = room - stretches[shorter].count;
     return true;
@@ -161,7 +166,8 @@ static bool set_text(struct job *job, int side, struct span text, int64_t index)
     if (text.size > NO_LIMIT - job->prompt.size)
         return error_fail(job->work->error, ERROR_LIMIT, "text %" PRId64 " is over 2 GB", index);
     if (!utf8_is_valid(text))
-        return error_fail(job->work->error, ERROR_INVALID, "text %" PRId64 " is not valid UTF-8",
+        return error_fail(job->work->error, ERROR_INVALID,
+                          "text %" PRId64 " is not valid UTF-8, or has half of a surrogate pair",
                           index);
     if (side == 0 && job->prompt.size) {
         job->prompted.length = 0;

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from tiny_tokenizers import KINDS, REPLACEMENTS, charsmap, mixed_texts, train
-from tokenizer_checks import check_rows, check_tokens, expected_tokens, save, tokenize
+from tokenizer_checks import check_rows, check_tokens, expected_tokens, rows, save, tokenize
 from tokenizers import AddedToken, Regex, Tokenizer, models
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -231,3 +231,6 @@ def test_the_odd_token_goes_to_the_longer_of_two_long_texts(server, kind):
     counts = [12, 30, 200, 201]
     pairs = [(" cat" * a, " dog" * b) for a in counts for b in counts]
     check_rows(server, kind, tokenizer, pairs)
+    # The library itself would take minutes over these.
+    vast = [(" cat" * a, " dog" * b) for a, b in [(50_001, 50_000), (50_000, 50_001)]]
+    assert rows(server, kind, vast) == rows(server, kind, [pairs[-2], pairs[-5]])

@@ -200,7 +200,7 @@ bool encoder_normalize(struct encoder *encoder, struct span string, struct text 
  * of a word, or of an added token or a piece, that it went through. They are dropped, and if too
  * few are left, a far longer end is tried. Only a vast word or gap gets as far as the longest.
  */
-enum { USUAL_BYTES_PER_TOKEN = 8, GROWTH = 8, MOST_BYTES_PER_TOKEN = 256, LONGEST_BYTES = 1 << 20 };
+enum { USUAL_BYTES_PER_TOKEN = 8, GROWTH = 8, MOST_BYTES_PER_TOKEN = 64, LONGEST_BYTES = 1 << 20 };
 
 static int64_t doubtful_count(const struct tokenizer *tokenizer)
 {
