@@ -58,10 +58,10 @@ static bool is_middle(const struct node *node, bool is_wide)
     int64_t groups = attr_int(node, "group"), channels = max_i64(w[0] / groups, w[1]);
     if (groups > 1 && channels <= FEW_CHANNELS)
         return true;
-    /* With a stride of 1 and one group, Winograd's method is faster. */
+    /* With a stride of 1, Winograd's method is faster. */
     return is_wide && w[3] == 3 && is_at_most(node, "strides", 2) &&
            is_at_most(node, "dilations", 1) && channels <= MOST_DIRECT_CHANNELS &&
-           (groups > 1 || !is_at_most(node, "strides", 1));
+           !is_at_most(node, "strides", 1);
 }
 
 static bool can_go_before(const struct node *node)

@@ -183,6 +183,25 @@ static void winograd_matches(void **state)
     }
 }
 
+static void grouped_winograd_matches(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 12; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        struct layer layer =
+            square_layer(23 + seed % 2, 3, 1, sweep_pick(&f, 24, 35), sweep_pick(&f, 24, 32, 70));
+        layer.groups = 2 + seed % 3;
+        layer.batch = 1 + seed / 9;
+        struct shape shape = input_shape(&layer);
+        struct value *y = emit_conv(&f, &layer, fixture_input(&f, &shape));
+        node_set_input(f.builder.graph, y->producer, 3, sweep_optional(&f, &y->tensor.shape));
+        if (seed % 4 == 0)
+            tensor_set(&f.inputs[0], fixture_random(&f, 0, shape_count(&shape) - 1), NAN);
+        sweep_check(&f, y, "winograd", WINOGRAD_TOLERANCE, "seed %d", seed);
+    }
+}
+
 /* Where there is one, a huge or infinite pixel sends its tiles the direct way. */
 static void strided_winograd_matches(void **state)
 {
@@ -429,6 +448,7 @@ int main(void)
         cmocka_unit_test(convolution_matches_for_any_window),
         cmocka_unit_test(convolution_matches_across_blocks_and_cores),
         cmocka_unit_test(winograd_matches),
+        cmocka_unit_test(grouped_winograd_matches),
         cmocka_unit_test(strided_winograd_matches),
         cmocka_unit_test(depthwise_matches),
         cmocka_unit_test(direct_convolution_matches_for_usual_windows),

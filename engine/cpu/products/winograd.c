@@ -15,6 +15,9 @@
 #define TRANSFORM_COST 12.0
 #define STRIDED_TRANSFORM_COST 6.0
 
+/* A narrower group would leave most of each vector empty. */
+enum { LEAST_GROUP_COLUMNS = 16 };
+
 /* Arithmetic hides the fetching of weights, or the reverse. */
 static double cost_of(enum winograd_form form, double height, double width, double in_channels,
                       double out_channels)
@@ -42,11 +45,14 @@ static bool is_all(const struct node *node, const char *name, int64_t expected)
 static enum winograd_form best_form(const struct node *node)
 {
     const struct shape *w = &node->inputs[1]->tensor.shape, *y = &node->outputs[0]->tensor.shape;
-    double size[2], in_channels = (double)w->dims[1], out_channels = (double)w->dims[0];
+    int64_t groups = attr_int(node, "group"), columns = w->dims[0] / groups;
+    double size[2], in_channels = (double)w->dims[1], out_channels = (double)columns;
+    if (groups > 1 && columns < LEAST_GROUP_COLUMNS)
+        return WINOGRAD_NONE;
     for (int i = 0; i < 2; i++)
         size[i] = y->rank == 4 && dim_is_constant(y->dims[1 + i])
                       ? (double)y->dims[1 + i]
-                      : ceil(4096 / fmin(in_channels, out_channels));
+                      : ceil(4096 / fmin(in_channels, out_channels) / (double)groups);
     enum winograd_form best = WINOGRAD_NONE;
     /* A larger tile takes more memory and is less exact, so it has to win clearly. */
     for (enum winograd_form form = WINOGRAD_2; form <= WINOGRAD_STRIDED; form++)
@@ -61,8 +67,7 @@ static bool accepts(const struct node *node)
 {
     const struct shape *w = conv_weight_shape(node);
     return w && w->rank == 4 && w->dims[2] == 3 && w->dims[3] == 3 &&
-           value_is_constant(node->inputs[1]) && attr_int(node, "group") == 1 &&
-           is_all(node, "dilations", 1) && best_form(node);
+           value_is_constant(node->inputs[1]) && is_all(node, "dilations", 1) && best_form(node);
 }
 
 /* ---- Weights --------------------------------------------------------------------------------- */
@@ -71,7 +76,8 @@ struct winograd {
     enum winograd_form form;
     struct winograd_sizes sizes;
     int points;
-    struct panels panels; /* of one point */
+    int64_t groups, group_floats;
+    struct panels panels; /* of one point of one group */
     const float *weights;
 };
 
@@ -103,15 +109,18 @@ static bool prepare(struct preparation *preparation)
     conv->form = best_form(preparation->node);
     conv->sizes = winograd_sizes(conv->form);
     conv->points = conv->sizes.points * conv->sizes.points;
-    conv->panels = panels_of(routines_of(preparation->backend), w->shape.dims[1], w->shape.dims[0]);
+    conv->groups = attr_int(preparation->node, "group");
+    conv->panels = panels_of(routines_of(preparation->backend), w->shape.dims[1],
+                             w->shape.dims[0] / conv->groups);
+    conv->group_floats = conv->sizes.weights * conv->sizes.weights * conv->panels.floats;
     bool is_new;
-    float *packed =
-        pack_floats(preparation, 1, "winograd", conv->form,
-                    conv->sizes.weights * conv->sizes.weights * conv->panels.floats, &is_new);
+    float *packed = pack_floats(preparation, 1, "winograd", 4 * conv->groups + conv->form,
+                                conv->groups * conv->group_floats, &is_new);
     if (!packed)
         return false;
-    if (is_new)
-        pack(conv, w->data, packed);
+    for (int64_t group = 0; is_new && group < conv->groups; group++)
+        pack(conv, (const float *)w->data + group * (tensor_count(w) / conv->groups),
+             packed + group * conv->group_floats);
     conv->weights = packed;
     preparation->state = conv;
     return gemm_prepare(preparation);
@@ -126,8 +135,9 @@ enum { LEAST_BLOCK_TILES = 48 };
 enum { ACTIVATED_FLOATS = 512 };
 
 /*
- * An item is a block of tiles and a range of panels. A lane has a slot for each point and one more:
- * the inputs of point p are in slot p + 1, and its products go to slot p, which is still in cache.
+ * An item is a block of tiles, a group and a range of its panels. A lane has a slot for each point
+ * and one more: the inputs of point p are in slot p + 1, and its products go to slot p, which is
+ * still in cache.
  */
 struct job {
     const struct call *call;
@@ -135,6 +145,7 @@ struct job {
     struct row_strides strides;
     int64_t down, across, tiles; /* down and across one image, and in the batch */
     int64_t blocks, panel_parts;
+    int64_t group; /* in a lane's own copy */
     int64_t tile_stride, slot_floats;
     float *slots;
     int64_t flag_stride;
@@ -157,10 +168,11 @@ static struct winograd_tile input_tile(const struct job *job, int64_t index)
     int64_t x = index % job->across * step - wide->pad_before, band = index / job->across;
     int64_t y = band % job->down * step - high->pad_before, image = band / job->down;
     return (struct winograd_tile){conv->form,
-                                  window->in_channels,
+                                  conv->panels.depth,
                                   .point_stride = job->slot_floats,
                                   .offset = ((image * high->input + y) * wide->input + x) *
-                                            job->strides.input,
+                                                job->strides.input +
+                                            job->group * conv->panels.depth,
                                   .row_stride = wide->input * job->strides.input,
                                   .pixel_stride = job->strides.input,
                                   .rows = places_inside(y, conv->sizes.points, high->input),
@@ -178,6 +190,16 @@ static void transform_inputs(const struct job *job, int64_t first, int64_t count
     }
 }
 
+/* The last two points of the strided form have the same weights. */
+static const float *weights_of(const struct job *job, int point)
+{
+    const struct winograd *conv = job->call->state;
+    int64_t last = conv->sizes.weights - 1, y = min_i64(point / conv->sizes.points, last),
+            x = min_i64(point % conv->sizes.points, last);
+    return conv->weights + job->group * conv->group_floats +
+           (y * conv->sizes.weights + x) * conv->panels.floats;
+}
+
 /* Replaces the products of a tile that the transforms cannot carry. */
 static void convolve_directly(const struct job *job, int64_t index, struct gemm_part part,
                               float *points)
@@ -189,17 +211,9 @@ static void convolve_directly(const struct job *job, int64_t index, struct gemm_
         tile.points = points + panel * panels->width;
         panels->routines->winograd_direct(
             &tile, job->call->in[0]->data,
-            &(struct winograd_panel){conv->weights + panel_offset(panels, panel), panels->floats,
-                                     panel_stride(panels, panel)});
+            &(struct winograd_panel){weights_of(job, 0) + panel_offset(panels, panel),
+                                     panels->floats, panel_stride(panels, panel)});
     }
-}
-
-/* The last two points of the strided form have the same weights. */
-static const float *weights_of(const struct winograd *conv, int point)
-{
-    int64_t last = conv->sizes.weights - 1, y = min_i64(point / conv->sizes.points, last),
-            x = min_i64(point % conv->sizes.points, last);
-    return conv->weights + (y * conv->sizes.weights + x) * conv->panels.floats;
 }
 
 static void multiply(const struct job *job, struct gemm_part part, float *slots)
@@ -210,9 +224,9 @@ static void multiply(const struct job *job, struct gemm_part part, float *slots)
     for (int point = 0; point < conv->points; point++) {
         gemm.c = slots + point * job->slot_floats;
         gemm.a.data = gemm.c + job->slot_floats;
-        gemm.b = weights_of(conv, point);
+        gemm.b = weights_of(job, point);
         gemm.next =
-            weights_of(conv, (point + 1) % conv->points) + panel_offset(&conv->panels, part.panel);
+            weights_of(job, (point + 1) % conv->points) + panel_offset(&conv->panels, part.panel);
         gemm.next_bytes = conv->panels.depth * conv->panels.width * sizeof(float);
         gemm_run_part(&gemm, part);
     }
@@ -225,8 +239,9 @@ static void transform_outputs(const struct job *job, int64_t first, struct gemm_
     const struct window *window = job->window;
     int64_t height = window->axes[0].output, width = window->axes[1].output;
     int64_t column = part.panel * conv->panels.width,
-            end = min_i64(part.panel_end * conv->panels.width, window->out_channels);
-    struct epilogue epilogue = epilogue_at(epilogue_of(job->call), 0, column);
+            end = min_i64(part.panel_end * conv->panels.width, conv->panels.columns);
+    int64_t channel = job->group * conv->panels.columns + column;
+    struct epilogue epilogue = epilogue_at(epilogue_of(job->call), 0, channel);
     struct winograd_tile tile = {conv->form,
                                  end - column,
                                  slots + column,
@@ -238,7 +253,7 @@ static void transform_outputs(const struct job *job, int64_t first, struct gemm_
     for (int64_t i = first; i <= last; i++, tile.points += job->tile_stride) {
         int64_t x = i % job->across * conv->sizes.side, band = i / job->across;
         int64_t y = band % job->down * conv->sizes.side, image = band / job->down;
-        tile.offset = (image * height + y) * tile.row_stride + x * tile.pixel_stride + column;
+        tile.offset = (image * height + y) * tile.row_stride + x * tile.pixel_stride + channel;
         tile.rows = places_inside(y, conv->sizes.side, height);
         tile.columns = places_inside(x, conv->sizes.side, width);
         tile.is_direct = are_direct[i - first];
@@ -263,14 +278,15 @@ static void transform_outputs(const struct job *job, int64_t first, struct gemm_
 
 static void run_items(const void *context, int64_t begin, int64_t end, int lane)
 {
-    const struct job *job = context;
+    struct job own = *(const struct job *)context, *job = &own;
     const struct winograd *conv = job->call->state;
     int64_t floats = (conv->points + 1) * job->slot_floats;
     float *slots =
         team_own_memory(job->call->team, floats * sizeof(float)) ?: job->slots + lane * floats;
     bool *are_direct = job->are_direct + lane * job->flag_stride;
     for (int64_t item = begin; item < end; item++) {
-        int64_t block = item / job->panel_parts, across = item % job->panel_parts;
+        int64_t block = item / job->panel_parts / conv->groups, across = item % job->panel_parts;
+        job->group = item / job->panel_parts % conv->groups;
         int64_t first = part_start(job->tiles, job->blocks, block);
         struct gemm_part part = {0, part_start(job->tiles, job->blocks, block + 1) - first,
                                  part_start(conv->panels.count, job->panel_parts, across),
@@ -302,6 +318,7 @@ static void share_out(struct job *job, const struct winograd *conv, int64_t lane
     int64_t tile_bytes = (conv->points + 1) * job->tile_stride * (int64_t)sizeof(float);
     int64_t block_tiles = max_i64(l2_cache_bytes() / 2 / tile_bytes, LEAST_BLOCK_TILES);
     job->blocks = max_i64((job->tiles + block_tiles / 2) / block_tiles, 1);
+    lanes = div_up(lanes, conv->groups);
     job->panel_parts = clamp_i64(lanes / job->blocks, 1, conv->panels.count);
     job->blocks = min_i64(round_up(job->blocks, lanes / job->panel_parts), job->tiles);
 }
@@ -315,15 +332,15 @@ static bool run(const struct call *call)
                       div_up(window->axes[0].output, conv->sizes.side),
                       div_up(window->axes[1].output, conv->sizes.side)};
     job.tiles = window->batch * job.down * job.across;
-    job.tile_stride = round_up(max_i64(window->in_channels, window->out_channels), 16);
+    job.tile_stride = round_up(max_i64(conv->panels.depth, conv->panels.columns), 16);
     int64_t lanes = team_lanes(call->team);
-    double cost =
-        (double)job.tiles * conv->points * (double)conv->panels.floats * MULTIPLY_ADD_COST;
+    double cost = (double)(job.tiles * conv->groups) * conv->points * (double)conv->panels.floats *
+                  MULTIPLY_ADD_COST;
     share_out(&job, conv, min_i64(lanes, parallel_parts(call->team, cost)));
     /* An odd number of cache lines spreads the points of a tile over the sets of the cache. */
     job.slot_floats = div_up(job.tiles, job.blocks) * job.tile_stride | 16;
     job.slots = call_scratch(call, lanes * (conv->points + 1) * job.slot_floats, sizeof(float));
-    int64_t items = job.blocks * job.panel_parts;
+    int64_t items = job.blocks * conv->groups * job.panel_parts;
     job.flag_stride = round_up(div_up(job.tiles, job.blocks), 64);
     if (!job.slots || !(job.are_direct = call_scratch(call, lanes * job.flag_stride, sizeof(bool))))
         return false;
