@@ -59,10 +59,16 @@ mobilevit mobilevitv2 efficientnet poolformer levit segformer upernet dpt detr t
 conditional_detr deformable_detr rt_detr"""
 
 
-@pytest.mark.parametrize("keys", [{"do_resize": True}, {"size": 201}], ids=["default", "bare"])
+@pytest.mark.parametrize("keys", [{"do_resize": True}, {"size": 301}], ids=["default", "bare"])
 @pytest.mark.parametrize("model_type", TYPES.split())
 def test_the_defaults_of_each_type(tmp_path, files, model_type, keys):
     assert_as_transformers(save(tmp_path, model_type, keys), files[1:2] + files[-1:])
+
+
+def test_a_crop_that_pads_by_an_odd_margin(tmp_path, files):
+    """The two back ends put the odd pixel on different sides, and torchvision's is the default."""
+    keys = {"do_resize": False, "crop_size": {"height": 500, "width": 701}}
+    assert_as_transformers(save(tmp_path, "bit", keys), files, "torchvision")
 
 
 def test_dinov3_which_resizes_floats(tmp_path, files):
@@ -80,7 +86,7 @@ def test_dinov3_which_resizes_floats(tmp_path, files):
         ("ViTImageProcessor", {"image_mean": 0.3, "image_std": 0.7, "crop_size": None}),
         ("ConvNextImageProcessor", {"size": {"shortest_edge": 224}, "crop_pct": 0.95}),
         ("BitImageProcessor", {"size": {"shortest_edge": 99}, "do_center_crop": False}),
-        ("BitImageProcessor", {"size": 100, "crop_size": {"height": 91, "width": 131}}),
+        ("BitImageProcessor", {"size": 100, "crop_size": {"height": 91, "width": 97}}),
         ("CLIPImageProcessor", {"do_resize": False, "crop_size": 65}),
         ("BeitImageProcessor", {"size": 256, "do_center_crop": True}),
         ("DetrFeatureExtractor", {"size": 300, "max_size": 401}),

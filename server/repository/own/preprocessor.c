@@ -21,31 +21,31 @@ static const struct levels UNCHANGED = {{0, 0, 0}, {1, 1, 1}};
 
 enum trait {
     SHORTER = 1 << 0,        /* its default size, and a bare number, are the shorter side's */
-    CROPS = 1 << 1,          /* unless it is told not to */
-    NO_NORMALIZING = 1 << 2, /* unless it is told to */
-    AS_CONVNEXT = 1 << 3,
-    AS_POOLFORMER = 1 << 4,
-    AS_LEVIT = 1 << 5,
-    AS_DETR = 1 << 6,
-    AS_MOBILEVIT = 1 << 7,
-    AS_EFFICIENTNET = 1 << 8,
+    BARE_SHORTER = 1 << 1,   /* only a bare number is */
+    CROPS = 1 << 2,          /* unless it is told not to */
+    NO_NORMALIZING = 1 << 3, /* unless it is told to */
+    AS_CONVNEXT = 1 << 4,
+    AS_POOLFORMER = 1 << 5,
+    AS_LEVIT = 1 << 6,
+    AS_DETR = 1 << 7,
+    AS_MOBILEVIT = 1 << 8,
+    AS_EFFICIENTNET = 1 << 9,
 };
 
-static const struct class
-{
+static const struct image_class {
     const char *names, *model_types;
     int size, crop, resample;
     const struct levels *levels;
     unsigned traits;
 } CLASSES[] = {
     {"ViT", "vit|vit_mae|vit_msn|swin|swinv2|swiftformer|dinat|ijepa", 224, 0, BILINEAR, &HALVES},
-    {"ConvNext", "resnet|regnet|convnext|convnextv2|cvt", 384, 0, BICUBIC, &IMAGENET,
+    {"ConvNext", "resnet|regnet|convnext|convnextv2|cvt", 384, 0, BICUBIC, &HALVES,
      SHORTER | AS_CONVNEXT},
     {"Bit|CLIP", "bit|dinov2|focalnet|hiera|clip", 224, 224, BICUBIC, &CLIP, SHORTER | CROPS},
     {"DINOv3ViT", "dinov3_vit", 224, 0, BILINEAR, &IMAGENET},
     {"DeiT", "deit", 256, 224, BICUBIC, &HALVES, CROPS},
     {"Beit", "beit|data2vec-vision", 224, 224, BICUBIC, &HALVES},
-    {"Siglip", "siglip", 224, 0, BICUBIC, &HALVES},
+    {"Siglip", "siglip", 224, 0, BICUBIC, &HALVES, BARE_SHORTER},
     {"MobileNetV1|MobileNetV2", "mobilenet_v1|mobilenet_v2", 256, 224, BILINEAR, &HALVES,
      SHORTER | CROPS},
     {"MobileViT", "mobilevit|mobilevitv2", 224, 256, BICUBIC, &HALVES,
@@ -58,7 +58,7 @@ static const struct class
     {"Detr|ConditionalDetr|DeformableDetr",
      "detr|table-transformer|conditional_detr|deformable_detr", 800, 0, BILINEAR, &IMAGENET,
      SHORTER | AS_DETR},
-    {"RTDetr", "rt_detr", 640, 0, BILINEAR, &IMAGENET, NO_NORMALIZING},
+    {"RTDetr", "rt_detr", 640, 0, BILINEAR, &IMAGENET, BARE_SHORTER | NO_NORMALIZING},
 };
 
 /* Each changes the pixels unless it is false or 1. Transformers ignores any key that is unknown. */
@@ -75,20 +75,20 @@ struct size {
 struct preprocessor {
     struct translation *translation;
     struct config_value root;
-    const struct class *class;
+    const struct image_class *kind;
     const char *unbuilt; /* why it cannot be followed, or NULL */
 };
 
-static const struct class *find_class(struct translation *translation, const char *name,
-                                      const char *model_type)
+static const struct image_class *find_class(struct translation *translation, const char *name,
+                                            const char *model_type)
 {
-    for (const struct class *class = CLASSES; class < CLASSES + COUNT_OF(CLASSES); class ++) {
+    for (const struct image_class *kind = CLASSES; kind < CLASSES + COUNT_OF(CLASSES); kind++) {
         const char *pattern =
             *name ? arena_printf(&translation->layer->arena,
-                                 "@(%s)@(ImageProcessor|FeatureExtractor)?(Fast|Pil)", class->names)
-                  : arena_printf(&translation->layer->arena, "@(%s)", class->model_types);
+                                 "@(%s)@(ImageProcessor|FeatureExtractor)?(Fast|Pil)", kind->names)
+                  : arena_printf(&translation->layer->arena, "@(%s)", kind->model_types);
         if (fnmatch(pattern, *name ? name : model_type, FNM_EXTMATCH) == 0)
-            return class;
+            return kind;
     }
     return NULL;
 }
@@ -129,7 +129,7 @@ static bool read_size(struct config_value value, bool is_bare_square, struct siz
 /* Some classes resize to more than `size`, so as to leave a margin to crop. */
 static bool add_margin(struct preprocessor *preprocessor, struct size *size, struct size *crop)
 {
-    unsigned traits = preprocessor->class->traits;
+    unsigned traits = preprocessor->kind->traits;
     struct error *error = preprocessor->translation->error;
     struct config_value value = own_get(preprocessor->root, "crop_pct");
     double share = traits & AS_POOLFORMER ? 0.9 : 0.875;
@@ -177,19 +177,19 @@ static void write_geometry(struct translation *translation, bool resizes, struct
 
 static bool read_geometry(struct preprocessor *preprocessor)
 {
-    const struct class *class = preprocessor->class;
+    const struct image_class *kind = preprocessor->kind;
     struct config_value root = preprocessor->root, given = own_get(root, "size");
     struct error *error = preprocessor->translation->error;
-    bool is_square = !(class->traits & SHORTER), resizes = true, crops = class->traits & CROPS;
+    bool is_square = !(kind->traits & SHORTER), resizes = true, crops = kind->traits & CROPS;
     struct size size =
-        is_square ? (struct size){class->size, class->size} : (struct size){.shorter = class->size};
-    struct size crop = {class->crop, class->crop};
+        is_square ? (struct size){kind->size, kind->size} : (struct size){.shorter = kind->size};
+    struct size crop = {kind->crop, kind->crop};
     if (!read_flag(preprocessor, "do_resize", &resizes) ||
         !read_flag(preprocessor, "do_center_crop", &crops) ||
-        !read_size(given, is_square, &size, error) ||
+        !read_size(given, is_square && !(kind->traits & BARE_SHORTER), &size, error) ||
         !read_size(own_get(root, "crop_size"), true, &crop, error))
         return false;
-    if (class->traits & AS_DETR && !json_is_object(given.json)) {
+    if (kind->traits & AS_DETR && !json_is_object(given.json)) {
         size.longer = 1333;
         if (given.json && !read_side(own_get(root, "max_size"), &size.longer, error))
             return false;
@@ -211,7 +211,7 @@ static bool read_geometry(struct preprocessor *preprocessor)
 static bool read_filter(struct preprocessor *preprocessor)
 {
     static const char *const NAMES[] = {"nearest", "lanczos", "bilinear", "bicubic"};
-    int resample = preprocessor->class->resample;
+    int resample = preprocessor->kind->resample;
     if (!config_int(own_get(preprocessor->root, "resample"), 0, 5, &resample,
                     preprocessor->translation->error))
         return false;
@@ -226,8 +226,8 @@ static bool read_levels(struct preprocessor *preprocessor)
 {
     struct translation *translation = preprocessor->translation;
     struct config_value root = preprocessor->root;
-    unsigned traits = preprocessor->class->traits;
-    struct levels levels = *preprocessor->class->levels;
+    unsigned traits = preprocessor->kind->traits;
+    struct levels levels = *preprocessor->kind->levels;
     double scale = 1 / 255.0;
     bool rescales = true, normalizes = !(traits & NO_NORMALIZING);
     bool flips = true, offsets = false, divides_twice = true;
@@ -264,7 +264,8 @@ static void find_unbuilt_key(struct preprocessor *preprocessor)
 }
 
 /* With no config.json of Transformers' either, only the file's own keys can tell. */
-static const struct class *guess_class(struct translation *translation, struct config_value root)
+static const struct image_class *guess_class(struct translation *translation,
+                                             struct config_value root)
 {
     if (!own_get(root, "size").json || !own_get(root, "image_mean").json)
         return NULL;
@@ -295,11 +296,11 @@ bool preprocessor_translate(struct translation *translation, struct config_value
     struct preprocessor preprocessor = {translation, root,
                                         find_class(translation, name, model_type)};
     if (!*name && !*model_type)
-        preprocessor.class = guess_class(translation, root);
+        preprocessor.kind = guess_class(translation, root);
     json_object_del(translation->keys, "image");
     translation->image_path = own_path(root);
     find_unbuilt_key(&preprocessor);
-    if (!preprocessor.class)
+    if (!preprocessor.kind)
         preprocessor.unbuilt = arena_printf(&translation->layer->arena,
                                             "its class (%.60s) is not one that inferd knows",
                                             *name ? name : "not named");

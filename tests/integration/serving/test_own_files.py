@@ -15,7 +15,8 @@ SCORES = "(float[N,3] x) => (float[N,3] logits) { logits = Identity(x) }"
 PIXELS = "(float[N,3,H,W] x) => (float[N,3,H,W] y) { y = Identity(x) }"
 PHOTO = pictures.noise(45, 71)
 IMAGENET = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
-RESNET = {"size": 28, "feature_extractor_type": "ConvNextFeatureExtractor"}
+LEVELS = {"image_mean": IMAGENET[0].tolist(), "image_std": IMAGENET[1].tolist()}
+RESNET = {"size": 28, "feature_extractor_type": "ConvNextFeatureExtractor", **LEVELS}
 
 
 def save(folder, graph, config=None, preprocessor=None, **metadata):
@@ -90,7 +91,7 @@ def test_the_activation(serve, tmp_path, problem, flags, score):
         (classifier(id2label=dict(enumerate("abcd"))), None, "config.json has 4 labels"),
         (classifier(), {"size": "224"}, "preprocessor_config.json:2: size: expected an integer"),
         (classifier(), {"image_std": [1, 2]}, "preprocessor_config.json:2: image_std"),
-        (None, RESNET | {"crop_pct": 0}, "preprocessor_config.json:4: crop_pct"),
+        (None, {"crop_pct": 0} | RESNET, "preprocessor_config.json:2: crop_pct"),
     ],
 )
 def test_an_error_names_their_file(tmp_path, config, preprocessor, message):
@@ -104,7 +105,7 @@ def test_a_bare_size_means_what_the_class_says(serve, tmp_path):
     vit = serve(save(tmp_path, PIXELS, {"model_type": "vit"}, {"size": 28}))
     assert_pixels(vit, (28, 28), Image.BILINEAR)
     resnet = serve(save(tmp_path, PIXELS, {"model_type": "resnet"}, {"size": 28}))
-    assert_pixels(resnet, (50, 32), Image.BICUBIC, (11, 2, 39, 30), IMAGENET)
+    assert_pixels(resnet, (50, 32), Image.BICUBIC, (11, 2, 39, 30))
     assert " warning " not in vit.log + resnet.log
 
 
