@@ -279,7 +279,8 @@ static bool print_text(struct tuner *tuner, const struct findings *findings, str
         text_puts(&text, "\nKeep the defaults: nothing else was better every time.\n");
     else
         write_row(&text, "Best", &findings->best);
-    write_keys(&text, "Add to the model's config.json:", config_json(findings->best.choice.knobs));
+    write_keys(&text, "Add to the model's config.json (in Hugging Face's, under \"inferd\"):",
+               config_json(findings->best.choice.knobs));
     write_keys(&text, "Add to the server's --config file, in place of any cores:",
                settings_json(tuner, findings->best.choice.knobs));
     return command_print_text(&text, error);

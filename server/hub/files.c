@@ -12,18 +12,18 @@
 enum { MAX_REF_BYTES = 256, MAX_MODULES = 64 };
 
 const struct companion COMPANIONS[] = {
-    {"tokenizer.json", FOR_TEXT},
-    {"vocab.txt", FOR_TEXT, .unless = {"tokenizer.json"}},
-    {"vocab.json", FOR_TEXT, .unless = {"tokenizer.json", "vocab.txt"}},
-    {"merges.txt", FOR_TEXT, .unless = {"tokenizer.json", "vocab.txt"}},
-    {"tokenizer_config.json", FOR_TEXT, .is_vital = true},
-    {"special_tokens_map.json", FOR_TEXT},
-    {"added_tokens.json", FOR_TEXT},
-    {MODULES_FILE, FOR_TEXT, .is_vital = true},
-    {SENTENCE_LIMITS_FILE, FOR_TEXT, .is_vital = true},
-    {SENTENCE_PROMPTS_FILE, FOR_TEXT, .is_vital = true},
-    {PREPROCESSOR_FILE, FOR_IMAGES},
-    {PROCESSOR_FILE, FOR_IMAGES},
+    {"tokenizer.json", ROLE_VOCABULARY},
+    {"vocab.txt", ROLE_VOCABULARY, {"tokenizer.json"}},
+    {"vocab.json", ROLE_VOCABULARY, {"tokenizer.json", "vocab.txt"}},
+    {"merges.txt", ROLE_VOCABULARY, {"tokenizer.json", "vocab.txt"}},
+    {"tokenizer_config.json", ROLE_TOKENIZER_SETTINGS},
+    {"special_tokens_map.json", ROLE_EXTRA_TOKENS},
+    {"added_tokens.json", ROLE_EXTRA_TOKENS},
+    {MODULES_FILE, ROLE_MODULES},
+    {SENTENCE_LIMITS_FILE, ROLE_LIMITS},
+    {SENTENCE_PROMPTS_FILE, ROLE_PROMPTS},
+    {PREPROCESSOR_FILE, ROLE_PIXELS},
+    {PROCESSOR_FILE, ROLE_PIXELS},
     {0},
 };
 

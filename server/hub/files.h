@@ -20,11 +20,25 @@
 #define IMAGENET_COMMIT "34c2154c194f829b11125337b98c8f5f9965ff19"
 enum { IMAGENET_CLASSES = 1000 };
 
+/* What a file is for. Each is a bit, so that a folder's roles make a set. */
+enum role {
+    ROLE_VOCABULARY = 1 << 0,
+    ROLE_EXTRA_TOKENS = 1 << 1,
+    ROLE_TOKENIZER_SETTINGS = 1 << 2,
+    ROLE_MODULES = 1 << 3,
+    ROLE_LIMITS = 1 << 4,
+    ROLE_PROMPTS = 1 << 5,
+    ROLE_PIXELS = 1 << 6,
+
+    ROLES_OF_TEXT = ROLE_PIXELS - 1,
+    /* Without one of these a model still answers, but wrongly. */
+    VITAL_ROLES = ROLE_TOKENIZER_SETTINGS | ROLE_MODULES | ROLE_LIMITS | ROLE_PROMPTS,
+};
+
 /* Beside config.json and the weights, these change a model's answers. It ends with NULL. */
 extern const struct companion {
     const char *name;
-    enum { FOR_TEXT, FOR_IMAGES } use;
-    bool is_vital;         /* without it the model still answers, but wrongly */
+    enum role role;
     const char *unless[2]; /* either of these, which come earlier, makes it needless */
 } COMPANIONS[];
 

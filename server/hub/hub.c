@@ -145,7 +145,7 @@ static bool may_need(const struct pull *pull, const struct companion *companion)
     bool has_words = json_object_get(config, "vocab_size");
     bool has_pixels =
         json_object_get(config, "num_channels") || json_object_get(config, "vision_config");
-    if (is_timm || (has_words != has_pixels && has_words != (companion->use == FOR_TEXT) &&
+    if (is_timm || (has_words != has_pixels && has_words != (companion->role != ROLE_PIXELS) &&
                     !json_object_get(config, "text_config")))
         return false;
     for (int i = 0; i < COUNT_OF(companion->unless) && companion->unless[i]; i++)
@@ -165,7 +165,7 @@ static bool fetch_companions(struct pull *pull)
         if (!snapshot_find(snapshot, companion->name, &file, pull->error))
             return false;
         bool is_needed = file.whereabouts == FILE_ON_HUB ||
-                         (file.whereabouts == FILE_OUT_OF_REACH && companion->is_vital);
+                         (file.whereabouts == FILE_OUT_OF_REACH && companion->role & VITAL_ROLES);
         if (is_needed && !snapshot_take(snapshot, &file, pull->error))
             return false;
         if (file.whereabouts == FILE_OUT_OF_REACH || file.whereabouts == FILE_UNKNOWN)

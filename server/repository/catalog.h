@@ -14,6 +14,7 @@
 struct stamps {
     uint64_t all, own; /* its fingerprints */
     uint64_t parts[PART_COUNT];
+    unsigned roles; /* of its companions */
 };
 
 struct slot {

@@ -76,9 +76,12 @@ static bool pass_over(const char *path, const struct error *why, struct text *wa
     return true;
 }
 
+enum place { IN_MODEL, ABOVE_BARE_VERSION, IN_VERSION };
+
 static bool add_file(struct config *document, struct config_file *file, const char *path,
-                     bool is_of_version, struct text *warnings, struct error *error)
+                     enum place place, struct text *warnings, struct error *error)
 {
+    bool is_of_version = place == IN_VERSION;
     struct error problem;
     if (!config_file_read(file, path, &problem)) {
         if (problem.code == ERROR_INVALID && is_foreign_text(file, is_of_version))
@@ -86,6 +89,11 @@ static bool add_file(struct config *document, struct config_file *file, const ch
         *error = problem;
         return false;
     }
+    if (place == ABOVE_BARE_VERSION && find_key(file->root, OWN_KEYS))
+        text_printf(warnings,
+                    "%s gives the task and labels only if it lies beside the weights; copy it into "
+                    "each numbered folder\n",
+                    path);
     file->section = json_object_get(file->root, SECTION) ? SECTION : NULL;
     if (file->section || find_key(file->root, OWN_KEYS)) {
         warn_of_unread_keys(file, warnings);
@@ -103,9 +111,10 @@ bool config_files_read(struct config *document, struct config_paths paths, struc
                        struct error *error)
 {
     struct config_file model = {0}, version = {0};
-    bool ok =
-        (!paths.model || add_file(document, &model, paths.model, false, warnings, error)) &&
-        (!paths.version || add_file(document, &version, paths.version, true, warnings, error));
+    enum place place = paths.is_versioned && !paths.version ? ABOVE_BARE_VERSION : IN_MODEL;
+    bool ok = (!paths.model || add_file(document, &model, paths.model, place, warnings, error)) &&
+              (!paths.version ||
+               add_file(document, &version, paths.version, IN_VERSION, warnings, error));
     config_file_free(&model);
     config_file_free(&version);
     return ok;

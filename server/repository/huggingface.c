@@ -118,7 +118,7 @@ static void check_snapshot(struct walk *walk, const struct folder *folder, struc
 {
     struct arena *arena = &walk->scan->arena;
     for (const struct companion *companion = COMPANIONS; companion->name; companion++)
-        if (companion->is_vital && !folder_find(folder, companion->name) &&
+        if (companion->role & VITAL_ROLES && !folder_find(folder, companion->name) &&
             hub_look_up(folder->path, companion->name, arena) == LISTED)
             version->problem = arena_printf(
                 arena,
@@ -143,10 +143,9 @@ void huggingface_complete(struct walk *walk, const struct folder *folder, struct
         const char *path = arena_printf(arena, "%s/%s", folder->path, companion->name);
         bool is_there = folder_find(folder, companion->name);
         add_companion(walk, version, is_there ? part_find(path) : (struct part){path});
-        *(companion->use == FOR_TEXT ? &version->has_text_files : &version->has_image_files) |=
-            is_there;
+        version->roles |= is_there ? companion->role : 0;
     }
-    if (version->has_text_files)
+    if (version->roles & ROLE_VOCABULARY)
         check_snapshot(walk, folder, version);
     if (folder_find(folder, MODULES_FILE))
         add_modules(walk, version);

@@ -17,7 +17,7 @@ static int64_t file_bytes(const struct part *part)
 
 static bool may_have_own_keys(const struct manifest *manifest)
 {
-    return manifest->has_text_files || manifest->has_image_files ||
+    return manifest->roles ||
            strstr(basename(manifest->parts[PART_WEIGHTS].path), SAFETENSORS_FILE);
 }
 
@@ -63,7 +63,9 @@ struct servable *version_load(struct version_load *load, struct error *error)
     const struct repository_options *options = load->options;
     const struct part *parts = load->manifest->parts;
     struct config_paths paths = {part_path(&parts[MODEL_CONFIG]), part_path(&parts[OWN_CONFIG]),
-                                 may_have_own_keys(load->manifest), load->manifest->has_text_files};
+                                 may_have_own_keys(load->manifest),
+                                 load->manifest->roles & ROLES_OF_TEXT,
+                                 .is_versioned = parts[OWN_CONFIG].path};
     struct model_config config = {0};
     bool ok = manifest_check(load->manifest, error) &&
               model_config_read(&config, paths, options->overrides,

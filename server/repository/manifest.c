@@ -33,7 +33,7 @@ struct part part_find(const char *path)
     /* Docker makes a folder where it is told to mount a file that is missing. */
     if (S_ISDIR(status.st_mode))
         return unknown_part(path, EISDIR);
-    struct part part = {path, PART_PRESENT};
+    struct part part = {path, PART_PRESENT, .changed_s = status.st_ctim.tv_sec};
     const uint64_t facts[] = {status.st_ino,         status.st_size,
                               status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
                               status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
@@ -157,6 +157,16 @@ bool manifest_is_current(const struct manifest *manifest)
         if (!part_is_current(&manifest->data[i]))
             return false;
     return true;
+}
+
+int64_t manifest_changed_s(const struct manifest *manifest)
+{
+    int64_t latest_s = manifest->parts[PART_WEIGHTS].changed_s;
+    for (int i = 0; i < manifest->companion_count; i++)
+        latest_s = max_i64(latest_s, manifest->companions[i].changed_s);
+    for (int i = 0; i < manifest->data_count; i++)
+        latest_s = max_i64(latest_s, manifest->data[i].changed_s);
+    return latest_s;
 }
 
 const char *manifest_labels_path(const struct manifest *manifest)

@@ -10,8 +10,9 @@ enum presence { PART_ABSENT, PART_PRESENT, PART_UNKNOWN };
 struct part {
     const char *path; /* where it is or would be; NULL if the layout has no place for it */
     enum presence presence;
-    int error_number; /* why it is unknown */
-    uint64_t stamp;   /* changes whenever the file does, through any links; 0 if it is absent */
+    int error_number;  /* why it is unknown */
+    uint64_t stamp;    /* changes whenever the file does, through any links; 0 if it is absent */
+    int64_t changed_s; /* by the wall clock */
 };
 
 enum part_role { PART_WEIGHTS, OWN_CONFIG, OWN_LABELS, MODEL_CONFIG, MODEL_LABELS, PART_COUNT };
@@ -25,7 +26,7 @@ struct manifest {
     /* What else in the folder changes an answer, such as a tokenizer. */
     int companion_count;
     struct part *companions;
-    bool has_text_files, has_image_files;
+    unsigned roles; /* of those that are there */
 
     /* The other files that the weights' file names, if that has been read. */
     bool is_listed;
@@ -61,6 +62,9 @@ bool manifest_check(const struct manifest *manifest, struct error *error);
 
 /* Looks at each of the files again. */
 bool manifest_is_current(const struct manifest *manifest);
+
+/* When any of its files last changed, by the wall clock. */
+int64_t manifest_changed_s(const struct manifest *manifest);
 
 const char *manifest_labels_path(const struct manifest *manifest); /* or NULL */
 

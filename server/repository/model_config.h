@@ -54,6 +54,7 @@ struct config_paths {
     bool may_have_own_keys; /* these may complete the processors' blocks, so those are checked later
                              */
     bool has_text_files;
+    bool is_versioned; /* so the model's file does not lie beside the weights */
 };
 
 /* It borrows the paths and `overrides`. Free even after failure. */

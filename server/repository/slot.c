@@ -2,17 +2,24 @@
 #include "server/repository/update.h"
 
 #include "server/common/log.h"
+#include "server/hub/files.h"
 
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
 
 /* How much more of a version than of the one before may be zeros, as a model's padding varies. */
 #define GAP_TOLERANCE 1.25
 
+/* How long a copy may pause between two files. */
+enum { COPY_PAUSE_S = 120 };
+
 static struct stamps stamps_of(const struct manifest *manifest)
 {
-    struct stamps stamps = {manifest->fingerprint, manifest->own_fingerprint};
+    struct stamps stamps = {manifest->fingerprint, manifest->own_fingerprint,
+                            .roles = manifest->roles};
     for (int role = 0; role < PART_COUNT; role++)
         stamps.parts[role] = manifest->parts[role].stamp;
     return stamps;
@@ -115,6 +122,25 @@ static bool check_finished(const struct update *update, const struct version_loa
                       100 * (load->zeros.gap_share - gap_share), version, load->zeros.first_gap);
 }
 
+/* Nothing in a folder names its tokenizer, so only the version that it replaces shows the lack. */
+static bool check_companions(const struct update *update, const struct manifest *manifest,
+                             struct error *error)
+{
+    const struct slot *served = lineup_find_served(&update->entry->lineup, manifest->version);
+    if (!served || update->kind == UPDATE_ORDERED ||
+        llabs(time(NULL) - manifest_changed_s(manifest)) > COPY_PAUSE_S)
+        return true;
+    unsigned lacking = served->loaded.roles & ~manifest->roles & ~(unsigned)ROLE_EXTRA_TOKENS;
+    for (const struct companion *companion = COMPANIONS; companion->name; companion++)
+        if (companion->role & lacking)
+            return error_fail(error, ERROR_BUSY,
+                              "it has no %s, as version %" PRId64 " had, so its copy seems "
+                              "unfinished; it is loaded when that comes, or once its files have "
+                              "stood still for %d s",
+                              companion->name, served->version, COPY_PAUSE_S);
+    return true;
+}
+
 /* ---- Loading --------------------------------------------------------------------------------- */
 
 static void log_report(struct load_report *report, const char *title, bool is_repeat,
@@ -140,7 +166,8 @@ static struct servable *load_slot(struct update *update, struct slot *slot,
                                 &report};
     struct error error = {0};
     int64_t start_ns = clock_now_ns();
-    struct servable *servable = version_load(&load, &error);
+    struct servable *servable =
+        check_companions(update, manifest, &error) ? version_load(&load, &error) : NULL;
     if (servable && !check_finished(update, &load, &error)) {
         servable_release(servable);
         servable = NULL;

@@ -56,7 +56,7 @@ def test_published_files(tmp_path, files, name):
 TYPES = """vit vit_mae vit_msn swin swinv2 swiftformer dinat ijepa resnet regnet convnext convnextv2
 cvt bit dinov2 focalnet hiera clip deit beit data2vec-vision siglip mobilenet_v1 mobilenet_v2
 mobilevit mobilevitv2 efficientnet poolformer levit segformer upernet dpt detr table-transformer
-conditional_detr deformable_detr rt_detr"""
+conditional_detr deformable_detr"""
 
 
 @pytest.mark.parametrize("keys", [{"do_resize": True}, {"size": 301}], ids=["default", "bare"])
@@ -91,6 +91,7 @@ def test_dinov3_which_resizes_floats(tmp_path, files):
         ("BeitImageProcessor", {"size": 256, "do_center_crop": True}),
         ("DetrFeatureExtractor", {"size": 300, "max_size": 401}),
         ("DetrImageProcessor", {"size": {"height": 120, "width": 200}}),
+        ("RTDetrImageProcessor", {}),
         ("EfficientNetImageProcessor", {"rescale_offset": True, "rescale_factor": 1 / 127.5}),
         ("EfficientNetImageProcessor", {"include_top": False, "do_center_crop": True}),
         ("MobileViTImageProcessor", {"size": 288, "do_flip_channel_order": False}),
@@ -118,3 +119,31 @@ def test_timm(tmp_path, files, keys):
     (tmp_path / "config.json").write_text(json.dumps(config))
     transform = timm.data.create_transform(**timm.data.resolve_data_config(keys))
     assert_pixels(tmp_path, files, transform, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("network", "options"),
+    [
+        ("yolo11n", {"imgsz": [96, 160]}),
+        ("yolo11n", {"imgsz": 128, "dynamic": True}),
+        ("yolo11n-cls", {"imgsz": 96}),
+    ],
+)
+def test_ultralytics(tmp_path, files, monkeypatch, network, options):
+    """OpenCV resizes in fixed point, so a pixel may be a level away."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("YOLO_OFFLINE", "true")
+    monkeypatch.setenv("YOLO_AUTOINSTALL", "false")
+    import ultralytics
+
+    path = ultralytics.YOLO(f"{network}.yaml").export(format="onnx", simplify=False, **options)
+    theirs = ultralytics.YOLO(path, task="classify" if "cls" in network else "detect")
+    with harness.Server(path, "--name", "m") as server:
+        for file in files:
+            image = Image.open(file)
+            theirs.predict(image, imgsz=options["imgsz"], verbose=False)
+            expected = theirs.predictor.preprocess([np.asarray(image)[..., ::-1].copy()])
+            reply = server.post("/v1/models/m:preprocess", file.read_bytes()).json()
+            np.testing.assert_allclose(reply["inputs"]["images"], expected, 0, 1.01 / 255)
+        assert server.post("/models/m", files[0].read_bytes()).status == 200
+    assert f"{len(theirs.names)} labels" in harness.run("inspect", path).stdout

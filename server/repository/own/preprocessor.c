@@ -34,31 +34,31 @@ enum trait {
 
 static const struct image_class {
     const char *names, *model_types;
-    int size, crop, resample;
     const struct levels *levels;
+    int size, crop, resample;
     unsigned traits;
 } CLASSES[] = {
-    {"ViT", "vit|vit_mae|vit_msn|swin|swinv2|swiftformer|dinat|ijepa", 224, 0, BILINEAR, &HALVES},
-    {"ConvNext", "resnet|regnet|convnext|convnextv2|cvt", 384, 0, BICUBIC, &HALVES,
+    {"ViT", "vit|vit_mae|vit_msn|swin|swinv2|swiftformer|dinat|ijepa", &HALVES, 224, 0, BILINEAR},
+    {"ConvNext", "resnet|regnet|convnext|convnextv2|cvt", &HALVES, 384, 0, BICUBIC,
      SHORTER | AS_CONVNEXT},
-    {"Bit|CLIP", "bit|dinov2|focalnet|hiera|clip", 224, 224, BICUBIC, &CLIP, SHORTER | CROPS},
-    {"DINOv3ViT", "dinov3_vit", 224, 0, BILINEAR, &IMAGENET},
-    {"DeiT", "deit", 256, 224, BICUBIC, &HALVES, CROPS},
-    {"Beit", "beit|data2vec-vision", 224, 224, BICUBIC, &HALVES},
-    {"Siglip", "siglip", 224, 0, BICUBIC, &HALVES, BARE_SHORTER},
-    {"MobileNetV1|MobileNetV2", "mobilenet_v1|mobilenet_v2", 256, 224, BILINEAR, &HALVES,
+    {"Bit|CLIP", "bit|dinov2|focalnet|hiera|clip", &CLIP, 224, 224, BICUBIC, SHORTER | CROPS},
+    {"DINOv3ViT", "dinov3_vit", &IMAGENET, 224, 0, BILINEAR},
+    {"DeiT", "deit", &HALVES, 256, 224, BICUBIC, CROPS},
+    {"Beit", "beit|data2vec-vision", &HALVES, 224, 224, BICUBIC},
+    {"Siglip", "siglip", &HALVES, 224, 0, BICUBIC, BARE_SHORTER},
+    {"MobileNetV1|MobileNetV2", "mobilenet_v1|mobilenet_v2", &HALVES, 256, 224, BILINEAR,
      SHORTER | CROPS},
-    {"MobileViT", "mobilevit|mobilevitv2", 224, 256, BICUBIC, &HALVES,
+    {"MobileViT", "mobilevit|mobilevitv2", &HALVES, 224, 256, BICUBIC,
      SHORTER | CROPS | AS_MOBILEVIT},
-    {"EfficientNet", "efficientnet", 346, 289, BICUBIC, &HALVES, AS_EFFICIENTNET},
-    {"PoolFormer", "poolformer", 224, 224, BICUBIC, &IMAGENET, SHORTER | CROPS | AS_POOLFORMER},
-    {"Levit", "levit", 224, 224, BICUBIC, &IMAGENET, SHORTER | CROPS | AS_LEVIT},
-    {"Segformer", "segformer|upernet", 512, 0, BILINEAR, &IMAGENET},
-    {"DPT", "dpt", 384, 0, BICUBIC, &HALVES},
+    {"EfficientNet", "efficientnet", &HALVES, 346, 289, BICUBIC, AS_EFFICIENTNET},
+    {"PoolFormer", "poolformer", &IMAGENET, 224, 224, BICUBIC, SHORTER | CROPS | AS_POOLFORMER},
+    {"Levit", "levit", &IMAGENET, 224, 224, BICUBIC, SHORTER | CROPS | AS_LEVIT},
+    {"Segformer", "segformer|upernet", &IMAGENET, 512, 0, BILINEAR},
+    {"DPT", "dpt", &HALVES, 384, 0, BICUBIC},
     {"Detr|ConditionalDetr|DeformableDetr",
-     "detr|table-transformer|conditional_detr|deformable_detr", 800, 0, BILINEAR, &IMAGENET,
+     "detr|table-transformer|conditional_detr|deformable_detr", &IMAGENET, 800, 0, BILINEAR,
      SHORTER | AS_DETR},
-    {"RTDetr", "rt_detr", 640, 0, BILINEAR, &IMAGENET, BARE_SHORTER | NO_NORMALIZING},
+    {"RTDetr", "rt_detr", &IMAGENET, 640, 0, BILINEAR, NO_NORMALIZING},
 };
 
 /* Each changes the pixels unless it is false or 1. Transformers ignores any key that is unknown. */

@@ -199,6 +199,8 @@ def test_a_new_snapshot_that_shares_its_list_of_shards(serve, tmp_path):
         ("config.json", "missing"),
         ("1_Pooling/config.json", "missing"),
         ("2_Dense/model.safetensors", "missing"),
+        *((name, "missing") for name in ("tokenizer.json", "modules.json")),
+        ("sentence_bert_config.json", "missing"),
         ("tokenizer_config.json", "a link to nothing"),
         *((name, "cut") for name in ("tokenizer.json", "modules.json", "model.safetensors")),
         ("sentence_bert_config.json", "cut"),
@@ -220,3 +222,18 @@ def test_a_half_copied_version_waits(serve, tmp_path, original, name, state):
     (tmp_path / "net/2" / name).unlink(missing_ok=True)
     shutil.copy(original / name, tmp_path / "net/2" / name)
     server.wait_for_log("loaded net version 2")
+
+
+def test_an_order_does_not_wait_for_a_file_that_is_left_out(serve, tmp_path, original):
+    folder = shutil.copytree(original, tmp_path / "net")
+    server = serve(folder, *QUICK, "--allow-model-control")
+    (folder / "sentence_bert_config.json").unlink()
+    server.wait_for_log("its copy seems unfinished")
+    assert server.get("/info").json()["max_input_length"] == 12
+    assert server.post("/v2/repository/models/net/load").status == 200
+    assert server.get("/info").json()["max_input_length"] == 100
+
+
+def test_their_config_above_the_versions_is_said_to_be_unread(tmp_path):
+    folder = graphs.save(tmp_path, "net", graphs.scale(2), config={"model_type": "vit"})
+    assert "only if it lies beside the weights" in describe(folder)["warnings"][0]
