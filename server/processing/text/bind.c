@@ -117,58 +117,21 @@ static void keep_prompts(struct arena *arena, const struct text_config *config,
 
 /* ---- The pipeline ---------------------------------------------------------------------------- */
 
-#define LIST(name, dtype) \
-    {                     \
-        name, dtype,      \
-        {                 \
-            1,            \
-            {             \
-                -1        \
-            }             \
-        }                 \
-    }
-#define OPTIONAL(name, dtype)            \
-    {                                    \
-        name, dtype, .is_optional = true \
-    }
-
-static const struct port GIVEN[IN_COUNT] = {
-    [IN_TEXTS] = LIST(FACT_TEXTS, DTYPE_BYTES),
-    [IN_SECOND_TEXTS] = {FACT_SECOND_TEXTS, DTYPE_BYTES, {1, {-1}}, .is_optional = true},
-    [IN_PROMPT_NAME] = OPTIONAL(FACT_PROMPT_NAME, DTYPE_BYTES),
-    [IN_TRUNCATE] = OPTIONAL(FACT_TRUNCATE, DTYPE_BOOL),
-    [IN_TRUNCATE_LEFT] = OPTIONAL(FACT_TRUNCATE_LEFT, DTYPE_BOOL),
-    [IN_SPECIAL_TOKENS] = OPTIONAL(FACT_SPECIAL_TOKENS, DTYPE_BOOL),
-    [IN_UNLIMITED] = OPTIONAL(FACT_UNLIMITED, DTYPE_BOOL),
-    [IN_MAX_TOKENS] = OPTIONAL(FACT_MAX_TOKENS, DTYPE_I64),
-    [IN_SECOND_MAX_TOKENS] = OPTIONAL(FACT_SECOND_MAX_TOKENS, DTYPE_I64),
-    [IN_OVERLAP] = OPTIONAL(FACT_OVERLAP, DTYPE_I64),
-};
-
-static const struct port MADE[OUT_COUNT] = {
-    [OUT_TOKEN_IDS] = LIST(FACT_TOKEN_IDS, DTYPE_I32),
-    [OUT_TOKEN_TYPES] = LIST(FACT_TOKEN_TYPES, DTYPE_I32),
-    [OUT_TOKEN_COUNTS] = LIST(FACT_TOKEN_COUNTS, DTYPE_I64),
-    [OUT_PROMPT_COUNTS] = LIST(FACT_PROMPT_COUNTS, DTYPE_I64),
-    [OUT_ROW_TEXTS] = LIST(FACT_ROW_TEXTS, DTYPE_I64),
-    [OUT_TRUNCATED] = {FACT_TRUNCATED, DTYPE_I64},
-    [OUT_SPECIAL_MASK] = LIST(FACT_SPECIAL_MASK, DTYPE_BOOL),
-    [OUT_WORD_IDS] = LIST(FACT_WORD_IDS, DTYPE_I32),
-    [OUT_OFFSETS] = {FACT_OFFSETS, DTYPE_I32, {2, {-1, 2}}},
-};
+static int add_fact(const struct binding *binding, struct text_fact fact, bool is_optional)
+{
+    struct port port = {fact.name, fact.dtype, {fact.rank, {-1, 2}}, .is_optional = is_optional};
+    return pipeline_add_fact(binding->pipeline, binding->arena, WHOLE_PIPELINE, port);
+}
 
 static void add_steps(const struct binding *binding, const struct text_state *state,
                       const int *model_inputs)
 {
-    struct pipeline *pipeline = binding->pipeline;
-    struct arena *arena = binding->arena;
     int given[IN_COUNT], made[OUT_COUNT];
     for (int i = 0; i < IN_COUNT; i++)
-        given[i] = pipeline_add_fact(pipeline, arena, WHOLE_PIPELINE, GIVEN[i]);
+        given[i] = add_fact(binding, GIVEN_FACTS[i], i != IN_TEXTS);
     for (int i = 0; i < OUT_COUNT; i++)
-        made[i] = pipeline_add_fact(pipeline, arena, WHOLE_PIPELINE, MADE[i]);
-    int tokens = pipeline_add_fact(pipeline, arena, WHOLE_PIPELINE,
-                                   (struct port)LIST(FACT_TOKENS, DTYPE_BYTES));
+        made[i] = add_fact(binding, MADE_FACTS[i], false);
+    int tokens = add_fact(binding, (struct text_fact){FACT_TOKENS, DTYPE_BYTES, 1}, false);
     struct pipeline_step steps[] = {
         {IN_COUNT, OUT_COUNT, given, made, .run = make_rows},
         {OUT_TOKEN_COUNTS + 1, state->input_count, made, model_inputs, .run = pad_rows},
@@ -177,7 +140,7 @@ static void add_steps(const struct binding *binding, const struct text_state *st
     for (int i = 0; i < COUNT_OF(steps); i++) {
         steps[i].state = state;
         steps[i].stage = STAGE_DECODE;
-        pipeline_add_step(pipeline, arena, steps[i]);
+        pipeline_add_step(binding->pipeline, binding->arena, steps[i]);
     }
 }
 

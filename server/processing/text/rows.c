@@ -8,6 +8,31 @@
 
 enum { NO_LIMIT = INT32_MAX, MOST_COMPARED_TOKENS = 1 << 14 };
 
+const struct text_fact GIVEN_FACTS[] = {
+    [IN_TEXTS] = {FACT_TEXTS, DTYPE_BYTES, 1},
+    [IN_SECOND_TEXTS] = {FACT_SECOND_TEXTS, DTYPE_BYTES, 1},
+    [IN_PROMPT_NAME] = {FACT_PROMPT_NAME, DTYPE_BYTES},
+    [IN_TRUNCATE] = {FACT_TRUNCATE, DTYPE_BOOL},
+    [IN_TRUNCATE_LEFT] = {FACT_TRUNCATE_LEFT, DTYPE_BOOL},
+    [IN_SPECIAL_TOKENS] = {FACT_SPECIAL_TOKENS, DTYPE_BOOL},
+    [IN_UNLIMITED] = {FACT_UNLIMITED, DTYPE_BOOL},
+    [IN_MAX_TOKENS] = {FACT_MAX_TOKENS, DTYPE_I64},
+    [IN_SECOND_MAX_TOKENS] = {FACT_SECOND_MAX_TOKENS, DTYPE_I64},
+    [IN_OVERLAP] = {FACT_OVERLAP, DTYPE_I64},
+};
+
+const struct text_fact MADE_FACTS[] = {
+    [OUT_TOKEN_IDS] = {FACT_TOKEN_IDS, DTYPE_I32, 1},
+    [OUT_TOKEN_TYPES] = {FACT_TOKEN_TYPES, DTYPE_I32, 1},
+    [OUT_TOKEN_COUNTS] = {FACT_TOKEN_COUNTS, DTYPE_I64, 1},
+    [OUT_PROMPT_COUNTS] = {FACT_PROMPT_COUNTS, DTYPE_I64, 1},
+    [OUT_ROW_TEXTS] = {FACT_ROW_TEXTS, DTYPE_I64, 1},
+    [OUT_TRUNCATED] = {FACT_TRUNCATED, DTYPE_I64},
+    [OUT_SPECIAL_MASK] = {FACT_SPECIAL_MASK, DTYPE_BOOL, 1},
+    [OUT_WORD_IDS] = {FACT_WORD_IDS, DTYPE_I32, 1},
+    [OUT_OFFSETS] = {FACT_OFFSETS, DTYPE_I32, 2},
+};
+
 struct job {
     const struct tokenizer *tokenizer;
     const struct work *work;
@@ -274,23 +299,16 @@ static bool add_texts(struct job *job, const struct tensor *firsts, const struct
 
 static bool deliver(struct job *job, struct tensor *out)
 {
-    static const enum dtype DTYPES[OUT_COUNT] = {
-        [OUT_TOKEN_IDS] = DTYPE_I32,     [OUT_TOKEN_TYPES] = DTYPE_I32,
-        [OUT_TOKEN_COUNTS] = DTYPE_I64,  [OUT_PROMPT_COUNTS] = DTYPE_I64,
-        [OUT_ROW_TEXTS] = DTYPE_I64,     [OUT_TRUNCATED] = DTYPE_I64,
-        [OUT_SPECIAL_MASK] = DTYPE_BOOL, [OUT_WORD_IDS] = DTYPE_I32,
-        [OUT_OFFSETS] = DTYPE_I32};
     append_to(job, OUT_TRUNCATED, int64_t, job->truncated_count);
     for (int i = 0; i < OUT_COUNT; i++) {
         const struct text *column = &job->columns[i];
-        out[i] =
-            (struct tensor){DTYPES[i], {1, {(int64_t)(column->length / dtype_size(DTYPES[i]))}}};
+        struct text_fact fact = MADE_FACTS[i];
+        int64_t count = (int64_t)(column->length / dtype_size(fact.dtype));
+        out[i] = (struct tensor){fact.dtype, {fact.rank, {fact.rank == 2 ? count / 2 : count, 2}}};
         if (column->failed ||
             !(out[i].data = arena_copy(job->work->arena, column->data, column->length)))
             return error_no_memory(job->work->error);
     }
-    out[OUT_TRUNCATED].shape.rank = 0;
-    out[OUT_OFFSETS].shape = (struct shape){2, {tensor_count(&out[OUT_TOKEN_IDS]), 2}};
     return true;
 }
 

@@ -47,6 +47,12 @@ enum {
     OUT_COUNT
 };
 
+extern const struct text_fact {
+    const char *name;
+    enum dtype dtype;
+    int rank; /* of the shape [any, 2] */
+} GIVEN_FACTS[IN_COUNT], MADE_FACTS[OUT_COUNT];
+
 step_function make_rows;
 
 /* From the first three of those outputs to the state's `inputs`. */

@@ -147,6 +147,9 @@ def server(serve_for_module, tmp_path_factory):
     save(root, "fixed", {"tokenizer.json": document("bpe")}, echo(IDS_AND_MASK, "int32[N,6]"))
     save(root, "maskless", PLAIN, echo(("input_ids",)))
     save(root, "positions", PLAIN, echo((*IDS_AND_MASK, "position_ids")))
+    sizes = {"model_type": "roberta", "max_position_embeddings": 9, "pad_token_id": 1}
+    roberta_files = {"tokenizer.json": document("bpe"), "config.json": sizes}
+    save(root, "roberta", roberta_files, echo((*IDS_AND_MASK, "position_ids")), max_tokens=99)
     return serve_for_module(root)
 
 
@@ -227,6 +230,14 @@ def test_positions(server):
     ]
 
 
+def test_roberta_has_two_positions_less(server):
+    outputs = infer(server, "roberta", "a cat " * 9, "").outputs()
+    assert outputs["position_ids_out"][0].tolist() == list(range(2, 9))
+    padded = server.post("/v1/models/roberta:preprocess", {"instances": ["a cat " * 9, ""]}).json()
+    assert padded["inputs"]["input_ids"][1] == [0, 2, 1, 1, 1, 1, 1]
+    assert "text.max_tokens is 99, but the model takes only 7" in server.log
+
+
 def test_ids_are_still_taken(server):
     given = {name: np.int64([[7, 8, 9]]) for name in (*IDS_AND_MASK, "token_type_ids")}
     assert server.infer("plain", given)["input_ids_out"].tolist() == [[7, 8, 9]]
@@ -269,6 +280,7 @@ FAULTS = [
         {"vocab.txt": vocab_txt(), **settings(tokenizer_class="BertJapaneseTokenizer")},
         "BertJapaneseTokenizer is not built",
     ),
+    (PLAIN | settings(model_max_length="8"), "model_max_length: expected a number"),
     ({}, "has no tokenizer.json or vocab.txt"),
 ]
 

@@ -115,27 +115,33 @@ static bool read_older_files(struct loader *loader)
 
 /* ---- Settings -------------------------------------------------------------------------------- */
 
-/* 0 if the key holds no such number. */
-static int length_at(const struct loader *loader, enum document document, const char *key)
+/* It leaves `length` alone if the key is absent or vast, or negative, as some ids are. */
+static bool read_length(struct loader *loader, enum document document, const char *key, int *length)
 {
-    json_int_t length = json_integer_value(loader_get(loader, document, key).json);
-    return length > 0 && length <= LONGEST_LENGTH ? (int)length : 0;
+    struct config_value value = loader_get(loader, document, key);
+    double number = -1;
+    if (value.json && !config_number(value, &number, loader->error))
+        return false;
+    *length = number >= 0 && number <= LONGEST_LENGTH ? (int)number : *length;
+    return true;
 }
 
-static void read_lengths(struct loader *loader)
+static bool read_lengths(struct loader *loader)
 {
     struct tokenizer *tokenizer = loader->tokenizer;
-    struct config_value pad = loader_get(loader, MODEL_CONFIG, "pad_token_id");
-    tokenizer->pad_id =
-        pad.json ? length_at(loader, MODEL_CONFIG, "pad_token_id")
-                 : (int32_t)max_i64(loader_find(loader, special_token(loader, "pad_token")), 0);
+    int positions = 0, skipped = 1;
+    tokenizer->pad_id = (int)max_i64(loader_find(loader, special_token(loader, "pad_token")), 0);
+    if (!read_length(loader, MODEL_CONFIG, "pad_token_id", &tokenizer->pad_id) ||
+        !read_length(loader, MODEL_CONFIG, "pad_token_id", &skipped) ||
+        !read_length(loader, MODEL_CONFIG, "n_positions", &positions) ||
+        !read_length(loader, MODEL_CONFIG, "max_position_embeddings", &positions) ||
+        !read_length(loader, TOKENIZER_CONFIG, "max_len", &tokenizer->max_tokens) ||
+        !read_length(loader, TOKENIZER_CONFIG, "model_max_length", &tokenizer->max_tokens))
+        return false;
     if (type_named(loader_get(loader, MODEL_CONFIG, "model_type")).skips_positions)
-        tokenizer->first_position = (pad.json ? tokenizer->pad_id : 1) + 1;
-    int positions = length_at(loader, MODEL_CONFIG, "max_position_embeddings")
-                        ?: length_at(loader, MODEL_CONFIG, "n_positions");
+        tokenizer->first_position = skipped + 1;
     tokenizer->position_count = (int)max_i64(positions - tokenizer->first_position, 0);
-    tokenizer->max_tokens = length_at(loader, TOKENIZER_CONFIG, "model_max_length")
-                                ?: length_at(loader, TOKENIZER_CONFIG, "max_len");
+    return true;
 }
 
 static bool read_settings(struct loader *loader)
@@ -143,8 +149,8 @@ static bool read_settings(struct loader *loader)
     struct tokenizer *tokenizer = loader->tokenizer;
     struct error *error = loader->error;
     int side = 0;
-    read_lengths(loader);
-    if (!config_choice(loader_get(loader, TOKENIZER_CONFIG, "truncation_side"),
+    if (!read_lengths(loader) ||
+        !config_choice(loader_get(loader, TOKENIZER_CONFIG, "truncation_side"),
                        CONFIG_NAMES("right", "left"), &side, error))
         return false;
     tokenizer->truncates_left = side;
