@@ -29,11 +29,15 @@ static void list_keys(const struct field *field, bool lists_refused, struct name
     }
 }
 
-/* The key that `given` is a slip of the hand away from, or NULL. */
-static const char *find_meant(const char *given, const struct names *keys)
+/* The key that one is a slip of the hand away from, or NULL. Any short word is near a short key. */
+static const char *find_meant(struct span key, const struct names *keys)
 {
+    char given[MAX_KEY_BYTES];
+    snprintf(given, sizeof given, "%.*s", SPAN_QUOTE(key));
     const char *nearest = keys->count ? nearest_name(given, keys->items) : NULL;
-    return nearest && is_near_name(given, nearest) ? nearest : NULL;
+    bool is_near = nearest && is_near_name(given, nearest) &&
+                   2 * (size_t)edit_distance(given, nearest) < strlen(nearest);
+    return is_near ? nearest : NULL;
 }
 
 /* The keys that one object, or the query, has had so far. Set `count` to 0. */
@@ -137,12 +141,10 @@ static bool refuse_key(struct exchange *exchange, const char *what, const struct
 {
     struct names keys = {.items = (const char * [MAX_KEYS + 1]){NULL}};
     list_keys(fields, false, &keys);
-    char given[MAX_KEY_BYTES];
-    snprintf(given, sizeof given, "%.*s", SPAN_QUOTE(key));
-    const char *meant = find_meant(given, &keys);
+    const char *meant = find_meant(key, &keys);
     if (meant)
-        return exchange_fail(exchange, "%s has the unknown key '%s'; is it '%s'?", what, given,
-                             meant);
+        return exchange_fail(exchange, "%s has the unknown key '%.*s'; is it '%s'?", what,
+                             SPAN_QUOTE(key), meant);
     return exchange_fail(exchange, "%s has the unknown key '%.*s'; it takes %s", what,
                          SPAN_QUOTE(key), keys.count ? names_string(&keys) : "none");
 }
@@ -187,6 +189,7 @@ bool fields_read_request(struct exchange *exchange, const struct field *fields)
 struct query {
     struct exchange *exchange;
     const struct field *fields;
+    const char *what;
     struct sights sights;
 };
 
@@ -209,14 +212,29 @@ static struct span as_json(struct exchange *exchange, const struct field *field,
     return kept;
 }
 
-static void refuse_near_miss(const struct query *query, const char *key)
+static bool check_unknown(const struct query *query, struct span key)
 {
     struct names keys = {.items = (const char * [MAX_KEYS + 1]){NULL}};
     list_keys(query->fields, true, &keys);
     const char *meant = find_meant(key, &keys);
-    if (meant)
-        exchange_fail(query->exchange, "the query has the unknown key '%.80s'; is it '%s'?", key,
-                      meant);
+    return !meant || exchange_fail(query->exchange, "%s has the unknown key '%.*s'; is it '%s'?",
+                                   query->what, SPAN_QUOTE(key), meant);
+}
+
+static bool read_plain(struct query *query, struct span key, struct span value)
+{
+    struct exchange *exchange = query->exchange;
+    const struct field *field = find(query->fields, key);
+    if (!field)
+        return check_unknown(query, key);
+    if (!is_first_sight(exchange, query->what, &query->sights, field))
+        return false;
+    struct span json = as_json(exchange, field, value);
+    if (!json.data)
+        return error_no_memory(&exchange->error);
+    struct scanner scanner = exchange_scan(exchange, json);
+    return (read_value(exchange, &scanner, field) && scan_finish(&scanner)) ||
+           error_wrap(&exchange->error, "in %s", query->what);
 }
 
 static void read_parameter(void *context, const char *encoded_key, const char *encoded_value)
@@ -224,22 +242,10 @@ static void read_parameter(void *context, const char *encoded_key, const char *e
     struct query *query = context;
     struct exchange *exchange = query->exchange;
     struct span key, value;
-    if (exchange->error.code != ERROR_NONE || !route_unescape(exchange, span_of(encoded_key), &key))
-        return;
-    const struct field *field = find(query->fields, key);
-    if (!field) {
-        refuse_near_miss(query, key.data);
-    } else if (is_first_sight(exchange, "the query", &query->sights, field) &&
-               route_unescape(exchange, span_of(encoded_value), &value)) {
-        struct span json = as_json(exchange, field, value);
-        if (!json.data) {
-            error_no_memory(&exchange->error);
-            return;
-        }
-        struct scanner scanner = exchange_scan(exchange, json);
-        if (!read_value(exchange, &scanner, field) || !scan_finish(&scanner))
-            error_prefix(&exchange->error, "in the query");
-    }
+    if (exchange->error.code == ERROR_NONE &&
+        route_unescape(exchange, span_of(encoded_key), &key) &&
+        route_unescape(exchange, span_of(encoded_value), &value))
+        read_plain(query, key, value);
 }
 
 bool fields_read_query(struct exchange *exchange, const struct field *fields)
@@ -247,8 +253,13 @@ bool fields_read_query(struct exchange *exchange, const struct field *fields)
     struct query query; /* not zeroed, as most requests have no query */
     query.exchange = exchange;
     query.fields = fields;
+    query.what = "the query";
     query.sights.count = 0;
     if (exchange->head.each_parameter)
         exchange->head.each_parameter(exchange->head.peer, read_parameter, &query);
+    query.what = "the form";
+    for (const struct form_value *each = exchange->form_values; each; each = each->next)
+        if (exchange->error.code == ERROR_NONE)
+            read_plain(&query, each->key, each->value);
     return exchange->error.code == ERROR_NONE;
 }

@@ -47,7 +47,10 @@ bool fields_read(struct exchange *exchange, struct scanner *scanner, const char 
 bool fields_read_member(struct exchange *exchange, struct scanner *scanner, struct span key,
                         const struct field *fields);
 
-/* Others add to a query, so here only an unknown key that is near a known one is an error. */
+/*
+ * Also the plain values of a form that has been read. Others add to both, so here only an unknown
+ * key that is near a known one is an error.
+ */
 bool fields_read_query(struct exchange *exchange, const struct field *fields);
 
 /* The whole body, and then the query. */

@@ -56,6 +56,12 @@ struct target {
     int64_t version;           /* or VERSION_LATEST */
 };
 
+/* A part of a multipart body that is no file. */
+struct form_value {
+    struct span key, value;
+    const struct form_value *next;
+};
+
 struct exchange {
     struct front *front;
     struct request_head head;
@@ -67,6 +73,7 @@ struct exchange {
     struct error error; /* why a handler returned false */
 
     struct body body;
+    const struct form_value *form_values;
     struct inference inference;
 
     struct text out;          /* the reply's body */

@@ -25,6 +25,16 @@ static bool add_file(struct exchange *exchange, struct input *input, struct span
                      input_blame(exchange, input));
 }
 
+static bool keep_value(struct exchange *exchange, const struct part *part)
+{
+    struct form_value *kept = exchange_new(exchange, struct form_value, 1);
+    if (!kept)
+        return false;
+    *kept = (struct form_value){part->name, part->content, exchange->form_values};
+    exchange->form_values = kept;
+    return true;
+}
+
 static bool read_form(const struct inputs *inputs, struct input *usual, const char *type)
 {
     struct exchange *exchange = inputs->exchange;
@@ -33,6 +43,7 @@ static bool read_form(const struct inputs *inputs, struct input *usual, const ch
     if (!multipart_start(&form, type, body_bytes(&exchange->body), error))
         return false;
     bool has_file = false;
+    exchange->form_values = NULL;
     for (struct part part; multipart_next(&form, &part, error);) {
         /* A browser's form also sends its buttons, and its file pickers that were left empty. */
         bool is_file = part.filename.size || is_image(part.content);
@@ -41,6 +52,8 @@ static bool read_form(const struct inputs *inputs, struct input *usual, const ch
             return false;
         if (!is_file && input && input->port->is_optional)
             return input_fail(exchange, input, "a form carries only files; send JSON instead");
+        if (!is_file && part.content.size && !keep_value(exchange, &part))
+            return false;
         if (!is_file)
             continue;
         if (!input)

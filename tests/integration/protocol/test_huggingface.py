@@ -57,6 +57,10 @@ def test_an_image_in_each_form(server):
     for both in (form, [{"inputs": [b64(RED), b64(BLUE)]}]):
         for classes, scores in zip(call(server, "colour", *both), [red, blue], strict=True):
             check_classes(classes, COLOURS, scores)
+    values = b"--b\r\nContent-Disposition: form-data; name=%s\r\n\r\n1\r\n"
+    body = values % b"top_k" + part % RED + values % b"submit" + b"--b--"
+    check_classes(call(server, "colour", body, form[1]), COLOURS, red, 1)
+    assert "twice" in server.post("/models/colour?top_k=2", body, form[1]).error
     assert call(server, "colour", {"inputs": [b64(RED)]}) == [call(server, "colour", RED)]
 
 
