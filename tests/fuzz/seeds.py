@@ -119,6 +119,7 @@ def request() -> Iterator[bytes]:
     yield lines("/models/c?top_k=2&function_to_apply=none", png)
     value = b"--b\r\nContent-Disposition: form-data; name=top_k\r\n\r\n1\r\n"
     yield lines("/models/c", part + value + b"--b--", "", "multipart/form-data; boundary=b")
+    yield lines("/models/moods?top_k=1", b"a cat", "", "text/plain")
     yield lines("/models/c", {"inputs": [encoded], "parameters": {"top_k": 1}})
     yield lines("/models/d?threshold=0&iou=0.5&top_k=2", png)
     yield lines("/models/g", {"inputs": [encoded], "parameters": {"mask_threshold": 0.5}})

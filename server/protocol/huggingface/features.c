@@ -38,12 +38,12 @@ static bool read_sentences(struct exchange *exchange, struct scanner inputs)
 bool hf_read_text_features(struct exchange *exchange)
 {
     struct scanner inputs;
-    if (!hf_read_json(exchange, EMBEDDING_FIELDS, &inputs))
-        return false;
-    if (scan_peek(&inputs) == '{')
-        return read_sentences(exchange, inputs);
     inference_want_fact(&exchange->inference, FACT_EMBEDDING);
-    return hf_give_texts(exchange, inputs, TEXTS_PLAIN);
+    if (hf_has_plain_text(exchange))
+        return hf_read_texts(exchange, EMBEDDING_FIELDS, TEXTS_PLAIN);
+    return hf_read_json(exchange, EMBEDDING_FIELDS, &inputs) &&
+           (scan_peek(&inputs) == '{' ? read_sentences(exchange, inputs)
+                                      : hf_give_texts(exchange, inputs, TEXTS_PLAIN));
 }
 
 bool hf_read_image_features(struct exchange *exchange)

@@ -25,7 +25,8 @@ static inline struct hf_state *hf_state(struct exchange *exchange)
 bool hf_read_images(struct exchange *exchange, const struct field *parameters);
 bool hf_read_texts(struct exchange *exchange, const struct field *parameters, enum text_form form);
 
-/* The two halves of the last, for a task whose "inputs" may have another form. */
+/* The parts of the last, for a task whose "inputs" may have another form. */
+bool hf_has_plain_text(const struct exchange *exchange);
 bool hf_read_json(struct exchange *exchange, const struct field *parameters,
                   struct scanner *inputs);
 bool hf_give_texts(struct exchange *exchange, struct scanner inputs, enum text_form form);

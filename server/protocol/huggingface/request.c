@@ -1,4 +1,4 @@
-/* The body is {"inputs": ..., "parameters": {...}}, or else an image. */
+/* The body is {"inputs": ..., "parameters": {...}}, or else an image or a text. */
 #include "server/protocol/huggingface/huggingface.h"
 
 #include "server/processing/results/results.h"
@@ -14,9 +14,13 @@ bool hf_read_json(struct exchange *exchange, const struct field *parameters, str
         {0},
     };
     *inputs = (struct scanner){NULL};
-    if (uploads_are_in_body(exchange))
+    struct scanner body = exchange_scan(exchange, body_bytes(&exchange->body));
+    bool takes_text = task_takes_text(inference_pipeline(&exchange->inference)->task);
+    /* Words with no type may as well be a file's name, or JSON that a shell has mangled. */
+    if (takes_text && scan_ok(&body) && scan_peek(&body) != '{')
         return exchange_fail(exchange,
-                             "model '%s' takes texts, as {\"inputs\": \"...\"}, not files",
+                             "model '%s' takes texts: send {\"inputs\": \"...\"}, or one text with "
+                             "Content-Type: text/plain",
                              exchange->inference.servable->name);
     return fields_read_request(exchange, fields) &&
            (inputs->at || exchange_fail(exchange, "the body has no 'inputs'"));
@@ -65,8 +69,27 @@ bool hf_give_texts(struct exchange *exchange, struct scanner inputs, enum text_f
     return texts_give(exchange, &texts);
 }
 
+bool hf_has_plain_text(const struct exchange *exchange)
+{
+    const char *type = exchange_header(exchange, "Content-Type");
+    return type && strncasecmp(type, "text/plain", strlen("text/plain")) == 0 &&
+           !span_starts(span_trim(span_without_bom(body_bytes(&exchange->body))), "{");
+}
+
+static bool read_plain_text(struct exchange *exchange, const struct field *parameters)
+{
+    struct span *text = exchange_new(exchange, struct span, 1);
+    if (!text)
+        return false;
+    *text = span_without_bom(body_bytes(&exchange->body));
+    return fields_read_query(exchange, parameters) &&
+           texts_give(exchange, &(struct texts){1, text});
+}
+
 bool hf_read_texts(struct exchange *exchange, const struct field *parameters, enum text_form form)
 {
     struct scanner inputs;
+    if (hf_has_plain_text(exchange))
+        return read_plain_text(exchange, parameters);
     return hf_read_json(exchange, parameters, &inputs) && hf_give_texts(exchange, inputs, form);
 }

@@ -96,6 +96,15 @@ def test_feature_extraction(server, models):
     )
 
 
+def test_a_text_as_the_body(server, models):
+    plain = {"Content-Type": "text/plain; charset=utf-8"}
+    expected = unit(models["vectors"].vectors([TEXTS[2]])[0])
+    for body in (TEXTS[2], TEXTS[2].encode("utf-8-sig"), {"inputs": TEXTS[2]}):
+        close(call(server, "vectors?normalize=true", body, plain), expected)
+    assert call(server, "moods", "a cat", plain) == call(server, "moods", {"inputs": "a cat"})
+    assert "UTF-8" in server.post("/models/moods", "é".encode("latin-1"), plain).error
+
+
 def test_sentence_similarity(server, models):
     vectors = unit(models["vectors"].vectors(TEXTS))
     inputs = {"sentences": TEXTS, "source_sentence": TEXTS[2]}
@@ -128,6 +137,7 @@ def test_the_features_of_an_image(server, models):
         ("colour?function_to_apply=tanh", RED, 400, "softmax, sigmoid or none"),
         ("eyes?truncate=false", RED, 400, "'truncate' means nothing to model 'eyes'"),
         ("moods", RED, 400, "takes texts"),
+        ("moods", "'{inputs: a}'", 400, "or one text with Content-Type: text/plain"),
         ("moods", {"inputs": "a", "parameters": {"candidate_labels": []}}, 400, "candidate_labels"),
         ("moods", {"inputs": {"text_pair": "a"}}, 400, "it has no 'text'"),
         ("moods", {"inputs": {"question": "a"}}, 400, "unknown key 'question'"),
