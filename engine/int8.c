@@ -10,18 +10,16 @@
 /* That of an output, beyond which the load warns. */
 #define MOST_QUIET_ERROR 0.25
 
-/* At this `spread`, so few sums of four products could pass 16 bits that they cost no time. */
-#define SHORT_SPREAD 18
-
-static void set_spread(struct graph *graph, struct node *node)
+static void suit_cpu(struct graph *graph, struct node *node)
 {
-    attr_set(graph, node, ATTR_FLOAT("spread", cpu_adds_in_16_bits() ? SHORT_SPREAD : 0));
+    if (cpu_adds_in_16_bits())
+        attr_set(graph, node, ATTR_INT("is_short", 1));
 }
 
 static void restore(struct node *node)
 {
     node->op = dynamic_plain_op(node);
-    attr_remove(node, "spread");
+    attr_remove(node, "is_short");
     attr_remove(node, "layer");
 }
 
@@ -53,7 +51,7 @@ static struct value *emit_result(struct builder *builder, const struct node *lay
 static void add_probe(struct builder *builder, struct node *layer)
 {
     builder_aim(builder, layer);
-    set_spread(builder->graph, layer);
+    suit_cpu(builder->graph, layer);
     struct value *rounded = emit_result(builder, layer);
     restore(layer);
     struct value *exact = emit_result(builder, layer), *mean = emit_mean(builder, exact);
@@ -193,7 +191,7 @@ void int8_settle(struct graph *graph, const struct int8_survey *survey, struct q
             restore(node);
             result->spared_layers++;
         } else {
-            set_spread(graph, node);
+            suit_cpu(graph, node);
             result->layers++;
         }
     }

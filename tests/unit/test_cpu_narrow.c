@@ -344,10 +344,10 @@ static void rounded_layers_match(void **state)
             windows.w.dims[2 + i] = 1, windows.pads[i] = windows.pads[3 + i] = 0;
         put_channels_last(&windows.x);
         bool is_conv = seed % 3;
-        struct attr spread = ATTR_FLOAT("spread", (float)sweep_pick(&f, 0, 18));
+        struct attr is_short = ATTR_INT("is_short", sweep_pick(&f, 0, 1));
         struct value *y =
             emit_with(&f.builder, is_conv ? "DynamicConv" : "DynamicMatMul",
-                      is_conv ? ATTRS(SLIDING(windows), spread) : ATTRS(spread),
+                      is_conv ? ATTRS(SLIDING(windows), is_short) : ATTRS(is_short),
                       uneven_input(&f, seed % 30 ? &windows.x : SHAPE(700, channels)),
                       fixture_constant(&f, is_conv ? &windows.w : SHAPE(channels, columns)),
                       sweep_optional(&f, SHAPE(columns)));

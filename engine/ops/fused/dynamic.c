@@ -19,7 +19,7 @@ bool dynamic_scales_images(const struct node *node)
     return shape_span(w, 2, w->rank) > 1;
 }
 
-/* A load spends much of its time in these loops, whose form lets the compiler vectorize them. */
+/* Levels pass through a buffer this long, so that the compiler can vectorize their rounding. */
 enum { AT_ONCE = 256 };
 
 /* With half a level from another tap, this still rounds to INT8_MAX. */
@@ -43,15 +43,19 @@ static int level_of(float x)
     return (int)((x + 0x1.8p23f) - 0x1.8p23f);
 }
 
-/* In whole levels, so that the order of the weights makes no difference. */
-static float root_mean_square(const float *x, int64_t count, float inverse)
+/* The greatest sum of the levels of one sign, among four that are added in 16 bits. */
+static float greatest_short_sum(const float *x, int64_t count, float inverse)
 {
-    int64_t sum = 0;
-    for (int64_t i = 0; i < count; i++) {
-        int16_t level = (int16_t)level_of(x[i] * inverse);
-        sum += (uint16_t)(level * level);
+    float most = 0;
+    for (int64_t i = 0; i + 8 <= count; i += 8) {
+        for (const float *four = x + i; four < x + i + 4; four += 2) {
+            float a = four[0] * inverse, b = four[1] * inverse, c = four[4] * inverse,
+                  d = four[5] * inverse;
+            float sum = (fabsf(a) + fabsf(b) + fabsf(c) + fabsf(d) + fabsf(a + b + c + d)) / 2;
+            most = sum > most ? sum : most;
+        }
     }
-    return sqrtf((float)sum / (float)count);
+    return most;
 }
 
 /*
@@ -66,14 +70,15 @@ static void round_taps(float *restrict tap, float *restrict next, int64_t channe
 
 float dynamic_round_weights(const struct node *node, float *weights, int64_t count)
 {
-    float largest = largest_magnitude(weights, count), spread = attr_float(node, "spread");
+    float largest = largest_magnitude(weights, count);
     if (!(largest > 0x1p-100f && largest < INFINITY)) {
         memset(weights, 0, max_i64(count, 0));
         return largest < INFINITY ? 0 : NAN;
     }
     float inverse = HIGHEST_LEVEL / largest;
-    if (spread > 0)
-        inverse *= fminf(spread / root_mean_square(weights, count, inverse), 1);
+    if (attr_int(node, "is_short"))
+        inverse *=
+            HIGHEST_LEVEL / fmaxf(greatest_short_sum(weights, count, inverse), HIGHEST_LEVEL);
     for (int64_t i = 0; i < count; i++)
         weights[i] *= inverse;
     int64_t channels = node->inputs[1]->tensor.shape.dims[node_is(node, "DynamicConv")];
@@ -163,10 +168,10 @@ static int batch_axis(const struct node *node, int input, int axis, int output)
 
 const struct op dynamic_ops[] = {
     {"DynamicConv", "f f f? f? -> f",
-     .attributes = CONV_ATTRIBUTES "channels_last:i=1 spread:f=0 layer:i",
+     .attributes = CONV_ATTRIBUTES "channels_last:i=1 is_short:i=0 layer:i",
      .flags = OP_INTERNAL | OP_ANY_RANK, .infer = infer, .run = run, .batch_axis = batch_axis,
      .flops = conv_flops},
-    {"DynamicMatMul", "f f f? f? -> f", .attributes = "spread:f=0 layer:i", .flags = OP_INTERNAL,
+    {"DynamicMatMul", "f f f? f? -> f", .attributes = "is_short:i=0 layer:i", .flags = OP_INTERNAL,
      .infer = infer, .run = run, .batch_axis = batch_axis, .flops = product_flops},
     {0},
 };

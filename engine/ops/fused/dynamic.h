@@ -26,7 +26,8 @@ bool dynamic_scales_images(const struct node *node);
 
 /*
  * Turns a column's weights, in the order [tap][channel], into INT8 levels where they lie. Returns
- * their scale. Unless the node's `spread` is 0, that is the most for their root mean square.
+ * their scale. With `is_short`, the levels are small enough for a CPU without VNNI to add nearly
+ * all their products four at a time in 16 bits.
  */
 float dynamic_round_weights(const struct node *node, float *weights, int64_t count);
 
