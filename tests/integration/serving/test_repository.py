@@ -109,6 +109,7 @@ def test_version_policies(serve, tmp_path, policy, versions):
         ('{"devices": ["cpu:0",\n\n"cpu:7"]}', ':3: devices[1]: there is no device "cpu:7"'),
         ('{"devices": ["gpu"]}', 'GPUs are "gpu:0", "gpu:1"'),
         ('{"devices": ["gpu:0"], "precision": "bf16"}', 'precision: "bf16" is for CPUs'),
+        ('{"devices": ["gpu:0"], "precision": "int8"}', 'precision: "int8" is for CPUs'),
         ('{"precision": "fp16"}', 'precision: "fp16" is for GPUs'),
         ('{"placement": {\n"/a/*": "cpu:7"}}', ':2: placement./a/*: there is no device "cpu:7"'),
         ('{"placement": {"*": "gpu:-1"}}', 'there is no device "gpu:-1"'),
