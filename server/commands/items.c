@@ -59,9 +59,9 @@ struct item item_of_file(const char *path, struct span contents, const struct pi
     if (!takes_text || is_json)
         return (struct item){
             path, kind_of_body(contents, takes_text, (int)settings->max_json_depth), contents};
-    /* An editor's last line break is no part of the text. */
-    text.size -= text.size && text.data[text.size - 1] == '\n';
-    text.size -= text.size && text.data[text.size - 1] == '\r';
+    /* What an editor leaves after the last word is no part of the text. */
+    while (text.size && isspace((unsigned char)text.data[text.size - 1]))
+        text.size--;
     return (struct item){path, ITEM_TEXT, text};
 }
 
@@ -78,11 +78,11 @@ bool item_write_text(const struct item *item, const char *key, bool is_listed, s
 {
     struct span given = item->bytes;
     if (memchr(given.data, '\0', given.size) || !utf8_is_valid(given))
-        return error_fail(error, ERROR_INVALID, "%s: the text is not UTF-8; save it as that",
+        return error_fail(error, ERROR_INVALID, "%s: the text is not UTF-8, or holds NUL bytes",
                           item->name);
     struct text text = {0};
-    for (size_t i = 0; i < given.size; i++)
-        text_append(&text, &given.data[i], given.data[i] != '\r' || given.data[i + 1] != '\n');
+    for (const char *at = given.data; at < given.data + given.size; at++)
+        text_append(&text, *at == '\r' ? "\n" : at, *at != '\r' || at[1] != '\n');
     text_printf(body, "{\"%s\":%s", key, is_listed ? "[" : "");
     write_text(body, (struct span){text_string(&text), text.length});
     text_puts(body, is_listed ? "]}" : "}");

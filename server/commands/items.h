@@ -25,7 +25,7 @@ struct item item_of_file(const char *path, struct span contents, const struct pi
 /* Whether an operand is a text for the model, rather than a file or a slip in the name of one. */
 bool item_is_typed_text(const char *operand, const struct pipeline *pipeline);
 
-/* Writes a text as {"KEY": TEXT}, or with the text in a list. */
+/* Writes a text as {"KEY": TEXT}, or with the text in a list. Each line break becomes LF. */
 bool item_write_text(const struct item *item, const char *key, bool is_listed, struct text *body,
                      struct error *error);
 

@@ -65,7 +65,7 @@ static bool offer(const struct search *search, int64_t place, double class, floa
         return true;
     if (!(score <= 1.001F))
         return refuse_number(search, &sheet->scores, score, "a score from 0 to 1");
-    if (!(fabs(class) <= INT32_MAX && class == rint(class)))
+    if (sheet->class.port && !(fabs(class) <= INT32_MAX && class == rint(class)))
         return refuse_number(search, &sheet->class, class, "a class");
     struct box box = {.score = score, (int64_t) class, place};
     read_corners(search, place, box.corners);
@@ -140,7 +140,9 @@ static void sift(const struct search *search, int64_t first, int count, bool *ma
 static bool offer_if_own(const struct search *search, int64_t box)
 {
     const struct sheet *sheet = search->sheet;
-    float image = sheet->image.port ? cell(search, &sheet->image, box, 0) : (float)search->image;
+    if (!sheet->image.port)
+        return offer_box(search, box);
+    float image = cell(search, &sheet->image, box, 0);
     if (image != rintf(image) || image >= (float)sheet->image_count)
         return refuse_number(search, &sheet->image, image, "the number of an image");
     return image != (float)search->image || offer_box(search, box);

@@ -46,12 +46,13 @@ def test_a_text_is_typed_or_in_a_file(server, models, tmp_path, model):
     files = {
         "plain.txt": TEXT.encode(),
         "windows": f"\ufeff{TEXT}\n".replace("\n", "\r\n").encode(),
+        "spaced.txt": f"{TEXT}  \n\n".replace("\n", "\r").encode(),
         "body.json": json.dumps({"inputs": TEXT}).encode(),
     }
     for name, contents in files.items():
         (tmp_path / name).write_bytes(contents)
     printed = run("predict", models / model, TEXT, *files, cwd=tmp_path).stdout
-    assert printed == 4 * answer(server, model, {"inputs": TEXT})
+    assert printed == 5 * answer(server, model, {"inputs": TEXT})
 
 
 def test_a_slip_in_the_name_of_a_file_is_no_text(server, models, tmp_path):
