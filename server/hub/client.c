@@ -19,24 +19,31 @@ enum {
 
 /* It brings twenty others with it, which a server that downloads nothing should not pay for. */
 #define LIBRARY "libcurl.so.4"
-#define EACH_FUNCTION(X)                                                                         \
-    X(easy_init)                                                                                 \
-    X(easy_setopt)                                                                               \
-    X(easy_perform)                                                                              \
-    X(easy_getinfo) X(easy_strerror) X(easy_cleanup) X(url) X(url_set) X(url_get) X(url_cleanup) \
-        X(free)
+#define EACH_FUNCTION(X) \
+    X(easy_init);        \
+    X(easy_setopt);      \
+    X(easy_perform);     \
+    X(easy_getinfo);     \
+    X(easy_strerror);    \
+    X(easy_cleanup);     \
+    X(url);              \
+    X(url_set);          \
+    X(url_get);          \
+    X(url_cleanup);      \
+    X(free)
 
 static struct {
-#define DECLARE(name) __typeof__(curl_##name) *(name);
-    EACH_FUNCTION(DECLARE)
+#define DECLARE(name) __typeof__(curl_##name) *(name)
+    EACH_FUNCTION(DECLARE);
 } curl;
 
 static bool load_library(struct error *error)
 {
     void *library = dlopen(LIBRARY, RTLD_NOW);
-#define FIND(name) &&(curl.name = dlsym(library, "curl_" #name))
-    return (library EACH_FUNCTION(FIND)) ||
-           error_fail(error, ERROR_SYSTEM, "downloads need libcurl: %s", dlerror());
+    bool ok = library;
+#define FIND(name) ok = ok && (curl.name = dlsym(library, "curl_" #name))
+    EACH_FUNCTION(FIND);
+    return ok || error_fail(error, ERROR_SYSTEM, "downloads need libcurl: %s", dlerror());
 }
 
 /* Scheme, host and port, by libcurl's own reading. NULL unless it is a URL of HTTP or HTTPS. */
