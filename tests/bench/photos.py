@@ -38,7 +38,7 @@ def as_jpeg(image: Image.Image) -> bytes:
 
 def twelve_megapixels() -> bytes:
     """The photos side by side, since an enlarged one would have no detail, and decode too fast."""
-    pair = np.hstack([Image.open(path) for path in PHOTOS])
+    pair = np.hstack([np.asarray(Image.open(path)) for path in PHOTOS])
     return as_jpeg(Image.fromarray(np.tile(pair, (8, 4, 1))[:3000, :4000]))
 
 

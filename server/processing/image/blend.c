@@ -118,29 +118,40 @@ ALWAYS_INLINE void blend_down(const struct blend *blend)
     }
 }
 
-#define ARITHMETIC(name, attributes)                                                            \
-    static attributes void name##_across(const struct resample_axis *axis, struct lines source, \
-                                         int count, void *strip, struct lines result)           \
-    {                                                                                           \
-        (void)count;                                                                            \
-        blend_across(axis, source, strip, result);                                              \
-    }                                                                                           \
-    static attributes void name##_down(const struct blend *blend)                               \
-    {                                                                                           \
-        blend_down(blend);                                                                      \
-    }                                                                                           \
-    static const struct arithmetic name = {sizeof(uint32_t), sizeof(struct sums) / LANES,       \
-                                           name##_across, name##_down}
+static void across(const struct resample_axis *axis, struct lines source, int count, void *strip,
+                   struct lines result)
+{
+    (void)count;
+    blend_across(axis, source, strip, result);
+}
 
-ARITHMETIC(plain, );
+static void down(const struct blend *blend)
+{
+    blend_down(blend);
+}
+
 #ifdef __x86_64__
 /* The same code again, for the 32-bit multiply that the first x86-64 processors lack. */
-ARITHMETIC(avx2, __attribute__((target("avx2"))));
+static __attribute__((target("avx2"))) void across_avx2(const struct resample_axis *axis,
+                                                        struct lines source, int count, void *strip,
+                                                        struct lines result)
+{
+    (void)count;
+    blend_across(axis, source, strip, result);
+}
+
+static __attribute__((target("avx2"))) void down_avx2(const struct blend *blend)
+{
+    blend_down(blend);
+}
 #endif
 
 const struct arithmetic *arithmetic_of_bytes(void)
 {
+    enum { PIXEL_BYTES = sizeof(uint32_t), SUM_BYTES = sizeof(struct sums) / LANES };
+    static const struct arithmetic plain = {PIXEL_BYTES, SUM_BYTES, across, down};
 #ifdef __x86_64__
+    static const struct arithmetic avx2 = {PIXEL_BYTES, SUM_BYTES, across_avx2, down_avx2};
     if (strcmp(engine_instruction_set(), "generic") != 0)
         return &avx2;
 #endif
