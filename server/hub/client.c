@@ -33,7 +33,7 @@ enum {
     X(free)
 
 static struct {
-#define DECLARE(name) __typeof__(curl_##name) *(name)
+#define DECLARE(name) __typeof__(curl_##name) *name /* NOLINT(bugprone-macro-parentheses) */
     EACH_FUNCTION(DECLARE);
 } curl;
 

@@ -11,12 +11,9 @@
 
 enum { DEFAULT_MAX_SIZE = 32, MAX_LIST_ITEMS = 1024, MAX_WAIT_US = 10000000 };
 
-const char *const PRECISION_NAMES[] = {[PRECISION_FP32] = "fp32",
-                                       [PRECISION_BF16] = "bf16",
-                                       [PRECISION_TF32] = "tf32",
-                                       [PRECISION_FP16] = "fp16",
-                                       [PRECISION_INT8] = "int8",
-                                       NULL};
+const char *const PRECISION_NAMES[] = {
+    [PRECISION_FP32] = "fp32", [PRECISION_BF16] = "bf16", [PRECISION_TF32] = "tf32",
+    [PRECISION_FP16] = "fp16", [PRECISION_INT8] = "int8", NULL};
 
 static const char *all_keys[] = {
 #define PROCESSOR(name) NULL, /* for its key */
