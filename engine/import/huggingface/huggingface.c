@@ -128,7 +128,8 @@ static int head_of(struct assembly *assembly)
 /* NULL if the assembly has failed. */
 static const struct network_builder *choose_builder(struct assembly *assembly)
 {
-    static const struct demand demands[] = {{"quantization_config"}, {0}};
+    static const struct demand demands[] = {
+        {"quantization_config"}, {"transformers_weights", "\"model.safetensors\""}, {0}};
     const char *type = key_string(assembly, type_key(assembly), NULL);
     if (!type) {
         assembly_fail(assembly, ERROR_INVALID,

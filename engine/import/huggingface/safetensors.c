@@ -258,6 +258,20 @@ bool checkpoint_survey(struct import *import)
 /* A tensor that must be widened or transposed passes through the cache in blocks of this many. */
 enum { BLOCK_ELEMENTS = 1 << 16, TILE_ROWS = 16 };
 
+/* Halves are looked up, which is several times as fast as converting each. */
+static void prepare_widening(struct checkpoint *checkpoint, enum dtype dtype)
+{
+    struct arena *arena = &checkpoint->import->arena;
+    if (dtype != DTYPE_F32 && !checkpoint->scratch)
+        checkpoint->scratch = arena_alloc(arena, BLOCK_ELEMENTS, sizeof(double));
+    float **table = &checkpoint->halves[dtype == DTYPE_BF16];
+    if (!dtype_in(dtype, DTYPES_HALF) || *table)
+        return;
+    *table = arena_new(arena, float, UINT16_MAX + 1);
+    for (int bits = 0; bits <= UINT16_MAX; bits++)
+        (*table)[bits] = dtype == DTYPE_BF16 ? bf16_to_float(bits) : f16_to_float(bits);
+}
+
 static bool read_floats(struct checkpoint *checkpoint, const struct stored *tensor, int64_t first,
                         int64_t count, float *floats)
 {
@@ -268,15 +282,14 @@ static bool read_floats(struct checkpoint *checkpoint, const struct stored *tens
         return file_read(file, offset, floats, count * item_bytes, error);
     const uint16_t *halves = checkpoint->scratch;
     const double *doubles = checkpoint->scratch;
+    const float *table = checkpoint->halves[tensor->dtype == DTYPE_BF16];
     for (int64_t length; count > 0; count -= length, floats += length) {
         length = min_i64(count, BLOCK_ELEMENTS);
         if (!file_read(file, offset, checkpoint->scratch, length * item_bytes, error))
             return false;
         offset += length * item_bytes;
         for (int64_t i = 0; i < length; i++)
-            floats[i] = tensor->dtype == DTYPE_F16    ? f16_to_float(halves[i])
-                        : tensor->dtype == DTYPE_BF16 ? bf16_to_float(halves[i])
-                                                      : (float)doubles[i];
+            floats[i] = item_bytes == sizeof *halves ? table[halves[i]] : (float)doubles[i];
     }
     return true;
 }
@@ -312,8 +325,7 @@ struct value *checkpoint_read(struct checkpoint *checkpoint, struct stored *tens
     }
     if (!turn_to(checkpoint, tensor->path))
         return NULL;
-    if (!checkpoint->scratch && tensor->dtype != DTYPE_F32)
-        checkpoint->scratch = arena_alloc(&import->arena, BLOCK_ELEMENTS, sizeof(double));
+    prepare_widening(checkpoint, tensor->dtype);
     tensor->is_used = true;
     shape.dims[0] /= max_i64(slice.count, 1);
     int64_t count = shape_count(&shape), first = slice.index * count;

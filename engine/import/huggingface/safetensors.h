@@ -28,6 +28,7 @@ struct checkpoint {
     /* Private. */
     struct file file; /* the one that was last read, if it has a path */
     void *scratch;
+    float *halves[2]; /* the value of each F16, and of each BF16 */
 };
 
 /*
