@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import control_cases
 import numpy as np
@@ -202,10 +203,11 @@ def onnx_model() -> Iterator[bytes]:
 
 
 def safetensors() -> Iterator[bytes]:
-    small = {"hidden_size": 4, "num_attention_heads": 2, "num_hidden_layers": 1, "head_dim": 2}
+    small: dict[str, Any] = {"hidden_size": 4, "num_attention_heads": 2, "num_hidden_layers": 1}
     small |= {"dim": 4, "n_heads": 2, "n_layers": 1, "hidden_dim": 3, "intermediate_size": 3}
     small |= {"vocab_size": 5, "max_position_embeddings": 8, "image_size": 2, "patch_size": 1}
     small |= {"embedding_size": 4, "hidden_sizes": [4], "depths": [1], "widths": [1] * 4}
+    small |= {"head_dim": 2}
     index = json.dumps({"weight_map": {"a": "shard", "b": "shard"}}).encode()
     for i, kind in enumerate(tiny_models.ARCHITECTURES):
         for head in tiny_models.heads_of(kind):
