@@ -99,6 +99,8 @@ static bool optimize(const struct load *load)
     if (load->phase == PHASE_CPU && cpu_has_wide_vectors(cpu_backend(NULL)) &&
         options->precision != PRECISION_BF16)
         phase |= PHASE_WIDE;
+    if (load->phase == PHASE_CPU && options->precision == PRECISION_FP32 && cpu_has_spare_adders())
+        phase |= PHASE_PAIRS;
     if (options->precision == PRECISION_BF16 && cpu_has_bf16())
         phase |= PHASE_BF16;
     else if (options->precision == PRECISION_BF16)

@@ -10,15 +10,49 @@
 #include <string.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 /* The first that accepts a node runs it. */
 static const struct kernel *const kernels[] = {
-    &cpu_depthwise, &cpu_winograd,  &cpu_direct,     &cpu_wide_direct,    &cpu_conv,
-    &cpu_pool,      &cpu_strips,    &cpu_matmul,     &cpu_batched_matmul, &cpu_matmul_f64,
-    &cpu_unary,     &cpu_binary,    &cpu_chain,      &cpu_reduce,         &cpu_running,
-    &cpu_extreme,   &cpu_softmax,   &cpu_layer_norm, &cpu_attention,      &cpu_recurrent,
-    &cpu_transpose, &cpu_concat,    &cpu_resize,     &cpu_int8,           &cpu_int8_depthwise,
-    &cpu_int8_add,  &cpu_int8_pool, &cpu_quantize,   &cpu_dynamic,        &cpu_bf16,
-    &cpu_copy,      &cpu_gather,    &cpu_sample,     &cpu_mixed,          &cpu_shared_reference,
+    &cpu_depthwise,
+    &cpu_winograd,
+    &cpu_direct,
+    &cpu_wide_direct,
+    &cpu_paired_conv,
+    &cpu_conv,
+    &cpu_pool,
+    &cpu_strips,
+    &cpu_paired_matmul,
+    &cpu_matmul,
+    &cpu_batched_matmul,
+    &cpu_matmul_f64,
+    &cpu_unary,
+    &cpu_binary,
+    &cpu_chain,
+    &cpu_reduce,
+    &cpu_running,
+    &cpu_extreme,
+    &cpu_softmax,
+    &cpu_layer_norm,
+    &cpu_attention,
+    &cpu_recurrent,
+    &cpu_transpose,
+    &cpu_concat,
+    &cpu_resize,
+    &cpu_int8,
+    &cpu_int8_depthwise,
+    &cpu_int8_add,
+    &cpu_int8_pool,
+    &cpu_quantize,
+    &cpu_dynamic,
+    &cpu_bf16,
+    &cpu_copy,
+    &cpu_gather,
+    &cpu_sample,
+    &cpu_mixed,
+    &cpu_shared_reference,
 };
 
 static const struct kernel *select_kernel(const struct backend *backend, const struct node *node)
@@ -66,6 +100,19 @@ const struct backend *cpu_backend(const char *instruction_set)
         return find(instruction_set);
     const struct backend *named = find(getenv("INFERD_ISA"));
     return named ? named : &backends[usable_count() - 1].backend;
+}
+
+bool cpu_has_spare_adders(void)
+{
+#if defined(__x86_64__)
+    enum { ZEN_5 = 0x1a };
+    unsigned model = 0, unused;
+    __get_cpuid(1, &model, &unused, &unused, &unused);
+    return __builtin_cpu_is("amd") && (model >> 8 & 0xf) + (model >> 20 & 0xff) >= ZEN_5 &&
+           routines_of(cpu_backend(NULL)) == &routines_avx512;
+#else
+    return false;
+#endif
 }
 
 const char *engine_instruction_set(void)

@@ -13,7 +13,10 @@ const struct backend *cpu_backend(const char *instruction_set);
 /* Whether a back end has the registers for direct convolution to beat the matrix product. */
 bool cpu_has_wide_vectors(const struct backend *backend);
 
-/* Whether the usual one multiplies bytes faster than floats. */
+/* Whether the usual one adds floats in other pipes than it multiplies them in, and as fast. */
+bool cpu_has_spare_adders(void);
+
+/* Whether it multiplies bytes faster than floats. */
 bool cpu_favours_int8(void);
 
 /* Whether it lacks VNNI, and so is faster on weights that are small. */

@@ -7,6 +7,7 @@
 
 extern const struct kernel cpu_conv, cpu_winograd, cpu_depthwise, cpu_direct, cpu_pool, cpu_strips;
 extern const struct kernel cpu_wide_direct; /* only where cpu_has_wide_vectors() */
+extern const struct kernel cpu_paired_conv, cpu_paired_matmul;
 extern const struct kernel cpu_matmul, cpu_batched_matmul, cpu_matmul_f64, cpu_attention,
     cpu_recurrent;
 extern const struct kernel cpu_bf16, cpu_int8, cpu_int8_add, cpu_int8_pool, cpu_quantize;

@@ -58,6 +58,36 @@ struct filter {
     int64_t taps, groups, group_inputs, group_outputs, joined;
 };
 
+/* For the paired product. Its panels are so many vectors wide. */
+enum { PAIRED_VECTORS = 3, PAIRED_TILE_ROWS = 6, PAIRED_MAX_DEPTH = 528 };
+
+/* A packed matrix, and its tables. Those of columns have room for whole panels. */
+struct balance {
+    int64_t depth, columns, block_depth;
+    float *panels;
+    float *column_scales;
+    float *products; /* for each block of the depth and each column, the sum of b0 b1 */
+    float *row_scales;
+};
+
+/* A block of the depth of a row of A, which times `scale` is that row times the row scales of B. */
+struct paired_row {
+    _Alignas(64) float x[PAIRED_MAX_DEPTH];
+    float scale, product;
+    bool is_paired;
+};
+
+/* Such rows times a piece of one panel. */
+struct paired_block {
+    const struct paired_row *rows;
+    int64_t row_count, depth, columns;
+    const float *b, *scales, *products;
+    float *c;
+    int64_t c_stride;
+    struct epilogue epilogue;
+    const float *next; /* the piece to bring into the cache meanwhile */
+};
+
 /* One output row of a window that slides over channels-last pixels. */
 struct window_row {
     const struct window_axis *axis;      /* the one along the row */
@@ -243,6 +273,11 @@ struct routines {
     bool needs_blas;
 
     void (*gemm)(const struct gemm_block *block);
+    /* Whether the weights can be paired. The scratch has a vector for each of their rows. */
+    bool (*balance)(const struct balance *balance, float *scratch);
+    void (*scale_row)(const float *x, const float *next, const float *scales, int64_t depth,
+                      bool can_pair, struct paired_row *row);
+    void (*paired)(const struct paired_block *block);
     void (*direct)(const struct window_row *rows, int count);
     void (*winograd_weights)(const struct winograd_tile *tile, const float *taps);
     /* False if a pixel is so large, or not a number, that it would spoil those around it. */

@@ -40,6 +40,7 @@ static const struct pass {
     {"fuse_strips", PHASE_CPU, fuse_strips},
     {"fuse_chains", PHASE_OPTIMIZE, fuse_chains},
     {"use_bf16", PHASE_BF16, use_bf16},
+    {"pair_products", PHASE_PAIRS, pair_products},
     {"share_duplicates", PHASE_FP16, share_duplicates},
     {"fold_constants", PHASE_FP16, fold_constants},
 };

@@ -18,6 +18,7 @@ enum pass_phase {
     PHASE_INT8 = 64,   /* likewise */
     PHASE_TEXTS = 128, /* with PHASE_CPU, for a model that takes texts */
     PHASE_WIDE = 256,  /* with PHASE_CPU, if that has wide vectors */
+    PHASE_PAIRS = 512, /* with PHASE_CPU, if that has adders to spare */
 };
 
 /*
@@ -51,6 +52,7 @@ void fold_pads(struct builder *builder);
 void fuse_attention(struct builder *builder);
 void fuse_epilogues(struct builder *builder);
 void pack_texts(struct builder *builder);
+void pair_products(struct builder *builder);
 void use_bf16(struct builder *builder);
 void use_int8(struct builder *builder);
 void lower_qdq(struct builder *builder);

@@ -1,4 +1,4 @@
-"""Texts to vectors with MiniLM on one core: long requests beside the peers, and short ones merged."""
+"""Texts to vectors with MiniLM on one core: beside the peers, and with and without merging."""
 
 import base64
 import itertools

@@ -184,6 +184,46 @@ static void attention_whose_weights_are_wanted_stays_apart(void **state)
                           TOLERANCE, "weights");
 }
 
+static struct value *pair_up(struct fixture *f, struct value *y)
+{
+    attr_set(f->builder.graph, y->producer, ATTR_INT("paired", 1));
+    return y;
+}
+
+static void paired_products_match(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 40; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        int64_t rows = seed < 2 ? 270 : fixture_random(&f, 1, 20);
+        int64_t depth = seed < 2 ? 20 : sweep_pick(&f, 1, 2, 47, 96, 529, 1100);
+        int64_t columns = sweep_pick(&f, 1, 16, 30, 48, 65, 130);
+        struct value *y =
+            emit(&f.builder, "MatMul", fixture_input(&f, SHAPE(rows, depth)),
+                 fixture_constant(&f, SHAPE(depth, columns)), sweep_optional(&f, SHAPE(columns)),
+                 sweep_optional(&f, SHAPE(rows, columns)));
+        sweep_activate(&f, y);
+        sweep_check(&f, pair_up(&f, y), "paired-matmul", TOLERANCE, "seed %d", seed);
+    }
+}
+
+static void paired_convolutions_match(void **state)
+{
+    (void)state;
+    for (int seed = 0; seed < 8; seed++) {
+        struct fixture f;
+        fixture_start(&f, seed);
+        int64_t channels = sweep_pick(&f, 33, 130, 600), strides[] = {1 + seed % 2, 1 + seed / 4};
+        struct value *y = emit_with(
+            &f.builder, "Conv",
+            ATTRS(ATTR_INT("channels_last", 1), ATTR_INTS("strides", strides, 2)),
+            fixture_input(&f, SHAPE(2, 5, 4, channels)),
+            fixture_constant(&f, SHAPE(100, channels, 1, 1)), sweep_optional(&f, SHAPE(100)));
+        sweep_check(&f, pair_up(&f, y), "paired-conv", TOLERANCE, "seed %d", seed);
+    }
+}
+
 static struct value *small_weights(struct fixture *f, const struct shape *shape)
 {
     struct value *value = fixture_constant(f, shape);
@@ -265,6 +305,8 @@ int main(void)
         cmocka_unit_test(attention_is_fused_and_matches),
         cmocka_unit_test(attention_in_a_window_matches),
         cmocka_unit_test(attention_whose_weights_are_wanted_stays_apart),
+        cmocka_unit_test(paired_products_match),
+        cmocka_unit_test(paired_convolutions_match),
         cmocka_unit_test(recurrent_layers_match),
         cmocka_unit_test(denormal_weights_count_as_zero_in_kernels_only),
     };

@@ -4,6 +4,7 @@
  */
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/products/geometry.h"
+#include "engine/cpu/products/paired.h"
 #include "engine/cpu/taps.h"
 
 #include <string.h>
@@ -82,15 +83,21 @@ static bool prepare(struct preparation *preparation)
     const struct tensor *w = &preparation->node->inputs[1]->tensor;
     struct conv *conv = arena_new(preparation->arena, struct conv, 1);
     *conv = conv_of(routines, &w->shape, attr_int(preparation->node, "group"));
+    bool is_paired = attr_int(preparation->node, "paired");
+    if (is_paired)
+        conv->panels = paired_panels_of(routines, conv->panels.depth, conv->panels.columns);
     preparation->state = conv;
     if (w->data) {
         bool is_new;
-        float *packed = pack_floats(preparation, 1, "conv", conv->groups,
-                                    conv->groups * conv->panels.floats, &is_new);
+        float *packed = pack_floats(
+            preparation, 1, is_paired ? "paired conv" : "conv", conv->groups,
+            is_paired ? paired_floats(&conv->panels) : conv->groups * conv->panels.floats, &is_new);
         if (!packed)
             return false;
         if (is_new)
             pack(conv, w->data, packed);
+        if (is_new && is_paired && !paired_balance(&conv->panels, packed, preparation->error))
+            return false;
         conv->weights = packed;
     }
     return gemm_prepare(preparation);
@@ -193,4 +200,17 @@ static bool run(const struct call *call)
     return true;
 }
 
+static bool accepts_paired(const struct node *node)
+{
+    return accepts(node) && attr_int(node, "paired");
+}
+
+static bool run_paired(const struct call *call)
+{
+    struct gemm gemm;
+    return conv_as_product(call, &gemm) && paired_run(&gemm, call);
+}
+
+const struct kernel cpu_paired_conv = {"paired-conv", accepts_paired, prepare,
+                                       plan,          run_paired,     INPUT(INPUT_RESIDUAL)};
 const struct kernel cpu_conv = {"conv", accepts, prepare, plan, run, INPUT(INPUT_RESIDUAL)};

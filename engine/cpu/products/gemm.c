@@ -185,12 +185,13 @@ void gemm_run_here(const struct gemm *gemm)
 struct job {
     const struct gemm *gemm;
     int64_t groups, a_step;
+    gemm_runner *run;
+    const void *context;
     int64_t rows, row_parts, panel_parts;
 };
 
 static void run_parts(const void *context, int64_t begin, int64_t end, int lane)
 {
-    (void)lane;
     const struct job *job = context;
     for (int64_t index = begin; index < end; index++) {
         int64_t across = index % job->panel_parts, group = index / job->panel_parts % job->groups;
@@ -205,11 +206,12 @@ static void run_parts(const void *context, int64_t begin, int64_t end, int lane)
             gemm.next = gemm.b + gemm.panels.floats;
             gemm.next_bytes = gemm.panels.floats * sizeof(float);
         }
-        gemm_run_part(
-            &gemm, (struct gemm_part){part_start(job->rows, job->row_parts, down),
-                                      part_start(job->rows, job->row_parts, down + 1),
-                                      part_start(gemm.panels.count, job->panel_parts, across),
-                                      part_start(gemm.panels.count, job->panel_parts, across + 1)});
+        job->run(&gemm,
+                 (struct gemm_part){part_start(job->rows, job->row_parts, down),
+                                    part_start(job->rows, job->row_parts, down + 1),
+                                    part_start(gemm.panels.count, job->panel_parts, across),
+                                    part_start(gemm.panels.count, job->panel_parts, across + 1)},
+                 lane, job->context);
     }
 }
 
@@ -235,18 +237,40 @@ static void share_out(struct job *job, int64_t parts, int64_t lanes)
     }
 }
 
-void gemm_run(const struct gemm *gemm, int64_t groups, int64_t a_step, const struct team *team)
+static void run_job(struct job job, const struct team *team)
 {
-    struct job job = {gemm, groups, a_step, gemm_row_count(&gemm->a), 1, 1};
+    const struct gemm *gemm = job.gemm;
+    int64_t groups = job.groups;
+    job.rows = gemm_row_count(&gemm->a);
+    job.row_parts = job.panel_parts = 1;
     double cost =
         (double)gemm->panels.floats * (double)groups * (1 + (double)job.rows * MULTIPLY_ADD_COST);
     share_out(&job, parallel_parts(team, cost), team_lanes(team));
     /* Groups share cache lines and pages, so they all take their turn at a few rows at a time. */
     if (groups > 1) {
-        int64_t row_bytes = groups * (a_step + gemm->panels.columns) * (int64_t)sizeof(float);
+        int64_t row_bytes = groups * (job.a_step + gemm->panels.columns) * (int64_t)sizeof(float);
         int64_t rows = max_i64(l2_cache_bytes() / 4 / row_bytes, 4 * LEAST_PART_ROWS);
         job.row_parts = max_i64(job.row_parts, job.rows / rows);
     }
     int64_t count = job.row_parts * groups * job.panel_parts;
     parallel_arithmetic(team, count, cost / (double)count, run_parts, &job);
+}
+
+static void run_plainly(const struct gemm *gemm, struct gemm_part part, int lane,
+                        const void *context)
+{
+    (void)lane;
+    (void)context;
+    gemm_run_part(gemm, part);
+}
+
+void gemm_run(const struct gemm *gemm, int64_t groups, int64_t a_step, const struct team *team)
+{
+    run_job((struct job){gemm, groups, a_step, run_plainly}, team);
+}
+
+void gemm_share(const struct gemm *gemm, const struct team *team, gemm_runner *run,
+                const void *context)
+{
+    run_job((struct job){gemm, 1, 0, run, context}, team);
 }

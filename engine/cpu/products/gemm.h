@@ -104,4 +104,10 @@ void gemm_run_part(const struct gemm *gemm, struct gemm_part part);
  */
 void gemm_run(const struct gemm *gemm, int64_t groups, int64_t a_step, const struct team *team);
 
+/* Cuts a product of one group into parts as gemm_run does, for another function to run. */
+typedef void gemm_runner(const struct gemm *gemm, struct gemm_part part, int lane,
+                         const void *context);
+void gemm_share(const struct gemm *gemm, const struct team *team, gemm_runner *run,
+                const void *context);
+
 #endif

@@ -2,7 +2,7 @@
 #include "engine/ops/network/matmul.h"
 #include "engine/cpu/blas.h"
 #include "engine/cpu/parallel.h"
-#include "engine/cpu/products/gemm.h"
+#include "engine/cpu/products/paired.h"
 
 /* ---- By a constant matrix -------------------------------------------------------------------- */
 
@@ -12,37 +12,60 @@ static bool accepts_constant(const struct node *node)
            value_rank(node->inputs[1]) == 2 && tensor_count(&node->inputs[1]->tensor) > 0;
 }
 
+static bool accepts_paired(const struct node *node)
+{
+    return accepts_constant(node) && attr_int(node, "paired");
+}
+
 static bool prepare_constant(struct preparation *preparation)
 {
     const struct tensor *b = &preparation->node->inputs[1]->tensor;
+    bool is_paired = attr_int(preparation->node, "paired"), is_new;
     struct gemm *gemm = arena_new(preparation->arena, struct gemm, 1);
-    gemm->panels = panels_of(routines_of(preparation->backend), b->shape.dims[0], b->shape.dims[1]);
-    gemm->c_stride = gemm->panels.columns;
-    bool is_new;
-    float *packed = pack_floats(preparation, 1, "matrix", 0, gemm->panels.floats, &is_new);
+    struct panels *panels = &gemm->panels;
+    *panels = (is_paired ? paired_panels_of : panels_of)(routines_of(preparation->backend),
+                                                         b->shape.dims[0], b->shape.dims[1]);
+    gemm->c_stride = panels->columns;
+    float *packed = pack_floats(preparation, 1, "matrix", is_paired,
+                                is_paired ? paired_floats(panels) : panels->floats, &is_new);
     if (!packed)
         return false;
     if (is_new)
-        panels_pack(&gemm->panels, b->data, gemm->panels.columns, false, packed);
+        panels_pack(panels, b->data, panels->columns, false, packed);
     gemm->b = packed;
     preparation->state = gemm;
-    return gemm_prepare(preparation);
+    return is_paired ? !is_new || paired_balance(panels, packed, preparation->error)
+                     : gemm_prepare(preparation);
 }
 
-static bool run_constant(const struct call *call)
+static struct gemm product_by_constant(const struct call *call)
 {
     struct gemm gemm = *(const struct gemm *)call->state;
     gemm.a = gemm_matrix(call->in[0]->data, tensor_count(call->in[0]) / gemm.panels.depth,
                          gemm.panels.depth);
     gemm.c = call->out[0]->data;
     gemm.epilogue = epilogue_of(call);
+    return gemm;
+}
+
+static bool run_constant(const struct call *call)
+{
+    struct gemm gemm = product_by_constant(call);
     gemm_look_past(&gemm, 1);
     gemm_run(&gemm, 1, 0, call->team);
     return true;
 }
 
+static bool run_paired(const struct call *call)
+{
+    struct gemm gemm = product_by_constant(call);
+    return paired_run(&gemm, call);
+}
+
 const struct kernel cpu_matmul = {"matmul", accepts_constant, prepare_constant,
                                   NULL,     run_constant,     INPUT(INPUT_RESIDUAL)};
+const struct kernel cpu_paired_matmul = {
+    "paired-matmul", accepts_paired, prepare_constant, NULL, run_paired, INPUT(INPUT_RESIDUAL)};
 
 /* ---- Batched --------------------------------------------------------------------------------- */
 

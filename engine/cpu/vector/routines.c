@@ -7,6 +7,9 @@ const struct routines SIMD_NAME(routines) = {
     .needs_blas = true,
 #endif
     .gemm = ROUTINE(gemm),
+    .balance = ROUTINE(balance),
+    .scale_row = ROUTINE(scale_row),
+    .paired = ROUTINE(paired),
     .direct = ROUTINE(direct),
     .winograd_weights = ROUTINE(winograd_weights),
     .winograd_input = ROUTINE(winograd_input),

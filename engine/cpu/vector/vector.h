@@ -19,6 +19,9 @@
 #define DECLARE_ROUTINE(name) __typeof__(*routines_generic.name) ROUTINE(name)
 
 DECLARE_ROUTINE(gemm);
+DECLARE_ROUTINE(balance);
+DECLARE_ROUTINE(scale_row);
+DECLARE_ROUTINE(paired);
 DECLARE_ROUTINE(direct);
 DECLARE_ROUTINE(winograd_weights);
 DECLARE_ROUTINE(winograd_input);

@@ -368,8 +368,8 @@ static bool run_col2im(const struct call *call)
 
 const struct op conv_ops[] = {
     {"Conv", "T T T? ~T? -> T", .types = {DTYPES_FLOAT},
-     .attributes = CONV_ATTRIBUTES "~channels_last:i=0", .flags = OP_ANY_RANK, .infer = infer_conv,
-     .run = run_conv, .batch_axis = batch_axis_conv, .flops = conv_flops},
+     .attributes = CONV_ATTRIBUTES "~channels_last:i=0 ~paired:i", .flags = OP_ANY_RANK,
+     .infer = infer_conv, .run = run_conv, .batch_axis = batch_axis_conv, .flops = conv_flops},
     {"ConvTranspose", "T T T? -> T", .types = {DTYPES_FLOAT},
      .attributes = CONV_ATTRIBUTES "output_padding:I output_shape:I", .flags = OP_ANY_RANK,
      .infer = infer_conv_transpose, .run = run_conv_transpose, .batch_axis = batch_in_first_input,

@@ -251,8 +251,9 @@ static int batch_axis_det(const struct node *node, int input, int axis, int outp
 }
 
 const struct op matmul_ops[] = {
-    {"MatMul", "T T ~T? ~T? -> T", .types = {DTYPES_NUMBER}, .infer = infer_matmul,
-     .run = run_matmul, .batch_axis = batch_axis_matmul, .flops = product_flops},
+    {"MatMul", "T T ~T? ~T? -> T", .types = {DTYPES_NUMBER}, .attributes = "~paired:i",
+     .infer = infer_matmul, .run = run_matmul, .batch_axis = batch_axis_matmul,
+     .flops = product_flops},
     {"Gemm", "T T T? -> T", .types = {DTYPES_NUMBER},
      .attributes = "alpha:f=1 beta:f=1 transA:i=0 transB:i=0", .import = import_gemm},
     {"Det", "T -> T", .types = {DTYPES_FLOAT}, .infer = infer_det, .run = run_det,

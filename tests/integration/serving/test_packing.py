@@ -43,7 +43,8 @@ def export(body, outputs="float[N,T,8] last_hidden_state", length="T"):
 
 
 POSITIONS = """shape = Shape<start=1, end=2>(input_ids) own = Slice(places, zero, shape, one)
-    placed = Add(x, own) q = MatMul(placed, w) k = Transpose<perm=[0,2,1]>(placed) s = MatMul(q, k)"""
+    placed = Add(x, own) q = MatMul(placed, w)
+    k = Transpose<perm=[0,2,1]>(placed) s = MatMul(q, k)"""
 MEAN = "mean = ReduceMean<axes=[1]>(x) sum = Add(x, mean) last_hidden_state = MatMul(sum, w)"
 
 # None of these looks at its mask, so padding would change its answers.
@@ -59,7 +60,8 @@ EXPORTS = {
     "mean": (export(MEAN), PACKED),
     "two_outputs": (
         export(
-            "last_hidden_state = MatMul(x, w) most = ReduceMax<axes=[1], keepdims=0>(last_hidden_state)",
+            """last_hidden_state = MatMul(x, w)
+            most = ReduceMax<axes=[1], keepdims=0>(last_hidden_state)""",
             "float[N,T,8] last_hidden_state, float[N,8] most",
         ),
         PACKED,
