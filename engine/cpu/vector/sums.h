@@ -31,6 +31,7 @@ INLINE struct finishing finishing_of(const struct dot_output *y, int64_t columns
     int rows, int vectors, ivec sums[][DOT_MAX_VECTORS], const struct finishing *f, int64_t row
 #define SUMS rows, vectors, sums, f, row
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it is a statement */
 #define EACH_SUM(statement)                   \
     do {                                      \
         UNROLL                                \
@@ -40,6 +41,7 @@ INLINE struct finishing finishing_of(const struct dot_output *y, int64_t columns
                 statement;                    \
         }                                     \
     } while (0)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 INLINE int64_t lanes_of(int vectors, int vector, const struct finishing *f)
 {

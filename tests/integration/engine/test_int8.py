@@ -124,6 +124,28 @@ def test_layers_that_would_lose_much_stay_in_fp32(
     assert error_of(serve(folder).infer("net", x)["y"], graphs.reference(model)(x)["y"]) < 0.04
 
 
+def test_fixed_shapes_and_layers_in_a_branch(needs_int8, serve, tmp_path):
+    model = graphs.model(
+        """(float[1,64] x, bool c) => (float[1,64] y) {
+            a = MatMul(x, w)  r = Relu(a)  b = MatMul(r, w)
+            y = If(c) <
+                then_branch = yes () => (float[1,64] z) {
+                    p = MatMul(b, w)  q = Tanh(p)  z = MatMul(q, w)
+                },
+                else_branch = no () => (float[1,64] z) { z = Neg(b) }>
+        }""",
+        w=normal(64, 64, spread=0.125),
+    )
+    folder = graphs.save(tmp_path, "net", model, config=INT8)
+    report = inspect(folder)["int8"]
+    assert report["layers"] >= 1 and report["error"] < 0.04
+    server = serve(folder)
+    for branch in (True, False):
+        inputs = {"x": normal(1, 64), "c": np.array(branch)}
+        expected = graphs.reference(model)(inputs)["y"]
+        assert 1e-3 < error_of(server.infer("net", inputs)["y"], expected) < 0.04
+
+
 def test_it_warns_if_nothing_changes(needs_int8, tmp_path):
     report = inspect(graphs.save(tmp_path, "net", graphs.mlp(4, 8, 2), config=INT8))
     assert report["int8"]["layers"] == 0
