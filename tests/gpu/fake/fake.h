@@ -9,7 +9,7 @@
  *     lacks=OP      it has no kernel for this operator
  *     wrong=OP      the results of this one are wrong
  *     noise=X       all float results are larger by this share
- *     stale=1       a replay does nothing
+ *     stale=N       replays do nothing, from the N-th on
  *     fatal=X       both devices are lost when an FP32 input of a kernel starts with this number
  *     delay_us=N    each kernel takes this long
  *     broken=1      the module does not start

@@ -2,6 +2,7 @@
 #include "tests/gpu/fake/fake.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -195,7 +196,8 @@ static struct recording *record(struct stream *stream, bool (*launch)(void *cont
 static bool replay(struct stream *stream, struct recording *recording, struct error *error)
 {
     log_event(stream->device, "replay");
-    if (!setting("stale", 0))
+    static atomic_int replays;
+    if (!setting("stale", 0) || ++replays < setting("stale", 0))
         add_job(stream, (struct job){JOB_REPLAY, .recording = recording});
     return is_alive(error);
 }

@@ -91,7 +91,8 @@ def test_the_bundle_needs_no_library_of_the_machine(bundle, tmp_path):
         ("noise=0.0003", "lstm", "differs from the CPU"),
         ("wrong=LSTM", "lstm", r"first step that differs.*LSTM_\d+"),
         ("lacks=Tile", "moves", r"not on gpu:0: Tile_\d+"),
-        ("stale=1", "windows", r"repeat \d+ differs from the first run"),
+        # The first replay may be one of the runs that are compared with the CPU.
+        ("stale=2", "windows", r"repeat \d+ differs from the first run"),
     ],
 )
 def test_a_faulty_gpu_fails(tmp_path, settings, name, message):

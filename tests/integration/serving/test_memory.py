@@ -156,7 +156,7 @@ def test_a_version_that_cannot_fit_beside_the_others_waits(serve, tmp_path):
     assert 44 <= used_mb(server, use="models") < 46
     assert server.try_infer("deep", deep_inputs(30)).status == 413
     save(tmp_path, "table", heavy.table(20, 2), version=2)
-    assert "being served hold 44 MB" in wait_for(lambda: problem(server, 2))
+    wait_for(lambda: "being served hold 44 MB" in problem(server, 2), "the load to be refused")
     assert server.predict("table", [0]) == [1]
     shutil.rmtree(tmp_path / "other")
     wait_for(lambda: server.predict("table", [0]) == [2], "the load to be tried again")
