@@ -247,13 +247,14 @@ static void copy_node(const struct packer *packer, const struct body *body, cons
 static struct node *emit_each_text(const struct packer *packer, struct value *value)
 {
     struct body body = {builder_for_body(packer->builder).graph};
+    const struct node *end = value->producer->next;
     set_copy(packer, &body, value, NULL);
     for (struct node *node = value->producer; node; node = node->previous)
         for (int i = 0;
              !node_is(node, "EachText") && must_make(packer, &body, node) && i < node->input_count;
              i++)
             need(packer, &body, node->inputs[i]);
-    for (struct node *node = packer->graph->first; node != value->producer->next; node = node->next)
+    for (struct node *node = packer->graph->first; node != end; node = node->next)
         if (!node_is(node, "EachText") && must_make(packer, &body, node))
             copy_node(packer, &body, node);
     const struct trait *trait = trait_of(packer, value);

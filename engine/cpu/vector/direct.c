@@ -244,13 +244,13 @@ typedef void tile_loop(const struct window_row *rows, int count, const struct ti
                                                                int count, const struct tile *tile) \
     {                                                                                              \
         struct form form = {reading, kernel, stride, pixels, 1};                                   \
-        if (reading == SHARED)                                                                     \
+        if ((reading) == SHARED)                                                                   \
             run_groups_in_turn(form, rows, count, *tile);                                          \
         else                                                                                       \
             run_groups_side_by_side(form, rows, count, *tile);                                     \
     }
 #define LIST_LOOP(reading, kernel, stride, pixels)     \
-    [reading][kernel][stride][pixels - LEAST_PIXELS] = \
+    [reading][kernel][stride][(pixels)-LEAST_PIXELS] = \
         run_##reading##_##kernel##_##stride##_##pixels,
 
 EACH_FORM(DEFINE_LOOP)
