@@ -1,7 +1,7 @@
 /* Marks the products whose weights are large enough to repay scaling each row of their input. */
 #include "engine/passes/passes.h"
 
-enum { LEAST_DEPTH = 96, LEAST_COLUMNS = 96 };
+enum { LEAST_SIDE = 128, LEAST_WEIGHTS = 256 * 384, LEAST_ROWS = 16 };
 
 static bool is_pointwise(const struct node *node)
 {
@@ -14,15 +14,38 @@ static bool is_pointwise(const struct node *node)
     return dim_product(&node->inputs[1]->tensor.shape, 2, value_rank(node->inputs[1])) == 1;
 }
 
+static bool is_recurrent(const struct node *node)
+{
+    return node_is(node, "LSTM") || node_is(node, "GRU") || node_is(node, "RNN");
+}
+
+/* Of a recurrent layer, it is the product of the inputs. */
 static bool is_large(const struct node *node)
 {
     bool is_conv = is_pointwise(node);
-    const struct value *weights = is_conv || node_is(node, "MatMul") ? node->inputs[1] : NULL;
+    const struct value *weights =
+        is_conv || is_recurrent(node) || node_is(node, "MatMul") ? node->inputs[1] : NULL;
     if (!value_is_constant(weights) || weights->tensor.dtype != DTYPE_F32 ||
-        (!is_conv && value_rank(weights) != 2))
+        (!is_conv && value_rank(weights) != 2 + is_recurrent(node)))
         return false;
     int64_t columns = weights->tensor.shape.dims[!is_conv];
-    return columns >= LEAST_COLUMNS && tensor_count(&weights->tensor) / columns >= LEAST_DEPTH;
+    const struct shape *shape = &weights->tensor.shape;
+    int64_t depth = is_conv ? shape->dims[1] : shape->dims[2 * is_recurrent(node)];
+    return min_i64(depth, columns) >= LEAST_SIDE && depth * columns >= LEAST_WEIGHTS;
+}
+
+/* As a classifier's head has. It waits for its weights, which come faster in the plain layout. */
+static bool has_few_rows(const struct graph *graph, const struct node *node)
+{
+    const struct shape *shape = &node->inputs[0]->tensor.shape;
+    if (shape->rank < 1)
+        return false;
+    int64_t rows = dim_product(shape, 0, shape->rank - 1);
+    for (int i = 0; !dim_is_constant(rows) && i < graph->input_count; i++)
+        if (value_rank(graph->inputs[i]) > 0 &&
+            dim_same(rows, graph->inputs[i]->tensor.shape.dims[0]))
+            return true;
+    return dim_is_constant(rows) && rows < LEAST_ROWS;
 }
 
 void pair_products(struct builder *builder)
@@ -30,6 +53,6 @@ void pair_products(struct builder *builder)
     if (node_is(builder->graph->owner, "Strips"))
         return;
     graph_each_node(node, builder->graph)
-        if (is_large(node))
+        if (is_large(node) && !has_few_rows(builder->graph, node))
             attr_set(builder->graph, node, ATTR_INT("paired", 1));
 }

@@ -247,8 +247,8 @@ static void recurrent_layers_match(void **state)
         int64_t steps = fixture_random(&f, 1, 5), batch = sweep_pick(&f, 1, 3, 7),
                 size = sweep_pick(&f, 5, 16, 64, 131);
         int64_t width = size * (int[]){1, 3, 4}[cell];
-        struct value *in[8] = {fixture_input(&f, SHAPE(steps, batch, 9))};
-        in[1] = small_weights(&f, SHAPE(ways, width, 9));
+        struct value *in[8] = {fixture_input(&f, SHAPE(steps, batch, 30))};
+        in[1] = small_weights(&f, SHAPE(ways, width, 30));
         in[2] = small_weights(&f, SHAPE(ways, width, size));
         in[3] = seed % 5 ? fixture_constant(&f, SHAPE(ways, 2 * width)) : NULL;
         in[4] = seed % 2 ? graph_add_constant(f.builder.graph, DTYPE_I32, SHAPE(batch)) : NULL;
@@ -270,7 +270,8 @@ static void recurrent_layers_match(void **state)
             emit_node(&f.builder, ops[cell], attrs, in, cell == 2 ? 8 : 6, cell == 2 ? 3 : 2);
         for (int i = 1; i < (cell == 2 ? 3 : 2); i++)
             graph_add_output(f.builder.graph, out[i]);
-        sweep_check(&f, out[0], "recurrent", TOLERANCE, "seed %d", seed);
+        sweep_check(&f, seed % 7 < 3 ? pair_up(&f, out[0]) : out[0], "recurrent", TOLERANCE,
+                    "seed %d", seed);
     }
 }
 

@@ -9,6 +9,10 @@
 /* With fewer rows than this, a part spends more time fetching B than multiplying by it. */
 enum { LEAST_PART_ROWS = 24 };
 
+/* With so many for each core, each keeps to its own rows, which the next layer finds in its cache.
+ */
+enum { AMPLE_ROWS = 48 };
+
 struct panels panels_of(const struct routines *routines, int64_t depth, int64_t columns)
 {
     /* Panels are of equal width, so that 144 columns are three of 48 and none is left with 16. */
@@ -225,6 +229,8 @@ static void share_out(struct job *job, int64_t parts, int64_t lanes)
     double least = -1;
     for (int64_t across = 1; across <= min_i64(parts, panels->count); across++) {
         int64_t down = clamp_i64(parts / (across * job->groups), 1, job->rows);
+        if (across > 1 && down * job->groups < lanes && job->rows >= lanes * AMPLE_ROWS)
+            break;
         double rows = (double)div_up(job->rows, down);
         double columns = (double)(div_up(panels->count, across) * panels->width);
         double cost = (double)div_up(down * across * job->groups, lanes) *

@@ -56,6 +56,7 @@ struct job {
     struct balance balance;
     bool can_pair;
     int64_t most_rows;
+    const struct team *team;
     struct paired_row *rows; /* so many for each lane */
 };
 
@@ -102,7 +103,8 @@ static bool run_panels(const struct gemm *gemm, const struct job *job, struct ge
 static void run_part(const struct gemm *gemm, struct gemm_part part, int lane, const void *context)
 {
     const struct job *job = context;
-    struct paired_row *rows = job->rows + lane * job->most_rows;
+    struct paired_row *rows = team_own_memory(job->team, job->most_rows * sizeof *rows)
+                                  ?: job->rows + lane * job->most_rows;
     int64_t offsets[GEMM_MAX_BLOCK_ROWS], count = part.row_end - part.row;
     int64_t most = round_up(div_up(count, div_up(count, job->most_rows) ?: 1), PAIRED_TILE_ROWS);
     for (; part.row < part.row_end; part.row += most) {
@@ -128,7 +130,7 @@ bool paired_run(const struct gemm *gemm, const struct call *call)
     int64_t most_rows = l2_cache_bytes() / 2 / (int64_t)sizeof(struct paired_row);
     most_rows = min_i64(min_i64(most_rows, GEMM_MAX_BLOCK_ROWS), gemm_row_count(&gemm->a));
     struct job job = {balance_of(&gemm->panels, gemm->b), gemm->b[verdict_place(&gemm->panels)] > 0,
-                      round_up(most_rows, PAIRED_TILE_ROWS)};
+                      round_up(most_rows, PAIRED_TILE_ROWS), call->team};
     /* A row or two wait for B, which comes fastest when it is read in order. */
     job.can_pair &= most_rows >= LEAST_PREFETCHING_ROWS;
     job.rows = call_scratch(call, job.most_rows * team_lanes(call->team), sizeof *job.rows);

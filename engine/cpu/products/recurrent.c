@@ -5,20 +5,22 @@
 #include "engine/ops/network/recurrent.h"
 #include "engine/base/blob.h"
 #include "engine/cpu/parallel.h"
-#include "engine/cpu/products/gemm.h"
+#include "engine/cpu/products/paired.h"
 
 #include <string.h>
 
-/* Some gates of W or R with their bias, as one matrix for each direction and slice. */
+/* Some gates of W or R with their bias, as a matrix for each direction and `slices` slices. */
 struct gate_weights {
     int first_gate, gates;
+    int64_t slices, floats;
+    bool is_paired;
     struct panels panels;
     const float *matrices, *biases;
 };
 
 struct layer {
     struct recurrence rnn; /* without the steps and the batch */
-    int64_t slices;
+    int64_t slices, slice_columns;
     struct cell_form forms[2]; /* by direction */
     struct gate_weights input;
 
@@ -85,19 +87,25 @@ static bool pack(struct preparation *preparation, const struct layer *layer, int
     const struct tensor *w = &preparation->node->inputs[input]->tensor;
     const struct value *b = preparation->node->inputs[RECURRENT_B];
     int64_t depth = w->shape.dims[2], columns = weights->gates * CELL_UNITS,
-            count = rnn->directions * layer->slices;
-    weights->panels = panels_of(routines_of(preparation->backend), depth, columns);
+            count = rnn->directions * layer->slices, joined = weights->slices;
+    struct panels *panels = &weights->panels;
+    *panels = (weights->is_paired ? paired_panels_of : panels_of)(routines_of(preparation->backend),
+                                                                  depth, joined * columns);
+    weights->floats = weights->is_paired ? round_up(paired_floats(panels), 16) : panels->floats;
     float *biases = arena_new(preparation->arena, float, count *columns);
-    bool is_new;
-    float *packed = pack_floats(preparation, input, "gates",
+    bool is_new, ok = true;
+    float *packed = pack_floats(preparation, input,
+                                weights->is_paired ? "paired gates"
+                                : joined > 1       ? "joined gates"
+                                                   : "gates",
                                 (rnn->gates * 4 + weights->first_gate) * 8 + weights->gates,
-                                count * weights->panels.floats, &is_new);
+                                count / joined * weights->floats, &is_new);
     if (!packed)
         return false;
-    float *slice = blob_alloc(columns * depth * sizeof(float));
-    if (!slice)
+    float *matrix = blob_alloc(joined * columns * depth * sizeof(float));
+    if (!matrix)
         return error_no_memory(preparation->error);
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; ok && i < count; i++) {
         int64_t first_row = i / layer->slices * w->shape.dims[1],
                 skipped = weights->first_gate * rnn->hidden_size;
         if (b)
@@ -105,16 +113,19 @@ static bool pack(struct preparation *preparation, const struct layer *layer, int
                        (float *)b->tensor.data + 2 * first_row + skipped +
                            (input == RECURRENT_R ? w->shape.dims[1] : 0),
                        i % layer->slices, 1, biases + i * columns);
-        if (is_new) {
+        if (is_new)
             take_slice(rnn, weights->gates, (float *)w->data + (first_row + skipped) * depth,
-                       i % layer->slices, depth, slice);
-            panels_pack(&weights->panels, slice, depth, true, packed + i * weights->panels.floats);
+                       i % layer->slices, depth, matrix + i % joined * columns * depth);
+        if (is_new && (i + 1) % joined == 0) {
+            float *to = packed + i / joined * weights->floats;
+            panels_pack(panels, matrix, depth, true, to);
+            ok = !weights->is_paired || paired_balance(panels, to, preparation->error);
         }
     }
-    blob_release(slice);
+    blob_release(matrix);
     weights->matrices = packed;
     weights->biases = biases;
-    return true;
+    return ok;
 }
 
 static void list_stages(struct layer *layer)
@@ -126,8 +137,8 @@ static void list_stages(struct layer *layer)
     layer->stage_count = 1 + is_split;
     layer->stages[0] = is_split ? CELL_STAGE_GRU_RESET : whole[rnn->cell];
     layer->stages[1] = CELL_STAGE_GRU_UPDATE;
-    layer->hidden[0] = (struct gate_weights){0, rnn->gates - is_split};
-    layer->hidden[1] = (struct gate_weights){2, 1};
+    layer->hidden[0] = (struct gate_weights){0, rnn->gates - is_split, 1};
+    layer->hidden[1] = (struct gate_weights){2, 1, 1};
 }
 
 static bool prepare(struct preparation *preparation)
@@ -137,7 +148,9 @@ static bool prepare(struct preparation *preparation)
     find_forms(&layer->rnn, layer->forms);
     list_stages(layer);
     layer->slices = div_up(layer->rnn.hidden_size, CELL_UNITS);
-    layer->input.gates = layer->rnn.gates;
+    layer->slice_columns = layer->rnn.gates * CELL_UNITS;
+    layer->input = (struct gate_weights){0, layer->rnn.gates, layer->slices,
+                                         .is_paired = attr_int(preparation->node, "paired")};
     preparation->state = layer;
     for (int i = 0; i < layer->stage_count; i++)
         if (!pack(preparation, layer, RECURRENT_R, &layer->hidden[i]))
@@ -146,6 +159,8 @@ static bool prepare(struct preparation *preparation)
 }
 
 /* ---- Running --------------------------------------------------------------------------------- */
+
+enum { MOST_PREFETCHED_ROWS = 32 };
 
 /* One direction. */
 struct pass {
@@ -167,7 +182,7 @@ static struct gemm product_with(const struct gate_weights *weights, int64_t matr
     const struct panels *panels = &weights->panels;
     return (struct gemm){gemm_matrix(a, rows, panels->depth),
                          *panels,
-                         weights->matrices + matrix * panels->floats,
+                         weights->matrices + matrix * weights->floats,
                          c,
                          c_stride,
                          {weights->biases + matrix * panels->columns}};
@@ -181,7 +196,7 @@ static int64_t time_of(const struct pass *pass, int64_t row)
 static const float *input_sums_of(const struct pass *pass, int64_t row, int64_t slice)
 {
     int64_t place = (time_of(pass, row) * pass->rnn.batch + row) * pass->layer->slices + slice;
-    return pass->input_sums + place * pass->layer->input.panels.columns;
+    return pass->input_sums + place * pass->layer->slice_columns;
 }
 
 static void finish_row(const struct pass *pass, int64_t slice, int64_t row, const float *sums)
@@ -210,11 +225,12 @@ static void step_slice(const struct pass *pass, int64_t slice)
 {
     const struct layer *layer = pass->layer;
     const struct gate_weights *weights = &layer->hidden[pass->stage];
-    int64_t columns = layer->input.panels.columns;
+    int64_t columns = layer->slice_columns;
     float *sums = pass->hidden_sums + slice * pass->rnn.batch * columns;
     /* The weights have pushed these out of the cache since they were made. */
-    for (int64_t at = 0; pass->step < pass->lengths[0] && at < columns; at += 16)
-        __builtin_prefetch(input_sums_of(pass, 0, slice) + at, 0, 2);
+    for (int64_t row = 0; row < min_i64(pass->rnn.batch, MOST_PREFETCHED_ROWS); row++)
+        for (int64_t at = 0; pass->step < pass->lengths[row] && at < columns; at += 16)
+            __builtin_prefetch(input_sums_of(pass, row, slice) + at, 0, 2);
     struct gemm gemm = product_with(weights, pass->direction * layer->slices + slice,
                                     pass->stage ? pass->memory : pass->last_hidden, pass->rnn.batch,
                                     sums + weights->first_gate * CELL_UNITS, columns);
@@ -259,11 +275,12 @@ static bool run_direction(const struct call *call, struct pass *pass)
 {
     const struct layer *layer = pass->layer;
     int64_t rows = pass->rnn.steps * pass->rnn.batch;
-    struct gemm gemm =
-        product_with(&layer->input, pass->direction * layer->slices, call->in[RECURRENT_X]->data,
-                     rows, pass->input_sums, layer->slices * layer->input.panels.columns);
-    if (rows > 0)
-        gemm_run(&gemm, layer->slices, 0, call->team);
+    struct gemm gemm = product_with(&layer->input, pass->direction, call->in[RECURRENT_X]->data,
+                                    rows, pass->input_sums, layer->slices * layer->slice_columns);
+    if (rows > 0 && !layer->input.is_paired)
+        gemm_run(&gemm, 1, 0, call->team);
+    else if (rows > 0 && !paired_run(&gemm, call))
+        return false;
     load_state(call, pass, RECURRENT_INITIAL_H, pass->last_hidden);
     load_state(call, pass, RECURRENT_INITIAL_C, pass->memory);
 
@@ -294,7 +311,7 @@ static bool run(const struct call *call)
         pass.peepholes = input_floats(call, RECURRENT_PEEPHOLES);
     pass.rnn.steps = call->in[RECURRENT_X]->shape.dims[0];
     pass.rnn.batch = call->in[RECURRENT_X]->shape.dims[1];
-    size_t sums_bytes = layer->slices * layer->input.panels.columns * sizeof(float),
+    size_t sums_bytes = layer->slices * layer->slice_columns * sizeof(float),
            state_bytes = layer->rnn.hidden_size * sizeof(float);
     if (!(pass.lengths = recurrence_lengths(call, &pass.rnn)) ||
         !(pass.input_sums = call_scratch(call, pass.rnn.steps * pass.rnn.batch, sums_bytes)) ||

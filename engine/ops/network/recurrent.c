@@ -345,7 +345,7 @@ static double flops_recurrent(const struct call *call)
 #define RECURRENT(kind, more_attributes)                                                           \
     .types = {DTYPES_FLOAT},                                                                       \
     .attributes = "direction:s=forward|reverse|bidirectional hidden_size:i layout:i=0 clip:f "     \
-                  "activations:S activation_alpha:F activation_beta:F" more_attributes,            \
+                  "activations:S activation_alpha:F activation_beta:F ~paired:i" more_attributes,  \
     .flags = OP_ANY_RANK, .variant = (kind), .import = import_recurrent, .infer = infer_recurrent, \
     .run = run_recurrent, .batch_axis = batch_axis_recurrent, .flops = flops_recurrent
 

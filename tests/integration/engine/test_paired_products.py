@@ -39,7 +39,7 @@ CASES = {
 def server(tmp_path_factory, serve_for_module):
     root = tmp_path_factory.mktemp("paired")
     for name, (_, w) in CASES.items():
-        signature = f"(float[N,{DEPTH}] x) => (float[N,{COLUMNS}] y)"
+        signature = f"(float[{ROWS},{DEPTH}] x) => (float[{ROWS},{COLUMNS}] y)"
         model = graphs.model(f"{signature} {{ y = MatMul(x, w) }}", w=np.float32(w))
         graphs.save(root, name, model)
         graphs.save(root, f"{name}_unpaired", model, config={"disabled_passes": "pair_products"})
