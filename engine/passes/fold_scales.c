@@ -95,7 +95,8 @@ static void update(struct graph *graph, const struct layer *layer, int input, fl
     float *to = new->tensor.data;
     int64_t operand_count = tensor_count(by);
     for (int64_t i = 0, run = 0, count = shape_count(&shape); i < count; run++) {
-        float operand = operands[run % operand_count];
+        run = run < operand_count ? run : 0;
+        float operand = operands[run];
         for (int64_t end = i + inner; i < end; i++) {
             float x = from ? from[i] : absent;
             to[i] = op == 'M'   ? x * operand
