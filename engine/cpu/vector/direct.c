@@ -149,7 +149,7 @@ INLINE void run_block(struct form form, const struct window_row *rows, int count
     int64_t kernel = form.kernel ? form.kernel : rows->axis->kernel;
     int64_t step_bytes = tile.spacing * rows->input_stride * (int64_t)sizeof(float),
             start = block.input + (form.kernel ? tile.left * rows->input_stride : 0);
-    vec biases[MOST_VECTORS];
+    vec biases[MOST_VECTORS] = {0};
     UNROLL
     for (int v = 0; v < form.vectors; v++)
         biases[v] = bias ? vec_load_n(bias + block.output + v * LANES, block.outputs - v * LANES)
