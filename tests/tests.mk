@@ -1,7 +1,8 @@
 # The tests.
 
 .PHONY: test test-programs unit integration integration-programs integration-together \
-	integration-alone operators check-operators test-clients fuzz test-models always
+	integration-alone operators check-operators test-clients fuzz test-models \
+	test-tensorflow always
 
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
 PYTEST = INFERD=$(abspath $(BUILD))/inferd $(VENVS)/$1/bin/python -m pytest -q
@@ -94,6 +95,10 @@ $(VENVS)/models/peers: tests/models/requirements.txt $(VENVS)/models/ready
 test-models: deps ## Export real models, and compare them with ONNX Runtime; pytest takes ARGS
 	@$(MAKE) all $(VENVS)/models/peers $(TENSORFLOW)/ready
 	ZOO=$(ZOO) $(call PYTEST,models) tests/models $(ARGS)
+
+test-tensorflow: deps ## Have TensorFlow write models, and compare with its answers; pytest takes ARGS
+	@$(MAKE) all $(TENSORFLOW)/ready
+	ZOO=$(ZOO) $(call PYTEST,models/from_tensorflow) tests/tensorflow $(ARGS)
 
 include tests/gpu/kernels.mk
 include tests/gpu/bundle/bundle.mk
