@@ -44,7 +44,16 @@ bool repository_list(struct repository *repository, const char *name, struct are
 /* Zero it first. It is the repository's until `done`, which runs on the loading thread. */
 struct repository_order {
     const char *name;
-    bool unload; /* and stay unloaded until the next order; otherwise load, or load again */
+    bool unload;        /* and stay unloaded until the next order; otherwise load, or load again */
+    bool takes_members; /* an unload is also of those that were loaded only for its pipeline */
+
+    /*
+     * In place of a name: serve these models, and no others. It is TensorFlow Serving's
+     * ModelServerConfig in protobuf's JSON form, with the fields' own names, and numbers as
+     * numbers.
+     */
+    json_t *models;
+
     void (*done)(struct repository_order *order);
     void *context;
 

@@ -7,17 +7,27 @@
 
 #include <inttypes.h>
 
+bool v2_reply(struct exchange *exchange, json_t *description)
+{
+    return (description || !exchange->error.code) && reply_json(exchange, description);
+}
+
 static const char *platform_of(const struct exchange *exchange)
 {
-    return model_info(exchange->inference.signature->model)->platform;
+    return exchange->inference.signature->batching->info->platform;
+}
+
+json_t *v2_describe_server(struct exchange *exchange)
+{
+    (void)exchange;
+    return json_pack("{ss ss s[ssssss]}", "name", "inferd", "version", INFERD_VERSION, "extensions",
+                     "binary_tensor_data", "classification", "model_configuration",
+                     "model_repository", "schedule_policy", "statistics");
 }
 
 bool v2_write_server(struct exchange *exchange)
 {
-    return reply_json(exchange, json_pack("{ss ss s[ssssss]}", "name", "inferd", "version",
-                                          INFERD_VERSION, "extensions", "binary_tensor_data",
-                                          "classification", "model_configuration",
-                                          "model_repository", "schedule_policy", "statistics"));
+    return v2_reply(exchange, v2_describe_server(exchange));
 }
 
 bool v2_write_model_ready(struct exchange *exchange)
@@ -63,22 +73,26 @@ static bool list_versions(struct exchange *exchange, struct repository_index *in
     return true;
 }
 
-bool v2_write_metadata(struct exchange *exchange)
+json_t *v2_describe_model(struct exchange *exchange)
 {
     struct repository_index index;
     struct port_list inputs, outputs;
     if (!list_versions(exchange, &index) ||
         !outputs_list_ports(exchange, inference_pipeline(&exchange->inference), &inputs, &outputs))
-        return false;
+        return NULL;
     json_t *versions = json_array();
     for (int i = index.count - 1; i >= 0; i--)
         if (index.versions[i].state == VERSION_READY)
             json_list_add(&versions, json_sprintf("%" PRId64, index.versions[i].version));
-    return reply_json(
-        exchange, json_pack("{ss so ss so so s{ss}}", "name", exchange->inference.servable->name,
-                            "versions", versions, "platform", platform_of(exchange), "inputs",
-                            describe_ports(inputs), "outputs", describe_ports(outputs),
-                            "properties", "precision", exchange->inference.servable->precision));
+    return json_pack("{ss so ss so so s{ss}}", "name", exchange->inference.servable->name,
+                     "versions", versions, "platform", platform_of(exchange), "inputs",
+                     describe_ports(inputs), "outputs", describe_ports(outputs), "properties",
+                     "precision", exchange->inference.servable->precision);
+}
+
+bool v2_write_metadata(struct exchange *exchange)
+{
+    return v2_reply(exchange, v2_describe_model(exchange));
 }
 
 /* ---- Configuration --------------------------------------------------------------------------- */
@@ -115,12 +129,12 @@ static json_t *configure_ports(const struct signature *signature, struct port_li
     return list;
 }
 
-bool v2_write_config(struct exchange *exchange)
+json_t *v2_describe_config(struct exchange *exchange)
 {
     const struct signature *signature = exchange->inference.signature;
     struct port_list inputs, outputs;
     if (!outputs_list_ports(exchange, &signature->pipeline, &inputs, &outputs))
-        return false;
+        return NULL;
     json_t *config = json_pack("{ss ss ss si so so}", "name", exchange->inference.servable->name,
                                "platform", platform_of(exchange), "backend", "inferd",
                                "max_batch_size", signature_max_batch_size(signature), "input",
@@ -128,7 +142,12 @@ bool v2_write_config(struct exchange *exchange)
                                configure_ports(signature, outputs, false));
     if (signature_max_batch_size(signature) > 0)
         json_object_add(&config, "dynamic_batching", json_object());
-    return reply_json(exchange, config);
+    return config;
+}
+
+bool v2_write_config(struct exchange *exchange)
+{
+    return v2_reply(exchange, v2_describe_config(exchange));
 }
 
 /* ---- Statistics ------------------------------------------------------------------------------ */
@@ -179,11 +198,11 @@ static json_t *describe_statistics(const struct servable *servable)
                      describe_batches(servable->series), "memory_usage");
 }
 
-bool v2_write_statistics(struct exchange *exchange)
+json_t *v2_describe_statistics(struct exchange *exchange)
 {
     struct repository_index index;
     if (!list_versions(exchange, &index))
-        return false;
+        return NULL;
     json_t *list = json_array();
     for (int i = 0; i < index.count; i++) {
         struct error not_ready;
@@ -194,5 +213,10 @@ bool v2_write_statistics(struct exchange *exchange)
             json_list_add(&list, describe_statistics(servable));
         servable_release(servable);
     }
-    return reply_json(exchange, json_pack("{so}", "model_stats", list));
+    return json_pack("{so}", "model_stats", list);
+}
+
+bool v2_write_statistics(struct exchange *exchange)
+{
+    return v2_reply(exchange, v2_describe_statistics(exchange));
 }

@@ -32,6 +32,29 @@ handler v2_write_server, v2_write_model_ready, v2_write_metadata, v2_write_confi
 handler v2_write_statistics;
 handler v2_write_index, v2_order_load, v2_order_unload;
 
+/* ---- models.c and repository.c: what REST and gRPC share ------------------------------------- */
+
+/*
+ * Each is in the form of Triton's JSON, with 64-bit integers as numbers. The model is the one that
+ * the inference is open on, and `exchange->target` says whether a version was named; with no model,
+ * the statistics are of all. NULL with no error set means that memory ran out.
+ */
+json_t *v2_describe_server(struct exchange *exchange);
+json_t *v2_describe_model(struct exchange *exchange);
+json_t *v2_describe_config(struct exchange *exchange);
+json_t *v2_describe_statistics(struct exchange *exchange);
+json_t *v2_describe_index(struct exchange *exchange, bool only_ready); /* a list */
+
+/* Writes one of those, and takes its reference. */
+bool v2_reply(struct exchange *exchange, json_t *description);
+
+/* For a ROUTE_LATER. The order is copied, and `write` answers once it has been carried out. */
+bool v2_place_order(struct exchange *exchange, const struct repository_order *order,
+                    handler *write);
+
+/* Refuses the parameters of a load that would supply a config or files. */
+bool v2_check_order_parameter(struct exchange *exchange, struct span key);
+
 /* ---- binary.c: little-endian and row-major tensors, one after another behind the JSON -------- */
 
 enum { SIZE_UNSTATED = -1 };

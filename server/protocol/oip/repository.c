@@ -32,14 +32,12 @@ static void read_ready(struct scanner *scanner, void *only_ready)
     scan_bool(scanner, "'ready'", only_ready);
 }
 
-bool v2_write_index(struct exchange *exchange)
+json_t *v2_describe_index(struct exchange *exchange, bool only_ready)
 {
-    bool only_ready = false;
     struct repository_index index;
-    if (!read_member(exchange, "ready", read_ready, &only_ready) ||
-        !repository_list(exchange->front->service->repository, NULL, &exchange->arena, &index,
+    if (!repository_list(exchange->front->service->repository, NULL, &exchange->arena, &index,
                          &exchange->error))
-        return false;
+        return NULL;
     json_t *list = json_array();
     for (const struct version_status *status = index.versions;
          status < index.versions + index.count; status++) {
@@ -49,18 +47,22 @@ bool v2_write_index(struct exchange *exchange)
                                            json_sprintf("%" PRId64, status->version), "state",
                                            STATES[status->state], "reason", reason));
     }
-    return reply_json(exchange, list);
+    return list;
 }
 
-static void refuse_overrides(struct scanner *scanner, void *exchange)
+bool v2_write_index(struct exchange *exchange)
 {
-    struct span key;
-    for (scan_object(scanner, "'parameters'"); scan_member(scanner, &key); scan_skip(scanner))
-        if (span_is(key, "config") || span_starts(key, "file:"))
-            exchange_fail((struct exchange *)exchange,
-                          "a request cannot supply '%.*s'; put the files in the repository",
-                          SPAN_QUOTE(key));
+    bool only_ready = false;
+    return read_member(exchange, "ready", read_ready, &only_ready) &&
+           v2_reply(exchange, v2_describe_index(exchange, only_ready));
 }
+
+/* ---- Orders ---------------------------------------------------------------------------------- */
+
+struct placed_order {
+    struct repository_order order; /* first, so that either leads to the other */
+    handler *write;
+};
 
 static void answer_order(struct repository_order *order)
 {
@@ -70,24 +72,57 @@ static void answer_order(struct repository_order *order)
     /* Whatever stopped a model from loading, the server is well. */
     if (code != ERROR_NONE && code != ERROR_NOT_FOUND && code != ERROR_BUSY)
         exchange->error.code = ERROR_INVALID;
-    exchange_finish(exchange, code == ERROR_NONE && reply_json(exchange, json_object()));
+    exchange_finish(exchange,
+                    code == ERROR_NONE && ((struct placed_order *)order)->write(exchange));
 }
 
-static bool place_order(struct exchange *exchange, bool unload)
+bool v2_place_order(struct exchange *exchange, const struct repository_order *order, handler *write)
 {
     struct service *service = exchange->front->service;
     if (!service->settings->allow_model_control)
         return error_fail(&exchange->error, ERROR_FORBIDDEN,
                           "loading and unloading are off; start with --allow-model-control");
-    struct repository_order *order = exchange_new(exchange, struct repository_order, 1);
-    if (!order || !read_member(exchange, "parameters", refuse_overrides, exchange) ||
-        !route_decode(exchange, exchange->target.name, &order->name))
+    struct placed_order *placed = exchange_new(exchange, struct placed_order, 1);
+    if (!placed)
         return false;
-    order->unload = unload;
-    order->done = answer_order;
-    order->context = exchange;
-    repository_submit(service->repository, order);
+    *placed = (struct placed_order){*order, write};
+    placed->order.done = answer_order;
+    placed->order.context = exchange;
+    repository_submit(service->repository, &placed->order);
     return true;
+}
+
+bool v2_check_order_parameter(struct exchange *exchange, struct span key)
+{
+    return !(span_is(key, "config") || span_starts(key, "file:")) ||
+           exchange_fail(exchange,
+                         "a request cannot supply '%.*s'; put the files in the repository",
+                         SPAN_QUOTE(key));
+}
+
+static void read_parameters(struct scanner *scanner, void *context)
+{
+    struct repository_order *order = context;
+    struct span key;
+    for (scan_object(scanner, "'parameters'"); scan_member(scanner, &key);) {
+        if (span_is(key, "unload_dependents"))
+            scan_bool(scanner, "'unload_dependents'", &order->takes_members);
+        else if (v2_check_order_parameter(order->context, key))
+            scan_skip(scanner);
+    }
+}
+
+static bool write_nothing(struct exchange *exchange)
+{
+    return reply_json(exchange, json_object());
+}
+
+static bool place_order(struct exchange *exchange, bool unload)
+{
+    struct repository_order order = {.unload = unload, .context = exchange};
+    return read_member(exchange, "parameters", read_parameters, &order) &&
+           route_decode(exchange, exchange->target.name, &order.name) &&
+           v2_place_order(exchange, &order, write_nothing);
 }
 
 bool v2_order_load(struct exchange *exchange)
