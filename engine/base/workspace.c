@@ -13,6 +13,14 @@ struct overflow {
     size_t depth_bytes;
 };
 
+/* Heads a blob that holds the bytes of strings. */
+struct shelf {
+    struct shelf *next;
+    size_t used_bytes; /* this header among them */
+};
+
+enum { SHELF_BYTES = 32 * 1024 };
+
 bool workspace_has_room(struct workspace *workspace, size_t size_bytes, struct error *error)
 {
     size_t used = workspace->used_bytes + workspace->stack_depth_bytes;
@@ -154,8 +162,38 @@ void workspace_pop(struct workspace *workspace, size_t depth_bytes)
     workspace->stack_peak_bytes = 0;
 }
 
+char *workspace_keep(struct workspace *workspace, size_t size_bytes, struct error *error)
+{
+    struct shelf **link = &workspace->shelves, *shelf = *link;
+    if (!shelf || size_bytes > blob_size(shelf) - shelf->used_bytes) {
+        /* A long string has a shelf of its own, and leaves the present one in front. */
+        bool is_long = size_bytes > SHELF_BYTES / 4;
+        link = shelf && is_long ? &shelf->next : link;
+        if (!workspace_has_room(workspace, size_bytes, error))
+            return NULL;
+        shelf =
+            workspace_take(workspace, is_long ? sizeof *shelf + size_bytes : SHELF_BYTES, error);
+        if (!shelf)
+            return NULL;
+        *shelf = (struct shelf){*link, sizeof *shelf};
+        *link = shelf;
+    }
+    shelf->used_bytes += size_bytes;
+    return (char *)shelf + shelf->used_bytes - size_bytes;
+}
+
+void workspace_forget(struct workspace *workspace)
+{
+    while (workspace->shelves) {
+        struct shelf *shelf = workspace->shelves;
+        workspace->shelves = shelf->next;
+        workspace_drop(workspace, shelf);
+    }
+}
+
 void workspace_free(struct workspace *workspace)
 {
+    workspace_forget(workspace);
     workspace->stack_peak_bytes = 0;
     workspace_pop(workspace, 0);
     workspace_shed(workspace);

@@ -24,6 +24,8 @@ struct workspace {
     char *stack;
     size_t stack_depth_bytes, stack_peak_bytes;
     struct overflow *overflows; /* scratch that did not fit in the stack */
+
+    struct shelf *shelves; /* see workspace_keep; the newest first */
 };
 
 /* Whether this much more is within the limit. If not, sets the error. */
@@ -46,6 +48,10 @@ void *workspace_push(struct workspace *workspace, size_t size_bytes, struct erro
 
 /* Frees the scratch that was pushed since `stack_depth_bytes` had this value. */
 void workspace_pop(struct workspace *workspace, size_t depth_bytes);
+
+/* Room for the bytes of strings, until workspace_forget. NULL, with the error set, if refused. */
+char *workspace_keep(struct workspace *workspace, size_t size_bytes, struct error *error);
+void workspace_forget(struct workspace *workspace);
 
 /* Frees what is kept and not in use. */
 void workspace_shed(struct workspace *workspace);

@@ -71,6 +71,7 @@ static uint32_t allowed_types(const struct op *op, char letter)
     case 'w': return DTYPES(I32);
     case 'l': return DTYPES(I64);
     case 'i': return DTYPES(I32) | DTYPES(I64);
+    case 's': return DTYPES(BYTES);
     case 'q': return DTYPES(SEQUENCE);
     case 't': return DTYPES_TENSOR;
     case 'x': return DTYPES_TENSOR | DTYPES(SEQUENCE);
@@ -91,7 +92,7 @@ static bool named_type(const struct call *call, const char *word, enum dtype *dt
     char name[MAX_NAME_BYTES];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(word + 1, " ?*"), word + 1);
     int64_t number = attr_int(call->node, name);
-    if (number != 0 && !dtype_in(number, DTYPES_PLAIN))
+    if (number != 0 && !dtype_in(number, DTYPES_PLAIN | (call->node->op->types[0] & DTYPES(BYTES))))
         return error_fail(call->error, ERROR_UNSUPPORTED,
                           "'%s' names the type %s; export with standard number types", name,
                           dtype_foreign_name(number));

@@ -34,6 +34,8 @@ enum op_flags {
     OP_TAKES_BATCH_SIZE = 1 << 5,
     /* Made by a pass or a lowering; a file cannot use it. */
     OP_INTERNAL = 1 << 6,
+    /* It makes new strings, which last only as long as the run, so no plan may hold its result. */
+    OP_MAKES_STRINGS = 1 << 12,
 };
 
 enum { BATCH_MIXED = -1 };
@@ -47,7 +49,7 @@ struct op {
      * The types of inputs and outputs, as in "T T T? -> T". They are checked at load and again
      * when planning, and the outputs' types are set before `infer`.
      *   T U V   one type wherever the letter stands, from types[0], types[1] and types[2]
-     *   b f w l BOOL, FP32, INT32, INT64      i  INT32 or INT64
+     *   b f w l BOOL, FP32, INT32, INT64      i  INT32 or INT64      s  strings
      *   a       numbers or BOOL      t  those or strings      q  a sequence      x  anything
      *           As outputs, `infer` sets a, t and x.
      *   @name   the output type that an integer attribute names; if that is absent or 0, `infer`

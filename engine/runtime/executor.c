@@ -180,6 +180,9 @@ static void drop_outputs(struct executor *executor)
         datum_drop(&executor->workspace, &executor->outputs[--executor->output_count]);
     workspace_drop(&executor->workspace, executor->outputs);
     executor->outputs = NULL;
+    workspace_forget(&executor->workspace);
+    for (int i = 0; i < executor->lane_count; i++)
+        workspace_forget(&executor->lanes[i].workspace);
 }
 
 bool executor_run_program(struct executor *executor, const struct program *program,

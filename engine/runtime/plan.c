@@ -63,6 +63,8 @@ static int64_t count_outputs(const struct call *call)
 
 static bool inputs_are_known(const struct call *call)
 {
+    if (call->node->op->flags & OP_MAKES_STRINGS)
+        return false;
     for (int i = 0; i < call->node->input_count; i++)
         if (call->in[i] && !call->in[i]->data)
             return call->node->op->flags & OP_READS_SHAPE;

@@ -28,9 +28,9 @@ static void print_types(uint32_t set)
 static void print_signature(const struct op *op)
 {
     static const char *const words[] = {
-        ['b'] = "BOOL",  ['f'] = "FP32",  ['w'] = "INT32", ['l'] = "INT64",
-        ['i'] = "index", ['a'] = "plain", ['t'] = "any",   ['q'] = "sequence",
-        ['x'] = "value", ['T'] = "T",     ['U'] = "U",     ['V'] = "V",
+        ['b'] = "BOOL",  ['f'] = "FP32", ['w'] = "INT32",    ['l'] = "INT64", ['i'] = "index",
+        ['a'] = "plain", ['t'] = "any",  ['q'] = "sequence", ['s'] = "BYTES", ['x'] = "value",
+        ['T'] = "T",     ['U'] = "U",    ['V'] = "V",
     };
     printf("`");
     for (const char *c = op->signature; *c; c++) {
