@@ -18,6 +18,8 @@ const struct option_spec SETTINGS[] = {
 
     {SETTING(host), OPTION_STRING, "127.0.0.1", "Address to listen on", .placeholder = "ADDRESS"},
     {SETTING(port), OPTION_INT, DEFAULT_PORT, "Port to listen on; 0 takes any free one", 0, 65535},
+    {SETTING(grpc_port), OPTION_INT, "-1", "Port for gRPC; 0 takes any free one, and -1 none", -1,
+     65535},
     {SETTING(url_file), OPTION_STRING, NULL, "Write the URL that is listened on to this file",
      .placeholder = "FILE"},
     {SETTING(drain_delay_ms), OPTION_INT, "0", "How long to go on serving after SIGTERM", 0,

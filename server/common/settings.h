@@ -18,6 +18,7 @@ struct settings {
 
     const char *host;
     int64_t port;         /* 0 takes any free one */
+    int64_t grpc_port;    /* the same; negative for no gRPC */
     const char *url_file; /* may be NULL */
     int64_t drain_delay_ms;
 
