@@ -29,7 +29,7 @@ clean: ## Remove build/
 PACKAGES := gcc g++ libc6-dev pkg-config protobuf-c-compiler libprotobuf-c-dev libmicrohttpd-dev \
 	libjansson-dev libpng-dev libjpeg-dev libwebp-dev zlib1g-dev libhwloc-dev \
 	libgnutls28-dev libcurl4-openssl-dev libunistring-dev libopenblas-dev libcmocka-dev \
-	python3-venv ca-certificates curl openssl
+	libisal-dev libsnappy-dev python3-venv ca-certificates curl openssl
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 deps: ## Install the Debian or Ubuntu packages that are missing
@@ -52,7 +52,7 @@ $(VENVS)/%/ready: %/requirements.txt | deps
 
 # ---- Build --------------------------------------------------------------------------------------
 
-ENGINE_LIBRARIES := libprotobuf-c hwloc jansson
+ENGINE_LIBRARIES := libprotobuf-c libisal hwloc jansson
 SERVER_LIBRARIES := libmicrohttpd gnutls libpng libjpeg libwebp libwebpdemux zlib
 pkg = $(shell pkg-config $1 $2 2>/dev/null)
 

@@ -10,6 +10,7 @@
 #include "engine/base/budget.h"
 #include "engine/base/buffer.h"
 #include "engine/base/cache.h"
+#include "engine/base/checksum.h"
 #include "engine/base/clock.h"
 #include "engine/base/error.h"
 #include "engine/base/map.h"

@@ -23,13 +23,6 @@ static const Onnx__Graph *subgraph(const struct source *source, const char *name
     return proto;
 }
 
-static struct frame child_frame(struct frame *parent)
-{
-    const struct builder *outer = &parent->builder;
-    return (struct frame){{graph_create_child(outer->graph), NULL, outer->name, outer->error},
-                          parent};
-}
-
 static struct value **import_body(struct scope *scope, const Onnx__Graph *proto,
                                   struct value **inputs)
 {
@@ -42,21 +35,6 @@ static void add_outputs(struct frame *frame, struct value **outputs, int count)
 {
     for (int i = 0; i < count; i++)
         graph_add_output(frame->builder.graph, outputs[i]);
-}
-
-/* Lists what the frame takes from its parent, in the order of its inputs. Returns how many. */
-static int list_captures(const struct frame *frame, struct value **values)
-{
-    int count = 0;
-    for (int i = 0; i < frame->capture_count; i++)
-        if (!value_is_constant(frame->captures[i].inner))
-            values[count++] = frame->captures[i].outer;
-    return count;
-}
-
-static struct attr graph_attr(const char *name, const struct frame *frame)
-{
-    return (struct attr){name, ATTR_KIND_GRAPH, .graph = frame->builder.graph};
 }
 
 /* ---- If -------------------------------------------------------------------------------------- */
@@ -77,7 +55,7 @@ struct value **import_if(const struct source *source)
             return NULL;
         /* Exporters branch on shapes, and the branch not taken need not even be valid. */
         if (!is_known)
-            frames[i] = child_frame(outer);
+            frames[i] = frame_nested(outer);
         struct scope scope = scope_nested(source->scope, is_known ? outer : &frames[i]);
         struct value **outputs = scope_import_graph(&scope, proto);
         if (!outputs || is_known)
@@ -90,10 +68,11 @@ struct value **import_if(const struct source *source)
     int count = 1;
     inputs[0] = source->inputs[0];
     for (int i = 0; i < 2; i++)
-        count += list_captures(&frames[i], inputs + count);
-    return emit_node(&outer->builder, "If",
-                     ATTRS(graph_attr(names[0], &frames[0]), graph_attr(names[1], &frames[1])),
-                     inputs, count, source->output_count);
+        count += frame_list_captures(&frames[i], inputs + count);
+    return emit_node(
+        &outer->builder, "If",
+        ATTRS(frame_as_attr(names[0], &frames[0]), frame_as_attr(names[1], &frames[1])), inputs,
+        count, source->output_count);
 }
 
 /* ---- Loop ------------------------------------------------------------------------------------ */
@@ -188,7 +167,7 @@ static struct value **emit_loop(const struct loop *loop, struct scope *scope)
     }
     struct frame frame;
     for (bool again = true; again;) {
-        frame = child_frame(scope->frame);
+        frame = frame_nested(scope->frame);
         struct value **out = import_attempt(loop, scope, &frame, carried);
         if (out) {
             add_outputs(&frame, out, 1 + loop->output_count);
@@ -207,9 +186,9 @@ static struct value **emit_loop(const struct loop *loop, struct scope *scope)
     inputs[0] = loop->trips;
     inputs[1] = loop->condition;
     memcpy(inputs + 2, loop->initial, loop->carried_count * sizeof *inputs);
-    count += list_captures(&frame, inputs + count);
+    count += frame_list_captures(&frame, inputs + count);
     return emit_node(&scope->frame->builder, "Loop",
-                     ATTRS(graph_attr("body", &frame), ATTR_INT("carried", loop->carried_count)),
+                     ATTRS(frame_as_attr("body", &frame), ATTR_INT("carried", loop->carried_count)),
                      inputs, count, loop->output_count);
 }
 

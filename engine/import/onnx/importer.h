@@ -3,6 +3,7 @@
 #define INFERD_IMPORT_ONNX_IMPORTER_H
 
 #include "engine/import/format.h"
+#include "engine/import/frame.h"
 
 #include "engine/import/onnx/onnx.pb-c.h"
 
@@ -16,17 +17,6 @@ struct importer {
     /* Functions that call each other can make a small file expand without bound. */
     int depth;
     size_t nodes_left;
-};
-
-/* A graph that is being built. */
-struct frame {
-    struct builder builder;
-    struct frame *parent;
-    struct capture {
-        struct value *outer, *inner;
-    } * captures; /* the parent's values that it uses */
-    int capture_count;
-    struct map inner_by_id; /* of the outer value, in decimal */
 };
 
 /* The names of a graph, an inlined branch or the body of a function. */
@@ -45,10 +35,7 @@ static inline const char *or_empty(const char *string)
     return string ? string : "";
 }
 
-/* ---- outline.c, unpack.c ---- */
-
-/* Appends the file, with raw_offset and raw_length in place of each large raw_data. */
-bool onnx_outline(const struct file *file, struct text *outline, struct error *error);
+/* ---- unpack.c ---- */
 
 /* The model is in the import's arena. NULL on failure. */
 Onnx__Model *onnx_unpack(struct import *import);
@@ -80,9 +67,6 @@ bool scope_import_nodes(struct scope *scope, Onnx__Node **nodes, size_t count);
 
 /* Imports a graph whose inputs are bound. Returns its outputs, or NULL with the error set. */
 struct value **scope_import_graph(struct scope *scope, const Onnx__Graph *proto);
-
-/* A value of `owner`, which is `frame` or around it, as `frame` sees it. */
-struct value *frame_capture(struct frame *frame, const struct frame *owner, struct value *value);
 
 /* ---- node.c ---- */
 

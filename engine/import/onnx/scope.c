@@ -4,8 +4,6 @@
  */
 #include "engine/import/onnx/importer.h"
 
-#include <stdio.h>
-
 struct pending_node {
     const Onnx__Node *proto;
     bool started;
@@ -51,27 +49,6 @@ bool scope_is_absent(const struct scope *scope, const char *name)
             return !binding->value && !binding->tensor && !binding->sparse_tensor && !binding->node;
     }
     return !*name;
-}
-
-struct value *frame_capture(struct frame *frame, const struct frame *owner, struct value *value)
-{
-    if (frame == owner)
-        return value;
-    struct value *outer = frame_capture(frame->parent, owner, value);
-    char key[16];
-    int length = snprintf(key, sizeof key, "%d", outer->id);
-    struct value *inner = map_get(&frame->inner_by_id, key);
-    if (inner)
-        return inner;
-
-    struct graph *graph = frame->builder.graph;
-    inner = value_is_constant(outer) ? graph_share_constant(graph, &outer->tensor)
-                                     : graph_add_input_like(graph, outer);
-    frame->captures =
-        arena_grow(graph->arena, frame->captures, frame->capture_count, sizeof *frame->captures);
-    frame->captures[frame->capture_count++] = (struct capture){outer, inner};
-    map_put(&frame->inner_by_id, graph->arena, arena_copy(graph->arena, key, length), inner);
-    return inner;
 }
 
 static bool import_initializer(struct scope *scope, const char *name, const struct binding *binding)

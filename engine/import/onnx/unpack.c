@@ -2,14 +2,12 @@
 #include "engine/import/onnx/importer.h"
 
 #include "engine/base/impostor.h"
-#include "engine/base/protobuf.h"
+#include "engine/import/outline.h"
 
-#define MAX_FILE_BYTES ((size_t)INT32_MAX) /* protobuf's own limit */
-
-static Onnx__Model *unpack_outline(struct import *import, struct span outline)
+static Onnx__Model *unpack_outline(struct import *import)
 {
     struct error *error = import->error;
-    Onnx__Model *model = protobuf_unpack(&onnx__model__descriptor, outline, &import->arena, error);
+    Onnx__Model *model = outline_unpack(import, &onnx__model__descriptor);
     if (model && model->graph)
         return model;
     if (model)
@@ -28,16 +26,11 @@ Onnx__Model *onnx_unpack(struct import *import)
         error_set(error, ERROR_INVALID, "%s is not an ONNX model: it is %s", file->path, impostor);
         return NULL;
     }
-    if (file->size_bytes > MAX_FILE_BYTES) {
+    if (file->size_bytes > OUTLINE_MAX_FILE_BYTES) {
         error_set(error, ERROR_LIMIT,
                   "%s has %zu bytes, and the limit is %zu; save it with external data", file->path,
-                  file->size_bytes, MAX_FILE_BYTES);
+                  file->size_bytes, OUTLINE_MAX_FILE_BYTES);
         return NULL;
     }
-    struct text outline = {0};
-    Onnx__Model *model = onnx_outline(file, &outline, error)
-                             ? unpack_outline(import, (struct span){outline.data, outline.length})
-                             : NULL;
-    text_free(&outline);
-    return model;
+    return unpack_outline(import);
 }

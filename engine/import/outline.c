@@ -3,9 +3,10 @@
  * raw data of each large tensor is replaced by its place. Whatever is not well formed is passed on
  * as it is, for protobuf-c to refuse.
  */
-#include "engine/import/onnx/importer.h"
+#include "engine/import/outline.h"
 
 enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
+enum { RAW_OFFSET = 536870001, RAW_LENGTH };
 enum { LARGE_BYTES = 4096, WINDOW_BYTES = 4096, MAX_DEPTH = 32 };
 
 /* A tag and a varint have ten bytes each at most. A length is written in five, to be set later. */
@@ -92,11 +93,12 @@ static void append_head(struct text *outline, uint64_t tag, uint64_t value)
     text_append(outline, head, sizeof head);
 }
 
-static void append_place(struct text *outline, const char *name, size_t value)
+static bool is_worth_outlining(const ProtobufCMessageDescriptor *type,
+                               const ProtobufCFieldDescriptor *kind)
 {
-    uint64_t id =
-        protobuf_c_message_descriptor_get_field_by_name(&onnx__tensor__descriptor, name)->id;
-    append_head(outline, id << 3 | WIRE_VARINT, value);
+    return kind->type == PROTOBUF_C_TYPE_MESSAGE ||
+           (kind->type == PROTOBUF_C_TYPE_BYTES && kind->label != PROTOBUF_C_LABEL_REPEATED &&
+            protobuf_c_message_descriptor_get_field(type, RAW_OFFSET));
 }
 
 static bool outline_message(struct outliner *outliner, const ProtobufCMessageDescriptor *type,
@@ -107,8 +109,8 @@ static bool outline_field(struct outliner *outliner, const ProtobufCFieldDescrip
 {
     struct text *outline = outliner->outline;
     if (kind->type == PROTOBUF_C_TYPE_BYTES) {
-        append_place(outline, "raw_offset", field.start);
-        append_place(outline, "raw_length", field.end - field.start);
+        append_head(outline, (uint64_t)RAW_OFFSET << 3 | WIRE_VARINT, field.start);
+        append_head(outline, (uint64_t)RAW_LENGTH << 3 | WIRE_VARINT, field.end - field.start);
         return true;
     }
     append_head(outline, field.tag, 0);
@@ -119,7 +121,6 @@ static bool outline_field(struct outliner *outliner, const ProtobufCFieldDescrip
     return true;
 }
 
-/* A tensor's raw data is the schema's only field of bytes. */
 static bool outline_message(struct outliner *outliner, const ProtobufCMessageDescriptor *type,
                             size_t start, size_t end, int depth)
 {
@@ -133,7 +134,7 @@ static bool outline_message(struct outliner *outliner, const ProtobufCMessageDes
             field.end - field.start < LARGE_BYTES
                 ? NULL
                 : protobuf_c_message_descriptor_get_field(type, (unsigned)(field.tag >> 3));
-        if (!kind || (kind->type != PROTOBUF_C_TYPE_BYTES && kind->type != PROTOBUF_C_TYPE_MESSAGE))
+        if (!kind || !is_worth_outlining(type, kind))
             continue;
         if (!copy(outliner, start, at) || !outline_field(outliner, kind, field, depth))
             return false;
@@ -142,8 +143,14 @@ static bool outline_message(struct outliner *outliner, const ProtobufCMessageDes
     return copy(outliner, start, end);
 }
 
-bool onnx_outline(const struct file *file, struct text *outline, struct error *error)
+void *outline_unpack(struct import *import, const ProtobufCMessageDescriptor *type)
 {
-    struct outliner outliner = {file, outline, error};
-    return outline_message(&outliner, &onnx__model__descriptor, 0, file->size_bytes, 0);
+    struct text outline = {0};
+    struct outliner outliner = {&import->file, &outline, import->error};
+    void *message = outline_message(&outliner, type, 0, import->file.size_bytes, 0)
+                        ? protobuf_unpack(type, (struct span){outline.data, outline.length},
+                                          &import->arena, import->error)
+                        : NULL;
+    text_free(&outline);
+    return message;
 }
