@@ -306,6 +306,8 @@ struct run_options {
      * output is then [1, tokens, ...] if it has the length of a text, and otherwise [texts, ...].
      */
     const struct pack *pack;
+
+    bool repeats_draws; /* random numbers are the same in every such run, to compare two models */
 };
 
 /*

@@ -245,11 +245,26 @@ static const struct node *follow_graph(struct graph *graph, struct rows *rows)
     return NULL;
 }
 
+static const struct node *find_random(const struct graph *graph)
+{
+    graph_each_node(node, graph)
+        if (node->op->flags & OP_RANDOM)
+            return node;
+    const struct node *found = NULL;
+    for (struct graph *child = graph->first_child; child && !found; child = child->next_sibling)
+        found = find_random(child);
+    return found;
+}
+
 const char *batching_obstacle(struct graph *graph)
 {
     struct arena *arena = graph->arena;
     if (graph->input_count == 0)
         return "the model has no inputs";
+    /* Requests that shared a run might share its noise. */
+    const struct node *random = find_random(graph);
+    if (random)
+        return arena_printf(arena, "node '%s' draws random numbers", random->name);
     struct rows *rows = arena_new(arena, struct rows, graph->value_count);
     infer_inputs(graph);
     for (int i = 0; i < graph->input_count; i++) {

@@ -24,6 +24,7 @@ struct call {
     const struct team *team;
     const void *state, *params; /* from a kernel's `prepare` and `plan` */
     const struct pack *pack;    /* as in run_options; NULL in a subgraph */
+    bool repeats_draws;         /* as in run_options */
 
     /* Only for a kernel of a back end that has streams. */
     struct stream *stream;

@@ -30,7 +30,7 @@ static int64_t count_results(const struct node *node)
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && !value_is_constant(node->inputs[i]))
             return -1;
-    if (node_has_subgraph(node) || node->is_misshapen)
+    if (node_has_subgraph(node) || node->is_misshapen || node->op->flags & OP_RANDOM)
         return -1;
     int64_t count = 0;
     for (int i = 0; i < node->output_count; i++) {

@@ -121,7 +121,8 @@ static size_t weight_bytes(const struct node *node)
 static bool judge(struct packer *packer, struct node *node)
 {
     int known_symbols = packer->graph->symbol_count;
-    if (node_has_subgraph(node) || !infer_node(packer->graph, node, &(struct error){0}))
+    if (node_has_subgraph(node) || node->op->flags & OP_RANDOM ||
+        !infer_node(packer->graph, node, &(struct error){0}))
         return false;
     bool is_packed = follow(packer, node), has_data = false, has_tokens = false;
     for (int i = 0; i < node->input_count; i++) {

@@ -69,7 +69,7 @@ void share_duplicates(struct builder *builder)
     graph_each_node(node, graph) {
         struct key key;
         key.length = 0;
-        if (!describe(node, &key))
+        if (node->op->flags & OP_RANDOM || !describe(node, &key))
             continue;
         const struct node *first = map_get(&seen, key.text);
         if (!first)

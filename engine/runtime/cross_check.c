@@ -113,7 +113,7 @@ static bool run_observed(struct check *check, const struct program *program,
     check->arena.on_failure = NULL;
     executor_observe(executor, observer, check);
     bool ok = executor_run_program(executor, program, check->sample.inputs, outputs,
-                                   &(struct run_options){0}, check->error);
+                                   &(struct run_options){.repeats_draws = true}, check->error);
     check->arena.on_failure = guard;
     return check->lacks_memory ? error_no_memory(check->error) : ok;
 }

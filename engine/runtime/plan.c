@@ -68,7 +68,7 @@ static bool inputs_are_known(const struct call *call)
     for (int i = 0; i < call->node->input_count; i++)
         if (call->in[i] && !call->in[i]->data)
             return call->node->op->flags & OP_READS_SHAPE;
-    return true;
+    return !(call->node->op->flags & OP_RANDOM);
 }
 
 static bool evaluate(struct planner *planner, const struct unit *unit, const struct call *call)

@@ -43,7 +43,7 @@ bool sample_run(struct sample *sample, const struct program *program, struct exe
 {
     struct cancel cancel = {.deadline_ns =
                                 program->child_count ? clock_now_ns() + LOOP_TIME_NS : 0};
-    struct run_options options = {.team.cancel = &cancel};
+    struct run_options options = {.team.cancel = &cancel, .repeats_draws = true};
     int count = program->graph->sink.input_count;
     struct tensor *outputs = arena_new(arena, struct tensor, count);
     if (!executor_run_program(executor, program, sample->inputs, outputs, &options, error))

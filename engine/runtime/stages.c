@@ -65,7 +65,7 @@ static void place_unit(const struct cutter *cutter, struct unit *unit)
     program->stages[stage].unit_count++;
 
     const struct node *node = unit->node;
-    bool depends_on_data = is_dynamic(unit) || node->op->flags & OP_MAKES_STRINGS;
+    bool depends_on_data = is_dynamic(unit) || node->op->flags & (OP_MAKES_STRINGS | OP_RANDOM);
     for (int i = 0; i < node->input_count; i++) {
         struct usage *usage = usage_of(cutter, node->inputs[i]);
         if (usage) {

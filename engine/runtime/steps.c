@@ -15,6 +15,7 @@ struct call step_call(const struct run *run, const struct unit *unit, struct ten
         .team = &run->options->team,
         .state = unit->state,
         .pack = run->program->graph->parent ? NULL : run->options->pack,
+        .repeats_draws = run->options->repeats_draws,
     };
 }
 
