@@ -145,9 +145,11 @@ static bool follow(const struct call *call, int64_t (*contents)[MAX_FOLLOWED])
         return content &&
                memcpy(contents[0], content, tensor_count(call->out[0]) * sizeof *content);
     }
-    if (node_is(node, "ReduceProd") && node->inputs[0]->content && call_length(call, 0) > 1 &&
-        tensor_count(call->out[0]) == 1 && call->out[0]->dtype == DTYPE_I64) {
+    if (node_is(node, "ReduceProd") && node->inputs[0]->content &&
+        tensor_count(call->out[0]) == 1) {
         contents[0][0] = dim_quotient(node->inputs[0]->content, (int)call_length(call, 0), NULL, 0);
+        if (call->out[0]->dtype == DTYPE_I32 && dim_is_constant(contents[0][0]))
+            contents[0][0] = (int32_t)contents[0][0];
         return true;
     }
     if (node->op->flags & OP_ELEMENTWISE)

@@ -88,6 +88,7 @@ static void combine_floats(enum wide_op op, union wide *restrict x, const union 
     case WIDE_POW: FLOATS(b == 2 ? a * a : b == 3 ? a * a * a : pow(a, b));
     case WIDE_MIN: FLOATS(isnan(b) ? b : b < a ? b : a);
     case WIDE_MAX: FLOATS(isnan(b) ? b : b > a ? b : a);
+    case WIDE_ATAN2: FLOATS(atan2(a, b));
     case WIDE_PRELU: FLOATS(a < 0 ? a * b : a);
     case WIDE_EQUAL: FLOATS(a == b);
     case WIDE_LESS: FLOATS(a < b);

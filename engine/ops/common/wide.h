@@ -48,8 +48,9 @@ enum wide_op {
     WIDE_LESS_EQUAL,
     WIDE_GREATER,
     WIDE_GREATER_EQUAL,
-    WIDE_LOG_ADD_EXP, /* floats only */
-    WIDE_AND,         /* from here on, integers only */
+    WIDE_LOG_ADD_EXP, /* floats only, as is the next */
+    WIDE_ATAN2,
+    WIDE_AND, /* from here on, integers only */
     WIDE_OR,
     WIDE_XOR,
     WIDE_SHIFT_LEFT,

@@ -99,6 +99,20 @@ static bool run_where(const struct call *call)
     return call_goes_on(call);
 }
 
+/* Gives its first input, unless the second is false somewhere. */
+static bool run_require(const struct call *call)
+{
+    const struct tensor *x = call->in[0], *holds = call->in[1];
+    if (!shape_equal(&x->shape, &holds->shape))
+        return call_fail(call, "the condition must have the shape of the input");
+    const uint8_t *broken = memchr(holds->data, 0, tensor_bytes(holds));
+    if (broken)
+        return call_fail(call, "%s, but one is %g", attr_string(call->node, "rule"),
+                         tensor_get(x, broken - (const uint8_t *)holds->data));
+    memcpy(call->out[0]->data, x->data, tensor_bytes(x));
+    return true;
+}
+
 static struct value *emit_chain(struct builder *builder, const char *op, const struct node *node)
 {
     struct value *result = node->inputs[0];
@@ -194,5 +208,9 @@ const struct op binary_ops[] = {
      .flags = OP_ELEMENTWISE, .run = run_clip},
     {"Where", "b T T -> T", .types = {DTYPES_TENSOR}, .moved_inputs = INPUT(1) | INPUT(2),
      .flags = OP_ELEMENTWISE, .run = run_where},
+    {"Atan2", "T T -> T", .types = {DTYPES_FLOAT}, .flags = OP_ELEMENTWISE | OP_INTERNAL,
+     .variant = WIDE_ATAN2, .run = run_binary},
+    {"Require", "T b -> T", .attributes = "rule:s!", .flags = OP_ELEMENTWISE | OP_INTERNAL,
+     .run = run_require},
     {0},
 };

@@ -38,9 +38,11 @@ enum unary {
     COS,
     COSH,
     ERF,
+    ERFC,
     EXP,
     EXPM1,
     FLOOR,
+    LGAMMA,
     LOG,
     LOG1P,
     ROUND,
@@ -50,11 +52,18 @@ enum unary {
     TAN,
 };
 
+/* lgamma itself sets a global. */
+static double log_gamma(double x)
+{
+    return lgamma_r(x, &(int){0});
+}
+
 static double (*const library[])(double) = {
-    [ACOS] = acos,   [ACOSH] = acosh, [ASIN] = asin,   [ASINH] = asinh, [ATAN] = atan,
-    [ATANH] = atanh, [CEIL] = ceil,   [COS] = cos,     [COSH] = cosh,   [ERF] = erf,
-    [EXP] = exp,     [EXPM1] = expm1, [FLOOR] = floor, [LOG] = log,     [LOG1P] = log1p,
-    [ROUND] = rint,  [SIN] = sin,     [SINH] = sinh,   [SQRT] = sqrt,   [TAN] = tan,
+    [ACOS] = acos,   [ACOSH] = acosh,      [ASIN] = asin,   [ASINH] = asinh, [ATAN] = atan,
+    [ATANH] = atanh, [CEIL] = ceil,        [COS] = cos,     [COSH] = cosh,   [ERF] = erf,
+    [EXP] = exp,     [EXPM1] = expm1,      [FLOOR] = floor, [LOG] = log,     [LOG1P] = log1p,
+    [ROUND] = rint,  [SIN] = sin,          [SINH] = sinh,   [SQRT] = sqrt,   [TAN] = tan,
+    [ERFC] = erfc,   [LGAMMA] = log_gamma,
 };
 
 /* A node's function, with its attributes looked up once. */
@@ -205,5 +214,9 @@ const struct op unary_ops[] = {
     OF_FLOATS("Tan", TAN, NULL),
     OF_FLOATS("Tanh", ACTIVATION, NULL),
     OF_FLOATS("ThresholdedRelu", THRESHOLDED_RELU, "alpha:f=1"),
+    {"Erfc", "T -> T", .types = {DTYPES_FLOAT}, .flags = OP_ELEMENTWISE | OP_INTERNAL,
+     .variant = ERFC, .run = run_unary},
+    {"Lgamma", "T -> T", .types = {DTYPES_FLOAT}, .flags = OP_ELEMENTWISE | OP_INTERNAL,
+     .variant = LGAMMA, .run = run_unary},
     {0},
 };

@@ -1,0 +1,240 @@
+/* Products of matrices, their diagonals, biases and normalizations. */
+#include "engine/import/tensorflow/ops/phrases.h"
+
+/* ---- Matrices -------------------------------------------------------------------------------- */
+
+static bool lower_matmul(struct tf_node *node)
+{
+    static const char *const flags[] = {"transpose_a", "transpose_b", "adj_x", "adj_y"};
+    struct builder *builder = node->builder;
+    bool is_batch = node->op->variant;
+    for (int i = 0; i < 2; i++) {
+        if (tf_attr(node->proto, "Tout"))
+            node->in[i] = emit_cast(builder, node->in[i], tf_type(node, "Tout", DTYPE_F32));
+        if (!tf_bool(node, flags[2 * is_batch + i], false))
+            continue;
+        int rank = is_batch ? tf_rank(node, i) : 2;
+        builder_expect_range(builder, "the rank", rank, 2, MAX_RANK);
+        if (builder->failed)
+            return false;
+        node->in[i] = emit_swapped(builder, node->in[i], rank, rank - 2, rank - 1);
+    }
+    node->out[0] = emit(builder, "MatMul", node->in[0], node->in[1]);
+    return true;
+}
+
+static bool lower_einsum(struct tf_node *node)
+{
+    const struct attr *attrs = ATTRS(ATTR_STRING("equation", tf_string(node, "equation", "")));
+    node->out[0] = emit_node(node->builder, "Einsum", attrs, node->in, node->input_count, 1)[0];
+    return true;
+}
+
+/* A negative number of diagonals keeps them all. */
+static bool lower_band(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *x = node->in[0];
+    for (int upper = 1; upper >= 0; upper--) {
+        struct value *kept = emit_cast(builder, node->in[2 - upper], DTYPE_I64);
+        struct value *all = emit_scalar(builder, DTYPE_I64, (double)MAX_ELEMENTS);
+        kept = emit(builder, "Where", emit_by(builder, "Less", kept, 0), all, kept);
+        if (known_dim(kept) != MAX_ELEMENTS)
+            x = emit_with(builder, "Trilu", ATTRS(ATTR_INT("upper", upper)), x,
+                          upper ? emit(builder, "Neg", kept) : kept);
+    }
+    node->out[0] = x;
+    return true;
+}
+
+/* The first versions of these have no input for the diagonal's number. */
+static bool is_main_diagonal(struct tf_node *node, int input)
+{
+    return node->input_count <= input || tf_number(node, input, "k") == 0 ||
+           builder_refuse(node->builder, "only the main diagonal is supported");
+}
+
+/* Matrices of this size with a diagonal, and `rest` elsewhere. */
+static struct value *emit_diagonal(struct builder *builder, struct value *diagonal,
+                                   struct value *rows, struct value *columns, struct value *rest)
+{
+    struct value *is_on = emit(builder, "Equal", emit_count_to(builder, columns),
+                               emit_unsqueeze(builder, emit_count_to(builder, rows), INTS(1)));
+    diagonal = emit_padded_to(builder, diagonal, columns);
+    return emit(builder, "Where", is_on, emit_unsqueeze(builder, diagonal, INTS(-2)), rest);
+}
+
+static bool lower_diagonal(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *x = node->in[0], *sizes[2];
+    bool has_sizes = node->input_count > 4;
+    for (int i = 0; i < 2; i++)
+        sizes[i] = has_sizes && tf_number(node, 2 + i, "size") != -1
+                       ? emit_list(builder, node->in[2 + i])
+                       : emit_dim(builder, x, -1);
+    node->out[0] = emit_diagonal(builder, x, sizes[0], sizes[1],
+                                 has_sizes ? node->in[4] : emit_scalar_like(builder, x, 0));
+    return !builder->failed && is_main_diagonal(node, 1);
+}
+
+static bool lower_set_diagonal(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *x = node->in[0];
+    node->out[0] =
+        emit_diagonal(builder, node->in[1], emit_dim(builder, x, -2), emit_dim(builder, x, -1), x);
+    return is_main_diagonal(node, 2);
+}
+
+static bool lower_diagonal_part(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *x = node->in[0];
+    struct value *side = emit(builder, "Min", emit_dim(builder, x, -2), emit_dim(builder, x, -1));
+    for (int axis = -2; axis < 0; axis++)
+        x = emit_slice(builder, x, axis, emit_int(builder, 0), side);
+    node->out[0] = emit_with(builder, "Einsum", ATTRS(ATTR_STRING("equation", "...ii->...i")), x);
+    return is_main_diagonal(node, 1);
+}
+
+/* ---- Biases and normalizations --------------------------------------------------------------- */
+
+static struct value *per_channel(struct tf_node *node, struct value *numbers)
+{
+    return tf_is_channels_last(node) ? numbers
+                                     : emit_per_channel(node->builder, numbers, node->in[0]);
+}
+
+static bool lower_bias(struct tf_node *node)
+{
+    node->out[0] = emit(node->builder, "Add", node->in[0], per_channel(node, node->in[1]));
+    return true;
+}
+
+enum { X, SCALE, OFFSET, MEAN, VARIANCE };
+
+static bool is_filled_with(const struct value *value, double number)
+{
+    const struct node *fill = value_made_by(value, "Expand");
+    value = fill ? fill->inputs[0] : value;
+    bool is = value_is_constant(value);
+    for (int64_t i = 0; is && i < tensor_count(&value->tensor); i++)
+        is = tensor_get(&value->tensor, i) == number;
+    return is;
+}
+
+/*
+ * Keras 2 normalizes a layer as a batch of one image, with a channel for each row. That Reshape is
+ * looked through, so that the rows are seen to stay apart.
+ */
+static struct value *emit_layer_norm(struct builder *builder, struct value *x, float epsilon)
+{
+    const struct node *view = value_made_by(x, "Reshape");
+    struct value *rows = view ? view->inputs[0] : x;
+    int rank = value_rank(rows);
+    int64_t length = dim_product(&x->tensor.shape, 2, value_rank(x));
+    int axis = rank - 1;
+    while (axis >= 0 && !dim_same(dim_product(&rows->tensor.shape, axis, rank), length))
+        axis--;
+    const struct attr *attrs =
+        ATTRS(ATTR_INT("axis", axis < 0 ? 2 : axis), ATTR_FLOAT("epsilon", epsilon));
+    struct value *y = emit_with(builder, "LayerNormalization", attrs, axis < 0 ? x : rows);
+    return emit_reshape(builder, y, VALUES(emit(builder, "Shape", x)));
+}
+
+/* By the statistics of the batch itself. */
+static bool normalize_in_training(struct tf_node *node, float epsilon)
+{
+    struct builder *builder = node->builder;
+    int rank = tf_rank(node, X);
+    builder_expect_range(builder, "the rank", rank, 4, 5);
+    if (builder->failed)
+        return false;
+    struct value *y = tf_to_first(node, emit_widened(builder, node->in[X]), rank);
+    bool is_single = !builder->failed && y->tensor.shape.dims[0] == 1;
+    y = is_single ? y : emit_swapped(builder, y, rank, 0, 1);
+    y = is_single ? emit_layer_norm(builder, y, epsilon)
+                  : emit_with(builder, "LayerNormalization",
+                              ATTRS(ATTR_INT("axis", 1), ATTR_FLOAT("epsilon", epsilon)), y);
+    y = tf_from_first(node, is_single ? y : emit_swapped(builder, y, rank, 0, 1), rank);
+    if (!is_filled_with(node->in[SCALE], 1))
+        y = emit(builder, "Mul", y, per_channel(node, node->in[SCALE]));
+    if (!is_filled_with(node->in[OFFSET], 0))
+        y = emit(builder, "Add", y, per_channel(node, node->in[OFFSET]));
+    node->out[0] = emit_cast_like(builder, y, node->in[X]);
+    return true;
+}
+
+static bool lower_batch_norm(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    float epsilon = tf_float(node, "epsilon", 1e-4f);
+    if (tf_bool(node, "is_training", true))
+        return normalize_in_training(node, epsilon);
+    struct value **in = node->in;
+    int rank = strlen(tf_string(node, "data_format", "NHWC")) == 5 ? 5 : 4;
+    struct value *y =
+        emit_with(builder, "BatchNormalization", ATTRS(ATTR_FLOAT("epsilon", epsilon)),
+                  tf_to_first(node, in[X], rank), in[SCALE], in[OFFSET], in[MEAN], in[VARIANCE]);
+    node->out[0] = tf_from_first(node, y, rank);
+    return true;
+}
+
+/* The oldest form, which Inception's frozen graphs have. */
+static bool lower_global_norm(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value **in = node->in;
+    struct value *scale = tf_bool(node, "scale_after_normalization", false)
+                              ? in[4]
+                              : emit_filled(builder, in[3], 1, emit(builder, "Shape", in[3]));
+    const struct attr *attrs = ATTRS(ATTR_FLOAT("epsilon", tf_float(node, "variance_epsilon", 0)));
+    struct value *y = emit_with(builder, "BatchNormalization", attrs, tf_to_first(node, in[0], 4),
+                                scale, in[3], in[1], in[2]);
+    node->out[0] = tf_from_first(node, y, 4);
+    return true;
+}
+
+static bool lower_response_norm(struct tf_node *node)
+{
+    int64_t size = 2 * clamp_i64(tf_int(node, "depth_radius", 5), -1, INT32_MAX) + 1;
+    const struct attr *attrs =
+        ATTRS(ATTR_INT("size", size), ATTR_FLOAT("alpha", tf_float(node, "alpha", 1) * (float)size),
+              ATTR_FLOAT("beta", tf_float(node, "beta", 0.5f)),
+              ATTR_FLOAT("bias", tf_float(node, "bias", 1)));
+    struct value *y = emit_with(node->builder, "LRN", attrs, tf_to_first(node, node->in[0], 4));
+    node->out[0] = tf_from_first(node, y, 4);
+    return true;
+}
+
+#define STATISTICS "y batch_mean batch_variance reserve_space_1 reserve_space_2"
+
+const struct tf_op tf_layers_ops[] = {
+    {"MatMul", lower_matmul, 2},
+    {"BatchMatMul", lower_matmul, 2, .variant = true},
+    {"BatchMatMulV2", lower_matmul, 2, .variant = true},
+    {"BatchMatMulV3", lower_matmul, 2, .variant = true},
+    {"Einsum", lower_einsum, 1},
+    {"MatrixBandPart", lower_band, 3},
+    {"MatrixDeterminant", tf_lower_plainly, 1, "Det"},
+    {"MatrixDiag", lower_diagonal, 1},
+    {"MatrixDiagV2", lower_diagonal, 5},
+    {"MatrixDiagV3", lower_diagonal, 5},
+    {"MatrixDiagPart", lower_diagonal_part, 1},
+    {"MatrixDiagPartV2", lower_diagonal_part, 3},
+    {"MatrixDiagPartV3", lower_diagonal_part, 3},
+    {"MatrixSetDiag", lower_set_diagonal, 2},
+    {"MatrixSetDiagV2", lower_set_diagonal, 3},
+    {"MatrixSetDiagV3", lower_set_diagonal, 3},
+    {"BiasAdd", lower_bias, 2},
+    {"BiasAddV1", lower_bias, 2},
+    {"BatchNormWithGlobalNormalization", lower_global_norm, 5},
+    {"FusedBatchNorm", lower_batch_norm, 5, .outputs = STATISTICS},
+    {"FusedBatchNormV2", lower_batch_norm, 5, .outputs = STATISTICS},
+    {"FusedBatchNormV3", lower_batch_norm, 5, .outputs = STATISTICS " reserve_space_3"},
+    {"LRN", lower_response_norm, 1},
+    {"LogSoftmax", tf_lower_plainly, 1, "LogSoftmax"},
+    {"Softmax", tf_lower_plainly, 1, "Softmax"},
+    {0},
+};

@@ -1,0 +1,162 @@
+/* Operators that read a shape or give another, and those that make a tensor of one. */
+#include "engine/import/tensorflow/ops/phrases.h"
+
+/* ---- Reading --------------------------------------------------------------------------------- */
+
+static bool lower_shape(struct tf_node *node)
+{
+    for (int i = 0; i < node->input_count && i < node->output_count; i++)
+        node->out[i] = emit_cast(node->builder, emit(node->builder, node->op->onto, node->in[i]),
+                                 tf_type(node, "out_type", DTYPE_I32));
+    return true;
+}
+
+static bool lower_rank(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    node->out[0] =
+        emit_cast(builder, emit(builder, "Size", emit(builder, "Shape", node->in[0])), DTYPE_I32);
+    return true;
+}
+
+/* Two shapes, broadcast. The shorter gets ones in front. */
+static bool lower_broadcast_args(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *length = emit(builder, "Max", emit(builder, "Shape", node->in[0]),
+                                emit(builder, "Shape", node->in[1]));
+    struct value *shapes[2];
+    for (int i = 0; i < 2; i++) {
+        struct value *missing = emit(builder, "Sub", length, emit(builder, "Shape", node->in[i]));
+        shapes[i] = emit_concat(builder, 0,
+                                VALUES(emit_filled(builder, node->in[i], 1, missing), node->in[i]));
+    }
+    node->out[0] =
+        emit(builder, "Where", emit_by(builder, "Equal", shapes[0], 1), shapes[1], shapes[0]);
+    return true;
+}
+
+/* ---- Views ----------------------------------------------------------------------------------- */
+
+/* One that undoes another, or does nothing, would only stand between a layer and its bias. */
+static bool lower_reshape(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    const struct node *earlier = value_made_by(node->in[0], "Reshape");
+    struct value *x = node->in[0],
+                 *y = emit_reshape(builder, x, VALUES(emit_list(builder, node->in[1])));
+    x = earlier && !shape_same(&x->tensor.shape, &y->tensor.shape) ? earlier->inputs[0] : x;
+    node->out[0] = shape_same(&x->tensor.shape, &y->tensor.shape) ? x : y;
+    return true;
+}
+
+static bool lower_expand_dims(struct tf_node *node)
+{
+    node->out[0] =
+        emit(node->builder, "Unsqueeze", node->in[0], emit_list(node->builder, node->in[1]));
+    return true;
+}
+
+static bool lower_squeeze(struct tf_node *node)
+{
+    const Tf__AttrList *axes = tf_list(node, "squeeze_dims");
+    node->out[0] = emit(node->builder, "Squeeze", node->in[0],
+                        axes->n_i ? emit_ints(node->builder, axes->i, (int)axes->n_i) : NULL);
+    return true;
+}
+
+static bool lower_transpose(struct tf_node *node)
+{
+    int64_t perm[MAX_RANK];
+    int rank = tf_constant_ints(node, 1, "permutation", perm, MAX_RANK);
+    for (int i = 0; i < rank; i++)
+        perm[i] += perm[i] < 0 ? rank : 0;
+    node->out[0] = rank > 0 ? emit_transpose(node->builder, node->in[0], perm, rank) : node->in[0];
+    return true;
+}
+
+/* ---- Making ---------------------------------------------------------------------------------- */
+
+/* Tile and BroadcastTo. */
+static bool lower_repeat(struct tf_node *node)
+{
+    node->out[0] =
+        emit(node->builder, node->op->onto, node->in[0], emit_list(node->builder, node->in[1]));
+    return true;
+}
+
+static bool lower_fill(struct tf_node *node)
+{
+    node->out[0] =
+        emit(node->builder, "Expand", node->in[1], emit_list(node->builder, node->in[0]));
+    return true;
+}
+
+static bool lower_filled_like(struct tf_node *node)
+{
+    node->out[0] = emit_filled(node->builder, node->in[0], node->op->variant,
+                               emit(node->builder, "Shape", node->in[0]));
+    return true;
+}
+
+static bool lower_linear_space(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *start = node->in[0], *count = emit_list(builder, node->in[2]);
+    struct value *gaps = emit_by(builder, "Max", emit_by(builder, "Sub", count, 1), 1);
+    struct value *step = emit(builder, "Div", emit(builder, "Sub", node->in[1], start),
+                              emit_cast_like(builder, gaps, start));
+    struct value *steps = emit_cast_like(builder, emit_count_to(builder, count), start);
+    node->out[0] = emit(builder, "Add", start, emit(builder, "Mul", steps, step));
+    return true;
+}
+
+/* A negative index gives a row of the value for "off". */
+static bool lower_one_hot(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *depth = emit_cast(builder, node->in[1], DTYPE_I64);
+    struct value *indices = emit_cast(builder, node->in[0], DTYPE_I64);
+    indices = emit(builder, "Where", emit_by(builder, "Less", indices, 0), depth, indices);
+    struct value *values = emit_concat(builder, 0,
+                                       VALUES(emit_unsqueeze(builder, node->in[3], INTS(0)),
+                                              emit_unsqueeze(builder, node->in[2], INTS(0))));
+    node->out[0] = emit_with(builder, "OneHot", ATTRS(ATTR_INT("axis", tf_int(node, "axis", -1))),
+                             indices, depth, values);
+    return true;
+}
+
+/* The variant says whether the numbers are normal. */
+static bool lower_random(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    enum dtype dtype = tf_type(node, "dtype", DTYPE_F32);
+    const struct attr *attrs = ATTRS(ATTR_INT("dtype", dtype == DTYPE_F64 ? dtype : DTYPE_F32),
+                                     ATTR_INT("normal", node->op->variant));
+    struct value *drawn = emit_with(builder, "Draw", attrs, emit_list(builder, node->in[0]));
+    node->out[0] = emit_cast(builder, drawn, dtype);
+    return true;
+}
+
+const struct tf_op tf_shapes_ops[] = {
+    {"BroadcastArgs", lower_broadcast_args, 2},
+    {"Rank", lower_rank, 1},
+    {"Shape", lower_shape, 1, "Shape"},
+    {"ShapeN", lower_shape, 1, "Shape", .outputs = "output*N"},
+    {"Size", lower_shape, 1, "Size"},
+    {"ExpandDims", lower_expand_dims, 2},
+    {"Reshape", lower_reshape, 2},
+    {"Squeeze", lower_squeeze, 1},
+    {"Transpose", lower_transpose, 2},
+    {"BroadcastTo", lower_repeat, 2, "Expand"},
+    {"Fill", lower_fill, 2},
+    {"LinSpace", lower_linear_space, 3},
+    {"OneHot", lower_one_hot, 4},
+    {"OnesLike", lower_filled_like, 1, .variant = 1},
+    {"RandomStandardNormal", lower_random, 1, .variant = true},
+    {"RandomUniform", lower_random, 1},
+    {"Range", tf_lower_plainly, 3, "Range"},
+    {"Tile", lower_repeat, 2, "Tile"},
+    {"ZerosLike", lower_filled_like, 1},
+    {0},
+};
