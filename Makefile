@@ -28,7 +28,7 @@ clean: ## Remove build/
 
 PACKAGES := gcc g++ libc6-dev pkg-config protobuf-c-compiler libprotobuf-c-dev libmicrohttpd-dev \
 	libjansson-dev libpng-dev libjpeg-dev libwebp-dev zlib1g-dev libhwloc-dev \
-	libgnutls28-dev libcurl4-openssl-dev libunistring-dev libopenblas-dev libcmocka-dev \
+	libgnutls28-dev libnghttp2-dev libcurl4-openssl-dev libunistring-dev libopenblas-dev libcmocka-dev \
 	libisal-dev libsnappy-dev python3-venv ca-certificates curl openssl
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
@@ -53,7 +53,7 @@ $(VENVS)/%/ready: %/requirements.txt | deps
 # ---- Build --------------------------------------------------------------------------------------
 
 ENGINE_LIBRARIES := libprotobuf-c libisal hwloc jansson
-SERVER_LIBRARIES := libmicrohttpd gnutls libpng libjpeg libwebp libwebpdemux zlib
+SERVER_LIBRARIES := libmicrohttpd libnghttp2 gnutls libpng libjpeg libwebp libwebpdemux zlib
 pkg = $(shell pkg-config $1 $2 2>/dev/null)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \
@@ -128,8 +128,8 @@ $(foreach isa,$(ISAS),$(call objects,$(call existing,engine/cpu/vector/convert.c
 # Tests link their plain code, which is quicker and can be wrapped. LTO= turns this off.
 LTO ?= $(if $(SANITIZE)$(filter-out cc gcc,$(CC)),,-flto=auto)
 EMBEDDING := $(call existing,server/protocol/admin/openapi.c server/protocol/admin/status.c)
-$(call objects,$(filter-out $(EMBEDDING),$(SERVER_SOURCES)) $(call sources,engine/base)): \
-	COMPILE_LTO := $(if $(LTO),$(LTO) -ffat-lto-objects)
+$(call objects,$(filter-out $(EMBEDDING),$(SERVER_SOURCES)) $(call sources,engine/base)) \
+	$(call schemas,server,.o): COMPILE_LTO := $(if $(LTO),$(LTO) -ffat-lto-objects)
 LINK_LTO := -fno-lto
 $(BUILD)/inferd: private LINK_LTO := $(LTO)
 
@@ -140,6 +140,11 @@ $(BUILD)/gen/%.pb-c.c: %.proto
 
 $(BUILD)/gen/%.pb-c.o: $(BUILD)/gen/%.pb-c.c | $(SCHEMAS)
 	@$(COMPILE) -w -c -o $@ $<
+
+# What gRPC's reflection answers with.
+$(BUILD)/gen/descriptors.inc: $(sort $(shell find server/protocol -name '*.proto'))
+	@mkdir -p $(@D) && protoc-c -o $@.pb $^ && od -An -v -tu1 $@.pb | sed 's/[0-9]\+/&,/g' >$@
+$(call objects,server/protocol/admin/grpc.c): $(BUILD)/gen/descriptors.inc
 
 # The compiler lists no header of a system folder, as the generated ones are.
 $(call objects,$(call sources,engine/import server/protocol)): $(SCHEMAS)

@@ -403,6 +403,7 @@ void inference_start(struct inference *inference, const struct inference_hooks *
     task->arena = inference->arena;
     task->deadline_ns =
         state->start_ns + inference->service->settings->request_timeout_s * 1000000000;
+    task->deadline_ns = min_i64(task->deadline_ns, inference->deadline_ns ?: INT64_MAX);
     task->is_abandoned = hooks->has_left ? is_abandoned : NULL;
     admit(inference, is_quick);
 }

@@ -55,6 +55,7 @@ struct inference {
     /* For `read` to set: stop before the first model, once its inputs are made and checked. */
     bool is_dry_run;
 
+    int64_t deadline_ns; /* the client's own, if it is set before the start */
     int64_t first_ns, stage_ns[STAGE_COUNT];
     enum stage failed_stage; /* that of the step which failed, if one did; else STAGE_COUNT */
     struct hint hint;        /* at an input whose shape was wrong */

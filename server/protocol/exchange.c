@@ -3,6 +3,7 @@
 
 #include "server/common/json/number.h"
 #include "server/processing/text/text.h"
+#include "server/protocol/message.h"
 
 #include <stdlib.h>
 
@@ -48,7 +49,7 @@ bool exchange_is_public(const struct exchange *exchange)
 
 struct exchange *exchange_open(struct front *front, const struct request_head *head)
 {
-    struct target target = route_find(head->path);
+    struct target target = head->is_grpc ? route_find_method(head->path) : route_find(head->path);
     size_t state_bytes = target.protocol->state_bytes;
     struct exchange *exchange = malloc(sizeof *exchange + state_bytes + SEED_BYTES);
     if (!exchange)
@@ -63,6 +64,8 @@ struct exchange *exchange_open(struct front *front, const struct request_head *h
     exchange->body = (struct body){head->announced_bytes, is_plain ? MAX_PLAIN_BODY_BYTES : limit,
                                    is_plain ? "this route takes no tensors" : "--max-body-bytes",
                                    .head_bytes = -1, .stored.account = &exchange->account};
+    if (head->is_grpc)
+        message_prepare_body(exchange);
     /* An operator must be able to see a server that is full. */
     if (is_inference(exchange))
         exchange->arena.account = exchange->out.account = exchange->reply.headers.account =
@@ -84,6 +87,15 @@ void *exchange_alloc(struct exchange *exchange, size_t count, size_t item_bytes)
     return items;
 }
 
+bool exchange_unpack(struct exchange *exchange)
+{
+    if (body_unpack(&exchange->body, &exchange->error))
+        return true;
+    if (exchange->error.code == ERROR_INVALID)
+        exchange->reply.grpc_status = GRPC_INTERNAL;
+    return false;
+}
+
 struct scanner exchange_scan(struct exchange *exchange, struct span json)
 {
     return scan_start(json, (int)exchange->front->service->settings->max_json_depth,
@@ -96,6 +108,10 @@ static bool check_route(struct exchange *exchange)
 {
     const struct route *route = exchange->target.route;
     const char *method = exchange->head.method;
+    if (!route && exchange->head.is_grpc)
+        return error_fail(&exchange->error, ERROR_UNSUPPORTED,
+                          "there is no method %.200s; reflection lists those that exist",
+                          exchange->head.path);
     if (!route)
         return error_fail(&exchange->error, ERROR_NOT_FOUND,
                           "there is no route %.200s; /openapi.json lists those that exist",
@@ -115,6 +131,11 @@ static bool has_model(const struct route *route)
     return route->kind == ROUTE_INFERENCE || route->kind == ROUTE_MODEL;
 }
 
+static bool has_model_in_body(const struct route *route)
+{
+    return route->need || route->select;
+}
+
 static bool check_head(struct exchange *exchange)
 {
     const struct route *route = exchange->target.route;
@@ -127,7 +148,8 @@ static bool check_head(struct exchange *exchange)
     int64_t size_bytes = exchange->head.announced_bytes;
     return (!route->check_head || route->check_head(exchange)) &&
            body_check_size(&exchange->body, size_bytes, &exchange->error) &&
-           (budget_has_room(&exchange->account, size_bytes) || error_no_memory(&exchange->error)) &&
+           (budget_has_room(exchange->body.stored.account, size_bytes) ||
+            error_no_memory(&exchange->error)) &&
            (!is_inference(exchange) || inference_has_room(&exchange->inference, size_bytes));
 }
 
@@ -139,7 +161,7 @@ void exchange_admit(struct exchange *exchange)
         return;
     }
     bool has_model_in_path =
-        ok && has_model(exchange->target.route) && !exchange->target.route->need;
+        ok && has_model(exchange->target.route) && !has_model_in_body(exchange->target.route);
     if (!ok || (has_model_in_path && !exchange_find_model(exchange)) || !check_head(exchange))
         reply_fail(exchange);
 }
@@ -168,8 +190,8 @@ int64_t exchange_missing_bytes(const struct exchange *exchange, int64_t size_byt
 
 void exchange_append(struct exchange *exchange, const void *bytes, size_t size_bytes)
 {
-    /* No public route reads a body, and whoever has no key must hold no memory. */
-    if (exchange_is_public(exchange))
+    /* No public path reads a body, and whoever has no key must hold no memory. */
+    if (exchange_is_public(exchange) && !exchange->head.is_grpc)
         return;
     if (!exchange->reply.status &&
         !body_append(&exchange->body, bytes, size_bytes, &exchange->error))
@@ -192,7 +214,7 @@ static void free_work(struct exchange *exchange)
 
 void exchange_finish(struct exchange *exchange, bool ok)
 {
-    if (ok)
+    if (message_is_sound(exchange) && ok)
         reply_succeed(exchange);
     else
         reply_fail(exchange);
@@ -218,7 +240,8 @@ static bool open_model(void *exchange)
 static bool read_request(void *context)
 {
     struct exchange *exchange = context;
-    return body_unpack(&exchange->body, &exchange->error) && exchange->target.route->read(exchange);
+    return exchange_unpack(exchange) && exchange->target.route->read(exchange) &&
+           message_is_sound(exchange);
 }
 
 /* To the microsecond, with no more decimals than it needs. */
@@ -251,6 +274,8 @@ static void add_server_timing(struct exchange *exchange)
 static bool write_answer(void *context)
 {
     struct exchange *exchange = context;
+    if (exchange->round > 0)
+        return exchange->target.route->write(exchange);
     add_server_timing(exchange);
     reply_add_count(exchange, VERSION_HEADER, exchange->inference.servable->version);
     const struct tensor *truncated = inference_fact(&exchange->inference, FACT_TRUNCATED);
@@ -259,9 +284,27 @@ static bool write_answer(void *context)
     return exchange->target.route->write(exchange);
 }
 
-static void end_inference(void *exchange, bool ok)
+static void start_inference(struct exchange *exchange);
+
+static void start_another_round(struct exchange *exchange)
 {
-    exchange_finish(exchange, ok);
+    struct inference *inference = &exchange->inference, last = *inference;
+    exchange->round++;
+    exchange->wants_another_round = false;
+    inference_init(inference, last.service, last.arena, last.error);
+    inference->servable = last.servable;
+    inference->signature = last.signature;
+    inference->first_ns = last.first_ns;
+    start_inference(exchange);
+}
+
+static void end_inference(void *context, bool ok)
+{
+    struct exchange *exchange = context;
+    if (ok && exchange->wants_another_round)
+        start_another_round(exchange);
+    else
+        exchange_finish(exchange, ok);
 }
 
 static bool has_left(void *context)
@@ -279,7 +322,10 @@ static void start_inference(struct exchange *exchange)
                                                  end_inference, has_left,     open_model};
     const struct body *body = &exchange->body;
     size_t head_bytes = body->coding == CODING_IDENTITY ? body_head(body).size : SIZE_MAX;
-    if (exchange->target.route->need && head_bytes <= MAX_SEARCHED_BYTES &&
+    if (exchange->round > 0 || (exchange->head.is_grpc && !wire_is_brief(body_bytes(body))))
+        head_bytes = SIZE_MAX;
+    exchange->inference.deadline_ns = exchange->head.deadline_ns;
+    if (has_model_in_body(exchange->target.route) && head_bytes <= MAX_SEARCHED_BYTES &&
         !exchange_find_model(exchange))
         exchange_finish(exchange, false);
     else
@@ -298,8 +344,9 @@ void exchange_start(struct exchange *exchange, const struct exchange_hooks *hook
         start_inference(exchange);
     } else {
         bool is_later = route->kind == ROUTE_LATER;
-        bool ok = body_unpack(&exchange->body, &exchange->error) &&
-                  (!route->need || exchange_find_model(exchange)) && route->write(exchange);
+        bool ok = exchange_unpack(exchange) &&
+                  (!has_model_in_body(route) || exchange_find_model(exchange)) &&
+                  route->write(exchange);
         if (!ok || !is_later)
             exchange_finish(exchange, ok);
     }

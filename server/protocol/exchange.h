@@ -46,6 +46,9 @@ struct request_head {
     const char *(*header)(void *peer, const char *name); /* its value, or NULL */
     void (*each_parameter)(void *peer, parameter_visitor *visit, void *context);
     void *peer;
+
+    bool is_grpc;        /* the path is a method's, and each body is one message with no prefix */
+    int64_t deadline_ns; /* the client's own, or 0 */
 };
 
 /* The headers that the protocols read or write beyond the usual, for a browser to be told of. */
@@ -55,11 +58,44 @@ struct request_head {
 
 enum { STATUS_CLIENT_LEFT = 499 }; /* never sent: it is for logs and metrics */
 
+enum grpc_status {
+    GRPC_OK,
+    GRPC_CANCELLED,
+    GRPC_INVALID_ARGUMENT = 3,
+    GRPC_DEADLINE_EXCEEDED,
+    GRPC_NOT_FOUND,
+    GRPC_PERMISSION_DENIED = 7,
+    GRPC_RESOURCE_EXHAUSTED,
+    GRPC_FAILED_PRECONDITION,
+    GRPC_UNIMPLEMENTED = 12,
+    GRPC_INTERNAL,
+    GRPC_UNAVAILABLE,
+    GRPC_UNAUTHENTICATED = 16,
+};
+
+/* How the messages of a gRPC call become exchanges. */
+enum call_form {
+    CALL_UNARY,
+    CALL_STREAM, /* one each. An error that has a body is a message too, and the call goes on */
+    CALL_WATCH,  /* the only one is asked again and again, and each new reply is sent */
+};
+
+struct method_info {
+    bool is_known, is_public;
+    enum call_form form;
+};
+
+struct method_info exchange_find_method(const char *path);
+
+/* A public method's message may be this long, since whoever has no key must hold no memory. */
+enum { MAX_PUBLIC_MESSAGE_BYTES = 1024 };
+
 enum { MAX_REPLY_TAILS = 16 };
 
 struct reply {
     int status;        /* 0 until there is a reply */
     const char *error; /* the message, if the status is not 200 */
+    enum grpc_status grpc_status;
     struct span body;
 
     /* The rest of the body: large tensors, which are sent from where they lie. Never if local. */

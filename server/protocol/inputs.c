@@ -143,6 +143,19 @@ struct input *inputs_for_strings(const struct inputs *inputs, struct input *inpu
     return takes_ids ? inputs->texts : input;
 }
 
+struct input *inputs_claim(const struct inputs *inputs, struct span name, bool has_strings)
+{
+    struct input *input = inputs_named(inputs, name);
+    input = has_strings ? inputs_for_strings(inputs, input) : input;
+    if (input && input_is_given(input)) {
+        input_fail(inputs->exchange, input, "it is given twice");
+        return NULL;
+    }
+    if (input)
+        input->reader.strings_are_files = has_strings && input->port->dtype != DTYPE_BYTES;
+    return input;
+}
+
 /* As a detector's pixel_mask is. */
 static bool is_made_with_first(const struct pipeline *pipeline, int input)
 {
@@ -172,6 +185,25 @@ struct input *inputs_sole(const struct inputs *inputs, const char *what)
     return NULL;
 }
 
+bool input_borrow(struct exchange *exchange, struct input *input, const struct shape *shape,
+                  const char *bytes)
+{
+    struct tensor tensor = {input->port->dtype, *shape, (void *)bytes};
+    size_t size_bytes = tensor_bytes(&tensor);
+    bool is_aligned = (uintptr_t)tensor.data % dtype_size(tensor.dtype) == 0;
+    if ((!is_aligned || tensor.dtype == DTYPE_BOOL) &&
+        !inference_may_read(&exchange->inference, body_bytes(&exchange->body).size))
+        return false;
+    for (size_t i = 0; tensor.dtype == DTYPE_BOOL && i < size_bytes; i++)
+        if ((uint8_t)bytes[i] > 1)
+            return input_fail(exchange, input, "element %zu is %d, but a BOOL is 0 or 1", i,
+                              (uint8_t)bytes[i]);
+    if (!is_aligned)
+        tensor.data = arena_copy(&exchange->arena, bytes, size_bytes);
+    input->tensor = tensor;
+    return tensor.data || error_no_memory(&exchange->error);
+}
+
 /* ---- What is wrong with one ------------------------------------------------------------------ */
 
 bool input_is_given(const struct input *input)
@@ -196,6 +228,9 @@ bool input_check_size(struct exchange *exchange, const struct input *input,
               shape_string(shape), limit);
     return input_blame(exchange, input);
 }
+
+const struct shape_advice FLAT_SHAPE_ADVICE = {"put a 1 in front of the shape",
+                                               "there is one axis too many", "give the shape as"};
 
 void inputs_advise(struct exchange *exchange, const struct shape_advice *advice)
 {

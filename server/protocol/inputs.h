@@ -41,8 +41,15 @@ struct input *inputs_sole(const struct inputs *inputs, const char *what);
 /* Where strings go that were sent to `input`: to the texts, if it takes token ids. Accepts NULL. */
 struct input *inputs_for_strings(const struct inputs *inputs, struct input *input);
 
+/* The input of that name, unless it has been given; or NULL, with the error set. */
+struct input *inputs_claim(const struct inputs *inputs, struct span name, bool has_strings);
+
 /* Whether the first input is the only one that a request must give, and so needs no name. */
 bool inputs_have_a_sole(const struct inputs *inputs);
+
+/* Gives it numbers that lie in the body. If they are aligned, that costs nothing however many. */
+bool input_borrow(struct exchange *exchange, struct input *input, const struct shape *shape,
+                  const char *bytes);
 
 bool input_is_given(const struct input *input);
 
@@ -59,6 +66,8 @@ bool input_blame(struct exchange *exchange, const struct input *input);
 struct shape_advice {
     const char *add_batch_axis, *drop_axis, *reshape_to;
 };
+
+extern const struct shape_advice FLAT_SHAPE_ADVICE; /* where a shape is stated beside the data */
 
 /* Adds the likely fix to the error of a failed inference, if there is one. */
 void inputs_advise(struct exchange *exchange, const struct shape_advice *advice);

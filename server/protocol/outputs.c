@@ -48,6 +48,19 @@ int outputs_require(struct exchange *exchange, struct span name)
     return index == NO_NAME ? NO_VALUE : pipeline_output(pipeline, index);
 }
 
+int outputs_want(struct exchange *exchange, struct span name)
+{
+    int value = outputs_require(exchange, name);
+    if (value == NO_VALUE)
+        return NO_VALUE;
+    if (inference_is_wanted(&exchange->inference, value)) {
+        exchange_fail(exchange, "output '%.*s' is asked for twice", SPAN_QUOTE(name));
+        return NO_VALUE;
+    }
+    inference_want(&exchange->inference, value);
+    return value;
+}
+
 int outputs_usual(const struct exchange *exchange, int *values)
 {
     const struct inference *inference = &exchange->inference;

@@ -20,6 +20,9 @@ int outputs_max_count(const struct exchange *exchange);
 /* The value of a name; or NO_VALUE, with the error set. */
 int outputs_require(struct exchange *exchange, struct span name);
 
+/* The same, and wants it. One that is wanted already is an error too. */
+int outputs_want(struct exchange *exchange, struct span name);
+
 /*
  * Lists what a request gets if it asks for nothing, once its inputs have been given, and returns
  * the count. Texts and images get their embedding, if there is one, and all else the model's own.

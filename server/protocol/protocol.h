@@ -32,6 +32,10 @@ struct route {
 
     /* For a pattern with no model: that is "model" in the body, or the one that fits this. */
     const struct need *need;
+
+    /* For a gRPC method: sets the target's model from the message. */
+    handler *select;
+    enum call_form form;
 };
 
 struct protocol {
@@ -41,14 +45,16 @@ struct protocol {
     size_t state_bytes;
     void (*release)(struct exchange *exchange);
 
-    /* Appends the body of an error. It may first add to the message what only a protocol knows. */
+    /* If set, appends the body of an error. It may first add to the message what only a protocol
+     * knows. */
     void (*write_error)(struct exchange *exchange);
 };
 
 extern const struct protocol TFSERVING_PROTOCOL, OIP_PROTOCOL, ADMIN_PROTOCOL;
 extern const struct protocol HUGGINGFACE_PROTOCOL, OPENAI_PROTOCOL, COHERE_PROTOCOL, TEI_PROTOCOL;
+extern const struct protocol TFSERVING_GRPC_PROTOCOL, OIP_GRPC_PROTOCOL, ADMIN_GRPC_PROTOCOL;
 
-/* What a path names. The name and the label are still percent-encoded. */
+/* What a path names. The name and the label are still percent-encoded, unless a message did. */
 struct target {
     const struct protocol *protocol;
     const struct route *route; /* NULL if the path is unknown; it may be for another method */
@@ -80,6 +86,12 @@ struct exchange {
     const char *content_type; /* of that; JSON unless a handler says otherwise */
     struct reply reply;
 
+    bool is_garbled; /* its message is no protobuf, whatever a handler made of it */
+
+    /* `write` may ask for another inference, on the same version. It then counts as one request. */
+    int round;
+    bool wants_another_round;
+
     atomic_bool client_left;
     max_align_t state[]; /* the protocol's own */
 };
@@ -88,6 +100,9 @@ struct exchange {
 
 /* NULL if the request has none of that name. */
 const char *exchange_header(const struct exchange *exchange, const char *name);
+
+/* Inflates the body, unless there is no need. */
+bool exchange_unpack(struct exchange *exchange);
 
 /* A scanner over JSON in the body. */
 struct scanner exchange_scan(struct exchange *exchange, struct span json);
@@ -103,14 +118,16 @@ void *exchange_alloc(struct exchange *exchange, size_t count, size_t item_bytes)
 
 /* ---- selector.c ------------------------------------------------------------------------------ */
 
-/* Opens the inference on the request's model. A route with a need must have its whole body. */
+/* Opens the inference on the request's model. One that no path names takes the whole body. */
 bool exchange_find_model(struct exchange *exchange);
 
 /* ---- routes.c -------------------------------------------------------------------------------- */
 
 struct target route_find(const char *path);
+struct target route_find_method(const char *path); /* of gRPC */
 
-/* Undoes percent-encoding, into the arena. A NUL byte follows the result. */
+/* Undoes percent-encoding, which gRPC has none of, into the arena. A NUL byte follows the result.
+ */
 bool route_unescape(struct exchange *exchange, struct span part, struct span *plain);
 
 /* The same for a name. NULL for a part that is absent. False if it cannot be a name. */
@@ -122,13 +139,17 @@ bool route_decode(struct exchange *exchange, struct span part, const char **name
 extern const struct outcome {
     int http_status;
     const char *grpc_code;
+    enum grpc_status grpc_status;
 } OUTCOMES[ERROR_CODE_COUNT];
 
 void reply_add_header(struct exchange *exchange, const char *name, const char *value);
 void reply_add_count(struct exchange *exchange, const char *name, int64_t count);
 
-/* Writes `json`, and takes its reference. NULL means that memory ran out. */
+/* Writes `json`, and takes its reference. NULL fails: with no error set, memory ran out. */
 bool reply_json(struct exchange *exchange, json_t *json);
+
+/* Whether tensors of that size are best sent from where they lie, as tails. */
+bool reply_suits_tails(const struct exchange *exchange, size_t size_bytes);
 
 /* {"error": "..."} */
 void reply_write_error(struct exchange *exchange);

@@ -8,26 +8,31 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { MAX_LOGGED_PER_SECOND = 20 };
+enum {
+    MAX_LOGGED_PER_SECOND = 20,
+    LEAST_TAIL_BYTES = 128 << 10, /* less is quicker to copy than to send by itself */
+};
 
 #define RETRY_AFTER_SECONDS "1"
 
+#define GRPC(name) #name, GRPC_##name
+
 const struct outcome OUTCOMES[] = {
-    [ERROR_NONE] = {200, "OK"},
-    [ERROR_INVALID] = {400, "INVALID_ARGUMENT"},
-    [ERROR_UNSUPPORTED] = {400, "UNIMPLEMENTED"},
-    [ERROR_NOT_FOUND] = {404, "NOT_FOUND"},
-    [ERROR_LIMIT] = {413, "RESOURCE_EXHAUSTED"},
-    [ERROR_BUSY] = {503, "UNAVAILABLE"},
-    [ERROR_DEADLINE] = {504, "DEADLINE_EXCEEDED"},
-    [ERROR_SYSTEM] = {500, "INTERNAL"},
-    [ERROR_FATAL] = {503, "UNAVAILABLE"},
-    [ERROR_CANCELLED] = {STATUS_CLIENT_LEFT, "CANCELLED"},
-    [ERROR_MEDIA_TYPE] = {415, "INVALID_ARGUMENT"},
-    [ERROR_WRONG_METHOD] = {405, "UNIMPLEMENTED"},
-    [ERROR_UNAUTHENTICATED] = {401, "UNAUTHENTICATED"},
-    [ERROR_FORBIDDEN] = {403, "PERMISSION_DENIED"},
-    [ERROR_TOO_SLOW] = {408, "DEADLINE_EXCEEDED"},
+    [ERROR_NONE] = {200, GRPC(OK)},
+    [ERROR_INVALID] = {400, GRPC(INVALID_ARGUMENT)},
+    [ERROR_UNSUPPORTED] = {400, GRPC(UNIMPLEMENTED)},
+    [ERROR_NOT_FOUND] = {404, GRPC(NOT_FOUND)},
+    [ERROR_LIMIT] = {413, GRPC(RESOURCE_EXHAUSTED)},
+    [ERROR_BUSY] = {503, GRPC(UNAVAILABLE)},
+    [ERROR_DEADLINE] = {504, GRPC(DEADLINE_EXCEEDED)},
+    [ERROR_SYSTEM] = {500, GRPC(INTERNAL)},
+    [ERROR_FATAL] = {503, GRPC(UNAVAILABLE)},
+    [ERROR_CANCELLED] = {STATUS_CLIENT_LEFT, GRPC(CANCELLED)},
+    [ERROR_MEDIA_TYPE] = {415, GRPC(INVALID_ARGUMENT)},
+    [ERROR_WRONG_METHOD] = {405, GRPC(UNIMPLEMENTED)},
+    [ERROR_UNAUTHENTICATED] = {401, GRPC(UNAUTHENTICATED)},
+    [ERROR_FORBIDDEN] = {403, GRPC(PERMISSION_DENIED)},
+    [ERROR_TOO_SLOW] = {408, GRPC(DEADLINE_EXCEEDED)},
 };
 
 void reply_add_header(struct exchange *exchange, const char *name, const char *value)
@@ -61,6 +66,8 @@ static int append_json(const char *bytes, size_t size_bytes, void *text)
 
 bool reply_json(struct exchange *exchange, json_t *json)
 {
+    if (!json && exchange->error.code)
+        return false;
     size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(15);
     bool ok = json && json_dump_callback(json, append_json, &exchange->out, flags) == 0;
     json_decref(json);
@@ -86,10 +93,21 @@ void json_object_add(json_t **object, const char *key, json_t *item)
         drop(object);
 }
 
+/*
+ * Tails keep all else that the request holds until the client has read them. So they must be most
+ * of that, and memory must not be short.
+ */
+bool reply_suits_tails(const struct exchange *exchange, size_t size_bytes)
+{
+    return size_bytes >= LEAST_TAIL_BYTES &&
+           (int64_t)size_bytes >= exchange->account.held_bytes / 2 &&
+           (int64_t)size_bytes <= budget_room_bytes() && !exchange->front->is_local;
+}
+
 void reply_succeed(struct exchange *exchange)
 {
     struct text *out = &exchange->out;
-    if (out->length)
+    if (out->length && !exchange->head.is_grpc)
         reply_add_header(exchange, "Content-Type", exchange->content_type);
     if (out->failed || exchange->reply.headers.failed) {
         error_no_memory(&exchange->error);
@@ -97,7 +115,8 @@ void reply_succeed(struct exchange *exchange)
         return;
     }
     exchange->reply.status = OUTCOMES[ERROR_NONE].http_status;
-    exchange->reply.body = (struct span){text_string(out), out->length};
+    if (!exchange->reply.body.data)
+        exchange->reply.body = (struct span){text_string(out), out->length};
 }
 
 /* ---- Errors ---------------------------------------------------------------------------------- */
@@ -134,29 +153,39 @@ static void log_failure(const struct exchange *exchange)
                    exchange->head.method, exchange->head.path, exchange->error.message);
 }
 
+static void add_error_headers(struct exchange *exchange)
+{
+    if (exchange->error.code == ERROR_UNAUTHENTICATED)
+        reply_add_header(exchange, "WWW-Authenticate", "Bearer");
+    if (exchange->reply.status == 503)
+        reply_add_header(exchange, "Retry-After", RETRY_AFTER_SECONDS);
+    reply_add_header(exchange, "Content-Type", "application/json");
+}
+
 static void complete_error(struct exchange *exchange)
 {
     struct reply *reply = &exchange->reply;
     enum error_code code = exchange->error.code ?: ERROR_SYSTEM;
     reply->status = OUTCOMES[code].http_status;
+    reply->grpc_status = reply->grpc_status ?: OUTCOMES[code].grpc_status;
     reply->error = exchange->error.message;
     reply->tail_count = 0;
     if (code != ERROR_WRONG_METHOD) {
         text_free(&reply->headers);
         reply->headers.account = NULL;
     }
-    if (code == ERROR_UNAUTHENTICATED)
-        reply_add_header(exchange, "WWW-Authenticate", "Bearer");
-    if (reply->status == 503)
-        reply_add_header(exchange, "Retry-After", RETRY_AFTER_SECONDS);
-    reply_add_header(exchange, "Content-Type", "application/json");
+    if (!exchange->head.is_grpc)
+        add_error_headers(exchange);
 
     /* The lack of room may be the very error. */
     struct text *out = &exchange->out;
     text_free(out);
     out->account = NULL;
-    exchange->target.protocol->write_error(exchange);
-    reply->body = span_of(out->failed ? "{\"error\":\"out of memory\"}\n" : out->data);
+    if (exchange->target.protocol->write_error)
+        exchange->target.protocol->write_error(exchange);
+    reply->body = (struct span){text_string(out), out->length};
+    if (out->failed)
+        reply->body = span_of(exchange->head.is_grpc ? "" : "{\"error\":\"out of memory\"}\n");
 }
 
 void reply_fail(struct exchange *exchange)

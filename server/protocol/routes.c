@@ -71,6 +71,24 @@ struct target route_find(const char *path)
     return (struct target){&ADMIN_PROTOCOL};
 }
 
+struct target route_find_method(const char *path)
+{
+    static const struct protocol *const SERVICES[] = {&OIP_GRPC_PROTOCOL, &TFSERVING_GRPC_PROTOCOL,
+                                                      &ADMIN_GRPC_PROTOCOL};
+    for (int i = 0; i < COUNT_OF(SERVICES); i++)
+        for (const struct route *route = SERVICES[i]->routes; route->pattern; route++)
+            if (strcmp(route->pattern, path) == 0)
+                return (struct target){SERVICES[i], route, .version = VERSION_LATEST};
+    return (struct target){&ADMIN_GRPC_PROTOCOL};
+}
+
+struct method_info exchange_find_method(const char *path)
+{
+    const struct route *route = route_find_method(path).route;
+    return route ? (struct method_info){true, route->kind == ROUTE_PUBLIC, route->form}
+                 : (struct method_info){false};
+}
+
 bool route_unescape(struct exchange *exchange, struct span part, struct span *plain)
 {
     char *start = exchange_new(exchange, char, part.size + 1), *out = start;
@@ -78,7 +96,8 @@ bool route_unescape(struct exchange *exchange, struct span part, struct span *pl
         return false;
     for (size_t i = 0; i < part.size; i++, out++) {
         *out = part.data[i];
-        if (*out == '%' && part.size - i > 2 && isxdigit((unsigned char)part.data[i + 1]) &&
+        if (*out == '%' && !exchange->head.is_grpc && part.size - i > 2 &&
+            isxdigit((unsigned char)part.data[i + 1]) &&
             isxdigit((unsigned char)part.data[i + 2])) {
             *out = (char)strtol((char[]){part.data[i + 1], part.data[i + 2], 0}, NULL, 16);
             i += 2;

@@ -62,6 +62,11 @@ bool exchange_find_model(struct exchange *exchange)
 {
     if (exchange->target.route->need)
         return find_for_need(exchange, exchange->target.route->need);
+    handler *select = exchange->target.route->select;
+    if (select && !(exchange_unpack(exchange) && select(exchange)))
+        return false;
+    if (!exchange->target.name.size)
+        return exchange_fail(exchange, "the request names no model");
     struct selector selector = {.version = exchange->target.version};
     return route_decode(exchange, exchange->target.name, &selector.name) &&
            route_decode(exchange, exchange->target.label, &selector.label) &&

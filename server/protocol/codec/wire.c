@@ -1,5 +1,7 @@
 #include "server/protocol/codec/wire.h"
 
+#include "server/common/utf8.h"
+
 #include <inttypes.h>
 
 enum {
@@ -67,6 +69,16 @@ bool wire_next(struct wire *wire, struct wire_field *field)
                take_bytes(wire, size_bytes, &field->content.rest);
     default: return garble(wire);
     }
+}
+
+bool wire_next_of(struct wire *wire, int number, struct wire *item)
+{
+    for (struct wire_field field; wire_next(wire, &field);) {
+        *item = field.content;
+        if (field.key == WIRE_BYTES(number))
+            return true;
+    }
+    return false;
 }
 
 struct wire_field wire_find(struct wire wire, uint32_t key)
@@ -189,6 +201,16 @@ void wire_put_bytes(struct wire_writer *writer, int number, struct span bytes)
 {
     put_pair(writer, WIRE_BYTES(number), bytes.size);
     text_append(writer->out, bytes.data, bytes.size);
+}
+
+void wire_put_text(struct wire_writer *writer, int number, struct span text)
+{
+    wire_put_bytes(writer, number, text);
+    if (writer->out->failed)
+        return;
+    char *end = writer->out->data + writer->out->length;
+    for (char *part = end - text.size; part < end; part += strlen(part) + 1)
+        utf8_repair(part);
 }
 
 void wire_lend_bytes(struct wire_writer *writer, int number, struct span bytes)

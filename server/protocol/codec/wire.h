@@ -13,6 +13,9 @@
 #define WIRE_BYTES(number) ((uint32_t)(number) << 3 | 2)
 #define WIRE_FIXED32(number) ((uint32_t)(number) << 3 | 5)
 
+/* A map is a repeated message of these two. */
+enum { MAP_KEY = 1, MAP_VALUE };
+
 /* ---- Reading --------------------------------------------------------------------------------- */
 
 /* What is left of a message. Bytes that are no protobuf end it early, and set the flag. */
@@ -30,6 +33,9 @@ struct wire_field {
 /* False at the end. */
 bool wire_next(struct wire *wire, struct wire_field *field);
 bool wire_take_varint(struct wire *wire, uint64_t *value);
+
+/* The same for the items of one repeated field of bytes or messages. */
+bool wire_next_of(struct wire *wire, int number, struct wire *item);
 
 /* The last field with that key, which is the one that counts. Its key is 0 if there is none. */
 struct wire_field wire_find(struct wire wire, uint32_t key);
@@ -82,7 +88,10 @@ static inline void wire_put_string(struct wire_writer *writer, int number, const
     wire_put_bytes(writer, number, span_of(string));
 }
 
-/* The same, for bytes that last as long as the reply. */
+/* For a string that may not be UTF-8, which no client would take. Such bytes become '?'. */
+void wire_put_text(struct wire_writer *writer, int number, struct span text);
+
+/* For bytes that last as long as the reply. */
 void wire_lend_bytes(struct wire_writer *writer, int number, struct span bytes);
 
 /* The inverse of wire_read_list(), packed where it can be. It lends the elements. */

@@ -5,9 +5,6 @@
 
 #include <inttypes.h>
 
-enum { LEAST_TAIL_BYTES = 128 << 10 }; /* less is quicker to copy than to send by itself */
-
-/* A tensor that is used where it lies costs nothing to read, however large it is. */
 static bool may_go_through(struct exchange *exchange)
 {
     return inference_may_read(&exchange->inference, body_bytes(&exchange->body).size);
@@ -22,18 +19,8 @@ static bool take_tensor(struct exchange *exchange, struct input *input, const st
         return input_fail(exchange, input,
                           "%s %s takes %zu bytes, but only %zu are left in the body",
                           dtype_name(tensor.dtype), shape_string(shape), size_bytes, rest->size);
-    bool is_aligned = (uintptr_t)tensor.data % dtype_size(tensor.dtype) == 0;
-    if ((!is_aligned || tensor.dtype == DTYPE_BOOL) && !may_go_through(exchange))
-        return false;
-    for (size_t i = 0; tensor.dtype == DTYPE_BOOL && i < size_bytes; i++)
-        if ((uint8_t)rest->data[i] > 1)
-            return input_fail(exchange, input, "element %zu is %d, but a BOOL is 0 or 1", i,
-                              (uint8_t)rest->data[i]);
-    if (!is_aligned)
-        tensor.data = arena_copy(&exchange->arena, rest->data, size_bytes);
     *rest = span_after(*rest, size_bytes);
-    input->tensor = tensor;
-    return tensor.data || error_no_memory(&exchange->error);
+    return input_borrow(exchange, input, shape, tensor.data);
 }
 
 /* Takes a string with its length in the four bytes before it. */
@@ -174,16 +161,10 @@ static void append_tensor(struct text *out, const struct tensor *tensor)
     }
 }
 
-/*
- * Tails keep all else that the request holds until the client has read them. So they must be most
- * of that, and memory must not be short.
- */
 static bool suit_tails(const struct exchange *exchange, const struct tensor *tensors, int count,
                        size_t size_bytes)
 {
-    bool suits = size_bytes >= LEAST_TAIL_BYTES && count <= MAX_REPLY_TAILS &&
-                 (int64_t)size_bytes >= exchange->account.held_bytes / 2 &&
-                 (int64_t)size_bytes <= budget_room_bytes() && !exchange->front->is_local;
+    bool suits = count <= MAX_REPLY_TAILS && reply_suits_tails(exchange, size_bytes);
     for (int i = 0; suits && i < count; i++)
         suits = tensors[i].dtype != DTYPE_BYTES;
     return suits;

@@ -32,6 +32,30 @@ handler v2_write_server, v2_write_model_ready, v2_write_metadata, v2_write_confi
 handler v2_write_statistics;
 handler v2_write_index, v2_order_load, v2_order_unload;
 
+/* ---- request.c, reply.c and routes.c: what REST and gRPC share of an inference --------------- */
+
+/* The next three go between these two. */
+bool v2_begin_reading(struct exchange *exchange);
+bool v2_end_reading(struct exchange *exchange, bool wants_binary);
+
+/* The input of that name, if it takes that datatype; or NULL, with the error set. */
+struct input *v2_bind_input(struct exchange *exchange, struct span name, struct span datatype);
+bool v2_want_output(struct exchange *exchange, struct span name, struct wanted_output output);
+
+/* Those of a tensor or, with no `output`, of the request. The JSON must last as long as that. */
+bool v2_read_parameters(struct exchange *exchange, struct span json, struct wanted_output *output);
+
+/* What is to be sent for each wanted output, and the size of those that are binary; or NULL. */
+struct tensor *v2_gather_outputs(struct exchange *exchange, size_t *binary_bytes);
+
+void v2_release(struct exchange *exchange);
+
+/* ---- grpc_infer.c ---------------------------------------------------------------------------- */
+
+handler v2_grpc_select, v2_grpc_read, v2_grpc_write_outputs;
+void v2_grpc_peek_at_schedule(struct exchange *exchange);
+void v2_grpc_write_error(struct exchange *exchange);
+
 /* ---- models.c and repository.c: what REST and gRPC share ------------------------------------- */
 
 /*
@@ -47,10 +71,6 @@ json_t *v2_describe_index(struct exchange *exchange, bool only_ready); /* a list
 
 /* Writes one of those, and takes its reference. */
 bool v2_reply(struct exchange *exchange, json_t *description);
-
-/* For a ROUTE_LATER. The order is copied, and `write` answers once it has been carried out. */
-bool v2_place_order(struct exchange *exchange, const struct repository_order *order,
-                    handler *write);
 
 /* Refuses the parameters of a load that would supply a config or files. */
 bool v2_check_order_parameter(struct exchange *exchange, struct span key);

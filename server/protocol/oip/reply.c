@@ -134,21 +134,27 @@ static bool compress(struct exchange *exchange, enum coding coding)
     return ok;
 }
 
-bool v2_write_outputs(struct exchange *exchange)
+struct tensor *v2_gather_outputs(struct exchange *exchange, size_t *binary_bytes)
 {
     const struct v2_state *state = v2_state(exchange);
     struct tensor *sent = exchange_new(exchange, struct tensor, state->wanted_count);
-    if (!sent)
-        return false;
-    size_t binary_bytes = 0;
-    for (int i = 0; i < state->wanted_count; i++) {
+    *binary_bytes = 0;
+    for (int i = 0; sent && i < state->wanted_count; i++) {
         const struct wanted_output *wanted = &state->wanted[i];
         sent[i] = exchange->inference.values[wanted->value];
         if (wanted->class_count && !describe_classes(exchange, wanted->value, &sent[i]))
-            return false;
-        binary_bytes += wanted->is_binary ? binary_size(&sent[i]) : 0;
+            return NULL;
+        *binary_bytes += wanted->is_binary ? binary_size(&sent[i]) : 0;
     }
-    if (!write_json(exchange, sent))
+    return sent;
+}
+
+bool v2_write_outputs(struct exchange *exchange)
+{
+    const struct v2_state *state = v2_state(exchange);
+    size_t binary_bytes;
+    struct tensor *sent = v2_gather_outputs(exchange, &binary_bytes);
+    if (!sent || !write_json(exchange, sent))
         return false;
     enum coding coding = choose_coding(exchange, binary_bytes > 0);
     if (binary_bytes == 0)

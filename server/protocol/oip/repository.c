@@ -1,6 +1,8 @@
 /* Triton's repository extension: the index, and orders to load and unload. */
 #include "server/protocol/oip/oip.h"
 
+#include "server/protocol/orders.h"
+
 #include <inttypes.h>
 
 static const char *const STATES[] = {
@@ -59,39 +61,6 @@ bool v2_write_index(struct exchange *exchange)
 
 /* ---- Orders ---------------------------------------------------------------------------------- */
 
-struct placed_order {
-    struct repository_order order; /* first, so that either leads to the other */
-    handler *write;
-};
-
-static void answer_order(struct repository_order *order)
-{
-    struct exchange *exchange = order->context;
-    enum error_code code = order->error.code;
-    exchange->error = order->error;
-    /* Whatever stopped a model from loading, the server is well. */
-    if (code != ERROR_NONE && code != ERROR_NOT_FOUND && code != ERROR_BUSY)
-        exchange->error.code = ERROR_INVALID;
-    exchange_finish(exchange,
-                    code == ERROR_NONE && ((struct placed_order *)order)->write(exchange));
-}
-
-bool v2_place_order(struct exchange *exchange, const struct repository_order *order, handler *write)
-{
-    struct service *service = exchange->front->service;
-    if (!service->settings->allow_model_control)
-        return error_fail(&exchange->error, ERROR_FORBIDDEN,
-                          "loading and unloading are off; start with --allow-model-control");
-    struct placed_order *placed = exchange_new(exchange, struct placed_order, 1);
-    if (!placed)
-        return false;
-    *placed = (struct placed_order){*order, write};
-    placed->order.done = answer_order;
-    placed->order.context = exchange;
-    repository_submit(service->repository, &placed->order);
-    return true;
-}
-
 bool v2_check_order_parameter(struct exchange *exchange, struct span key)
 {
     return !(span_is(key, "config") || span_starts(key, "file:")) ||
@@ -122,7 +91,7 @@ static bool place_order(struct exchange *exchange, bool unload)
     struct repository_order order = {.unload = unload, .context = exchange};
     return read_member(exchange, "parameters", read_parameters, &order) &&
            route_decode(exchange, exchange->target.name, &order.name) &&
-           v2_place_order(exchange, &order, write_nothing);
+           orders_place(exchange, &order, write_nothing);
 }
 
 bool v2_order_load(struct exchange *exchange)

@@ -68,28 +68,29 @@ static void read_input_parameters(struct v2_body *body, struct declaration *decl
     }
 }
 
+struct input *v2_bind_input(struct exchange *exchange, struct span name, struct span datatype)
+{
+    struct input *input =
+        inputs_claim(&v2_state(exchange)->inputs, name, span_is(datatype, "BYTES"));
+    if (!input || input->reader.strings_are_files)
+        return input;
+    const char *own = dtype_name(input->port->dtype);
+    if (span_is(datatype, own))
+        return input;
+    if (!datatype.size)
+        input_fail(exchange, input, "it has no 'datatype'; the model takes %s", own);
+    else
+        input_fail(exchange, input, "the model takes %s, but the datatype is %.*s; convert it", own,
+                   SPAN_QUOTE(datatype));
+    return NULL;
+}
+
 static bool bind_input(struct exchange *exchange, struct declaration *declaration)
 {
     if (!declaration->name.data)
         return exchange_fail(exchange, "an item of 'inputs' has no 'name'");
-    struct input *input = inputs_named(&v2_state(exchange)->inputs, declaration->name);
-    if (!input)
-        return false;
-    if (span_is(declaration->datatype, "BYTES"))
-        input = inputs_for_strings(&v2_state(exchange)->inputs, input);
-    if (input_is_given(input))
-        return input_fail(exchange, input, "it is given twice");
-    const char *datatype = dtype_name(input->port->dtype);
-    if (!declaration->datatype.data)
-        return input_fail(exchange, input, "it has no 'datatype'; the model takes %s", datatype);
-    input->reader.strings_are_files =
-        input->port->dtype != DTYPE_BYTES && span_is(declaration->datatype, "BYTES");
-    if (!input->reader.strings_are_files && !span_is(declaration->datatype, datatype))
-        return input_fail(exchange, input,
-                          "the model takes %s, but the datatype is %.*s; convert it", datatype,
-                          SPAN_QUOTE(declaration->datatype));
-    declaration->input = input;
-    return true;
+    declaration->input = v2_bind_input(exchange, declaration->name, declaration->datatype);
+    return declaration->input != NULL;
 }
 
 static bool read_data(struct exchange *exchange, struct declaration *declaration,
@@ -220,6 +221,11 @@ static bool want(struct exchange *exchange, struct wanted_output output)
                           &(struct tensor){DTYPE_I64, .data = &kept->class_count});
 }
 
+bool v2_want_output(struct exchange *exchange, struct span name, struct wanted_output output)
+{
+    return (output.value = outputs_want(exchange, name)) != NO_VALUE && want(exchange, output);
+}
+
 static bool read_output(struct v2_body *body)
 {
     struct scanner *scanner = &body->scanner;
@@ -238,11 +244,7 @@ static bool read_output(struct v2_body *body)
         return false;
     if (!name.data)
         return exchange_fail(exchange, "an item of 'outputs' has no 'name'");
-    if ((output.value = outputs_require(exchange, name)) == NO_VALUE)
-        return false;
-    if (inference_is_wanted(&exchange->inference, output.value))
-        return exchange_fail(exchange, "output '%.*s' is asked for twice", SPAN_QUOTE(name));
-    return want(exchange, output);
+    return v2_want_output(exchange, name, output);
 }
 
 /* ---- The request ----------------------------------------------------------------------------- */
@@ -293,6 +295,17 @@ static void read_parameters(struct v2_body *body)
     }
     if (scan_ok(scanner))
         inference_set_schedule(&body->exchange->inference, priority, timeout_us);
+}
+
+bool v2_read_parameters(struct exchange *exchange, struct span json, struct wanted_output *output)
+{
+    struct v2_body body = {exchange, exchange_scan(exchange, json),
+                           .takes_text = v2_state(exchange)->inputs.texts != NULL};
+    if (output)
+        read_output_parameters(&body, output);
+    else
+        read_parameters(&body);
+    return scan_ok(&body.scanner);
 }
 
 void v2_peek_at_schedule(struct exchange *exchange)
@@ -380,6 +393,21 @@ static bool want_usual(struct exchange *exchange, bool is_binary)
     return values != NULL;
 }
 
+bool v2_begin_reading(struct exchange *exchange)
+{
+    struct v2_state *state = v2_state(exchange);
+    state->wanted_count = 0;
+    state->wanted = exchange_new(exchange, struct wanted_output, outputs_max_count(exchange));
+    return state->wanted && inputs_start(&state->inputs, exchange);
+}
+
+bool v2_end_reading(struct exchange *exchange, bool wants_binary)
+{
+    struct v2_state *state = v2_state(exchange);
+    return inputs_give(&state->inputs) && outputs_check(exchange, &state->inputs) &&
+           (state->wanted_count > 0 || want_usual(exchange, wants_binary));
+}
+
 bool v2_read(struct exchange *exchange)
 {
     static const struct field QUERY[] = {
@@ -388,12 +416,7 @@ bool v2_read(struct exchange *exchange)
         {NULL, FIELD_MORE, .fields = EMBEDDING_FIELDS},
         {0},
     };
-    struct v2_state *state = v2_state(exchange);
     struct v2_body body = {exchange};
-    state->wanted_count = 0;
-    state->wanted = exchange_new(exchange, struct wanted_output, outputs_max_count(exchange));
-    return state->wanted && inputs_start(&state->inputs, exchange) &&
-           read_body(&body, &state->inputs) && fields_read_query(exchange, QUERY) &&
-           inputs_give(&state->inputs) && outputs_check(exchange, &state->inputs) &&
-           (state->wanted_count > 0 || want_usual(exchange, body.wants_binary));
+    return v2_begin_reading(exchange) && read_body(&body, &v2_state(exchange)->inputs) &&
+           fields_read_query(exchange, QUERY) && v2_end_reading(exchange, body.wants_binary);
 }

@@ -19,18 +19,16 @@ static const struct route ROUTES[] = {
     {0},
 };
 
-static void release(struct exchange *exchange)
+void v2_release(struct exchange *exchange)
 {
     inputs_free(&v2_state(exchange)->inputs);
 }
 
 static void write_error(struct exchange *exchange)
 {
-    inputs_advise(exchange,
-                  &(struct shape_advice){"put a 1 in front of the shape",
-                                         "there is one axis too many", "give the shape as"});
+    inputs_advise(exchange, &FLAT_SHAPE_ADVICE);
     uploads_advise(exchange);
     reply_write_error(exchange);
 }
 
-const struct protocol OIP_PROTOCOL = {ROUTES, sizeof(struct v2_state), release, write_error};
+const struct protocol OIP_PROTOCOL = {ROUTES, sizeof(struct v2_state), v2_release, write_error};

@@ -65,7 +65,7 @@ static bool find_version(struct exchange *exchange, int64_t *version)
     return true;
 }
 
-bool v1_write_status(struct exchange *exchange)
+json_t *v1_describe_status(struct exchange *exchange)
 {
     const char *name;
     int64_t version;
@@ -74,17 +74,23 @@ bool v1_write_status(struct exchange *exchange)
         !find_version(exchange, &version) ||
         !repository_list(exchange->front->service->repository, name, &exchange->arena, &index,
                          &exchange->error))
-        return false;
+        return NULL;
     json_t *versions = json_array();
     for (int i = 0; i < index.count; i++)
         if (version == VERSION_LATEST || version == index.versions[i].version)
             json_list_add(&versions, describe_version(&index.versions[i]));
     if (versions && json_array_size(versions) == 0 && version != VERSION_LATEST) {
         json_decref(versions);
-        return error_fail(&exchange->error, ERROR_NOT_FOUND, "model '%s' has no version %" PRId64,
-                          name, version);
+        error_set(&exchange->error, ERROR_NOT_FOUND, "model '%s' has no version %" PRId64, name,
+                  version);
+        return NULL;
     }
-    return reply_json(exchange, json_pack("{so}", "model_version_status", versions));
+    return json_pack("{so}", "model_version_status", versions);
+}
+
+bool v1_write_status(struct exchange *exchange)
+{
+    return reply_json(exchange, v1_describe_status(exchange));
 }
 
 static json_t *describe_shape(const struct port *port)
@@ -122,16 +128,22 @@ static json_t *describe_signature(struct exchange *exchange, const struct pipeli
                      "defaults");
 }
 
+json_t *v1_describe_signatures(struct exchange *exchange)
+{
+    const struct servable *servable = exchange->inference.servable;
+    json_t *signatures = json_object();
+    for (int i = 0; i < servable->signature_names.count; i++)
+        json_object_add(&signatures, servable->signatures[i].name,
+                        describe_signature(exchange, &servable->signatures[i].pipeline));
+    return json_pack("{so}", "signature_def", signatures);
+}
+
 bool v1_write_metadata(struct exchange *exchange)
 {
     const struct servable *servable = exchange->inference.servable;
     json_t *spec = json_pack("{ss ss so}", "name", servable->name, "signature_name", "", "version",
                              json_sprintf("%" PRId64, servable->version));
-    json_t *signatures = json_object();
-    for (int i = 0; i < servable->signature_names.count; i++)
-        json_object_add(&signatures, servable->signatures[i].name,
-                        describe_signature(exchange, &servable->signatures[i].pipeline));
-    return reply_json(exchange, json_pack("{so s{s{so}} s{ss}}", "model_spec", spec, "metadata",
-                                          "signature_def", "signature_def", signatures,
+    return reply_json(exchange, json_pack("{so s{so} s{ss}}", "model_spec", spec, "metadata",
+                                          "signature_def", v1_describe_signatures(exchange),
                                           "properties", "precision", servable->precision));
 }

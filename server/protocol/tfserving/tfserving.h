@@ -11,6 +11,10 @@ struct v1_state {
 
     int output_count;
     int *outputs; /* the values that :predict answers with */
+
+    /* gRPC's own. */
+    bool *is_signature_used; /* by a task of MultiInference */
+    json_t *config;          /* of an order to reload */
 };
 
 static inline struct v1_state *v1_state(struct exchange *exchange)
@@ -28,5 +32,9 @@ handler v1_read_preprocess, v1_write_inputs;
 handler v1_read_profile, v1_write_profile;
 
 handler v1_write_list, v1_write_status, v1_write_metadata;
+
+/* What gRPC says too: a GetModelStatusResponse and a SignatureDefMap. NULL on failure. */
+json_t *v1_describe_status(struct exchange *exchange);
+json_t *v1_describe_signatures(struct exchange *exchange);
 
 #endif

@@ -37,13 +37,10 @@ static const struct field COMMON_QUERY[] = {
 static bool want_output(struct exchange *exchange, struct span name)
 {
     struct v1_state *state = v1_state(exchange);
-    int value = outputs_require(exchange, name);
-    if (value == NO_VALUE)
-        return false;
-    if (inference_is_wanted(&exchange->inference, value))
-        return exchange_fail(exchange, "output '%.*s' is asked for twice", SPAN_QUOTE(name));
-    inference_want(&exchange->inference, state->outputs[state->output_count++] = value);
-    return true;
+    int value = outputs_want(exchange, name);
+    if (value != NO_VALUE)
+        state->outputs[state->output_count++] = value;
+    return value != NO_VALUE;
 }
 
 /* `list` has commas between its names, unless it is all one name. */
