@@ -141,6 +141,18 @@ bool arena_guard(struct arena *arena, bool (*build)(void *context), void *contex
     return ok;
 }
 
+void arena_adopt(struct arena *arena, struct arena *other)
+{
+    struct arena_block **end = &other->blocks;
+    while (*end)
+        end = &(*end)->next;
+    *end = arena->blocks;
+    arena->blocks = other->blocks;
+    arena->size_bytes += other->size_bytes;
+    budget_move(other->account, arena->account, other->size_bytes);
+    *other = (struct arena){.account = other->account};
+}
+
 void arena_free(struct arena *arena)
 {
     struct arena_block *block = arena->blocks;

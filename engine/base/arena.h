@@ -42,6 +42,9 @@ bool arena_hold_blob(struct arena *arena, void *blob, size_t size_bytes);
 bool arena_guard(struct arena *arena, bool (*build)(void *context), void *context,
                  struct error *error);
 
+/* Takes over all that `other` holds, and leaves that empty. Both have accounts. */
+void arena_adopt(struct arena *arena, struct arena *other);
+
 /* Frees everything. The arena can be used again. */
 void arena_free(struct arena *arena);
 

@@ -318,6 +318,13 @@ void budget_give(struct account *account, size_t size_bytes)
         job->held_bytes -= (int64_t)size_bytes;
 }
 
+void budget_move(struct account *from, struct account *to, size_t size_bytes)
+{
+    from->held_bytes -= (int64_t)size_bytes;
+    to->held_bytes += (int64_t)size_bytes;
+    give_from(from, 0);
+}
+
 void budget_settle(int64_t change_bytes)
 {
     process.settled_bytes += change_bytes;

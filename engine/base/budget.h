@@ -34,6 +34,9 @@ struct budget_limit budget_limit(void); /* the process's */
 bool budget_take(struct account *account, size_t size_bytes);
 void budget_give(struct account *account, size_t size_bytes);
 
+/* Makes `to` answer for what `from` has taken. Neither is NULL. */
+void budget_move(struct account *from, struct account *to, size_t size_bytes);
+
 /* After a refusal for lack of room: about how much other requests would have to give back. */
 int64_t budget_missing_bytes(const struct account *account, size_t size_bytes);
 

@@ -11,12 +11,13 @@ enum error_code {
     ERROR_INVALID,     /* the input is wrong */
     ERROR_UNSUPPORTED, /* the input may be right, but inferd cannot handle it */
     ERROR_NOT_FOUND,
-    ERROR_LIMIT,     /* the input is past a stated limit */
-    ERROR_BUSY,      /* no room now, memory included; the same input may work later */
-    ERROR_DEADLINE,  /* out of time */
-    ERROR_SYSTEM,    /* the operating system or a library failed */
-    ERROR_FATAL,     /* a device is lost until the process starts again */
-    ERROR_CANCELLED, /* nobody waits for the result any more */
+    ERROR_LIMIT,        /* the input is past a stated limit */
+    ERROR_BUSY,         /* no room now, memory included; the same input may work later */
+    ERROR_DEADLINE,     /* out of time */
+    ERROR_SYSTEM,       /* the operating system or a library failed */
+    ERROR_FATAL,        /* a device is lost until the process starts again */
+    ERROR_CANCELLED,    /* nobody waits for the result any more */
+    ERROR_WRONG_ANSWER, /* a model does not give the answer that it is known to have */
 
     /* The ways in which a request, rather than its tensors, can be at fault. */
     ERROR_MEDIA_TYPE, /* a format of file, or a coding, that inferd does not read */

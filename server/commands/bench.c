@@ -229,7 +229,7 @@ static bool run_bench(const struct invocation *invocation, struct error *error)
 {
     const struct bench_options *options = invocation->options;
     struct service service;
-    struct servable *servable = command_open_model(invocation, &service, error);
+    struct servable *servable = command_open_graph(invocation, &service, error);
     struct bench bench = {options, &service, servable, .front = {&service, .is_local = true}};
     bool ok = servable && find_inputs(&bench, invocation, error) && measure(&bench, error) &&
               (!options->trace || save_trace(bench.profile, options->trace, error)) &&
@@ -265,5 +265,6 @@ const struct command BENCH_COMMAND = {
     .max_operands = 2,
     .options = OPTIONS,
     .options_bytes = sizeof(struct bench_options),
+    .skips_vetting = true,
     .run = run_bench,
 };

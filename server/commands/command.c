@@ -1,5 +1,6 @@
 #include "server/commands/command.h"
 
+#include "server/commands/vet.h"
 #include "server/common/log.h"
 #include "server/common/utf8.h"
 #include "server/common/variables.h"
@@ -284,7 +285,7 @@ static int run(const struct command *command, struct invocation *invocation)
 
 int command_main(const struct command *command, int argc, char **argv)
 {
-    struct invocation invocation = {0};
+    struct invocation invocation = {.skips_vetting = command->skips_vetting};
     struct parser parser = {command, &invocation};
     struct error error;
     int status = EXIT_SUCCESS;
@@ -304,11 +305,21 @@ int command_main(const struct command *command, int argc, char **argv)
     return status;
 }
 
-struct servable *command_load_model(const struct invocation *invocation, struct service *service,
-                                    struct load_report *report, struct error *error)
+bool command_start_service(const struct invocation *invocation, struct service *service,
+                           struct error *error)
 {
     if (!service_start(service, &invocation->settings, invocation->operands.items[0],
                        &invocation->set, error))
+        return false;
+    if (!invocation->skips_vetting)
+        vet_all_loads(service);
+    return true;
+}
+
+struct servable *command_load_model(const struct invocation *invocation, struct service *service,
+                                    struct load_report *report, struct error *error)
+{
+    if (!command_start_service(invocation, service, error))
         return NULL;
     return repository_load_one(service->repository, report, error);
 }
@@ -323,6 +334,18 @@ struct servable *command_open_model(const struct invocation *invocation, struct 
     text_free(&report.unsupported);
     text_free(&report.warnings);
     return servable;
+}
+
+struct servable *command_open_graph(const struct invocation *invocation, struct service *service,
+                                    struct error *error)
+{
+    struct servable *servable = command_open_model(invocation, service, error);
+    if (!servable || servable->signatures->model)
+        return servable;
+    error_set(error, ERROR_INVALID, "%s is a pipeline; give the path of one of its members",
+              servable->name);
+    servable_release(servable);
+    return NULL;
 }
 
 bool command_print_text(struct text *text, struct error *error)

@@ -14,6 +14,7 @@ struct invocation {
     struct string_list set;      /* from --set */
     void *options;               /* the command's own struct, filled in from its table */
     struct arena arena;
+    bool skips_vetting; /* a version is loaded whatever its checks say */
 };
 
 struct command {
@@ -28,6 +29,7 @@ struct command {
 
     bool is_server;      /* takes every setting; the others log only warnings and errors */
     bool is_client;      /* runs no model, so it takes no settings */
+    bool skips_vetting;  /* it looks into a model, and gives no answers */
     bool loads_no_model; /* so it takes no --set */
 
     /* On failure the error is printed, and the exit code is 1. */
@@ -45,6 +47,10 @@ int command_main(const struct command *command, int argc, char **argv);
 bool command_pull(const char *address, enum hub_freshness freshness, struct arena *arena,
                   const char **folder, struct error *error);
 
+/* Starts `service` on the first operand, and loads nothing yet. Stop it even after a failure. */
+bool command_start_service(const struct invocation *invocation, struct service *service,
+                           struct error *error);
+
 /*
  * Starts `service` on the model that the first operand names, and
  * returns a reference to it, or NULL. Either way, call service_stop() once it has been released.
@@ -52,7 +58,11 @@ bool command_pull(const char *address, enum hub_freshness freshness, struct aren
 struct servable *command_open_model(const struct invocation *invocation, struct service *service,
                                     struct error *error);
 
-/* The same, but it leaves the load's findings in `report` and does not log them. */
+/* The same, for a command that needs a graph, and so cannot take a pipeline. */
+struct servable *command_open_graph(const struct invocation *invocation, struct service *service,
+                                    struct error *error);
+
+/* As command_open_model(), but it leaves the load's findings in `report` and does not log them. */
 struct servable *command_load_model(const struct invocation *invocation, struct service *service,
                                     struct load_report *report, struct error *error);
 

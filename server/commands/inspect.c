@@ -3,6 +3,7 @@
 
 #include "server/common/utf8.h"
 #include "server/repository/description.h"
+#include "server/repository/ensemble.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -43,7 +44,10 @@ static json_t *quantizing_json(const struct model_info *info)
 
 static json_t *model_json(const struct scheduler *scheduler, const struct servable *servable)
 {
-    json_t *json = servable_describe(servable, scheduler), *nodes = json_array();
+    json_t *json = servable_describe(servable, scheduler);
+    if (servable->signatures->ensemble)
+        return json;
+    json_t *nodes = json_array();
     for (int i = 0; i < model_node_count(servable->signatures->model); i++) {
         struct node_info node = model_node(servable->signatures->model, i);
         json_array_append_new(nodes,
@@ -122,6 +126,29 @@ static void write_placement(struct text *text, const struct scheduler *scheduler
     }
 }
 
+static void write_wires(struct text *text, const struct ensemble *ensemble,
+                        const struct wires *wires)
+{
+    for (int i = 0; i < wires->count; i++)
+        text_printf(text, "%s%s", i ? ", " : "", ensemble->ports[wires->items[i].value].name);
+}
+
+static void write_ensemble(struct text *text, const struct servable *servable)
+{
+    const struct ensemble *ensemble = servable->signatures->ensemble;
+    text_printf(text, "%s version %" PRId64 ": a pipeline\n", servable->name, servable->version);
+    write_ports(text, "Inputs", ensemble->info.inputs, ensemble->info.input_count);
+    write_ports(text, "Outputs", ensemble->info.outputs, ensemble->info.output_count);
+    text_puts(text, "\nSteps\n");
+    for (int m = 0; m < ensemble->member_count; m++) {
+        text_puts(text, "  ");
+        write_wires(text, ensemble, &ensemble->members[m].outputs);
+        text_printf(text, " = %s(", ensemble->members[m].model);
+        write_wires(text, ensemble, &ensemble->members[m].inputs);
+        text_puts(text, ")\n");
+    }
+}
+
 static void write_model(struct text *text, const struct scheduler *scheduler,
                         const struct servable *servable)
 {
@@ -158,7 +185,9 @@ static bool print_text(const struct scheduler *scheduler, const struct servable 
                        const struct load_report *report, struct error *error)
 {
     struct text text = {0};
-    if (servable)
+    if (servable && servable->signatures->ensemble)
+        write_ensemble(&text, servable);
+    else if (servable)
         write_model(&text, scheduler, servable);
     write_lines(&text, "Warnings", &report->warnings);
     write_lines(&text, "Unsupported", &report->unsupported);
@@ -193,5 +222,6 @@ const struct command INSPECT_COMMAND = {
             {0},
         },
     .options_bytes = sizeof(struct inspect_options),
+    .skips_vetting = true,
     .run = inspect,
 };

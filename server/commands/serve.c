@@ -151,11 +151,10 @@ static bool serve(const struct invocation *invocation, struct error *error)
     pthread_sigmask(SIG_BLOCK, &stopper.signals, NULL);
     signal(SIGPIPE, SIG_IGN);
 
-    bool ok =
-        service_start(&service, settings, invocation->operands.items[0], &invocation->set, error) &&
-        log_detach(error) && door_open(&stopper.door, settings, error) &&
-        crowd_start(&stopper.crowd, settings, error) &&
-        (stopper.server = http_start(&service, &stopper.door, &stopper.crowd, error));
+    bool ok = command_start_service(invocation, &service, error) && log_detach(error) &&
+              door_open(&stopper.door, settings, error) &&
+              crowd_start(&stopper.crowd, settings, error) &&
+              (stopper.server = http_start(&service, &stopper.door, &stopper.crowd, error));
     if (ok) {
         announce(settings, http_port(stopper.server));
         ok = serve_until_stopped(&stopper, error);

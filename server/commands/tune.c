@@ -188,7 +188,7 @@ static void show_progress(void *context, int done, int total)
 static bool prepare(struct tuner *tuner, struct error *error)
 {
     const struct tune_options *options = tuner->options;
-    if (!(tuner->servable = command_open_model(tuner->invocation, &tuner->service, error)))
+    if (!(tuner->servable = command_open_graph(tuner->invocation, &tuner->service, error)))
         return false;
     struct sample_sizes sizes = {options->batch, options->length, options->shape};
     struct timing_result lone;
@@ -325,5 +325,6 @@ const struct command TUNE_COMMAND = {
     .max_operands = 1,
     .options = OPTIONS,
     .options_bytes = sizeof(struct tune_options),
+    .skips_vetting = true,
     .run = run_tune,
 };

@@ -1,9 +1,8 @@
 #include "server/inference/choice.h"
 
-/* The models that fit a need best, by the highest version that each serves. */
+/* The models that fit a need best, by the version that most requests to each reach. */
 struct candidates {
-    struct names names;     /* not sorted: only for messages */
-    struct servable *first; /* a reference */
+    struct names names; /* not sorted: only for messages */
     int fit;
     bool may_grow; /* as something is still loading */
 };
@@ -30,8 +29,6 @@ static bool find_candidates(struct inference *inference, const struct need *need
             continue;
         int fit = need->fit(&servable->signatures->pipeline);
         if (fit > found->fit) {
-            servable_release(found->first);
-            found->first = servable_retain(servable);
             found->fit = fit;
             found->names.count = 0;
         }
@@ -50,12 +47,9 @@ static bool open_only(struct inference *inference, const struct need *need)
         return false;
     /* Until the first scan has ended, which is the only one depends on the order of loading. */
     bool is_settled = repository_is_ready(inference->service->repository);
-    if (found.names.count == 1 && is_settled) {
-        inference->servable = found.first;
-        inference->signature = found.first->signatures;
-        return true;
-    }
-    servable_release(found.first);
+    if (found.names.count == 1 && is_settled)
+        return inference_open_for(inference, need,
+                                  &(struct selector){found.names.items[0], VERSION_LATEST});
     if (found.names.count > 1)
         return error_fail(error, ERROR_INVALID, "several models can %s; give one as \"model\": %s",
                           need->job, names_string(&found.names));
@@ -74,7 +68,6 @@ static bool suggest_others(struct inference *inference, const struct need *need)
     struct candidates found = {0};
     if (!find_candidates(inference, need, &found))
         return false;
-    servable_release(found.first);
     return found.names.count && error_fail(inference->error, cause.code, "%s; to %s, there is %s",
                                            cause.message, need->job, names_string(&found.names));
 }

@@ -1,5 +1,6 @@
 #include "server/inference/inference.h"
 
+#include "server/inference/members.h"
 #include "server/inference/order.h"
 
 void inference_init(struct inference *inference, struct service *service, struct arena *arena,
@@ -16,10 +17,31 @@ void inference_init(struct inference *inference, struct service *service, struct
 
 bool inference_open(struct inference *inference, const struct selector *selector)
 {
-    inference->servable = repository_acquire(inference->service->repository, selector->name,
-                                             selector->version, selector->label, inference->error);
+    struct repository *repository = inference->service->repository;
+    inference->servable =
+        selector->version == VERSION_LATEST && !selector->label
+            ? repository_route(repository, selector->name, &inference->routing, inference->error)
+            : repository_acquire(repository, selector->name, selector->version, selector->label,
+                                 inference->error);
     inference->signature = inference->servable ? inference->servable->signatures : NULL;
     return inference->servable != NULL;
+}
+
+void inference_open_trial(struct inference *inference, struct servable *servable)
+{
+    inference->servable = servable_retain(servable);
+    inference->signature = servable->signatures;
+    inference->state.task.is_trial = true;
+}
+
+void inference_make_part(struct inference *inference, const struct inference *whole)
+{
+    struct task *task = &inference->state.task;
+    inference->routing = whole->routing;
+    inference->depth = whole->depth + 1;
+    task->priority = whole->state.task.priority;
+    inference->deadline_ns = whole->state.task.deadline_ns;
+    task->is_trial = whole->state.task.is_trial;
 }
 
 static struct queue *queue_of(const struct inference *inference)
@@ -36,6 +58,22 @@ void inference_close(struct inference *inference)
 {
     profile_free(inference->profile);
     servable_release(inference->servable);
+}
+
+void inference_record(const struct inference *inference, int status)
+{
+    const struct servable *servable = inference->servable;
+    struct request_record record = {status, inference->state.lap_ns - inference->first_ns};
+    memcpy(record.stage_ns, inference->stage_ns, sizeof record.stage_ns);
+    if (!inference->state.task.is_trial)
+        series_record_request(
+            servable ? servable->series : metrics_unmatched(inference->service->metrics), &record);
+}
+
+bool inference_is_abandoned(struct inference *inference)
+{
+    const struct inference_state *state = &inference->state;
+    return state->hooks->has_left && state->hooks->has_left(state->context);
 }
 
 int64_t inference_lap(struct inference *inference, enum stage stage)
@@ -160,6 +198,9 @@ static void keep_node_time(void *context, const struct step_profile *step)
 
 bool inference_profile(struct inference *inference, bool is_traced)
 {
+    if (inference->signature->ensemble)
+        return error_fail(inference->error, ERROR_INVALID,
+                          "a pipeline has no graph to profile; profile each of its members");
     profile_free(inference->profile);
     inference->profile = profile_create(inference->service->scheduler, is_traced);
     inference->state.task.on_step = keep_node_time;
@@ -295,13 +336,46 @@ static void after_run(struct task *task, const struct team *team)
     advance(inference, team);
 }
 
+/* The members' waiting and computing overlap, so to the whole it is all computing. */
+static void after_members(struct task *task, const struct team *team)
+{
+    struct inference *inference = task->context;
+    struct members *members = inference->state.members;
+    task->compute_ns += clock_now_ns() - inference->state.lap_ns;
+    const struct tensor *outputs = members_outputs(members);
+    if (outputs)
+        end_step(inference, outputs);
+    else
+        task->error = *inference->error;
+    members_close(members);
+    if (resume(inference))
+        advance(inference, team);
+}
+
+static bool start_members(struct inference *inference, const struct pipeline_step *step)
+{
+    struct inference_state *state = &inference->state;
+    const struct tensor *inputs = gather(inference, step, 0);
+    bool *is_wanted = arena_new(inference->arena, bool, step->output_count);
+    if (!inputs || !is_wanted)
+        return error_no_memory(inference->error);
+    for (int i = 0; i < step->output_count; i++)
+        is_wanted[i] = state->is_wanted[step->outputs[i]] ||
+                       steps_read(inference_pipeline(inference), state->steps, state->step_count,
+                                  step->outputs[i]);
+    struct members *members = members_open(inference, step->ensemble, inputs, is_wanted);
+    if ((state->members = members))
+        members_start(members, after_members);
+    return members;
+}
+
 /* Goes as far as this thread may. `team` is NULL on the thread that started the request. */
 static void advance(struct inference *inference, const struct team *team)
 {
     struct inference_state *state = &inference->state;
     const struct pipeline_step *step;
     bool ok = true;
-    while (ok && (step = next_step(inference)) && !step->queue && team)
+    while (ok && (step = next_step(inference)) && step->run && team)
         ok = call_function(inference, step, team);
     bool is_model = ok && step && step->queue;
     if (!ok || (is_model && !prepare_run(inference, step))) {
@@ -309,6 +383,9 @@ static void advance(struct inference *inference, const struct team *team)
     } else if (is_model && !inference->is_dry_run) {
         task_move(&state->task, step->queue);
         task_run(&state->task, after_run);
+    } else if (step && step->ensemble && !inference->is_dry_run) {
+        if (!start_members(inference, step))
+            finish(inference, false);
     } else if (!team) {
         task_call(&state->task, advance_on_worker);
     } else {
@@ -355,8 +432,7 @@ static void read_later(struct inference *inference)
 
 static bool is_abandoned(struct task *task)
 {
-    const struct inference *inference = task->context;
-    return inference->state.hooks->has_left(inference->state.context);
+    return inference_is_abandoned(task->context);
 }
 
 static void open_on_worker(struct task *task, const struct team *team);
@@ -364,7 +440,10 @@ static void open_on_worker(struct task *task, const struct team *team);
 static void admit(struct inference *inference, bool is_quick)
 {
     struct inference_state *state = &inference->state;
-    if (!task_admit(&state->task, queue_of(inference), state->size_bytes, inference->error))
+    if (inference->depth > 0)
+        task_enter(&state->task, queue_of(inference));
+    if (inference->depth == 0 &&
+        !task_admit(&state->task, queue_of(inference), state->size_bytes, inference->error))
         finish(inference, false);
     else if (!inference->signature)
         task_call(&state->task, open_on_worker);

@@ -48,6 +48,9 @@ struct inference {
     struct arena *arena;
     struct error *error;
 
+    struct routing routing; /* for the caller to set, before the model is opened */
+    int depth;              /* the ensembles that it is a part of */
+
     struct servable *servable;         /* set by inference_open */
     const struct signature *signature; /* the default, until another is chosen */
     struct tensor *values;             /* from `read` on; zeroed for one that is not there */
@@ -70,13 +73,20 @@ struct inference {
         bool *is_wanted; /* for each value */
         int *steps, step_count, next_step;
         struct task task;
-    } state; /* the core's own */
+        struct members *members; /* while they run */
+    } state;                     /* the core's own */
 };
 
 /* The arena and the error are the caller's, and outlast it. Its clock starts now. */
 void inference_init(struct inference *inference, struct service *service, struct arena *arena,
                     struct error *error);
 bool inference_open(struct inference *inference, const struct selector *selector);
+
+/* Instead of that, on a version that need not be served yet. The request counts in no metric. */
+void inference_open_trial(struct inference *inference, struct servable *servable);
+
+/* Before it is opened: it has the whole's routing, priority and deadline, and is never refused. */
+void inference_make_part(struct inference *inference, const struct inference *whole);
 
 /* For turning a request away before its body is stored. It reserves nothing. */
 bool inference_has_room(struct inference *inference, size_t size_bytes);
@@ -90,6 +100,12 @@ void inference_start(struct inference *inference, const struct inference_hooks *
 
 /* Not between inference_start and `done`. */
 void inference_close(struct inference *inference);
+
+/* Counts it in the metrics, as ending at its last lap with this HTTP status. */
+void inference_record(const struct inference *inference, int status);
+
+/* Whether its client has left. It does not block. */
+bool inference_is_abandoned(struct inference *inference);
 
 /* Adds the time since the last lap to a stage, or to none if that is STAGE_COUNT. Returns now. */
 int64_t inference_lap(struct inference *inference, enum stage stage);

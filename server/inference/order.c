@@ -35,10 +35,10 @@ static bool supply(struct search *search, int value)
     return false;
 }
 
-static bool is_read(const struct search *search, int value)
+bool steps_read(const struct pipeline *pipeline, const int *steps, int count, int value)
 {
-    for (int i = 0; i < search->count; i++) {
-        const struct pipeline_step *step = &search->pipeline->steps[search->steps[i]];
+    for (int i = 0; i < count; i++) {
+        const struct pipeline_step *step = &pipeline->steps[steps[i]];
         for (int k = 0; k < step->input_count; k++)
             if (step->inputs[k] == value)
                 return true;
@@ -51,7 +51,8 @@ static bool check_options(const struct search *search, struct error *error)
 {
     const struct pipeline *pipeline = search->pipeline;
     for (int fact = pipeline->first_fact; fact != NO_VALUE; fact = pipeline->links[fact].next_fact)
-        if (search->values[fact].dtype != DTYPE_NONE && !is_read(search, fact))
+        if (search->values[fact].dtype != DTYPE_NONE &&
+            !steps_read(pipeline, search->steps, search->count, fact))
             return error_fail(error, ERROR_INVALID,
                               "'%s' has no effect on these inputs and outputs",
                               pipeline->ports[fact].name);

@@ -13,4 +13,7 @@
 int order_steps(const struct pipeline *pipeline, const struct tensor *values, const bool *is_wanted,
                 int *steps, struct error *error);
 
+/* Whether any of these steps has the value as an input. */
+bool steps_read(const struct pipeline *pipeline, const int *steps, int count, int value);
+
 #endif

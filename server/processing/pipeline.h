@@ -40,8 +40,9 @@ struct pipeline_step {
     int input_count, output_count;
     const int *inputs, *outputs; /* values */
 
-    /* Either a model, whose runs are merged with those of other requests... */
+    /* Either a model, whose runs are merged with those of other requests, or several... */
     struct queue *queue;
+    const struct ensemble *ensemble;
 
     /* ...or a function, which runs on a worker, and whose time counts for a stage. */
     step_function *run;

@@ -377,12 +377,9 @@ const struct tensor *exchange_values(const struct exchange *exchange)
 static void record(struct exchange *exchange)
 {
     struct inference *inference = &exchange->inference;
-    int64_t now_ns = inference_lap(inference, exchange->hooks.done ? STAGE_WRITE : STAGE_READ);
+    inference_lap(inference, exchange->hooks.done ? STAGE_WRITE : STAGE_READ);
     bool is_answered = exchange->reply.status && !exchange->client_left;
-    struct request_record record = {is_answered ? exchange->reply.status : STATUS_CLIENT_LEFT,
-                                    now_ns - inference->first_ns};
-    memcpy(record.stage_ns, inference->stage_ns, sizeof record.stage_ns);
-    series_record_request(reply_series(exchange), &record);
+    inference_record(inference, is_answered ? exchange->reply.status : STATUS_CLIENT_LEFT);
 }
 
 void exchange_free(struct exchange *exchange)

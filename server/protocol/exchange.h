@@ -13,6 +13,7 @@
 #ifndef INFERD_PROTOCOL_EXCHANGE_H
 #define INFERD_PROTOCOL_EXCHANGE_H
 
+#include "server/common/outcome.h"
 #include "server/inference/service.h"
 
 /* What the exchanges of one transport share. Set the first two, and zero the rest. */
@@ -49,29 +50,16 @@ struct request_head {
 
     bool is_grpc;        /* the path is a method's, and each body is one message with no prefix */
     int64_t deadline_ns; /* the client's own, or 0 */
+
+    /* For a version on trial: it answers whatever model the path names, and nothing is counted. */
+    struct servable *servable;
 };
 
 /* The headers that the protocols read or write beyond the usual, for a browser to be told of. */
 #define JSON_LENGTH_HEADER "Inference-Header-Content-Length"
 #define VERSION_HEADER "Inferd-Version"
+#define ROUTING_KEY_HEADER "Inferd-Routing-Key"
 #define TRUNCATED_HEADER "Inferd-Truncated"
-
-enum { STATUS_CLIENT_LEFT = 499 }; /* never sent: it is for logs and metrics */
-
-enum grpc_status {
-    GRPC_OK,
-    GRPC_CANCELLED,
-    GRPC_INVALID_ARGUMENT = 3,
-    GRPC_DEADLINE_EXCEEDED,
-    GRPC_NOT_FOUND,
-    GRPC_PERMISSION_DENIED = 7,
-    GRPC_RESOURCE_EXHAUSTED,
-    GRPC_FAILED_PRECONDITION,
-    GRPC_UNIMPLEMENTED = 12,
-    GRPC_INTERNAL,
-    GRPC_UNAVAILABLE,
-    GRPC_UNAUTHENTICATED = 16,
-};
 
 /* How the messages of a gRPC call become exchanges. */
 enum call_form {

@@ -135,13 +135,6 @@ bool route_decode(struct exchange *exchange, struct span part, const char **name
 
 /* ---- reply.c --------------------------------------------------------------------------------- */
 
-/* How each protocol and transport says an error. */
-extern const struct outcome {
-    int http_status;
-    const char *grpc_code;
-    enum grpc_status grpc_status;
-} OUTCOMES[ERROR_CODE_COUNT];
-
 void reply_add_header(struct exchange *exchange, const char *name, const char *value);
 void reply_add_count(struct exchange *exchange, const char *name, int64_t count);
 

@@ -15,26 +15,6 @@ enum {
 
 #define RETRY_AFTER_SECONDS "1"
 
-#define GRPC(name) #name, GRPC_##name
-
-const struct outcome OUTCOMES[] = {
-    [ERROR_NONE] = {200, GRPC(OK)},
-    [ERROR_INVALID] = {400, GRPC(INVALID_ARGUMENT)},
-    [ERROR_UNSUPPORTED] = {400, GRPC(UNIMPLEMENTED)},
-    [ERROR_NOT_FOUND] = {404, GRPC(NOT_FOUND)},
-    [ERROR_LIMIT] = {413, GRPC(RESOURCE_EXHAUSTED)},
-    [ERROR_BUSY] = {503, GRPC(UNAVAILABLE)},
-    [ERROR_DEADLINE] = {504, GRPC(DEADLINE_EXCEEDED)},
-    [ERROR_SYSTEM] = {500, GRPC(INTERNAL)},
-    [ERROR_FATAL] = {503, GRPC(UNAVAILABLE)},
-    [ERROR_CANCELLED] = {STATUS_CLIENT_LEFT, GRPC(CANCELLED)},
-    [ERROR_MEDIA_TYPE] = {415, GRPC(INVALID_ARGUMENT)},
-    [ERROR_WRONG_METHOD] = {405, GRPC(UNIMPLEMENTED)},
-    [ERROR_UNAUTHENTICATED] = {401, GRPC(UNAUTHENTICATED)},
-    [ERROR_FORBIDDEN] = {403, GRPC(PERMISSION_DENIED)},
-    [ERROR_TOO_SLOW] = {408, GRPC(DEADLINE_EXCEEDED)},
-};
-
 void reply_add_header(struct exchange *exchange, const char *name, const char *value)
 {
     text_append(&exchange->reply.headers, name, strlen(name) + 1);
@@ -174,6 +154,8 @@ static void complete_error(struct exchange *exchange)
         text_free(&reply->headers);
         reply->headers.account = NULL;
     }
+    if (exchange->inference.servable)
+        reply_add_count(exchange, VERSION_HEADER, exchange->inference.servable->version);
     if (!exchange->head.is_grpc)
         add_error_headers(exchange);
 

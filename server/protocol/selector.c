@@ -58,8 +58,20 @@ static bool find_for_need(struct exchange *exchange, const struct need *need)
            inference_open_for(&exchange->inference, need, &selector);
 }
 
+static const char *find_routing_key(const void *exchange)
+{
+    return exchange_header(exchange, ROUTING_KEY_HEADER);
+}
+
 bool exchange_find_model(struct exchange *exchange)
 {
+    struct inference *inference = &exchange->inference;
+    if (exchange->head.servable) {
+        inference_open_trial(inference, exchange->head.servable);
+        return true;
+    }
+    inference->routing = (struct routing){exchange->target.route->kind == ROUTE_INFERENCE,
+                                          find_routing_key, exchange};
     if (exchange->target.route->need)
         return find_for_need(exchange, exchange->target.route->need);
     handler *select = exchange->target.route->select;
@@ -70,5 +82,5 @@ bool exchange_find_model(struct exchange *exchange)
     struct selector selector = {.version = exchange->target.version};
     return route_decode(exchange, exchange->target.name, &selector.name) &&
            route_decode(exchange, exchange->target.label, &selector.label) &&
-           inference_open(&exchange->inference, &selector);
+           inference_open(inference, &selector);
 }

@@ -142,6 +142,7 @@ void catalog_remove(struct repository *repository, struct entry *entry)
     pthread_mutex_unlock(&repository->lock);
     budget_settle(-served_bytes(&entry->lineup));
     lineup_free(&entry->lineup);
+    text_free(&entry->members);
     free(entry);
 }
 
@@ -175,9 +176,9 @@ static bool fail_unknown(const char *name, struct error *error)
                       name);
 }
 
-static const struct entry *find_present(const struct repository *repository, const char *name)
+static struct entry *find_present(const struct repository *repository, const char *name)
 {
-    const struct entry *entry = catalog_find(repository, name);
+    struct entry *entry = catalog_find(repository, name);
     return entry && entry->state != ENTRY_GONE ? entry : NULL;
 }
 
@@ -215,12 +216,30 @@ static void explain_absence(const struct entry *entry, int64_t version, struct e
                   version);
 }
 
-static struct servable *pick(const struct entry *entry, int64_t version, const char *label,
-                             struct error *error)
+static int64_t route(struct entry *entry, const struct routing *routing)
+{
+    const struct traffic *traffic = &entry->lineup.traffic;
+    const char *key = routing->find_key ? routing->find_key(routing->context) : NULL;
+    if (key && *key)
+        return traffic_at(traffic, traffic_point_of_key(key));
+    return routing->takes_turn ? traffic_at(traffic, traffic_point_of_turn(entry->turn_count++))
+                               : traffic_widest(traffic);
+}
+
+static double share_of(const struct lineup *lineup, const struct slot *slot)
+{
+    return lineup->traffic.count ? traffic_share(&lineup->traffic, slot->version)
+                                 : slot == lineup_find_served(lineup, INT64_MAX);
+}
+
+static struct servable *pick(struct entry *entry, int64_t version, const char *label,
+                             const struct routing *routing, struct error *error)
 {
     const struct lineup *lineup = &entry->lineup;
     if (label && lineup->served_count > 0 && !resolve_label(entry, label, &version, error))
         return NULL;
+    if (version == VERSION_LATEST && lineup->traffic.count)
+        version = route(entry, routing);
     const struct slot *slot = version == VERSION_LATEST ? lineup_find_served(lineup, INT64_MAX)
                                                         : lineup_find(lineup, version);
     if (slot && slot->servable)
@@ -229,18 +248,31 @@ static struct servable *pick(const struct entry *entry, int64_t version, const c
     return NULL;
 }
 
-struct servable *repository_acquire(struct repository *repository, const char *name,
-                                    int64_t version, const char *label, struct error *error)
+static struct servable *acquire(struct repository *repository, const char *name, int64_t version,
+                                const char *label, const struct routing *routing,
+                                struct error *error)
 {
     pthread_mutex_lock(&repository->lock);
-    const struct entry *entry = find_present(repository, name);
-    struct servable *servable = entry ? pick(entry, version, label, error) : NULL;
+    struct entry *entry = find_present(repository, name);
+    struct servable *servable = entry ? pick(entry, version, label, routing, error) : NULL;
     if (!entry && !repository->is_ready)
         error_set(error, ERROR_BUSY, "the server is still loading its models");
     else if (!entry)
         fail_unknown(name, error);
     pthread_mutex_unlock(&repository->lock);
     return servable;
+}
+
+struct servable *repository_acquire(struct repository *repository, const char *name,
+                                    int64_t version, const char *label, struct error *error)
+{
+    return acquire(repository, name, version, label, &(struct routing){0}, error);
+}
+
+struct servable *repository_route(struct repository *repository, const char *name,
+                                  const struct routing *routing, struct error *error)
+{
+    return acquire(repository, name, VERSION_LATEST, NULL, routing, error);
 }
 
 static bool append_status(struct repository_index *index, struct version_status status,
@@ -271,8 +303,9 @@ static bool list_entry(const struct entry *entry, struct arena *arena,
                                    : slot->version == loading.version ? VERSION_LOADING
                                    : entry->state == ENTRY_UNLOADED   ? VERSION_UNLOADED
                                                                       : VERSION_FAILED;
-        struct version_status status = {entry->name, slot->version, state, slot->error.code,
-                                        slot->error.message};
+        struct version_status status = {
+            entry->name,      slot->version,      state, share_of(&entry->lineup, slot),
+            slot->error.code, slot->error.message};
         ok = ok && append_status(index, status, arena);
     }
     return ok && (!is_loading_new || append_status(index, loading, arena));
@@ -319,7 +352,16 @@ bool repository_serves_any(const struct repository *repository)
 
 /* ---- Metrics --------------------------------------------------------------------------------- */
 
-enum figure { LOADS, LOAD_FAILURES, READY, WEIGHT_BYTES, PLAN_HITS, PLAN_MISSES, FIGURE_COUNT };
+enum figure {
+    LOADS,
+    LOAD_FAILURES,
+    READY,
+    SHARE,
+    WEIGHT_BYTES,
+    PLAN_HITS,
+    PLAN_MISSES,
+    FIGURE_COUNT
+};
 
 static const struct {
     const char *name, *type, *help;
@@ -327,6 +369,7 @@ static const struct {
     {"inferd_model_loads_total", "counter", "Attempts to load a version of a model."},
     {"inferd_model_load_failures_total", "counter", "Those that failed."},
     {"inferd_model_ready", "gauge", "1 if the version is served, and 0 if it is not."},
+    {"inferd_model_traffic_share", "gauge", "Its part of the requests that name no version."},
     {"inferd_model_memory_bytes", "gauge", "Weights, over all replicas."},
     {"inferd_plan_cache_hits_total", "counter", "Runs of input shapes that had a plan."},
     {"inferd_plan_cache_misses_total", "counter", "Runs of input shapes that needed one."},
@@ -347,13 +390,13 @@ static void write_figure(const struct entry *entry, enum figure figure, struct t
         struct servable_usage usage = {0};
         if (figure != READY)
             usage = servable_usage(slot->servable);
-        const uint64_t values[] = {[READY] = slot->servable != NULL,
-                                   [WEIGHT_BYTES] = usage.weight_bytes,
-                                   [PLAN_HITS] = usage.plans.hits,
-                                   [PLAN_MISSES] = usage.plans.misses};
+        const double values[] = {[READY] = slot->servable != NULL,
+                                 [SHARE] = share_of(&entry->lineup, slot),
+                                 [WEIGHT_BYTES] = (double)usage.weight_bytes,
+                                 [PLAN_HITS] = (double)usage.plans.hits,
+                                 [PLAN_MISSES] = (double)usage.plans.misses};
         exposition_sample(text, FIGURES[figure].name,
-                          exposition_labels(labels, entry->name, slot->version),
-                          (double)values[figure]);
+                          exposition_labels(labels, entry->name, slot->version), values[figure]);
     }
 }
 

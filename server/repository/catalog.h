@@ -12,7 +12,7 @@
 
 /* A manifest in short. All are 0 where there is none. */
 struct stamps {
-    uint64_t all, own; /* its fingerprints */
+    uint64_t all, own, core; /* its fingerprints */
     uint64_t parts[PART_COUNT];
     unsigned roles; /* of its companions */
 };
@@ -25,6 +25,7 @@ struct slot {
 
     struct stamps loaded;   /* what the servable was made from */
     struct stamps withheld; /* what it was last kept from */
+    uint64_t config_digest; /* of the model's config then, but for its keys about versions */
     double gap_share;       /* of its weights */
 };
 
@@ -34,6 +35,7 @@ struct lineup {
     int slot_count, served_count, label_count;
     struct slot *slots;           /* from the highest version down */
     struct version_label *labels; /* by name */
+    struct traffic traffic;       /* among those that are served */
 };
 
 enum entry_state {
@@ -47,12 +49,18 @@ struct entry {
     struct lineup lineup;
     int64_t loading_version; /* -1 if none is */
     enum entry_state state;
+    uint64_t turn_count; /* under the lock: the requests that were split with no key */
     atomic_llong load_count, failure_count;
 
     /* The loading thread's own: the files' fingerprint at the last update, and at the last scan. */
     uint64_t updated_fingerprint, seen_fingerprint;
     int attempt_count; /* in a row that failed in a way that may pass */
     int64_t attempt_ns, gone_ns;
+
+    /* The models that its pipelines have asked for, each name with a NUL byte after it. */
+    struct text members;
+    uint64_t members_stamp; /* what those served at its last update */
+    uint64_t search;        /* the last search for a cycle that came by */
     char name[];
 };
 
@@ -67,10 +75,23 @@ struct repository {
     /* The loading thread's own. */
     enum folder_kind kind;
     struct scan last_scan;
+    bool is_lone; /* its path is one model's, which a command has opened */
+    uint64_t search_count;
+    vet_function *vet; /* or NULL */
+    void *vet_context;
 
     pthread_cond_t wake;
     struct repository_order *orders; /* under the lock */
 };
+
+/* ---- repository.c ---------------------------------------------------------------------------- */
+
+/* With a name, other models may be left out. */
+bool repository_scan(struct repository *repository, struct scan *scan, const struct scan *before,
+                     const char *name, struct error *error);
+
+bool repository_vet(const struct repository *repository, struct servable *servable,
+                    const struct manifest *manifest, struct error *error);
 
 /* ---- catalog.c ------------------------------------------------------------------------------- */
 
@@ -112,5 +133,13 @@ bool entry_update(struct repository *repository, struct entry *entry,
 
 bool entry_unload(struct repository *repository, struct entry *entry, enum entry_state state,
                   struct error *error);
+
+/* ---- members.c ------------------------------------------------------------------------------- */
+
+/* Call it after each update of an entry. */
+void members_settle(const struct repository *repository, struct entry *entry);
+
+/* Loads again each pipeline whose members have changed. */
+void members_follow(struct repository *repository);
 
 #endif

@@ -7,7 +7,7 @@ static const char SECTION[] = "inferd";
 
 /* These mark the config that a model came with, from Transformers or timm. */
 static const char *const OWN_KEYS[] = {"model_type", "pretrained_cfg", "architectures", NULL};
-static const char *const VERSION_KEYS[] = {"version_policy", "version_labels", NULL};
+static const char *const VERSION_KEYS[] = {"version_policy", "version_labels", "traffic", NULL};
 
 static const char *find_key(const json_t *object, const char *const *keys)
 {
@@ -118,4 +118,22 @@ bool config_files_read(struct config *document, struct config_paths paths, struc
     config_file_free(&model);
     config_file_free(&version);
     return ok;
+}
+
+uint64_t config_files_digest(const char *path)
+{
+    struct config_file file = {0};
+    struct error unused;
+    char *text = NULL;
+    if (path ? config_file_read(&file, path, &unused) : (file.root = json_object()) != NULL) {
+        for (const char *const *key = VERSION_KEYS; *key; key++) {
+            json_object_del(file.root, *key);
+            json_object_del(json_object_get(file.root, SECTION), *key);
+        }
+        text = json_dumps(file.root, JSON_COMPACT);
+    }
+    uint64_t digest = text ? hash_bytes(text, strlen(text)) | 1 : 0;
+    json_free_string(text);
+    config_file_free(&file);
+    return digest;
 }

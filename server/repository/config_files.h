@@ -15,4 +15,10 @@ const char *const *model_config_keys(void); /* ends with NULL */
 /* Whether this is unmistakably one of our blocks, though its key may be misspelt. */
 bool model_config_is_block(const char *key, struct config_value value);
 
+/*
+ * Of all in a model's config but its keys about versions, which a loaded version does not depend
+ * on. NULL is an empty one. 0 if it cannot be read.
+ */
+uint64_t config_files_digest(const char *path);
+
 #endif

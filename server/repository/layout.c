@@ -67,6 +67,8 @@ static bool is_huggingface_model(struct walk *walk, const struct folder *root,
 
 enum folder_kind layout_guess(struct walk *walk, const struct folder *root)
 {
+    if (ensemble_file_in(walk, root->path).path)
+        return FOLDER_MODEL;
     struct census census = {0};
     for (int i = 0; i < root->count; i++)
         if (item_may_be_folder(&root->items[i]) &&

@@ -31,8 +31,7 @@ static struct servable *load_in_budget(const struct version_load *load,
     struct budget_job job;
     if (!budget_begin_load(&job, size_bytes, PEAK_FACTOR * size_bytes + EXTRA_BYTES, error))
         return NULL;
-    struct servable *servable =
-        servable_load(load->options, load->name, manifest, config, load->report, error);
+    struct servable *servable = servable_load(load, config, error);
     budget_end_load(&job);
     if (servable) {
         servable->held_bytes = job.held_bytes;
@@ -72,8 +71,10 @@ struct servable *version_load(struct version_load *load, struct error *error)
                                 scheduler_cpu_count(options->scheduler), error);
     if (config.warnings.length > 0)
         text_puts(&load->report->warnings, config.warnings.data);
-    struct servable *servable = ok ? load_in_budget(load, &config, error) : NULL;
-    if (servable && !find_gaps(load, &config, error)) {
+    bool has_weights = !load->manifest->is_ensemble;
+    struct servable *servable =
+        ok ? (has_weights ? load_in_budget : servable_load)(load, &config, error) : NULL;
+    if (servable && has_weights && !find_gaps(load, &config, error)) {
         servable_release(servable);
         servable = NULL;
     }

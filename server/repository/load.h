@@ -5,6 +5,18 @@
 #include "server/repository/repository.h"
 #include "server/repository/scan.h"
 
+/* ---- members.c ------------------------------------------------------------------------------- */
+
+struct member_search {
+    struct repository *repository;
+    struct entry *entry; /* whose members are sought */
+    bool may_load;       /* one that is not loaded yet */
+};
+
+/* A reference. It fails too if the member would run the entry in its turn. */
+struct servable *members_find(const struct member_search *search, const char *name, int64_t version,
+                              struct error *error);
+
 /* ---- load.c ---------------------------------------------------------------------------------- */
 
 /* Reads what a model's config says of its versions. Fails if they are unknown. Free even then. */
@@ -16,6 +28,7 @@ struct version_load {
     const char *name;
     const struct manifest *manifest;
     struct load_report *report;
+    struct member_search members;
 
     /* What is found of its weights. */
     struct zeros zeros;
@@ -28,9 +41,8 @@ struct servable *version_load(struct version_load *load, struct error *error);
 /* ---- servable.c ------------------------------------------------------------------------------ */
 
 /* Loads, checks and warms one version, and returns its first reference. It keeps no argument. */
-struct servable *servable_load(const struct repository_options *options, const char *name,
-                               const struct manifest *manifest, const struct model_config *config,
-                               struct load_report *report, struct error *error);
+struct servable *servable_load(const struct version_load *version,
+                               const struct model_config *config, struct error *error);
 
 /* Over all of its replicas. */
 struct servable_usage {

@@ -107,12 +107,16 @@ static void take_fingerprint(struct manifest *manifest)
         fingerprint = fingerprint_mix(fingerprint, manifest->data[i].stamp);
     for (int i = 0; i < manifest->companion_count; i++)
         fingerprint = fingerprint_mix(fingerprint, manifest->companions[i].stamp);
+    uint64_t core = fingerprint;
     for (int role = 0; role < PART_COUNT; role++) {
+        if (role != OWN_CHECKS && role != MODEL_CHECKS && role != MODEL_CONFIG)
+            core = fingerprint_mix(core, manifest->parts[role].stamp);
         if (role == MODEL_CONFIG)
             manifest->own_fingerprint = fingerprint;
         fingerprint = fingerprint_mix(fingerprint, manifest->parts[role].stamp);
     }
     manifest->fingerprint = fingerprint | 1;
+    manifest->core_fingerprint = core | 1;
 }
 
 void manifest_finish(struct manifest *manifest, const struct manifest *before, bool is_urgent,
@@ -126,7 +130,8 @@ void manifest_finish(struct manifest *manifest, const struct manifest *before, b
         manifest->is_listed = true;
         for (int i = 0; i < before->data_count; i++)
             add_data(manifest, before->data[i].path, arena);
-    } else if (weights->presence == PART_PRESENT && (is_same || is_urgent)) {
+    } else if (weights->presence == PART_PRESENT && (is_same || is_urgent) &&
+               !manifest->is_ensemble) {
         list_data(manifest, arena);
     }
     take_fingerprint(manifest);
@@ -172,4 +177,9 @@ int64_t manifest_changed_s(const struct manifest *manifest)
 const char *manifest_labels_path(const struct manifest *manifest)
 {
     return part_path(&manifest->parts[OWN_LABELS]) ?: part_path(&manifest->parts[MODEL_LABELS]);
+}
+
+const char *manifest_checks_path(const struct manifest *manifest)
+{
+    return part_path(&manifest->parts[OWN_CHECKS]) ?: part_path(&manifest->parts[MODEL_CHECKS]);
 }

@@ -15,7 +15,16 @@ struct part {
     int64_t changed_s; /* by the wall clock */
 };
 
-enum part_role { PART_WEIGHTS, OWN_CONFIG, OWN_LABELS, MODEL_CONFIG, MODEL_LABELS, PART_COUNT };
+enum part_role {
+    PART_WEIGHTS,
+    OWN_CONFIG,
+    OWN_LABELS,
+    OWN_CHECKS,
+    MODEL_CONFIG,
+    MODEL_LABELS,
+    MODEL_CHECKS,
+    PART_COUNT
+};
 
 struct manifest {
     int64_t version;
@@ -34,6 +43,9 @@ struct manifest {
     struct part *data;
 
     uint64_t fingerprint, own_fingerprint; /* of all the files, and of all but the model's */
+    uint64_t core_fingerprint;             /* of all but the checks and the model's config */
+
+    bool is_ensemble; /* it has no weights, and the file that lists its steps stands for them */
 };
 
 struct part part_find(const char *path);
@@ -67,6 +79,7 @@ bool manifest_is_current(const struct manifest *manifest);
 int64_t manifest_changed_s(const struct manifest *manifest);
 
 const char *manifest_labels_path(const struct manifest *manifest); /* or NULL */
+const char *manifest_checks_path(const struct manifest *manifest); /* or NULL */
 
 /* Whether the same files may do better later: a lack of memory or descriptors, or an I/O error. */
 bool error_may_pass(const struct error *error);

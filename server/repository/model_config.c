@@ -31,6 +31,8 @@ static const char *all_keys[] = {
     "memory_limit_bytes",
     "version_policy",
     "version_labels",
+    "traffic",
+    "pipeline",
     "overridable",
     "allow_newer_opset",
     "allow_zero_weights",
@@ -287,7 +289,9 @@ static bool read_document(struct model_config *config, struct config_paths paths
     struct config_value root = config_root(&config->document);
     return config_object(root, model_config_keys(), error) &&
            read_policy(config_get(root, "version_policy"), config, error) &&
-           read_version_labels(config_get(root, "version_labels"), config, error);
+           read_version_labels(config_get(root, "version_labels"), config, error) &&
+           traffic_read(&config->traffic, config_get(root, "traffic"),
+                        config_get(root, "version_labels"), &config->arena, error);
 }
 
 bool model_config_read_versions(struct model_config *config, const char *path,
@@ -340,7 +344,8 @@ void model_config_free(struct model_config *config)
 
 bool model_config_names(const struct model_config *config, int64_t version)
 {
-    return bsearch(&version, config->specific, config->specific_count, sizeof version,
+    return traffic_names(&config->traffic, version) ||
+           bsearch(&version, config->specific, config->specific_count, sizeof version,
                    compare_versions) ||
            bsearch(&version, config->labelled, config->label_count, sizeof version,
                    compare_versions);

@@ -3,6 +3,7 @@
 #define INFERD_REPOSITORY_MODEL_CONFIG_H
 
 #include "server/repository/servable.h"
+#include "server/repository/traffic.h"
 
 extern const char *const PRECISION_NAMES[]; /* ends with NULL */
 
@@ -45,6 +46,7 @@ struct model_config {
     int64_t *specific;            /* from the lowest up */
     struct version_label *labels; /* by name */
     int64_t *labelled;            /* their versions, from the lowest up */
+    struct traffic traffic;
 
     struct text warnings; /* a line for each part of the files that is not used */
 };
@@ -73,7 +75,7 @@ int version_label_compare(const void *a, const void *b); /* by name */
 /* The config's precision if a replica on this kind of device can use it, and otherwise FP32. */
 enum precision model_config_precision(const struct model_config *config, bool is_gpu);
 
-/* Whether the policy or a label gives this very number. */
+/* Whether the policy, a label or the traffic gives this very number. */
 bool model_config_names(const struct model_config *config, int64_t version);
 
 /* Whether the policy or a label asks for a version, when `higher_count` higher ones are served. */

@@ -1,6 +1,8 @@
 /* Which files are models, by their names. */
 #include "server/repository/walk.h"
 
+#include "server/repository/ensemble.h"
+
 #include <string.h>
 
 size_t model_file_stem(const char *name)
@@ -62,4 +64,24 @@ struct model_files model_files_in(struct walk *walk, const struct folder *folder
     struct model_files files = model_files_among(folder);
     const struct item *weights = files.count ? NULL : huggingface_choose_weights(walk, folder);
     return weights ? (struct model_files){1, weights, weights} : files;
+}
+
+/* The word is enough. A config that has it and is no ensemble's fails to load, and says why. */
+struct part ensemble_file_in(struct walk *walk, const char *folder_path)
+{
+    enum { MAX_BYTES = 1 << 20 };
+    static const struct {
+        const char *file, *word;
+    } SIGNS[] = {{CONFIG_FILE, "\"" ENSEMBLE_KEY "\""}};
+    for (int i = 0; i < COUNT_OF(SIGNS); i++) {
+        struct part part = folder_part(walk, folder_path, SIGNS[i].file);
+        struct text text = {0};
+        struct error unused;
+        bool has_word = part_path(&part) && text_read_file(&text, part.path, MAX_BYTES, &unused) &&
+                        strstr(text_string(&text), SIGNS[i].word);
+        text_free(&text);
+        if (has_word)
+            return part;
+    }
+    return (struct part){0};
 }

@@ -22,6 +22,8 @@ static const struct {
     {"@(?(*[-_.])@(label|lable|class|synset)?(s|es)?([-_]@(names|map|words|index))?( )"
      "?(.@(txt|text|csv|json|pbtxt))?(.txt)?( )|*.names)",
      LABELS_FILE, "labels must be one to a line, in a file named " LABELS_FILE},
+    {"check?(s)?( ).@(jsonl|json|ndjson|jsonlines)?(.txt)?( )", CHECKS_FILE,
+     "checks must be in a file named " CHECKS_FILE},
 };
 
 void notice_add(struct walk *walk, const char *format, ...)
@@ -39,7 +41,8 @@ void notice_add(struct walk *walk, const char *format, ...)
 
 static bool is_config_or_labels(const struct item *item)
 {
-    return strcmp(item->name, CONFIG_FILE) == 0 || strcmp(item->name, LABELS_FILE) == 0;
+    return strcmp(item->name, CONFIG_FILE) == 0 || strcmp(item->name, LABELS_FILE) == 0 ||
+           strcmp(item->name, CHECKS_FILE) == 0;
 }
 
 static bool is_read_in_a_folder(const struct item *item)

@@ -39,13 +39,25 @@ void repository_free(struct repository *repository)
     free(repository);
 }
 
+void repository_set_vet(struct repository *repository, vet_function *vet, void *context)
+{
+    repository->vet = vet;
+    repository->vet_context = context;
+}
+
+bool repository_vet(const struct repository *repository, struct servable *servable,
+                    const struct manifest *manifest, struct error *error)
+{
+    return !repository->vet || repository->vet(repository->vet_context, servable, manifest, error);
+}
+
 bool repository_is_ready(const struct repository *repository)
 {
     return repository->is_ready;
 }
 
-static bool scan_repository(struct repository *repository, struct scan *scan,
-                            const struct scan *before, const char *name, struct error *error)
+bool repository_scan(struct repository *repository, struct scan *scan, const struct scan *before,
+                     const char *name, struct error *error)
 {
     struct scan_options options = {repository->options.path, &repository->kind, before, name,
                                    repository->options.lone_name};
@@ -67,23 +79,32 @@ static struct servable *load_highest(struct repository *repository,
                                      struct error *error)
 {
     const struct manifest *version = source->versions;
-    while (!model_config_wants(config, version->version, 0)) {
+    while (config->traffic.count ? version->version != traffic_widest(&config->traffic)
+                                 : !model_config_wants(config, version->version, 0)) {
         if (++version == source->versions + source->version_count) {
-            config_fail(config_get(config_root(&config->document), "version_policy"), error,
-                        "none of these versions has a folder");
+            config_fail(config_get(config_root(&config->document),
+                                   config->traffic.count ? "traffic" : "version_policy"),
+                        error,
+                        config->traffic.count ? "the version with the widest share has no folder"
+                                              : "none of these versions has a folder");
             return NULL;
         }
     }
+    struct entry *entry = catalog_add(repository, source);
+    if (!entry) {
+        error_no_memory(error);
+        return NULL;
+    }
     struct slot slot = {version->version};
-    struct version_load load = {&repository->options, source->name, version, report};
+    struct version_load load = {
+        &repository->options, source->name, version, report, {repository, entry, .may_load = true}};
     slot.servable = version_load(&load, error);
     if (!slot.servable)
         return NULL;
     struct lineup lineup = {0};
-    struct entry *entry = catalog_add(repository, source);
-    if (!entry || !lineup_put(&lineup, &slot)) {
+    if (!repository_vet(repository, slot.servable, version, error) ||
+        !(lineup_put(&lineup, &slot) || error_no_memory(error))) {
         servable_release(slot.servable);
-        error_no_memory(error);
         return NULL;
     }
     catalog_publish(repository, entry, &lineup, ENTRY_UPDATED);
@@ -107,7 +128,8 @@ struct servable *repository_load_one(struct repository *repository, struct load_
     struct scan scan = {0};
     struct model_config config = {0};
     struct servable *servable = NULL;
-    bool ok = scan_repository(repository, &scan, NULL, NULL, error);
+    repository->is_lone = true;
+    bool ok = repository_scan(repository, &scan, NULL, NULL, error);
     for (int i = 0; ok && i < scan.notice_count; i++)
         text_printf(&report->warnings, "%s\n", scan.notices[i].text);
     if (ok && check_one_model(&scan, options->path, error) &&
@@ -129,8 +151,9 @@ static bool load_all(struct repository *repository, const struct scan *scan, str
     log_notices(scan);
     int served = 0, known = 0;
     for (int i = 0; i < scan->model_count && !repository->is_stopping; i++) {
-        struct entry *entry = repository->entries[i];
-        entry_update(repository, entry, &scan->models[i], UPDATE_FIRST, error);
+        struct entry *entry = catalog_find(repository, scan->models[i].name);
+        if (entry->state == ENTRY_NEW) /* or else a pipeline has had it loaded */
+            entry_update(repository, entry, &scan->models[i], UPDATE_FIRST, error);
         served += entry->lineup.served_count > 0;
         known += !scan->models[i].problem;
     }
@@ -151,7 +174,7 @@ bool repository_load_all(struct repository *repository, struct error *error)
 {
     struct scan *scan = &repository->last_scan;
     bool ok =
-        scan_repository(repository, scan, NULL, NULL, error) && load_all(repository, scan, error);
+        repository_scan(repository, scan, NULL, NULL, error) && load_all(repository, scan, error);
     malloc_trim(0);
     return ok;
 }
@@ -221,6 +244,8 @@ static bool apply_changes(struct repository *repository, const struct scan *scan
             has_changed = true;
         }
     }
+    if (has_changed)
+        members_follow(repository);
     if (did_serve && !repository_serves_any(repository))
         log_printf(LOG_ERROR, "%s has nothing left to serve", repository->options.path);
     forget_gone(repository);
@@ -233,7 +258,7 @@ static bool poll_once(struct repository *repository, int64_t poll_ms, bool *is_r
     struct scan scan = {0};
     struct error error;
     bool was_readable = *is_readable;
-    *is_readable = scan_repository(repository, &scan, &repository->last_scan, NULL, &error);
+    *is_readable = repository_scan(repository, &scan, &repository->last_scan, NULL, &error);
     if (!*is_readable) {
         if (was_readable)
             log_printf(LOG_WARNING, "%s; the models that are loaded stay so", error.message);
@@ -264,12 +289,13 @@ static bool carry_out(struct repository *repository, const struct scan *scan,
 static void answer(struct repository *repository, struct repository_order *order, bool is_polling)
 {
     struct scan scan = {0};
-    if (scan_repository(repository, &scan, NULL, order->name, &order->error)) {
+    if (repository_scan(repository, &scan, NULL, order->name, &order->error)) {
         if (!is_polling && !order->unload)
             log_notices(&scan);
         carry_out(repository, &scan, order);
     }
     arena_free(&scan.arena);
+    members_follow(repository);
     order->done(order);
 }
 

@@ -18,12 +18,26 @@ enum { VERSION_LATEST = -1 };
 struct servable *repository_acquire(struct repository *repository, const char *name,
                                     int64_t version, const char *label, struct error *error);
 
+/* How a request that names no version gets one, if the model splits its traffic. */
+struct routing {
+    bool takes_turn; /* as a prediction does; any other request gets the widest share */
+
+    /* If set, it gives the request's routing key, or NULL. A key always gets the same version. */
+    const char *(*find_key)(const void *context);
+    const void *context;
+};
+
+/* As repository_acquire() with VERSION_LATEST, which is a request with no turn and no key. */
+struct servable *repository_route(struct repository *repository, const char *name,
+                                  const struct routing *routing, struct error *error);
+
 enum version_state { VERSION_LOADING, VERSION_READY, VERSION_FAILED, VERSION_UNLOADED };
 
 struct version_status {
     const char *name;
     int64_t version;
     enum version_state state;
+    double share; /* of the requests that name no version, from 0 to 1 */
 
     /* Why it failed. A ready version has one too, if its changed files could not be loaded. */
     enum error_code error_code;
@@ -78,6 +92,13 @@ struct repository_options {
 /* Reads nothing yet. NULL when memory is short. */
 struct repository *repository_create(const struct repository_options *options);
 
+/* On the loading thread, it tries a version before that is served. If it is false, the load fails.
+ */
+struct manifest;
+typedef bool vet_function(void *context, struct servable *servable, const struct manifest *manifest,
+                          struct error *error);
+void repository_set_vet(struct repository *repository, vet_function *vet, void *context);
+
 /* Nothing may be loading or watching. Accepts NULL. */
 void repository_free(struct repository *repository);
 
@@ -93,8 +114,8 @@ void repository_watch(struct repository *repository, int64_t poll_ms);
 void repository_stop(struct repository *repository);
 
 /*
- * Instead of those: loads the path's one model, in the highest version that its
- * config wants, and returns a reference. It logs nothing.
+ * Instead of those: loads the path's one model, in the version that most requests would reach, and
+ * returns a reference. It logs only the loads of a pipeline's members.
  */
 struct servable *repository_load_one(struct repository *repository, struct load_report *report,
                                      struct error *error);

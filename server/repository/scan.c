@@ -44,23 +44,31 @@ static const char *explain_choice(struct walk *walk, const struct folder *folder
                         model_main_format()->usual_file);
 }
 
-static struct manifest read_version(struct walk *walk, const struct item *item, struct part config,
-                                    struct part labels)
+static struct manifest read_version(struct walk *walk, const struct item *item,
+                                    const struct model_source *model)
 {
     struct folder folder = folder_enter(walk, item);
     struct model_files files = model_files_in(walk, &folder);
     struct manifest version = {strtoll(item->name, NULL, 10), .folder = folder.path,
                                .problem = folder.problem};
-    if (!folder.problem && !files.chosen)
+    struct part steps = {0};
+    if (files.count == 0 && !(steps = ensemble_file_in(walk, folder.path)).path)
+        steps = ensemble_file_in(walk, model->path);
+    version.is_ensemble = steps.path;
+    if (!folder.problem && !files.chosen && !steps.path)
         version.problem = explain_choice(walk, &folder, files);
     version.parts[PART_WEIGHTS] =
         files.chosen ? part_find(files.chosen->path)
+        : steps.path ? steps
                      : folder_part(walk, folder.path, model_main_format()->usual_file);
     version.parts[OWN_CONFIG] = folder_part(walk, folder.path, CONFIG_FILE);
     version.parts[OWN_LABELS] = folder_part(walk, folder.path, LABELS_FILE);
-    version.parts[MODEL_CONFIG] = config;
+    version.parts[OWN_CHECKS] = folder_part(walk, folder.path, CHECKS_FILE);
+    version.parts[MODEL_CONFIG] = model->config;
     if (version.parts[OWN_LABELS].presence == PART_ABSENT)
-        version.parts[MODEL_LABELS] = labels;
+        version.parts[MODEL_LABELS] = folder_part(walk, model->path, LABELS_FILE);
+    if (version.parts[OWN_CHECKS].presence == PART_ABSENT)
+        version.parts[MODEL_CHECKS] = folder_part(walk, model->path, CHECKS_FILE);
     huggingface_complete(walk, &folder, &version);
     notice_in_model(walk, &folder, files.chosen, false);
     return version;
@@ -112,15 +120,17 @@ static void add_model(struct walk *walk, struct model_source model)
 
 /* A folder with no numbered ones is version 1. */
 static void add_flat_model(struct walk *walk, const char *name, const struct folder *folder,
-                           const struct item *weights)
+                           const char *weights_path, bool is_ensemble)
 {
     struct model_source model = {name, folder->path, .problem = folder->problem};
     model.config = folder_part(walk, folder->path, CONFIG_FILE);
     struct manifest version = {1,
-                               {[PART_WEIGHTS] = part_find(weights->path),
+                               {[PART_WEIGHTS] = part_find(weights_path),
                                 [MODEL_CONFIG] = model.config,
-                                [MODEL_LABELS] = folder_part(walk, folder->path, LABELS_FILE)},
-                               folder->path};
+                                [MODEL_LABELS] = folder_part(walk, folder->path, LABELS_FILE),
+                                [MODEL_CHECKS] = folder_part(walk, folder->path, CHECKS_FILE)},
+                               folder->path,
+                               .is_ensemble = is_ensemble};
     huggingface_complete(walk, folder, &version);
     add_version(walk, &model, version);
     add_model(walk, model);
@@ -130,16 +140,17 @@ static void add_model_folder(struct walk *walk, const char *name, const struct f
 {
     struct model_source model = {name, folder->path, .problem = folder->problem};
     model.config = folder_part(walk, folder->path, CONFIG_FILE);
-    struct part labels = folder_part(walk, folder->path, LABELS_FILE);
     for (int i = 0; i < folder->count; i++)
         if (item_is_version(&folder->items[i]))
-            add_version(walk, &model, read_version(walk, &folder->items[i], model.config, labels));
+            add_version(walk, &model, read_version(walk, &folder->items[i], &model));
     struct model_files files = model_files_in(walk, folder);
     notice_in_model(walk, folder, files.chosen, model.version_count > 0);
     if (model.version_count == 0 && files.count > 0 && !files.chosen)
         model.problem = explain_choice(walk, folder, files);
-    if (model.version_count == 0 && files.chosen)
-        add_flat_model(walk, name, folder, files.chosen);
+    const char *steps_path =
+        model.version_count + files.count == 0 ? ensemble_file_in(walk, folder->path).path : NULL;
+    if (model.version_count == 0 && (files.chosen || steps_path))
+        add_flat_model(walk, name, folder, steps_path ?: files.chosen->path, steps_path);
     else if (model.version_count > 0 || model.problem)
         add_model(walk, model);
     else
@@ -276,7 +287,8 @@ static void scan_file(struct walk *walk, const char *path)
     const char *beside_name = folder_name(walk, beside.path);
     struct item file = {name, path};
     if (is_checkpoint(&file) || is_pickle(&file)) {
-        add_flat_model(walk, huggingface_name(walk, beside.path, beside_name), &beside, &file);
+        add_flat_model(walk, huggingface_name(walk, beside.path, beside_name), &beside, path,
+                       false);
     } else {
         add_model_file(walk, path);
         notice_beside_file(walk, &beside);

@@ -1,4 +1,5 @@
 #include "server/processing/processor.h"
+#include "server/repository/ensemble.h"
 #include "server/repository/labels.h"
 #include "server/repository/load.h"
 #include "server/repository/own/own.h"
@@ -12,6 +13,7 @@ struct backing {
     struct replicas replicas;
     struct batching batching;
     struct queue *queue;
+    struct ensemble ensemble;
 };
 
 struct loaded {
@@ -32,8 +34,10 @@ struct load {
     const struct model_config *config;
     struct load_report *report;
     struct error *error;
+    const struct member_search *member_search;
 
     struct own_layer own;
+    struct servable *members[MAX_MEMBERS]; /* references, while an ensemble is fitted to them */
 
     /* The one that is being built. */
     struct signature *signature;
@@ -122,13 +126,15 @@ static bool build_pipeline(void *context)
     struct arena *arena = &load->loaded->arena;
     const struct model_info *info = load->signature->batching->info;
     struct pipeline *pipeline = &load->signature->pipeline;
+    const struct ensemble *ensemble = load->signature->ensemble;
     *pipeline = pipeline_start(info, arena);
     int *values = arena_new(arena, int, pipeline->value_count);
     for (int i = 0; i < pipeline->value_count; i++)
         values[i] = i;
     pipeline_add_step(pipeline, arena,
                       (struct pipeline_step){info->input_count, info->output_count, values,
-                                             values + info->input_count, load->signature->queue});
+                                             values + info->input_count,
+                                             ensemble ? NULL : load->signature->queue, ensemble});
 
     static const struct config no_config;
     static const struct string_list no_labels;
@@ -146,23 +152,68 @@ static bool build_pipeline(void *context)
     for (int i = 0; i < PROCESSOR_COUNT; i++)
         if (!PROCESSORS[i]->bind(config_get(root, PROCESSORS[i]->key), &binding))
             return false;
+    if (ensemble)
+        ensemble_pass_files(ensemble, pipeline, arena);
     return true;
 }
 
-static bool load_signature(struct load *load)
+static bool fit_ensemble(void *context)
+{
+    struct load *load = context;
+    struct ensemble *ensemble = &load->backing->ensemble;
+    struct arena *arena = &load->loaded->arena;
+    struct config_value root = config_root(&load->config->document);
+    struct config_value block = config_get(root, ENSEMBLE_KEY);
+    if (!block.json)
+        return config_fail(block, load->error, "it is needed, as the model has no file");
+    if (!ensemble_read(ensemble, block, arena, load->error))
+        return false;
+    for (int m = 0; m < ensemble->member_count; m++) {
+        const struct member *member = &ensemble->members[m];
+        load->members[m] =
+            members_find(load->member_search, member->model, member->version, load->error);
+        if (!load->members[m])
+            return false;
+    }
+    if (!ensemble_fit(ensemble, load->members, arena, load->error)) {
+        config_blame(block, load->error);
+        return false;
+    }
+    ensemble_warn_of_keys(root, &load->report->warnings);
+    load->backing->batching =
+        (struct batching){&ensemble->info, ensemble->info.batchable ? ROWS_MERGED : ROWS_WHOLE,
+                          ensemble->info.batchable ? load->config->batching.max_size : 1};
+    load->signature->ensemble = ensemble;
+    return true;
+}
+
+static bool load_ensemble(struct load *load)
+{
+    bool ok = arena_guard(&load->loaded->arena, fit_ensemble, load, load->error);
+    for (int m = 0; m < MAX_MEMBERS; m++)
+        servable_release(load->members[m]);
+    return ok;
+}
+
+static bool load_model(struct load *load)
 {
     struct loaded *loaded = load->loaded;
     struct signature *signature = load->signature;
     struct backing *backing = load->backing;
     struct replicas *replicas = &backing->replicas;
     struct scheduler *scheduler = load->options->scheduler;
+    struct config_value block = config_get(config_root(&load->config->document), ENSEMBLE_KEY);
+    if (block.json)
+        return config_fail(block, load->error,
+                           "a pipeline has no weights of its own; give %s a folder to itself, and "
+                           "make it a step",
+                           basename(load->manifest->parts[PART_WEIGHTS].path));
     if (!replicas_load(replicas, scheduler, load->manifest->parts[PART_WEIGHTS].path,
                        signature->name, load->config, load->report, load->error))
         return false;
     signature->devices = replicas->devices;
     signature->model_device = replicas->first_device;
     signature->model = replicas->by_device[replicas->first_device];
-    signature->batching = &backing->batching;
     model_config_bind_batching(load->config, signature->model, &backing->batching,
                                &load->report->warnings);
     if (is_default(load) &&
@@ -174,12 +225,23 @@ static bool load_signature(struct load *load)
         !batching_find_text_rule(&backing->batching, signature->model, asked->precision,
                                  &loaded->arena, load->error))
         return false;
+    return true;
+}
+
+static bool load_signature(struct load *load)
+{
+    struct loaded *loaded = load->loaded;
+    struct signature *signature = load->signature;
+    struct backing *backing = load->backing;
+    signature->batching = &backing->batching;
+    if (!(load->manifest->is_ensemble ? load_ensemble : load_model)(load))
+        return false;
     struct servable *servable = &loaded->servable;
     if (!servable->series)
         servable->series = metrics_acquire(loaded->metrics, load->name, servable->version);
-    struct queue_options options = {&backing->batching, replicas->by_device, load->config->threads,
-                                    servable->series};
-    signature->queue = backing->queue = queue_create(scheduler, &options);
+    struct queue_options options = {&backing->batching, backing->replicas.by_device,
+                                    load->config->threads, servable->series};
+    signature->queue = backing->queue = queue_create(load->options->scheduler, &options);
     return servable->series && signature->queue
                ? arena_guard(&loaded->arena, build_pipeline, load, load->error)
                : error_no_memory(load->error);
@@ -190,8 +252,10 @@ static bool list_signatures(void *context)
     struct load *load = context;
     struct loaded *loaded = load->loaded;
     struct arena *arena = &loaded->arena;
-    struct signature_list list;
-    if (!model_signatures(load->manifest->parts[PART_WEIGHTS].path, arena, &list, load->error))
+    static const char *const DEFAULT_NAME = "serving_default";
+    struct signature_list list = {1, &DEFAULT_NAME};
+    if (!load->manifest->is_ensemble &&
+        !model_signatures(load->manifest->parts[PART_WEIGHTS].path, arena, &list, load->error))
         return false;
     loaded->servable.name = arena_printf(arena, "%s", load->name);
     loaded->servable.signature_names =
@@ -218,10 +282,11 @@ static bool load_all(struct load *load)
     return true;
 }
 
-struct servable *servable_load(const struct repository_options *options, const char *name,
-                               const struct manifest *manifest, const struct model_config *config,
-                               struct load_report *report, struct error *error)
+struct servable *servable_load(const struct version_load *version,
+                               const struct model_config *config, struct error *error)
 {
+    const struct repository_options *options = version->options;
+    const struct manifest *manifest = version->manifest;
     struct loaded *loaded = calloc(1, sizeof *loaded);
     if (!loaded) {
         error_no_memory(error);
@@ -231,7 +296,8 @@ struct servable *servable_load(const struct repository_options *options, const c
     loaded->metrics = options->metrics;
     loaded->servable.version = manifest->version;
     loaded->servable.precision = PRECISION_NAMES[config->options.precision];
-    struct load load = {loaded, options, name, manifest, config, report, error};
+    struct load load = {loaded, options,         version->name, manifest,
+                        config, version->report, error,         &version->members};
     bool ok = load_all(&load);
     own_layer_free(&load.own);
     if (ok)

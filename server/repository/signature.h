@@ -14,6 +14,8 @@ struct signature {
     uint64_t devices;          /* a bit for each that it runs on */
     const struct model *model; /* the copy that stands for all: a GPU's, if there is one */
     int model_device;
+
+    const struct ensemble *ensemble; /* if set, it has this in place of a model and devices */
 };
 
 /* 0 if its requests are never merged. */

@@ -3,6 +3,7 @@
 
 #include "server/common/log.h"
 #include "server/hub/files.h"
+#include "server/repository/config_files.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -19,7 +20,7 @@ enum { COPY_PAUSE_S = 120 };
 static struct stamps stamps_of(const struct manifest *manifest)
 {
     struct stamps stamps = {manifest->fingerprint, manifest->own_fingerprint,
-                            .roles = manifest->roles};
+                            manifest->core_fingerprint, .roles = manifest->roles};
     for (int role = 0; role < PART_COUNT; role++)
         stamps.parts[role] = manifest->parts[role].stamp;
     return stamps;
@@ -162,13 +163,19 @@ static struct servable *load_slot(struct update *update, struct slot *slot,
     log_printf(LOG_DEBUG, "loading %s from %s", title, manifest->parts[PART_WEIGHTS].path);
     catalog_mark_loading(update->repository, update->entry, manifest->version);
     struct load_report report = {0};
-    struct version_load load = {&update->repository->options, update->entry->name, manifest,
-                                &report};
+    struct version_load load = {&update->repository->options,
+                                update->entry->name,
+                                manifest,
+                                &report,
+                                {update->repository, update->entry,
+                                 update->kind == UPDATE_FIRST || update->kind == UPDATE_ORDERED}};
+    uint64_t config_digest = config_files_digest(part_path(&manifest->parts[MODEL_CONFIG]));
     struct error error = {0};
     int64_t start_ns = clock_now_ns();
     struct servable *servable =
         check_companions(update, manifest, &error) ? version_load(&load, &error) : NULL;
-    if (servable && !check_finished(update, &load, &error)) {
+    if (servable && !(check_finished(update, &load, &error) &&
+                      repository_vet(update->repository, servable, manifest, &error))) {
         servable_release(servable);
         servable = NULL;
     }
@@ -179,16 +186,51 @@ static struct servable *load_slot(struct update *update, struct slot *slot,
     if (!servable) {
         update_fail(update, "cannot load", title, &error);
         slot->error = error;
+        /* Its own files are as they were, so what it was loaded from before fits no better. */
+        if (manifest->is_ensemble && slot->loaded.all == manifest->fingerprint &&
+            !error_may_pass(&error)) {
+            slot->servable = NULL;
+            update->has_lost_member = true;
+        }
         return NULL;
     }
     update->entry->load_count++;
     log_printf(LOG_INFO, "loaded %s in %.0f ms", title, (double)(clock_now_ns() - start_ns) / 1e6);
-    const char *quantizing = model_info(servable->signatures->model)->quantizing.summary;
+    const char *quantizing = servable->signatures->batching->info->quantizing.summary;
     if (quantizing)
         log_printf(LOG_INFO, "%s has %s", title, quantizing);
     *slot = (struct slot){manifest->version, servable, .loaded = stamps_of(manifest),
-                          .gap_share = load.zeros.gap_share};
+                          .config_digest = config_digest, .gap_share = load.zeros.gap_share};
     return servable;
+}
+
+/* Whether at most its checks, and the keys about versions, have changed since it was loaded. */
+static bool is_same_model(const struct slot *slot, const struct manifest *manifest)
+{
+    const struct part *config = &manifest->parts[MODEL_CONFIG];
+    return slot->servable && slot->loaded.core == manifest->core_fingerprint &&
+           (slot->loaded.parts[MODEL_CONFIG] == config->stamp ||
+            (config->presence != PART_UNKNOWN && slot->config_digest &&
+             slot->config_digest == config_files_digest(part_path(config))));
+}
+
+/* Checks that come after the weights still gate them. A file that cannot be read proves nothing. */
+static void keep_slot(struct update *update, struct slot *slot, const struct manifest *manifest,
+                      const char *title)
+{
+    bool has_same_checks = slot->loaded.parts[OWN_CHECKS] == manifest->parts[OWN_CHECKS].stamp &&
+                           slot->loaded.parts[MODEL_CHECKS] == manifest->parts[MODEL_CHECKS].stamp;
+    slot->withheld = (struct stamps){0};
+    if (has_same_checks ||
+        (manifest_check(manifest, &slot->error) &&
+         repository_vet(update->repository, slot->servable, manifest, &slot->error))) {
+        slot->error = (struct error){0};
+        slot->loaded = stamps_of(manifest);
+        return;
+    }
+    update_fail(update, "cannot confirm", title, &slot->error);
+    if (slot->error.code == ERROR_WRONG_ANSWER)
+        slot->servable = NULL;
 }
 
 bool slot_update(struct update *update, const struct manifest *manifest)
@@ -197,17 +239,16 @@ bool slot_update(struct update *update, const struct manifest *manifest)
     snprintf(title, sizeof title, "%s version %" PRId64, update->entry->name, manifest->version);
     const struct slot *old = lineup_find(&update->entry->lineup, manifest->version);
     struct slot slot = old ? *old : (struct slot){manifest->version};
-    bool may_stay = update->kind != UPDATE_ORDERED;
+    /* An ensemble loads in no time, and depends on more than its files. */
+    bool may_stay = update->kind != UPDATE_ORDERED && !manifest->is_ensemble;
     bool was_tried = slot.fingerprint == manifest->fingerprint &&
                      !(update->kind == UPDATE_RETRY && error_may_pass(&slot.error));
 
     struct servable *servable = NULL;
-    if (may_stay && slot.servable && slot.loaded.all == manifest->fingerprint) {
-        slot.error = (struct error){0};
-        slot.withheld = (struct stamps){0};
-    } else if (!(may_stay && was_tried) && !withhold(update, &slot, manifest, title)) {
+    if (may_stay && is_same_model(&slot, manifest))
+        keep_slot(update, &slot, manifest, title);
+    else if (!(may_stay && was_tried) && !withhold(update, &slot, manifest, title))
         servable = load_slot(update, &slot, manifest, title);
-    }
     slot.fingerprint = manifest->fingerprint;
     /* A version that only waits to be loaded again puts the model's files in no doubt. */
     bool only_waits = slot.loaded.own == manifest->own_fingerprint && error_may_pass(&slot.error);

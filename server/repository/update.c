@@ -82,10 +82,14 @@ static bool fall_back(struct update *update)
         int64_t new_version = k < next->slot_count ? next->slots[k].version : -1;
         const struct slot *before = old_version >= new_version ? &old->slots[i++] : NULL;
         const struct slot *after = new_version >= old_version ? &next->slots[k++] : NULL;
-        if (before && before->servable)
-            ok &= lineup_put(&kept, after && after->servable == before->servable ? after : before);
-        else if (after && !after->servable)
+        if (before && before->servable) {
+            struct slot slot = after && after->servable == before->servable ? *after : *before;
+            if (after && !after->servable)
+                slot.error = after->error;
+            ok &= lineup_put(&kept, &slot);
+        } else if (after && !after->servable) {
             ok &= lineup_put(&kept, after);
+        }
     }
     lineup_free(&update->next);
     update->next = kept;
@@ -114,18 +118,91 @@ static bool reject(struct update *update, const struct error *problem)
     return true;
 }
 
+/* ---- Traffic --------------------------------------------------------------------------------- */
+
+static bool is_served(const struct lineup *lineup, int64_t version)
+{
+    const struct slot *slot = lineup_find(lineup, version);
+    return slot && slot->servable;
+}
+
+static bool has_taker(const struct lineup *lineup, const struct traffic *traffic)
+{
+    for (int i = 0; i < traffic->count; i++)
+        if (traffic->shares[i].weight > 0 && is_served(lineup, traffic->shares[i].version))
+            return true;
+    return false;
+}
+
+static bool check_traffic(const struct update *update, struct error *error)
+{
+    const struct model_config *config = &update->config;
+    return config->traffic.count == 0 || has_taker(&update->next, &config->traffic) ||
+           config_fail(config_get(config_root(&config->document), "traffic"), error,
+                       "no version that has a share can serve");
+}
+
+/*
+ * A config that was refused still splits the traffic, if any version that it gives a share is
+ * served. Otherwise the split stays as it was.
+ */
+static bool split_traffic(struct update *update, bool is_refused)
+{
+    struct lineup *next = &update->next;
+    const struct traffic *asked = &update->config.traffic;
+    if (!has_taker(next, asked) && is_refused)
+        asked = &update->entry->lineup.traffic;
+    if (!has_taker(next, asked))
+        return true;
+    if (!(next->traffic.shares = arena_new(&next->arena, struct share, asked->count)))
+        return false;
+    for (const struct share *share = asked->shares; share < asked->shares + asked->count; share++) {
+        if (is_served(next, share->version))
+            next->traffic.shares[next->traffic.count++] = *share;
+        else if (share->weight > 0 && update->kind != UPDATE_RETRY)
+            log_printf(LOG_WARNING,
+                       "%s version %" PRId64 " %s, so its %.3g%% of the traffic goes to the others",
+                       update->entry->name, share->version,
+                       lineup_find(next, share->version) ? "cannot serve" : "is not loaded",
+                       100 * traffic_share(asked, share->version));
+    }
+    return true;
+}
+
+static void log_traffic(const struct entry *entry, const struct lineup *next)
+{
+    const struct traffic *old = &entry->lineup.traffic, *traffic = &next->traffic;
+    if (traffic->count == 0 ||
+        (traffic->count == old->count &&
+         memcmp(traffic->shares, old->shares, old->count * sizeof *old->shares) == 0))
+        return;
+    struct text shares = {0};
+    for (int i = 0; i < traffic->count; i++)
+        text_printf(&shares, "%s %.3g%% to version %" PRId64, i ? "," : "",
+                    100 * traffic_share(traffic, traffic->shares[i].version),
+                    traffic->shares[i].version);
+    log_printf(LOG_INFO, "%s sends%s", entry->name, text_string(&shares));
+    text_free(&shares);
+}
+
+/* ---- The whole update ------------------------------------------------------------------------ */
+
 /* False only when memory is short. */
 static bool build_lineup(struct update *update)
 {
     struct model_config *config = &update->config;
     struct error problem;
-    if (!policy_read(config, &update->repository->options, update->source, &problem))
-        return reject(update, &problem);
+    if (!policy_read(config, &update->repository->options, update->source, &problem)) {
+        config->traffic = (struct traffic){0};
+        return reject(update, &problem) && split_traffic(update, true);
+    }
     if (!fill_slots(update) || !copy_labels(&update->next, config->labels, config->label_count))
         return false;
-    if (!check_named_versions(update, &problem))
-        return reject(update, &problem);
-    return update->next.served_count > 0 || fall_back(update);
+    if (!update->has_lost_member &&
+        !(check_named_versions(update, &problem) && check_traffic(update, &problem)))
+        return reject(update, &problem) && split_traffic(update, true);
+    return (update->next.served_count > 0 || update->has_lost_member || fall_back(update)) &&
+           split_traffic(update, false);
 }
 
 /* Weights that were read while they were being written may load well, and still be wrong. */
@@ -173,17 +250,20 @@ bool entry_update(struct repository *repository, struct entry *entry,
                   const struct model_source *source, enum update_kind kind, struct error *error)
 {
     struct update update = {repository, entry, source, kind, .failed_version = -1};
+    text_free(&entry->members);
     bool is_built = build_lineup(&update) || error_no_memory(&update.failure);
     bool is_good =
         is_built && !repository->is_stopping && (kind == UPDATE_FIRST || check_unchanged(&update));
     if (is_good) {
         log_retirements(entry, &update.next);
+        log_traffic(entry, &update.next);
         catalog_publish(repository, entry, &update.next, ENTRY_UPDATED);
         entry->updated_fingerprint = entry->seen_fingerprint = source->fingerprint;
     } else if (entry->lineup.slot_count > 0) {
         catalog_mark_loading(repository, entry, -1);
     }
     plan_retry(&update, is_good);
+    members_settle(repository, entry);
     lineup_free(&update.next);
     model_config_free(&update.config);
     if (update.failure.code)

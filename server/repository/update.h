@@ -13,6 +13,7 @@ struct update {
     struct lineup next;
     int64_t failed_version; /* the last so far, or -1 */
     struct error failure;   /* the first */
+    bool has_lost_member;   /* so an ensemble that was served no longer can be */
 };
 
 /* Whether a failure is only the one that is being retried, which the log has already. */

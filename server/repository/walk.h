@@ -8,6 +8,7 @@
 #include <dirent.h>
 
 #define LABELS_FILE "labels.txt"
+#define CHECKS_FILE "checks.jsonl"
 
 struct walk {
     struct scan *scan;
@@ -69,6 +70,9 @@ struct model_files model_files_among(const struct folder *folder);
 
 /* If there is none of those, the weights of a Hugging Face folder count. */
 struct model_files model_files_in(struct walk *walk, const struct folder *folder);
+
+/* The config in a folder, if that speaks of steps over other models. Else it is absent. */
+struct part ensemble_file_in(struct walk *walk, const char *folder_path);
 
 /* ---- huggingface.c --------------------------------------------------------------------------- */
 

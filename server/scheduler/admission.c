@@ -147,6 +147,15 @@ bool task_admit(struct task *task, struct queue *queue, size_t body_bytes, struc
     return true;
 }
 
+void task_enter(struct task *task, struct queue *queue)
+{
+    task->state = (struct task_state){
+        .queue = queue, .place_ns = clock_now_ns(), .size_bytes = admission_bytes(0)};
+    pthread_mutex_lock(&queue->scheduler->lock);
+    hold(queue, task->state.size_bytes, 1);
+    pthread_mutex_unlock(&queue->scheduler->lock);
+}
+
 void task_move(struct task *task, struct queue *queue)
 {
     struct task_state *state = &task->state;

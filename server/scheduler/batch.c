@@ -212,9 +212,11 @@ static bool execute(struct run *run, struct error *error)
     bool ok = executor_run(run->runner->executor, batch->model, run->inputs, run->outputs, &options,
                            error);
     int64_t elapsed_ns = clock_now_ns() - start_ns;
-    for (int t = 0; t < batch->count; t++)
+    for (int t = 0; t < batch->count; t++) {
         batch->tasks[t]->compute_ns += elapsed_ns;
-    if (ok && batch->series)
+        batch->tasks[t]->batch_rows = run->rows ?: 1;
+    }
+    if (ok && batch->series && !batch->tasks[0]->is_trial)
         series_record_run(batch->series, run->rows ?: 1, elapsed_ns);
     return ok;
 }

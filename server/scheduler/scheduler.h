@@ -28,6 +28,9 @@ struct queue;
 bool queue_has_room(struct queue *queue, size_t body_bytes, struct error *error);
 bool task_admit(struct task *task, struct queue *queue, size_t body_bytes, struct error *error);
 
+/* For a part of a request that has been admitted: no queue refuses it. */
+void task_enter(struct task *task, struct queue *queue);
+
 void task_call(struct task *task, task_callback *callback);
 
 /*

@@ -38,6 +38,8 @@ struct task {
      */
     void (*on_step)(void *context, const struct step_profile *step);
 
+    bool is_trial; /* its runs are not counted */
+
     const struct tensor *inputs; /* for task_run(), in the order of the model's ports */
     struct arena *arena;         /* for task_run(); it receives the outputs */
 
@@ -53,6 +55,7 @@ struct task {
     struct error error;
     int64_t queue_ns;   /* all the waiting for workers */
     int64_t compute_ns; /* the runs that it was part of */
+    int64_t batch_rows; /* in the last of those */
     const char *device; /* where it ran: "cpu:0" */
 
     struct task_state {
