@@ -1,6 +1,6 @@
 /*
- * Lets a convolution do the zero padding that Keras and timm write as a Pad before it. A Pad of
- * nothing goes.
+ * Lets a convolution do the zero padding that Keras and timm write as a Pad before it, and a
+ * MaxPool that after a Relu. A Pad of nothing goes.
  */
 #include "engine/passes/passes.h"
 
@@ -46,15 +46,33 @@ static bool pads_nothing(const struct node *node)
     return is_empty;
 }
 
+/* A zero then changes no maximum, as long as each window also holds a pixel. */
+static bool zeros_never_win(const struct node *pool, const struct value *x, const int64_t *pads,
+                            int count)
+{
+    const struct attr *kernel = attr_find(pool, "kernel_shape");
+    const struct attr *dilations = attr_find(pool, "dilations");
+    struct activation clip;
+    bool holds = x->producer && activation_of(x->producer, &clip) && clip.kind == ACTIVATION_CLIP &&
+                 clip.alpha >= 0 && clip.beta >= 0 && !attr_int(pool, "ceil_mode") &&
+                 !pool->outputs[1];
+    for (int i = 0; holds && i < count; i++)
+        holds = pads[i] < kernel->ints[i % kernel->count] &&
+                (!dilations || dilations->count == 0 || dilations->ints[i % kernel->count] == 1);
+    return holds;
+}
+
 void fold_pads(struct builder *builder)
 {
     graph_each_node(node, builder->graph) {
         if (pads_nothing(node))
             value_replace(builder->graph, node->outputs[0], node->inputs[DATA]);
+        bool pools = node_is(node, "MaxPool");
         const struct node *pad =
-            node_is(node, "Conv") ? value_made_by(node->inputs[0], "Pad") : NULL;
+            pools || node_is(node, "Conv") ? value_made_by(node->inputs[0], "Pad") : NULL;
         const char *auto_pad = attr_string(node, "auto_pad");
-        if (!pads_with_zeros(pad) || value_rank(node->outputs[0]) == RANK_UNKNOWN ||
+        if (!pads_with_zeros(pad) || !node->outputs[0] ||
+            value_rank(node->outputs[0]) == RANK_UNKNOWN ||
             strncmp(auto_pad, "SAME", strlen("SAME")) == 0)
             continue;
         int rank = value_rank(pad->outputs[0]), count = 2 * (rank - 2);
@@ -62,7 +80,8 @@ void fold_pads(struct builder *builder)
         const struct attr *own = attr_find(node, "pads");
         if (own && own->count == count && strcmp(auto_pad, "VALID") != 0)
             memcpy(pads, own->ints, count * sizeof *pads);
-        if (!add_pads(pad, rank, attr_int(node, "channels_last") ? 1 : 2, pads))
+        if (!add_pads(pad, rank, attr_int(node, "channels_last") ? 1 : 2, pads) ||
+            (pools && !zeros_never_win(node, pad->inputs[DATA], pads, count)))
             continue;
         attr_set(builder->graph, node, ATTR_STRING("auto_pad", "NOTSET"));
         attr_set(builder->graph, node, ATTR_INTS("pads", pads, count));

@@ -9,20 +9,33 @@
 
 enum { WEIGHTS = 1, BIAS = 2 };
 
+/* A network whose channels are last has one after each layer, and one before the next. */
+enum { MOST_TRANSPOSES = 3 };
+
 /* Where a layer has its output channels. */
 struct layer {
     struct node *node;
-    int output_axis, weight_axis;
+    int output_axis, weight_axis; /* the first is after any Transposes */
     int64_t channels;
 };
 
-static bool as_layer(struct value *value, struct layer *layer)
+static bool as_layer(struct value *value, struct layer *layer, int transposes)
 {
     struct node *node = value->producer;
     int rank = value_rank(value);
     if (!node || !has_one_reader(value) || value != node->outputs[0] || rank < 1 ||
         value->tensor.dtype != DTYPE_F32 || node->activation.kind)
         return false;
+    const int64_t *perm = transpose_perm(node);
+    if (perm) {
+        if (transposes == 0 || !as_layer(node->inputs[0], layer, transposes - 1))
+            return false;
+        int axis = 0;
+        while (perm[axis] != layer->output_axis)
+            axis++;
+        layer->output_axis = axis;
+        return true;
+    }
     *layer = (struct layer){node, rank - 1};
     if (node_is(node, "Conv") || (node_is(node, "ConvTranspose") && attr_int(node, "group") == 1)) {
         layer->output_axis = attr_int(node, "channels_last") ? rank - 1 : 1;
@@ -113,7 +126,7 @@ static bool fold(struct graph *graph, struct node *node, int side)
 {
     struct layer layer;
     const struct value *operand = node->inputs[1 - side];
-    if (!as_layer(node->inputs[side], &layer) ||
+    if (!as_layer(node->inputs[side], &layer, MOST_TRANSPOSES) ||
         !is_per_channel(operand, &layer, node_is(node, "Div")))
         return false;
     char op = node->op->name[0];
@@ -127,7 +140,7 @@ static bool fold(struct graph *graph, struct node *node, int side)
         update(graph, &layer, WEIGHTS, 1, op, &operand->tensor);
     if (!scales || layer.node->inputs[BIAS])
         update(graph, &layer, BIAS, 0, op, &operand->tensor);
-    value_replace(graph, node->outputs[0], layer.node->outputs[0]);
+    value_replace(graph, node->outputs[0], node->inputs[side]);
     graph_remove_node(graph, node);
     return true;
 }

@@ -5,12 +5,18 @@
 #include "engine/ops/fused/fused_attention.h"
 #include "engine/passes/passes.h"
 
+#include <math.h>
+
 struct match {
     int rank;
     struct value *inputs[ATTENTION_MASK + 1];
     int64_t perms[ATTENTION_PARTS][MAX_RANK];
     double scale;
     bool nan_to_zero;
+
+    /* Where this is false, `fill` takes the place of a score. */
+    struct value *allowed;
+    double fill;
 };
 
 static struct node *made_only_for_this_by(const struct value *value, const char *op)
@@ -98,6 +104,24 @@ static bool match_scores(struct match *match, struct value *scores, struct value
     return is_moderate(match->scale);
 }
 
+/*
+ * Where(allowed, scores, fill) is a mask that is added, if the fill is so low that it rounds any
+ * score away. Keras may instead multiply the weights by `allowed`: a row with none then gives
+ * zeros.
+ */
+static bool match_choice(struct match *match, const struct node *choice, const struct value *factor)
+{
+    const struct node *cast = value_made_by(factor, "Cast");
+    match->allowed = choice->inputs[0];
+    if (value_rank(choice->inputs[2]) != 0 || !value_as_scalar(choice->inputs[2], &match->fill) ||
+        !(match->fill <= (factor ? -1e9 : -1e30)) ||
+        (factor && (!cast || cast->inputs[0] != match->allowed)))
+        return false;
+    match->nan_to_zero |= factor != NULL;
+    match->fill = factor ? -INFINITY : match->fill;
+    return match_scores(match, choice->inputs[1], match->allowed);
+}
+
 /* Where(IsNaN(x), 0, x) is how PyTorch deals with a row that is masked entirely. */
 static struct node *match_softmax(struct match *match, const struct value *weights)
 {
@@ -118,13 +142,18 @@ static bool match_attention(struct match *match, const struct node *node)
     if (!node_is(node, "MatMul") || node->outputs[0]->tensor.dtype != DTYPE_F32)
         return false;
     *match = (struct match){value_rank(node->outputs[0])};
+    const struct node *masking = made_only_for_this_by(node->inputs[0], "Mul");
     const struct node *softmax = match->rank >= 2 && is_plain_product(node, match->rank) &&
                                          !value_is_constant(node->inputs[1])
-                                     ? match_softmax(match, node->inputs[0])
+                                     ? match_softmax(match, (masking ?: node)->inputs[0])
                                      : NULL;
-    if (!softmax || axis_of(attr_int(softmax, "axis"), match->rank) != match->rank - 1)
+    if (!softmax || value_rank(softmax->outputs[0]) != match->rank ||
+        axis_of(attr_int(softmax, "axis"), match->rank) != match->rank - 1)
         return false;
     take_operand(match, ATTENTION_V, node->inputs[1]);
+    const struct node *choice = made_only_for_this_by(softmax->inputs[0], "Where");
+    if (choice || masking)
+        return choice && match_choice(match, choice, masking ? masking->inputs[1] : NULL);
     const struct node *sum = made_only_for_this_by(softmax->inputs[0], "Add");
     if (!sum)
         return match_scores(match, softmax->inputs[0], NULL);
@@ -148,6 +177,10 @@ static void fuse(struct builder *builder, struct match *match, struct value *y)
         match->perms[ATTENTION_Y][i] = wanted ? wanted[i] : i;
         inverse[match->perms[ATTENTION_Y][i]] = i;
     }
+    if (match->allowed)
+        match->inputs[ATTENTION_MASK] =
+            emit(builder, "Where", match->allowed, emit_scalar(builder, DTYPE_F32, 0),
+                 emit_scalar(builder, DTYPE_F32, match->fill));
     const struct attr *attrs =
         ATTRS(ATTR_FLOAT("scale", match->scale), ATTR_INT("nan_to_zero", match->nan_to_zero),
               ATTR_INTS("q_perm", match->perms[ATTENTION_Q], rank),

@@ -95,6 +95,26 @@ static struct value *lift(struct builder *builder, const struct node *map, struc
     return emit_copy(builder, map, inputs);
 }
 
+/* A bias for each head and channel, after a Reshape has parted a layer's channels into heads. */
+static void lift_past_heads(struct builder *builder, struct node *sum)
+{
+    struct value *heads = sum->inputs[0], *bias = sum->inputs[1];
+    struct node *view = value_made_by(heads, "Reshape");
+    int extra = value_rank(heads) - value_rank(bias);
+    if (!view || !has_one_reader(heads) || !value_is_constant(bias) || extra < 0 ||
+        !comes_from_layers(view->inputs[0], 1) ||
+        channels_of(view->inputs[0]) != tensor_count(&bias->tensor))
+        return;
+    for (int i = 0; i < value_rank(bias); i++)
+        if (bias->tensor.shape.dims[i] != heads->tensor.shape.dims[extra + i])
+            return;
+    builder_aim(builder, view);
+    bias = emit(builder, "Reshape", bias, emit_int(builder, -1));
+    node_set_input(builder->graph, view, 0, emit(builder, "Add", view->inputs[0], bias));
+    value_replace(builder->graph, sum->outputs[0], heads);
+    graph_remove_node(builder->graph, sum);
+}
+
 /* So that a residual finds its layer. */
 static void skip_undone_views(struct graph *graph, struct node *view)
 {
@@ -127,6 +147,8 @@ void lift_maps(struct builder *builder)
             lift(builder, node, x, 0);
             value_replace(builder->graph, node->outputs[0], x);
             graph_remove_node(builder->graph, node);
+        } else if (node_is(node, "Add")) {
+            lift_past_heads(builder, node);
         }
     }
 }

@@ -36,7 +36,10 @@ def reference(proto):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    # That one gives a MaxPool the zeros of any Pad, which changes the answer.
+    session = onnxruntime.InferenceSession(
+        proto.SerializeToString(), options, disabled_optimizers=["Pad_Fusion"]
+    )
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 

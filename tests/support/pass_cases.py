@@ -46,6 +46,10 @@ CONSTANTS = {
     "root2pi": np.float32((2 / np.pi) ** 0.5),
     "eps": np.float32(1e-5),
     "k6": normal(6, 8, 1, 1),
+    "lowest": np.float32(-3e38),
+    "low": np.float32(-1e9),
+    "heads": np.int64([0, 6, 6, 2, 4]),
+    "c24": np.arange(8, dtype="f").reshape(2, 4),
     "other1": normal(8, 8, 1, 1),
     "each3": normal(8, 1, 3, 3),
     "each1": normal(8, 1, 1, 1),
@@ -54,6 +58,11 @@ CONV = "Conv<pads=[1,1,1,1]>"
 LAYER_NORM = """m = ReduceMean<axes=[{0}]>(x)  d = Sub(x, m)  p = Pow(d, f2)
     v = ReduceMean<axes=[{0}]>(p)  e = Add(v, eps)  s = Sqrt(e)  n = Div(d, s)
     g = Mul(n, row)  y = Add(g, row)"""
+MOMENTS = """m = ReduceMean<axes=[-1]>(x)  d = Sub(x, m)  p = Mul({0}, {0})  a = ReduceMean<axes=[-1]>(p)
+    b = ReduceMean<axes=[-1]>({1})  c = Mul(b, b)  v = Sub(a, c)  k = Clip(v, f0)  e = Add(k, eps)
+    s = Sqrt(e)  r = Reciprocal(s)  g = Mul(r, row) """
+MASKED = """k = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(x, k)  m = Greater(x, f1)
+    c = Where(m, s, {0})  w = Softmax(c) """
 
 # A graph from x of [N,8,6,6] to y, and the steps that it should come to.
 CASES = {
@@ -228,6 +237,53 @@ CASES = {
     "norm_of_another_axis": (
         LAYER_NORM.format(2),
         "ReduceMean Sub Pow ReduceMean Chain Add Sqrt Chain Div Mul Add",
+    ),
+    "layer_norm_of_keras": (
+        MOMENTS.format("d", "d") + "n = Mul(d, g)  y = Add(n, row)",
+        "LayerNormalization",
+    ),
+    "layer_norm_of_tensorflow": (
+        MOMENTS.format("x", "x") + "n = Mul(x, g)  o = Mul(m, g)  h = Sub(row, o)  y = Add(n, h)",
+        "LayerNormalization",
+    ),
+    "nearly_a_layer_norm": (
+        MOMENTS.format("x", "d") + "y = Mul(d, g)",
+        "ReduceMean Sub Mul ReduceMean ReduceMean Chain Mul Sub Clip Add Sqrt Reciprocal "
+        "Chain Mul Mul",
+    ),
+    "hard_sigmoid": ("a = Add(x, f2)  b = Clip(a, f0, f6)  y = Div(b, f6)", "HardSigmoid"),
+    "hard_sigmoid_with_a_slope": (
+        "a = Mul(x, f2)  b = Add(a, half)  y = Clip(b, f0, f1)",
+        "HardSigmoid",
+    ),
+    "padding_of_a_pool": (
+        "a = Relu(x)  b = Pad(a, pads)  y = MaxPool<kernel_shape=[3,3]>(b)",
+        "Relu Transpose MaxPool Transpose",
+    ),
+    "padding_that_may_win_a_pool": (
+        "b = Pad(x, pads)  y = MaxPool<kernel_shape=[3,3]>(b)",
+        "Pad Transpose MaxPool Transpose",
+    ),
+    "padding_that_fills_a_window": (
+        "a = Relu(x)  b = Pad(a, pads)  y = MaxPool<kernel_shape=[2,2]>(b)",
+        "Relu Pad Transpose MaxPool Transpose",
+    ),
+    "bias_of_heads": (
+        """t = Transpose<perm=[0,2,3,1]>(x)  a = MatMul(t, dense)  h = Reshape(a, heads)
+        y = Add(h, c24)""",
+        "Transpose MatMul",
+    ),
+    "attention_that_chooses": (
+        MASKED.format("lowest") + "y = MatMul(w, x)",
+        "Greater Where FusedAttention",
+    ),
+    "attention_that_masks_its_weights": (
+        MASKED.format("low") + "f = Cast<to=1>(m)  z = Mul(w, f)  y = MatMul(z, x)",
+        "Greater Where FusedAttention",
+    ),
+    "attention_with_a_small_fill": (
+        MASKED.format("f0") + "y = MatMul(w, x)",
+        "Transpose MatMul Greater Where Softmax MatMul",
     ),
     "duplicates": (
         "a = Add(x, f1)  b = Add(x, f1)  c = Add(x, f2)  y = Sum(a, b, c)",

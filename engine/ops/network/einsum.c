@@ -286,17 +286,32 @@ static bool contract(struct builder *builder, struct term *a, struct term *b,
     arrange(builder, a, batch.labels, rows.labels, depth.labels);
     arrange(builder, b, batch.labels, depth.labels, columns.labels);
     match_depths(builder, a, b, kept, &depth);
-    struct value *product = emit(builder, "MatMul", as_matrices(builder, a, kept, rank_of(&rows)),
+    /* One matrix broadcasts, so the rows keep their axes, as those of any other layer do. */
+    int outer = kept == 0 && rank_of(&rows) > 1 ? rank_of(&rows) - 1 : kept;
+    int joined = kept + rank_of(&rows) - outer;
+    struct value *product = emit(builder, "MatMul", as_matrices(builder, a, outer, joined),
                                  as_matrices(builder, b, kept, rank_of(&depth)));
-    if (rank_of(&rows) != 1 || rank_of(&columns) != 1)
+    if (joined != 1 || rank_of(&columns) != 1)
         product =
             emit_reshape(builder, product,
-                         VALUES(emit_dims(builder, product, 0, kept),
-                                emit_dims(builder, a->value, kept, kept + rank_of(&rows)),
+                         VALUES(emit_dims(builder, product, 0, outer),
+                                emit_dims(builder, a->value, outer, outer + joined),
                                 emit_dims(builder, b->value, kept + rank_of(&depth), MAX_RANK)));
     b->value = product;
     stpcpy(stpcpy(stpcpy(b->labels, batch.labels), rows.labels), columns.labels);
     return true;
+}
+
+/* The operand that has the output's last axis goes second, which saves a Transpose. */
+static void order_pair(struct term terms[3])
+{
+    int rank = rank_of(&terms[2]);
+    if (rank < 2 || strchr(terms[1].labels, terms[2].labels[rank - 1]) ||
+        strchr(terms[0].labels, terms[2].labels[rank - 2]))
+        return;
+    struct term first = terms[0];
+    terms[0] = terms[1];
+    terms[1] = first;
 }
 
 static bool import_einsum(struct builder *builder, struct node *node, struct value **results)
@@ -309,6 +324,8 @@ static bool import_einsum(struct builder *builder, struct node *node, struct val
                               MAX_OPERANDS);
     if (!read_equation(builder, node, terms))
         return false;
+    if (count == 2)
+        order_pair(terms);
     for (int i = 0; i < count; i++)
         if (!take_diagonals(builder, &terms[i]) ||
             (i > 0 && !contract(builder, &terms[i - 1], &terms[i], &terms[i + 1], count - i)))

@@ -233,6 +233,16 @@ static bool lower_select(struct tf_node *node)
     return tf_lower_plainly(node);
 }
 
+/* Keras joins attention's mask to a tensor of trues, which only makes it as large as the scores. */
+static bool lower_broadcast_select(struct tf_node *node)
+{
+    const struct node *both = value_made_by(node->in[0], "And");
+    if (both && is_filled_with(both->inputs[0], 1) &&
+        shape_same(&both->inputs[0]->tensor.shape, &node->in[1]->tensor.shape))
+        node->in[0] = both->inputs[1];
+    return tf_lower_plainly(node);
+}
+
 #define SAME(name, inputs)                   \
     {                                        \
         name, tf_lower_plainly, inputs, name \
@@ -328,6 +338,6 @@ const struct tf_op tf_arithmetic_ops[] = {
     {"LogicalOr", tf_lower_plainly, 2, "Or"},
     {"NotEqual", lower_not_equal, 2},
     {"Select", lower_select, 3, "Where"},
-    {"SelectV2", tf_lower_plainly, 3, "Where"},
+    {"SelectV2", lower_broadcast_select, 3, "Where"},
     {0},
 };

@@ -114,16 +114,6 @@ static bool lower_bias(struct tf_node *node)
 
 enum { X, SCALE, OFFSET, MEAN, VARIANCE };
 
-static bool is_filled_with(const struct value *value, double number)
-{
-    const struct node *fill = value_made_by(value, "Expand");
-    value = fill ? fill->inputs[0] : value;
-    bool is = value_is_constant(value);
-    for (int64_t i = 0; is && i < tensor_count(&value->tensor); i++)
-        is = tensor_get(&value->tensor, i) == number;
-    return is;
-}
-
 /*
  * Keras 2 normalizes a layer as a batch of one image, with a channel for each row. That Reshape is
  * looked through, so that the rows are seen to stay apart.

@@ -131,3 +131,13 @@ struct value *emit_padded_to(struct builder *builder, struct value *x, struct va
     return emit(builder, "Pad", x, emit_concat(builder, 0, VALUES(emit_int(builder, 0), missing)),
                 NULL, emit_int(builder, -1));
 }
+
+bool is_filled_with(const struct value *value, double number)
+{
+    const struct node *fill = value_made_by(value, "Expand");
+    value = fill ? fill->inputs[0] : value;
+    bool is = value_is_constant(value);
+    for (int64_t i = 0; is && i < tensor_count(&value->tensor); i++)
+        is = tensor_get(&value->tensor, i) == number;
+    return is;
+}

@@ -24,6 +24,9 @@ struct value *emit_element(struct builder *builder, struct value *list, int64_t 
 /* What the load knows of a value with one integer, as a dim. */
 int64_t known_dim(const struct value *size);
 
+/* Whether a value is a constant or a Fill that holds this number alone. */
+bool is_filled_with(const struct value *value, double number);
+
 /* Exchanges two axes. */
 struct value *emit_swapped(struct builder *builder, struct value *x, int rank, int a, int b);
 
