@@ -134,7 +134,7 @@ def save_keras(folder, build, *inputs, library=keras):
     if library is keras:
         model.export(str(folder), verbose=False)
     else:
-        model.save(str(folder), save_traces=False)
+        model.save(str(folder))
     return samples_of(named)
 
 
