@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests import zoo
-from tests.bench import chart, front, photos, precision, runtimes, startup, text
+from tests.bench import chart, front, photos, precision, runtimes, saved_models, startup, text
 from tests.bench.contenders import PEERS
 from tests.bench.report import Findings
 
@@ -34,6 +34,7 @@ PARTS = {
     "first_vector": startup.first_vector,
     "plans": runtimes.plans,
     "layouts": runtimes.layouts,
+    "saved_models": saved_models.compare,
 }
 
 
@@ -82,6 +83,7 @@ def export_models(options: argparse.Namespace) -> None:
         "fast_decode": [photos.CLASSIFIER],
         **dict.fromkeys(("first_vector", "plans"), ("minilm",)),
         "layouts": runtimes.LAYOUTS.values(),
+        "saved_models": saved_models.MODELS,
     }
     needed = {name for part in options.parts for name in needs.get(part, [])}
     if missing := sorted(name for name in needed if not (options.zoo / name).exists()):

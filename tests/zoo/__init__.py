@@ -27,7 +27,7 @@ BY_ONE_EXPORTER = {
     "compressed": "resnet18_qdq resnet50_qdq resnet18_qlinear resnet18_fp16 minilm_dynamic_int8 "
     "mobilenet_v2_qdq",
     "tf2onnx_exports": "keras_cnn keras_cnn_saved_model keras_cnn_frozen keras_masked_lstm "
-    "keras_mobilenet_nhwc keras_mobilenet_nchw",
+    "keras_mobilenet_nhwc keras_mobilenet_nchw keras_resnet50 keras_lstm",
 }
 
 # In these, one value that rounds the other way spreads. On the QDQ and the dynamic model, ONNX

@@ -29,11 +29,10 @@ def convolutional() -> keras.Model:
     return model
 
 
-def mobilenet() -> keras.Model:
+def application(name: str) -> keras.Model:
     image = keras.Input((224, 224, 3), name="image")
-    model = keras.applications.MobileNetV2(
-        input_tensor=image, weights=None, classifier_activation=None
-    )
+    make = getattr(keras.applications, name)
+    model = make(input_tensor=image, weights=None, classifier_activation=None)
     # One step in training gives batch normalization the statistics that keep the signal alive.
     for layer in model.layers:
         if isinstance(layer, layers.BatchNormalization):
@@ -42,6 +41,20 @@ def mobilenet() -> keras.Model:
             layer.beta.assign(np.random.uniform(0.1, 0.5, layer.beta.shape))
     model(np.random.random((4, 224, 224, 3)), training=True)
     return model
+
+
+def mobilenet() -> keras.Model:
+    return application("MobileNetV2")
+
+
+def resnet50() -> keras.Model:
+    return application("ResNet50")
+
+
+def lstm() -> keras.Model:
+    """The size of the zoo's other LSTM."""
+    cells = [layers.LSTM(256, return_sequences=True) for _ in range(2)]
+    return keras.Sequential([keras.Input((None, 128), name="steps"), *cells])
 
 
 def masked_lstm() -> keras.Model:
@@ -65,6 +78,9 @@ def save(model: keras.Model, path: Path) -> None:
     """The suffix picks the form."""
     if path.suffix == ".keras":
         model.save(path)
+        return
+    if path.suffix == ".npz":
+        np.savez(path, *model.get_weights())
         return
     (port,) = model.inputs
     spec = tf.TensorSpec(port.shape, port.dtype, port.name)

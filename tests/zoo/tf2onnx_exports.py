@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from tests import zoo
 from tests.zoo import Tensors
@@ -52,10 +53,38 @@ def keras_masked_lstm(folder: Path) -> list[Tensors]:
     return [{"tokens": np.array(rows, np.int32)} for rows in batches]
 
 
-def keras_mobilenet_nhwc(folder: Path) -> list[Tensors]:
-    convert(folder, "mobilenet", "source")
+def keras_lstm(folder: Path) -> list[Tensors]:
+    """tf2onnx would leave Keras 3's loops as they are, so the ONNX file is written here."""
+    save("lstm", folder / "source")
+    save("lstm", folder / "weights.npz")
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 17]>
+        lstm (float[N,T,128] steps) => (float[N,T,256] output_0) <int64[1] one = {1}> {
+            x = Transpose<perm=[1,0,2]>(steps)
+            a = LSTM<hidden_size=256>(x, w0, w1, w2)  b = Squeeze(a, one)
+            c = LSTM<hidden_size=256>(b, w3, w4, w5)  d = Squeeze(c, one)
+            output_0 = Transpose<perm=[1,0,2]>(d) }""")
+    for index, weight in enumerate(np.load(folder / "weights.npz").values()):
+        i, f, c, o = np.split(weight.T, 4)
+        second_bias = [np.zeros_like(weight)] if weight.ndim == 1 else []
+        joined = np.concatenate([i, o, f, c, *second_bias])[None]
+        model.graph.initializer.append(onnx.numpy_helper.from_array(joined, f"w{index}"))
+    onnx.save(model, folder / "model.onnx")
+    random = np.random.default_rng(0)
+    return [{"steps": random.standard_normal((*n, 128), np.float32)} for n in ((1, 64), (5, 9))]
+
+
+def application(folder: Path, model: str) -> list[Tensors]:
+    convert(folder, model, "source")
     random = np.random.default_rng(0)
     return [{"image": random.random((rows, 224, 224, 3), np.float32)} for rows in (1, 5)]
+
+
+def keras_resnet50(folder: Path) -> list[Tensors]:
+    return application(folder, "resnet50")
+
+
+def keras_mobilenet_nhwc(folder: Path) -> list[Tensors]:
+    return application(folder, "mobilenet")
 
 
 def keras_mobilenet_nchw(folder: Path) -> list[Tensors]:
