@@ -7,6 +7,7 @@
 #include "server/common/log.h"
 #include "server/common/outlet.h"
 #include "server/common/thread.h"
+#include "server/transport/grpc/grpc.h"
 #include "server/transport/http/http.h"
 
 #include <errno.h>
@@ -21,6 +22,7 @@ struct stopper {
     struct door door;
     struct crowd crowd;
     struct http_server *server;
+    struct grpc_server *grpc; /* may be NULL */
     sigset_t signals;
     pthread_barrier_t all_done;
     atomic_bool has_failed_to_start;
@@ -69,6 +71,13 @@ static int refresh_until_stopped(struct stopper *stopper)
     }
 }
 
+static void stop_transports(struct stopper *stopper)
+{
+    grpc_begin_stop(stopper->grpc);
+    http_stop(stopper->server);
+    grpc_stop(stopper->grpc);
+}
+
 static void *stop_on_signal(void *argument)
 {
     struct stopper *stopper = argument;
@@ -88,7 +97,7 @@ static void *stop_on_signal(void *argument)
     struct timespec delay = {delay_ms / 1000, delay_ms % 1000 * 1000000};
     while (nanosleep(&delay, &delay) != 0)
         continue;
-    http_stop(stopper->server);
+    stop_transports(stopper);
     repository_stop(service->repository);
     /* A load may still be under way, and an interrupt must end that too. */
     pthread_barrier_wait(&stopper->all_done);
@@ -138,6 +147,20 @@ static void announce(const struct settings *settings, int port)
         log_printf(LOG_WARNING, "--url-file %s: %s", settings->url_file, strerror(errno));
 }
 
+static bool start_transports(struct stopper *stopper, struct error *error)
+{
+    struct service *service = stopper->service;
+    const struct settings *settings = service->settings;
+    bool ok = (stopper->server = http_start(service, &stopper->door, &stopper->crowd, error)) &&
+              (settings->grpc_port < 0 ||
+               (stopper->grpc = grpc_start(service, &stopper->door, &stopper->crowd, error)));
+    if (!ok)
+        stop_transports(stopper);
+    else if (stopper->grpc)
+        log_printf(LOG_INFO, "gRPC is on port %d", grpc_port(stopper->grpc));
+    return ok;
+}
+
 static bool serve(const struct invocation *invocation, struct error *error)
 {
     const struct settings *settings = &invocation->settings;
@@ -153,8 +176,7 @@ static bool serve(const struct invocation *invocation, struct error *error)
 
     bool ok = command_start_service(invocation, &service, error) && log_detach(error) &&
               door_open(&stopper.door, settings, error) &&
-              crowd_start(&stopper.crowd, settings, error) &&
-              (stopper.server = http_start(&service, &stopper.door, &stopper.crowd, error));
+              crowd_start(&stopper.crowd, settings, error) && start_transports(&stopper, error);
     if (ok) {
         announce(settings, http_port(stopper.server));
         ok = serve_until_stopped(&stopper, error);

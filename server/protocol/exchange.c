@@ -268,7 +268,7 @@ static void add_server_timing(struct exchange *exchange)
     at = write_ms(stpcpy(at, ", decode;dur="), stage_ns[STAGE_DECODE]);
     at = write_ms(stpcpy(at, ", queue;dur="), stage_ns[STAGE_QUEUE]);
     *write_ms(stpcpy(at, ", compute;dur="), stage_ns[STAGE_COMPUTE]) = '\0';
-    reply_add_header(exchange, "Server-Timing", timing);
+    reply_add_header(exchange, TIMING_HEADER, timing);
 }
 
 static bool write_answer(void *context)

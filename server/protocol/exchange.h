@@ -57,6 +57,7 @@ struct request_head {
 
 /* The headers that the protocols read or write beyond the usual, for a browser to be told of. */
 #define JSON_LENGTH_HEADER "Inference-Header-Content-Length"
+#define TIMING_HEADER "Server-Timing"
 #define VERSION_HEADER "Inferd-Version"
 #define ROUTING_KEY_HEADER "Inferd-Routing-Key"
 #define TRUNCATED_HEADER "Inferd-Truncated"

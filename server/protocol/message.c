@@ -103,6 +103,9 @@ bool message_end_reply(struct exchange *exchange, const struct wire_writer *writ
     _Static_assert(2 * MAX_LOANS <= MAX_REPLY_TAILS, "a loan and what follows it are a tail each");
     const struct text *out = &exchange->out;
     struct reply *reply = &exchange->reply;
+    if (out->length + writer->borrowed_bytes > INT32_MAX)
+        return error_fail(&exchange->error, ERROR_LIMIT,
+                          "the reply is larger than 2 GB, which no protobuf may be");
     if (writer->loan_count == 0 || out->failed)
         return true;
     struct span *tails = exchange_new(exchange, struct span, 2 * (size_t)writer->loan_count);

@@ -187,6 +187,7 @@ void reply_fail(struct exchange *exchange)
 void exchange_refuse(struct exchange *exchange, enum refusal reason, const char *format, ...)
 {
     static const enum error_code CODES[REFUSAL_COUNT] = {
+        [REFUSAL_TOO_LARGE] = ERROR_LIMIT,
         [REFUSAL_UNAUTHORIZED] = ERROR_UNAUTHENTICATED,
         [REFUSAL_FORBIDDEN] = ERROR_FORBIDDEN,
         [REFUSAL_FRAMING] = ERROR_INVALID,

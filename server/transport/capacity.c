@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <sched.h>
 #include <sys/resource.h>
 
 enum { CORES_PER_THREAD = 8, SPARE_CONNECTIONS = 256, OTHER_DESCRIPTORS = 256 };
@@ -36,4 +37,11 @@ int capacity_thread_count(const struct settings *settings, int core_count, doubl
         return (int)settings->http_threads;
     int64_t cores = quota > 0 && quota < core_count ? (int64_t)ceil(quota) : core_count;
     return (int)clamp_i64(div_up(cores, CORES_PER_THREAD), 1, MAX_HTTP_THREADS);
+}
+
+int capacity_threads_here(const struct settings *settings)
+{
+    cpu_set_t cores;
+    int core_count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    return capacity_thread_count(settings, core_count, topology_read_quota("/"));
 }

@@ -14,5 +14,6 @@ struct capacity capacity_fit_connections(const struct settings *settings);
 
 /* --http-threads, or else a share of the usable cores. `quota` is in CPUs, or 0 for none. */
 int capacity_thread_count(const struct settings *settings, int core_count, double quota);
+int capacity_threads_here(const struct settings *settings); /* for each transport */
 
 #endif

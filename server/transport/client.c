@@ -4,6 +4,7 @@
  */
 #include "server/transport/client.h"
 
+#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <sys/ioctl.h>
@@ -17,8 +18,19 @@ enum {
     MOST_LAG_MS = 6000, /* older delays are forgiven, so that a client can catch up */
 };
 
+int client_unacknowledged_bytes(const struct client *client)
+{
+    int size_bytes = 0;
+    ioctl(client->fd, SIOCOUTQ, &size_bytes);
+    return size_bytes;
+}
+
 static int64_t moved_bytes(const struct client *client, enum phase phase)
 {
+    /* Or pings would pass for progress. */
+    if (client->is_multiplexed)
+        return phase == PHASE_SENDING ? client->sent_bytes - client_unacknowledged_bytes(client)
+                                      : client->received_bytes;
     struct tcp_info info = {0};
     getsockopt(client->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
     return (int64_t)(phase == PHASE_SENDING ? info.tcpi_bytes_acked : info.tcpi_bytes_received);

@@ -30,11 +30,15 @@ enum cut {
 struct client {
     int fd;
 
+    /* It has many requests at once. Its transport keeps their timeouts, and counts their bytes. */
+    bool is_multiplexed;
+
     /* Its network thread writes these with no lock, and the others read them. */
     _Atomic enum phase phase;
     _Atomic int64_t since_ns;
     _Atomic int64_t size_bytes; /* of what is to move in this phase, if that is known */
     _Atomic int64_t held_bytes;
+    _Atomic int64_t received_bytes, sent_bytes; /* of messages alone, if it is multiplexed */
     bool is_reported;
 
     /* Written under the lock of the crowd. */
@@ -53,6 +57,12 @@ static inline void client_hold(struct client *client, int64_t held_bytes)
     atomic_store_explicit(&client->held_bytes, held_bytes, memory_order_relaxed);
 }
 
+static inline void client_count(_Atomic int64_t *total, int64_t more)
+{
+    atomic_store_explicit(total, atomic_load_explicit(total, memory_order_relaxed) + more,
+                          memory_order_relaxed);
+}
+
 static inline void client_enter(struct client *client, enum phase phase, int64_t since_ns,
                                 int64_t size_bytes)
 {
@@ -60,6 +70,9 @@ static inline void client_enter(struct client *client, enum phase phase, int64_t
     atomic_store_explicit(&client->size_bytes, size_bytes, memory_order_relaxed);
     atomic_store_explicit(&client->phase, phase, memory_order_release);
 }
+
+/* What the kernel has yet to deliver. */
+int client_unacknowledged_bytes(const struct client *client);
 
 /* How long it has been idle, or how far it is behind the least rate. Under the crowd's lock. */
 int64_t client_lag_ns(struct client *client, int64_t now_ns);

@@ -2,6 +2,7 @@
 
 #include "server/common/thread.h"
 
+#include <inttypes.h>
 #include <poll.h>
 
 enum {
@@ -39,7 +40,8 @@ static void *keep_watch(void *argument)
         int64_t now_ns = clock_now_ns();
         for (struct client *client = crowd->first; client; client = client->next) {
             client_lag_ns(client, now_ns);
-            check_timeouts(crowd, client, now_ns);
+            if (!client->is_multiplexed)
+                check_timeouts(crowd, client, now_ns);
         }
         thin_out_strangers(crowd);
         thread_wait_until(&crowd->bell, &crowd->lock, clock_now_ns() + ROUND_MS * NS_PER_MS);
@@ -89,9 +91,9 @@ void crowd_stop(struct crowd *crowd)
     pthread_join(crowd->warden, NULL);
 }
 
-void crowd_join(struct crowd *crowd, struct client *client, int fd)
+void crowd_join(struct crowd *crowd, struct client *client, int fd, bool is_multiplexed)
 {
-    *client = (struct client){fd, PHASE_IDLE, clock_now_ns()};
+    *client = (struct client){fd, is_multiplexed, PHASE_IDLE, clock_now_ns()};
     pthread_mutex_lock(&crowd->lock);
     crowd->staying_count++;
     thin_out_strangers(crowd);
@@ -133,6 +135,13 @@ enum room crowd_find_seat(struct crowd *crowd, struct client *client, int64_t wa
     }
     pthread_mutex_unlock(&crowd->lock);
     return room;
+}
+
+void crowd_refuse_seat(const struct crowd *crowd, struct exchange *exchange)
+{
+    exchange_refuse(exchange, REFUSAL_CONNECTIONS,
+                    "%" PRId64 " connections are already in use (--max-connections); try again",
+                    crowd->capacity.seats);
 }
 
 enum room crowd_find_bytes(struct crowd *crowd, int64_t missing_bytes, int64_t waited_ns)

@@ -53,7 +53,7 @@ void crowd_stop(struct crowd *crowd);
 void crowd_mark_network_thread(void);
 
 /* `fd` must stay open until the client has left. */
-void crowd_join(struct crowd *crowd, struct client *client, int fd);
+void crowd_join(struct crowd *crowd, struct client *client, int fd, bool is_multiplexed);
 void crowd_leave(struct crowd *crowd, struct client *client);
 
 enum room {
@@ -67,6 +67,9 @@ enum { ROOM_RETRY_MS = 5 };
 /* Each may cut others off, and never blocks. `waited_ns` is the time since the first ROOM_SOON. */
 enum room crowd_find_seat(struct crowd *crowd, struct client *client, int64_t waited_ns);
 enum room crowd_find_bytes(struct crowd *crowd, int64_t missing_bytes, int64_t waited_ns);
+
+/* For ROOM_NONE from the first of those. */
+void crowd_refuse_seat(const struct crowd *crowd, struct exchange *exchange);
 
 /* ---- eviction.c: all under the lock ---------------------------------------------------------- */
 

@@ -42,6 +42,13 @@ bool door_admits(const struct door *door, const struct visitor *visitor, struct 
 /* Whether --cors-origin names this origin, or all. */
 bool door_allows_origin(const struct door *door, const char *origin);
 
+/* A transport keeps one for each header that a request has, since most that are asked for are not.
+ */
+static inline uint64_t name_length_bit(size_t length)
+{
+    return UINT64_C(1) << length % 64;
+}
+
 bool address_is_loopback(const struct sockaddr *address);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -73,4 +74,14 @@ void listener_close(struct listener *listener)
 {
     if (listener->fd >= 0)
         close(listener->fd);
+}
+
+/*
+ * Where BBR is the default, it spaces packets out for a network that loopback does not have, which
+ * doubles the time of a few megabytes. Reno does not, and any process may choose it.
+ */
+void socket_stop_pacing(int fd, const struct sockaddr *client)
+{
+    if (address_is_loopback(client))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 }

@@ -4,6 +4,8 @@
 
 #include "engine/engine.h"
 
+#include <sys/socket.h>
+
 struct listener {
     int fd;   /* -1 if it is not open */
     int port; /* the one that was really taken */
@@ -20,5 +22,8 @@ void listener_await_empty_backlog(const struct listener *listener);
 /* New clients are refused from now on, though copies of the descriptor are still open. */
 void listener_shut(struct listener *listener);
 void listener_close(struct listener *listener);
+
+/* Lets large replies to a client on this machine go as fast as that reads. */
+void socket_stop_pacing(int fd, const struct sockaddr *client);
 
 #endif

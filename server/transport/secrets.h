@@ -6,6 +6,8 @@
 
 #include <gnutls/gnutls.h>
 
+#define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
+
 struct secrets;
 
 /* A chain and its private key. It lives until the last connection that began with it ends. */

@@ -195,6 +195,9 @@ class Server:
         try:
             found = self.wait_for_log(r"listening on (https?://\S+:(\d+))")
             self.url, self.port = found[1], int(found[2])
+            found = re.search(r"gRPC is on port (\d+)", self.log)
+            self.grpc_port = int(found[1]) if found else 0
+            self.grpc_address = f"127.0.0.1:{self.grpc_port}"
             if wait_ready:
                 self.wait_for_log(r"ready, with \d+ of")
         except BaseException:

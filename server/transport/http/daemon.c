@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,7 +45,7 @@ static bool start_daemon(struct http_server *server, struct error *error)
     bool has_tls = server->settings->tls_cert_file != NULL;
     struct MHD_OptionItem tls[] = {
         {MHD_OPTION_HTTPS_CERT_CALLBACK, 0, (void *)offer_no_certificate},
-        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES},
         {MHD_OPTION_END},
     };
     /* The library may close the descriptor if it fails, so it gets a copy of its own. */
@@ -82,9 +81,7 @@ static bool start_daemon(struct http_server *server, struct error *error)
 
 static bool start_daemons(struct http_server *server, struct error *error)
 {
-    cpu_set_t cores;
-    int core_count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-    int count = capacity_thread_count(server->settings, core_count, topology_read_quota("/"));
+    int count = capacity_threads_here(server->settings);
     while (server->loop_count < count)
         if (!start_daemon(server, error))
             return false;

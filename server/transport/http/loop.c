@@ -7,8 +7,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,19 +20,14 @@ struct peer *peer_of(struct MHD_Connection *connection)
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
-/*
- * Where BBR is the default, it spaces packets out for a network that loopback does not have, which
- * doubles the time of a few megabytes. Reno does not, and any process may choose it.
- */
 void peer_stop_pacing(struct peer *peer)
 {
     if (peer->has_had_large_reply)
         return;
     peer->has_had_large_reply = true;
-    if (address_is_loopback(
-            MHD_get_connection_info(peer->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
-                ->client_addr))
-        setsockopt(peer->client.fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    socket_stop_pacing(
+        peer->client.fd,
+        MHD_get_connection_info(peer->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);
 }
 
 void peer_park(struct peer *peer)
@@ -79,7 +72,7 @@ static struct peer *open_peer(struct loop *loop, struct MHD_Connection *connecti
     }
     *peer = (struct peer){.loop = loop, .connection = connection};
     budget_count(CONNECTION_MEMORY_BYTES);
-    crowd_join(server->crowd, &peer->client, fd);
+    crowd_join(server->crowd, &peer->client, fd, false);
     give_certificate(peer);
     return peer;
 }

@@ -3,7 +3,6 @@
 #include "server/transport/access.h"
 #include "server/transport/http/server.h"
 
-#include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -229,9 +228,7 @@ static bool admit(struct request *request)
                          : crowd_find_seat(crowd, &request->peer->client, waited_ns(request));
     if (seat == ROOM_NONE) {
         request->is_last = true;
-        exchange_refuse(request->exchange, REFUSAL_CONNECTIONS,
-                        "%" PRId64 " connections are already in use (--max-connections); try again",
-                        crowd->capacity.seats);
+        crowd_refuse_seat(crowd, request->exchange);
         return true;
     }
     if (seat == ROOM_SOON || find_bytes(request, request->announced_bytes) == ROOM_SOON)

@@ -69,7 +69,7 @@ void loop_notify_connection(void *context, struct MHD_Connection *connection, vo
 /* A connection's state. NULL if there was no memory for it, and the connection is being closed. */
 struct peer *peer_of(struct MHD_Connection *connection);
 
-/* Before a large reply. It lets one to a client on this machine go as fast as that reads. */
+/* Before a large reply. */
 void peer_stop_pacing(struct peer *peer);
 
 /* Suspends it for ROOM_RETRY_MS. The library then repeats the call in which this was done. */
@@ -79,11 +79,6 @@ void peer_park(struct peer *peer);
 void peer_resume(struct peer *peer);
 
 /* ---- framing.c and cors.c -------------------------------------------------------------------- */
-
-static inline uint64_t name_length_bit(size_t length)
-{
-    return UINT64_C(1) << length % 64;
-}
 
 /*
  * Why a request's head could be read in two ways, or NULL. The strings are the library's own.
