@@ -66,7 +66,7 @@ COMPILE = $(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(SANITIZER) $
 	-pthread -MMD -MP
 LINK = $(CC) $(CFLAGS) $(SANITIZER) $(LINK_LTO) $(LDFLAGS) -pthread -Wl,--as-needed \
 	-Wl,--dynamic-list=engine/exports.list
-LIBS := $(call pkg,--libs,$(SERVER_LIBRARIES) $(ENGINE_LIBRARIES)) -lunistring -lm -ldl
+LIBS := $(call pkg,--libs,$(SERVER_LIBRARIES) $(ENGINE_LIBRARIES)) -lsnappy -lunistring -lm -ldl
 
 # Each file of engine/cpu/vector is compiled once per instruction set.
 ISAS := generic $(if $(findstring x86_64,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512)

@@ -195,13 +195,28 @@ struct model_format {
 const struct model_format *model_format_of(const char *path);
 const struct model_format *model_main_format(void);
 
-/* The ways in which a model may be called, each of which is loaded by itself. */
-struct signature_list {
-    int count;                /* at least 1 */
-    const char *const *names; /* the default first; valid UTF-8 */
+/* An input or output as a signature declares it, which is not always how it is. */
+struct declared_port {
+    const char *name, *tensor_name;
+    enum dtype dtype;
+    struct shape shape;
 };
 
-/* The names live as long as the arena, which must be guarded. */
+struct signature_info {
+    int same_as; /* the first signature that is the same function, so that one model serves both */
+    const char *method;
+    int input_count, output_count;
+    const struct declared_port *inputs, *outputs;
+};
+
+/* The ways in which a model may be called, each of which is loaded by itself. */
+struct signature_list {
+    int count;                          /* at least 1 */
+    const char *const *names;           /* the default first; valid UTF-8 */
+    const struct signature_info *infos; /* NULL if the format declares none */
+};
+
+/* The list lives as long as the arena, which must be guarded. */
 bool model_signatures(const char *path, struct arena *arena, struct signature_list *list,
                       struct error *error);
 

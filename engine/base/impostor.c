@@ -37,14 +37,15 @@ static const struct mark PLACEHOLDERS[] = {
 static const struct mark FORMATS[] = {
     MARK(0, "PK\3\4",
          "a zip archive, or another format inside one; unpack it, or if it is a checkpoint of "
-         "PyTorch or Keras, export the model "
-         "to ONNX from there"),
+         "PyTorch, export the model to ONNX from there, or if of Keras, call model.export(path)"),
     MARK(0, "\x1f\x8b", "compressed with gzip; unpack it"),
     MARK(0, "\x80\2", "a Python pickle" EXPORT),
     MARK(0, "\x80\3", "a Python pickle" EXPORT),
     MARK(0, "\x80\4", "a Python pickle" EXPORT),
     MARK(0, "\x80\5", "a Python pickle" EXPORT),
-    MARK(0, "\x89HDF", "in HDF5, as Keras saves" EXPORT),
+    MARK(0, "\x89HDF",
+         "in HDF5, as Keras saves; load it in Keras, call model.export(path), and serve that "
+         "folder"),
     MARK(0, "GGUF", "in GGUF" EXPORT),
     MARK(4, "TFL3", "a TensorFlow Lite model" EXPORT),
     MARK(4, "ORTM", "in ONNX Runtime's own format; use the .onnx file that it was made from"),

@@ -16,6 +16,8 @@ struct import {
     struct arena arena; /* for what is not needed afterwards */
     struct error *error;
 
+    void *parsed; /* what a format has made of the file, for its next entry to use again */
+
     /* Only for a format's `import`. */
     const struct model_options *options;
     struct graph *graph;

@@ -111,6 +111,30 @@ static bool list_signatures(struct reading *reading)
             error_fail(reading->import.error, ERROR_INVALID, "the model has no signature"));
 }
 
+static const struct declared_port *copy_ports(struct arena *arena,
+                                              const struct declared_port *ports, int count)
+{
+    struct declared_port *copies = arena_new(arena, struct declared_port, count);
+    for (int i = 0; i < count; i++) {
+        copies[i] = ports[i];
+        copies[i].name = arena_printf(arena, "%s", ports[i].name);
+        copies[i].tensor_name = arena_printf(arena, "%s", ports[i].tensor_name);
+    }
+    return copies;
+}
+
+static const struct signature_info *copy_infos(struct arena *arena,
+                                               const struct signature_list *list)
+{
+    struct signature_info *infos = arena_copy(arena, list->infos, list->count * sizeof *infos);
+    for (struct signature_info *info = infos; info < infos + list->count; info++) {
+        info->method = arena_printf(arena, "%s", info->method);
+        info->inputs = copy_ports(arena, info->inputs, info->input_count);
+        info->outputs = copy_ports(arena, info->outputs, info->output_count);
+    }
+    return infos;
+}
+
 static bool copy_signatures(struct reading *reading)
 {
     if (!list_signatures(reading))
@@ -120,6 +144,7 @@ static bool copy_signatures(struct reading *reading)
     for (int i = 0; i < list->count; i++)
         names[i] = arena_printf(reading->results, "%s", list->names[i]);
     list->names = names;
+    list->infos = list->infos ? copy_infos(reading->results, list) : NULL;
     return true;
 }
 

@@ -60,7 +60,7 @@ static void write_line(const struct problem *problem, struct text *lines)
 
 bool problems_report(const struct import *import, struct text *lines)
 {
-    int count = 0;
+    size_t earlier = lines->length; /* from the model's other signatures */
     for (const struct problem *problem = import->problems; problem; problem = problem->next) {
         size_t start = lines->length;
         write_line(problem, lines);
@@ -69,9 +69,13 @@ bool problems_report(const struct import *import, struct text *lines)
             if ((unsigned char)lines->data[i] < ' ')
                 lines->data[i] = ' ';
         text_puts(lines, "\n");
-        count++;
+        if (earlier && memmem(lines->data, earlier, lines->data + start, lines->length - start))
+            lines->data[lines->length = start] = '\0';
     }
-    return count == 0 || error_fail(import->error, ERROR_UNSUPPORTED,
-                                    "the model uses %d thing%s that inferd does not support", count,
-                                    count == 1 ? "" : "s");
+    int count = 0;
+    for (size_t i = 0; i < lines->length; i++)
+        count += lines->data[i] == '\n';
+    return !import->problems || error_fail(import->error, ERROR_UNSUPPORTED,
+                                           "the model uses %d thing%s that inferd does not support",
+                                           count, count == 1 ? "" : "s");
 }

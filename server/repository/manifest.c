@@ -126,7 +126,10 @@ void manifest_finish(struct manifest *manifest, const struct manifest *before, b
     /* Two snapshots may link to one list of shards, and yet to different shards. */
     bool is_same = before && before->parts[PART_WEIGHTS].stamp == weights->stamp &&
                    strcmp(before->parts[PART_WEIGHTS].path, weights->path) == 0;
-    if (weights->presence == PART_PRESENT && is_same && before->is_listed) {
+    /* A SavedModel's shards are named by its index, which is itself a data file, and the first. */
+    bool is_list_same = is_same && before->is_listed &&
+                        (before->data_count == 0 || part_is_current(&before->data[0]));
+    if (weights->presence == PART_PRESENT && is_list_same) {
         manifest->is_listed = true;
         for (int i = 0; i < before->data_count; i++)
             add_data(manifest, before->data[i].path, arena);

@@ -3,7 +3,9 @@
 
 #include "server/repository/ensemble.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 size_t model_file_stem(const char *name)
 {
@@ -11,9 +13,31 @@ size_t model_file_stem(const char *name)
     return dot && model_format_of(name) ? (size_t)(dot - name) : strlen(name);
 }
 
+/* Tensors and a SavedModel's notes end in .pb too. Those start with a number, as no graph does. */
+static bool is_other_protobuf(const struct item *item)
+{
+    enum { FIRST_FIELD_AS_NUMBER = 0x08, SECOND_FIELD_AS_NUMBER = 0x10 };
+    if (!name_is_like(item->name, "*.pb") || is_saved_model(item))
+        return false;
+    if (name_is_like(item->name, "@(fingerprint|keras_metadata|tfhub_module).pb"))
+        return true;
+    char first = 0;
+    int fd = open(item->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    bool is_read = fd >= 0 && pread(fd, &first, 1, 0) == 1;
+    if (fd >= 0)
+        close(fd);
+    return is_read && (first == FIRST_FIELD_AS_NUMBER || first == SECOND_FIELD_AS_NUMBER);
+}
+
+bool is_saved_model(const struct item *item)
+{
+    return !item->is_folder && strcmp(item->name, SAVED_MODEL_FILE) == 0;
+}
+
 bool is_model_file(const struct item *item)
 {
-    return !item->is_folder && model_format_of(item->name) && !is_checkpoint(item);
+    return !item->is_folder && model_format_of(item->name) && !is_checkpoint(item) &&
+           !is_other_protobuf(item);
 }
 
 bool is_checkpoint(const struct item *item)
@@ -40,13 +64,39 @@ bool is_other_model_file(const struct item *item)
                                     "h5|keras|tflite|gguf|plan|engine|pkl|joblib)");
 }
 
-struct model_files model_files_among(const struct folder *folder)
+const char *advice_on_file(const struct item *item)
+{
+    if (name_is_like(item->name, "*.@(keras|h5|hdf5)"))
+        return "Keras's own files hold no graph; load it in Keras, call model.export(path), and "
+               "serve that folder";
+    if (name_is_like(item->name, "saved_model.@(pbtxt|cpb)"))
+        return "a SavedModel as text or in chunks is not read; save it as " SAVED_MODEL_FILE;
+    return NULL;
+}
+
+const char *advice_on_folder(struct walk *walk, const struct folder *folder)
+{
+    for (int i = 0; i < folder->count; i++) {
+        const struct item *item = &folder->items[i];
+        if (!item->is_folder && advice_on_file(item))
+            return arena_printf(&walk->scan->arena, "; as for %s, %s", item->name,
+                                advice_on_file(item));
+    }
+    return "";
+}
+
+static bool is_tensorflow(const struct item *item)
+{
+    return span_starts(span_of(model_format_of(item->name)->platform), "tensorflow");
+}
+
+static struct model_files files_among(const struct folder *folder, bool of_tensorflow)
 {
     struct model_files files = {0};
     int usual_count = 0;
     for (int i = 0; i < folder->count; i++) {
         const struct item *item = &folder->items[i];
-        if (!is_model_file(item))
+        if (!is_model_file(item) || is_tensorflow(item) != of_tensorflow)
             continue;
         files.first = files.count++ ? files.first : item;
         if (has_usual_name(item) && usual_count++ == 0)
@@ -59,11 +109,21 @@ struct model_files model_files_among(const struct folder *folder)
     return files;
 }
 
+/* What lies beside TensorFlow's files was converted from them, on purpose, and so comes first. */
+struct model_files model_files_among(const struct folder *folder)
+{
+    struct model_files files = files_among(folder, false);
+    return files.count ? files : files_among(folder, true);
+}
+
 struct model_files model_files_in(struct walk *walk, const struct folder *folder)
 {
-    struct model_files files = model_files_among(folder);
+    struct model_files files = files_among(folder, false);
     const struct item *weights = files.count ? NULL : huggingface_choose_weights(walk, folder);
-    return weights ? (struct model_files){1, weights, weights} : files;
+    if (weights && !is_pickle(weights))
+        return (struct model_files){1, weights, weights};
+    files = files.count ? files : files_among(folder, true);
+    return files.count || !weights ? files : (struct model_files){1, weights, weights};
 }
 
 /* The word is enough. A config that has it and is no ensemble's fails to load, and says why. */

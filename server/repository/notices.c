@@ -106,8 +106,12 @@ void notice_in_repository(struct walk *walk, const struct folder *folder)
                        "%s is not read, as it is in no model's folder; put it and its model in a "
                        "folder of their own",
                        item->path);
+        else if (!item->is_folder && advice_on_file(item))
+            notice_add(walk, "%s is skipped: %s", item->path, advice_on_file(item));
         else if (is_other_model_file(item))
-            notice_add(walk, "%s is skipped: only files that end in %s are models by themselves",
+            notice_add(walk,
+                       "%s is skipped: only files that end in %s, and frozen graphs, are models by "
+                       "themselves",
                        item->path, model_main_format()->suffix);
         notice_if_unread(walk, folder, item);
     }

@@ -35,8 +35,10 @@ static const char *explain_choice(struct walk *walk, const struct folder *folder
                                   struct model_files files)
 {
     if (files.count == 0)
-        return arena_printf(&walk->scan->arena, "%s holds no %s file, and no " SAFETENSORS_FILE,
-                            folder->path, model_main_format()->suffix);
+        return arena_printf(
+            &walk->scan->arena,
+            "%s holds no %s file, no " SAVED_MODEL_FILE " and no " SAFETENSORS_FILE "%s",
+            folder->path, model_main_format()->suffix, advice_on_folder(walk, folder));
     return arena_printf(&walk->scan->arena,
                         "%s holds %d models, such as %s; rename the one to serve to %s, or give "
                         "each a folder of its own",
@@ -155,9 +157,9 @@ static void add_model_folder(struct walk *walk, const char *name, const struct f
         add_model(walk, model);
     else
         notice_add(walk,
-                   "%s is skipped: it holds no %s file, no " SAFETENSORS_FILE
-                   " and no numbered folder",
-                   folder->path, model_main_format()->suffix);
+                   "%s is skipped: it holds no %s file, no " SAVED_MODEL_FILE
+                   ", no " SAFETENSORS_FILE " and no numbered folder%s",
+                   folder->path, model_main_format()->suffix, advice_on_folder(walk, folder));
 }
 
 static void add_model_file(struct walk *walk, const char *path)
@@ -165,7 +167,13 @@ static void add_model_file(struct walk *walk, const char *path)
     const char *name = basename(path);
     struct model_source model = {arena_copy(&walk->scan->arena, name, model_file_stem(name)), path,
                                  .is_bare = true};
-    add_version(walk, &model, (struct manifest){1, {[PART_WEIGHTS] = part_find(path)}});
+    const char *advice = advice_on_file(&(struct item){name, path});
+    add_version(
+        walk, &model,
+        (struct manifest){
+            1,
+            {[PART_WEIGHTS] = part_find(path)},
+            .problem = advice ? arena_printf(&walk->scan->arena, "%s: %s", path, advice) : NULL});
     add_model(walk, model);
 }
 
@@ -277,7 +285,7 @@ static bool scan_folder(struct walk *walk, const char *path)
     return true;
 }
 
-/* A checkpoint is nothing without its folder, so it stands for that. */
+/* A checkpoint or a SavedModel's graph is nothing without its folder, so it stands for that. */
 static void scan_file(struct walk *walk, const char *path)
 {
     const char *name = basename(path);
@@ -286,7 +294,7 @@ static void scan_file(struct walk *walk, const char *path)
     struct folder beside = folder_read(walk, *folder_path ? folder_path : "/");
     const char *beside_name = folder_name(walk, beside.path);
     struct item file = {name, path};
-    if (is_checkpoint(&file) || is_pickle(&file)) {
+    if (is_checkpoint(&file) || is_pickle(&file) || is_saved_model(&file)) {
         add_flat_model(walk, huggingface_name(walk, beside.path, beside_name), &beside, path,
                        false);
     } else {

@@ -264,8 +264,42 @@ static bool list_signatures(void *context)
     loaded->backings = load->backing = arena_new(arena, struct backing, list.count);
     loaded->backing_count = list.count;
     for (int i = 0; i < list.count; i++)
-        load->signature[i].name = list.names[i];
+        load->signature[i] =
+            (struct signature){list.names[i], .declared = list.infos ? &list.infos[i] : NULL};
     return true;
+}
+
+/* A second name for a function has the same model, queue and pipeline as the first. */
+static bool share_signature(const struct load *load, const struct signature *signatures)
+{
+    struct signature *signature = load->signature, own = *signature;
+    if (!own.declared || &signatures[own.declared->same_as] == signature)
+        return false;
+    *signature = signatures[own.declared->same_as];
+    signature->name = own.name;
+    signature->declared = own.declared;
+    return true;
+}
+
+/* It goes on after one that is unsupported, so that the report has what the others lack too. */
+static bool load_signatures(struct load *load)
+{
+    const struct signature *signatures = load->signature;
+    const struct text *unsupported = &load->report->unsupported;
+    struct error refusal = {0};
+    for (int i = 0; i < load->loaded->backing_count; i++, load->signature++, load->backing++) {
+        if (share_signature(load, signatures) || load_signature(load))
+            continue;
+        if (load->error->code == ERROR_UNSUPPORTED && unsupported->length > 0)
+            refusal = *load->error;
+        else if (refusal.code)
+            break;
+        else
+            return i > 0 && error_wrap(load->error, "signature '%s'", load->signature->name);
+    }
+    if (refusal.code)
+        *load->error = refusal;
+    return !refusal.code;
 }
 
 static bool load_all(struct load *load)
@@ -275,9 +309,8 @@ static bool load_all(struct load *load)
     if ((labels_path && !labels_read(labels_path, &loaded->labels, &loaded->arena, load->error)) ||
         !arena_guard(&loaded->arena, list_signatures, load, load->error))
         return false;
-    for (int i = 0; i < loaded->backing_count; i++, load->signature++, load->backing++)
-        if (!load_signature(load))
-            return i > 0 && error_wrap(load->error, "signature '%s'", load->signature->name);
+    if (!load_signatures(load))
+        return false;
     loaded->servable.label_count = loaded->labels.count;
     return true;
 }

@@ -15,6 +15,8 @@ struct signature {
     const struct model *model; /* the copy that stands for all: a GPU's, if there is one */
     int model_device;
 
+    const struct signature_info *declared; /* what a SavedModel says of it; else NULL */
+
     const struct ensemble *ensemble; /* if set, it has this in place of a model and devices */
 };
 

@@ -8,6 +8,7 @@
 #include <dirent.h>
 
 #define LABELS_FILE "labels.txt"
+#define SAVED_MODEL_FILE "saved_model.pb"
 #define CHECKS_FILE "checks.jsonl"
 
 struct walk {
@@ -52,11 +53,16 @@ bool name_is_like(const char *name, const char *pattern);
 /* A model's file is whole by itself. A checkpoint is weights, for the config.json beside it. */
 bool is_model_file(const struct item *item);
 bool is_checkpoint(const struct item *item);
+bool is_saved_model(const struct item *item);
 bool is_pickle(const struct item *item);
 bool has_usual_name(const struct item *item);
 
 /* A model in a format that is not served, or under a name that is not quite right. */
 bool is_other_model_file(const struct item *item);
+
+/* What to do about such a file, or NULL; and about any in a folder, after a semicolon, or "". */
+const char *advice_on_file(const struct item *item);
+const char *advice_on_folder(struct walk *walk, const struct folder *folder);
 
 /* The length of a file's name without its format's suffix. */
 size_t model_file_stem(const char *name);

@@ -1,0 +1,203 @@
+/* Finds the variables, test and body of a While, and of a loop that TF 1 spells out. */
+#include "engine/import/tensorflow/loop.h"
+
+/* ---- While ----------------------------------------------------------------------------------- */
+
+static bool call_test(const struct loop *loop, struct place *place, struct item **in,
+                      struct item **out)
+{
+    const struct body *function = visit_function(loop->visit, "cond");
+    return function &&
+           run_function(loop->visit->reader, place, function, in, loop->count, NULL, out, 1);
+}
+
+static bool call_body(const struct loop *loop, struct place *place, struct item **in,
+                      struct item **out)
+{
+    return run_function(loop->visit->reader, place, visit_function(loop->visit, "body"), in,
+                        loop->count, NULL, out, loop->count);
+}
+
+static bool run_while(struct visit *visit)
+{
+    struct reader *reader = visit->reader;
+    int count = visit->node.input_count;
+    const struct body *body = visit_function(visit, "body");
+    if (!body)
+        return false;
+    if (count != visit->node.output_count)
+        return reader_fail(reader, "it has %d inputs and %d outputs", count,
+                           visit->node.output_count);
+    struct loop loop = {visit,     count,    visit->in, arena_new(reader->arena, bool, count),
+                        call_test, call_body};
+    for (int i = 0; i < count; i++)
+        loop.is_passed_on[i] = function_trace_argument(reader, body, function_result(body, i)) == i;
+    return emit_loop(&loop, visit->out);
+}
+
+/* ---- Frames: a variable goes Enter, Merge, Switch, and then NextIteration or Exit ------------ */
+
+struct tf1_loop {
+    struct step *test; /* the LoopCond */
+    struct step **merges, **exits;
+    struct edge *needs;
+    int merge_count, exit_count, need_count;
+};
+
+static struct step *source(const struct step *step, int input, const char *op)
+{
+    struct step *found = step && input < step->input_count ? step->edges[input].step : NULL;
+    return step_is(found, op) ? found : NULL;
+}
+
+static struct step *enter_of(const struct step *merge)
+{
+    return step_is(merge, "Merge") ? source(merge, 0, "Enter") ?: source(merge, 1, "Enter") : NULL;
+}
+
+static struct step *next_of(const struct step *merge)
+{
+    return source(merge, 1, "NextIteration") ?: source(merge, 0, "NextIteration");
+}
+
+static struct step *merge_of(const struct step *exit)
+{
+    return source(source(exit, 0, "Switch"), 0, "Merge");
+}
+
+static struct tf1_loop *loop_entered_by(struct reader *reader, struct map *loops,
+                                        const struct step *enter)
+{
+    const char *name = tf_string(&(struct tf_node){.proto = enter->proto, .arena = reader->arena},
+                                 "frame_name", "");
+    struct tf1_loop *loop = map_get(loops, name);
+    if (!loop)
+        map_put(loops, reader->arena, name, loop = arena_new(reader->arena, struct tf1_loop, 1));
+    return loop;
+}
+
+static void append_step(struct arena *arena, struct step ***steps, int *count, struct step *step)
+{
+    *steps = arena_grow(arena, *steps, *count, sizeof step);
+    (*steps)[(*count)++] = step;
+}
+
+/* Only steps that are reached count, so what a loop keeps for its gradient is left out. */
+static void find_loops(struct scope *scope)
+{
+    struct reader *reader = scope->reader;
+    struct arena *arena = reader->arena;
+    struct map loops = {0};
+    for (int i = 0; i < scope->reached_count; i++) {
+        struct step *step = scope->reached[i];
+        struct step *merge = step_is(step, "Exit") ? merge_of(step) : step;
+        const struct step *enter = step_is(step, "Enter") ? step : enter_of(merge);
+        if (!enter || enter->input_count == 0 || (step != enter && !next_of(merge)))
+            continue;
+        struct tf1_loop *loop = loop_entered_by(reader, &loops, enter);
+        for (int k = 0; step == enter && k < step->edge_count; k++) {
+            loop->needs = arena_grow(arena, loop->needs, loop->need_count, sizeof *loop->needs);
+            loop->needs[loop->need_count++] = step->edges[k];
+        }
+        if (step == merge && step != enter) {
+            step->variable = loop->merge_count;
+            append_step(arena, &loop->merges, &loop->merge_count, step);
+        } else if (step != enter) {
+            append_step(arena, &loop->exits, &loop->exit_count, step);
+            loop->test = source(source(step, 0, "Switch"), 1, "LoopCond") ?: loop->test;
+            step->loop = loop;
+        }
+    }
+    scope->has_found_loops = true;
+}
+
+bool tf1_loop_needs(struct scope *scope, struct step *exit, const struct edge **needs, int *count)
+{
+    if (!scope->has_found_loops)
+        find_loops(scope);
+    if (!exit->loop || !exit->loop->test || exit->loop->test->input_count == 0)
+        return reader_fail(scope->reader, "the Exit node '%s' ends no loop", exit->proto->name);
+    *needs = exit->loop->needs;
+    *count = exit->loop->need_count;
+    return true;
+}
+
+static void bind(struct scope *scope, struct step *step, struct item *item)
+{
+    struct item **items = arena_new(scope->reader->arena, struct item *, step->output_count);
+    items[0] = item;
+    scope_set(scope, step, (struct outcome){STEP_DONE, items});
+}
+
+static bool run_in_frame(const struct loop *loop, struct place *place, struct item **in,
+                         struct item **out, bool is_test)
+{
+    struct scope *scope = loop->visit->scope;
+    const struct tf1_loop *frame = loop->visit->step->loop;
+    struct assumption assumption = {place};
+    bool ok = scope_assume(scope, &assumption) && reader_spend(scope->reader, loop->count);
+    for (int i = 0; i < loop->count; i++)
+        bind(scope, frame->merges[i], in[i]);
+    if (is_test)
+        ok = ok && (*out = scope_run(scope, frame->test->edges[0]));
+    else
+        bind(scope, frame->test,
+             item_of(scope->reader, place, emit_scalar(&place->frame.builder, DTYPE_BOOL, 1)));
+    for (int i = 0; ok && !is_test && i < loop->count; i++)
+        ok = (out[i] = scope_run(scope, (struct edge){next_of(frame->merges[i]), 0}));
+    scope_retract(scope);
+    return ok;
+}
+
+static bool test_frame(const struct loop *loop, struct place *place, struct item **in,
+                       struct item **out)
+{
+    return run_in_frame(loop, place, in, out, true);
+}
+
+static bool run_frame(const struct loop *loop, struct place *place, struct item **in,
+                      struct item **out)
+{
+    return run_in_frame(loop, place, in, out, false);
+}
+
+static bool is_passed_on(const struct step *merge)
+{
+    enum { MOST_IDENTITIES = 16 };
+    const struct step *step = next_of(merge);
+    for (int i = 0; i < MOST_IDENTITIES && source(step, 0, "Identity"); i++)
+        step = source(step, 0, "Identity");
+    return source(source(step, 0, "Switch"), 0, "Merge") == merge;
+}
+
+/* The first Exit to be run makes the whole loop, and settles the others. */
+static bool run_exit(struct visit *visit)
+{
+    struct reader *reader = visit->reader;
+    const struct tf1_loop *frame = visit->step->loop;
+    int count = frame->merge_count;
+    struct loop loop = {visit,
+                        count,
+                        arena_new(reader->arena, struct item *, count),
+                        arena_new(reader->arena, bool, count),
+                        test_frame,
+                        run_frame};
+    for (int i = 0; i < count; i++) {
+        loop.initial[i] = edge_item(reader, enter_of(frame->merges[i])->edges[0]);
+        loop.is_passed_on[i] = is_passed_on(frame->merges[i]);
+    }
+    struct item **results = arena_new(reader->arena, struct item *, count);
+    if (!emit_loop(&loop, results))
+        return false;
+    for (int i = 0; i < frame->exit_count; i++)
+        if (frame->exits[i]->outcome.state != STEP_OPEN)
+            bind(visit->scope, frame->exits[i], results[merge_of(frame->exits[i])->variable]);
+    visit->out[0] = results[merge_of(visit->step)->variable];
+    return true;
+}
+
+const struct builtin LOOP_BUILTINS[] = {
+    {"While StatelessWhile", run_while, 0, "output*T", TAKES_STAND_INS},
+    {"Exit RefExit", run_exit, 1, NULL, TAKES_STAND_INS},
+    {0},
+};
