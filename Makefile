@@ -91,7 +91,8 @@ SCHEMAS := $(call schemas,engine server,.c)
 ENGINE_OBJECTS := $(call objects,$(ENGINE_SOURCES)) $(call schemas,engine,.o) \
 	$(foreach isa,$(ISAS),$(call objects,$(VECTOR_SOURCES),.$(isa))) \
 	$(foreach isa,$(EXTENSIONS),$(call objects,engine/cpu/vector/dots.c,.$(isa))) \
-	$(foreach isa,$(filter %vnni,$(EXTENSIONS)),$(call objects,engine/cpu/vector/slide.c,.$(isa)))
+	$(foreach isa,$(filter %vnni,$(EXTENSIONS)),$(call objects,engine/cpu/vector/slide.c \
+		engine/cpu/vector/low_bit.c,.$(isa)))
 
 # The debug information goes into inferd.debug, where gdb and perf find it. The symbols stay.
 $(BUILD)/inferd: $(call objects,server/main.c) $(BUILD)/libserver.a $(BUILD)/libengine.a

@@ -6,7 +6,7 @@
 
 /* ---- Inputs and outputs ---------------------------------------------------------------------- */
 
-enum { MAX_SLOTS = 16, MAX_NAME_BYTES = 48 };
+enum { MAX_SLOTS = 20, MAX_NAME_BYTES = 48 };
 
 /* One side of a signature. */
 struct side {

@@ -13,9 +13,11 @@ static const struct pass {
     {"widen_halves", PHASE_SIMPLIFY, widen_halves},         /* before anything is folded */
     {"share_duplicates", PHASE_SIMPLIFY, share_duplicates}, /* or a shared weight is folded twice */
     {"lower_qdq", PHASE_QDQ, lower_qdq},
+    {"keep_low_bits", PHASE_SIMPLIFY, keep_low_bits},
     {"fold_constants", PHASE_SIMPLIFY, fold_constants},
     {"index_rows", PHASE_SIMPLIFY, index_rows},
     {"share_duplicates", PHASE_SIMPLIFY, share_duplicates},
+    {"expand_low_bits", PHASE_GPU, expand_low_bits},
     {"use_unsigned", PHASE_CPU, use_unsigned},
     {"fuse_integers", PHASE_CPU, fuse_integers},
     {"fuse_patterns", PHASE_OPTIMIZE, fuse_patterns},

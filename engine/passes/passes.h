@@ -50,6 +50,8 @@ void merge_branches(struct builder *builder);
 void fold_scales(struct builder *builder);
 void fold_pads(struct builder *builder);
 void fuse_attention(struct builder *builder);
+void keep_low_bits(struct builder *builder);
+void expand_low_bits(struct builder *builder);
 void fuse_epilogues(struct builder *builder);
 void pack_texts(struct builder *builder);
 void pair_products(struct builder *builder);

@@ -271,6 +271,15 @@ static void save_state(const struct call *call, const struct pass *pass, int out
                count * sizeof(float));
 }
 
+static void round_states(const struct pass *pass)
+{
+    int64_t size = pass->rnn.hidden_size;
+    for (int64_t row = 0; row < pass->rnn.batch; row++)
+        if (pass->step < pass->lengths[row])
+            recurrence_round_state(
+                &(struct tensor){DTYPE_F32, {1, {size}}, pass->last_hidden + row * size});
+}
+
 static bool run_direction(const struct call *call, struct pass *pass)
 {
     const struct layer *layer = pass->layer;
@@ -291,6 +300,8 @@ static bool run_direction(const struct call *call, struct pass *pass)
     for (pass->step = 0; pass->step < pass->rnn.steps; pass->step++) {
         if (!call_goes_on(call))
             return false;
+        if (pass->rnn.rounds_state)
+            round_states(pass);
         for (pass->stage = 0; pass->stage < layer->stage_count; pass->stage++)
             parallel_arithmetic(call->team, pass->parts, cost / (double)pass->parts, step_parts,
                                 pass);

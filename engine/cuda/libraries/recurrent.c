@@ -33,7 +33,7 @@ static bool accepts(const struct node *node)
            (!inputs[RECURRENT_B] || value_is_constant(inputs[RECURRENT_B])) &&
            tensor_count(&inputs[RECURRENT_W]->tensor) <= LAUNCH_MAX_ELEMENTS &&
            !inputs[RECURRENT_LENGTHS] && !rnn.backwards[0] && isinf(rnn.clip) &&
-           (rnn.cell != CELL_GRU || rnn.linear_before_reset) &&
+           !rnn.rounds_state && (rnn.cell != CELL_GRU || rnn.linear_before_reset) &&
            (rnn.cell != CELL_LSTM || (!inputs[RECURRENT_PEEPHOLES] && !rnn.input_forget));
 }
 

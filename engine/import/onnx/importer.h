@@ -47,6 +47,11 @@ struct value *import_tensor(struct importer *importer, struct graph *graph,
 struct value *import_sparse_tensor(struct importer *importer, struct graph *graph,
                                    const Onnx__SparseTensor *proto);
 
+/* 4 or 2 for integers of so many bits, and otherwise 0. The second makes INT8 of them. */
+int tensor_low_bits(const Onnx__Tensor *proto);
+struct value *import_low_bit_tensor(struct importer *importer, struct graph *graph,
+                                    const Onnx__Tensor *proto);
+
 /* For a survey, these two fail in silence: with false, or with a size of 0. */
 bool tensor_find_external(const Onnx__Tensor *proto, struct external_data *external);
 const void *tensor_find_items(const Onnx__Tensor *proto, size_t *size_bytes);
@@ -61,6 +66,9 @@ bool scope_is_absent(const struct scope *scope, const char *name);
 
 /* The value of a name in the scope's own graph, imported now if it has not been. */
 struct value *scope_resolve(struct scope *scope, const char *name);
+
+/* The same for an operator that only dequantizes it, to which INT8 is as good as fewer bits. */
+struct value *scope_resolve_weights(struct scope *scope, const char *name);
 
 /* Imports the nodes, in whatever order they are listed. */
 bool scope_import_nodes(struct scope *scope, Onnx__Node **nodes, size_t count);

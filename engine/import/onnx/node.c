@@ -316,6 +316,12 @@ static struct value **translate(const struct source *source)
         error_set(importer->error, ERROR_UNSUPPORTED,
                   "it is from the domain 'ai.onnx.ml', of trees and other classical models, which "
                   "inferd does not run; move that step to the client, or use another runtime");
+    else if (strcmp(proto->domain, "com.microsoft.nchwc") == 0 ||
+             strcmp(proto->domain, "com.ms.internal.nhwc") == 0)
+        error_set(importer->error, ERROR_UNSUPPORTED,
+                  "it is from the domain '%s', whose layout suits only the processor that the file "
+                  "was optimized on; use the original file, or optimize it at the extended level",
+                  proto->domain);
     else
         error_set(importer->error, ERROR_UNSUPPORTED,
                   "it is from the domain '%s'; export with standard operators only, and "
@@ -327,11 +333,15 @@ static struct value **translate(const struct source *source)
 static bool resolve_inputs(struct source *source)
 {
     struct scope *scope = source->scope;
+    const char *op = or_empty(source->proto->op_type);
+    bool dequantizes =
+        strcmp(op, "DequantizeLinear") == 0 || strcmp(op, "GatherBlockQuantized") == 0;
     source->inputs = arena_new(scope->importer->arena, struct value *, source->input_count);
     for (int i = 0; i < source->input_count; i++) {
         if (scope_is_absent(scope, source->proto->input[i]))
             continue;
-        source->inputs[i] = scope_resolve(scope, source->proto->input[i]);
+        source->inputs[i] =
+            (dequantizes ? scope_resolve_weights : scope_resolve)(scope, source->proto->input[i]);
         if (!source->inputs[i])
             return false;
     }

@@ -15,6 +15,7 @@ struct binding {
     Onnx__Tensor *tensor;
     const Onnx__SparseTensor *sparse_tensor;
     struct pending_node *node;
+    struct value *widened; /* see scope_resolve_weights */
 };
 
 static struct binding *declare(struct scope *scope, const char *name)
@@ -89,6 +90,22 @@ struct value *scope_resolve(struct scope *scope, const char *name)
     error_set(scope->importer->error, ERROR_INVALID,
               "'%s' is used, but nothing makes it, or it depends on itself", name);
     return NULL;
+}
+
+struct value *scope_resolve_weights(struct scope *scope, const char *name)
+{
+    struct scope *owner = scope;
+    struct binding *binding = NULL;
+    while (owner && !(binding = map_get(&owner->names, or_empty(name))))
+        owner = owner->parent;
+    if (!binding || !binding->tensor || !tensor_low_bits(binding->tensor))
+        return scope_resolve(scope, name);
+    struct graph *graph = owner->frame->builder.graph;
+    if (!binding->widened)
+        binding->widened =
+            import_low_bit_tensor(scope->importer, graph, binding->tensor)
+                ?: problem_note(scope->importer->import, graph, "tensor", name, NULL);
+    return binding->widened ? frame_capture(scope->frame, owner->frame, binding->widened) : NULL;
 }
 
 bool scope_import_nodes(struct scope *scope, Onnx__Node **nodes, size_t count)

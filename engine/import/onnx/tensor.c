@@ -170,6 +170,54 @@ struct value *import_tensor(struct importer *importer, struct graph *graph,
     return value;
 }
 
+/* ---- Integers of 4 and 2 bits ---------------------------------------------------------------- */
+
+enum { TYPE_UINT4 = 21, TYPE_INT4, TYPE_UINT2 = 25, TYPE_INT2 };
+
+int tensor_low_bits(const Onnx__Tensor *proto)
+{
+    int type = proto->data_type;
+    return type == TYPE_UINT4 || type == TYPE_INT4   ? 4
+           : type == TYPE_UINT2 || type == TYPE_INT2 ? 2
+                                                     : 0;
+}
+
+/* The bytes that hold them, as a list. Its length is kept in `length`. */
+static bool as_bytes(const Onnx__Tensor *proto, struct shape *shape, int64_t *length,
+                     Onnx__Tensor *bytes, struct error *error)
+{
+    if (!read_shape(proto->dims, proto->n_dims, shape, error))
+        return false;
+    *length = div_up(shape_count(shape) * tensor_low_bits(proto), 8);
+    *bytes = *proto;
+    bytes->data_type = DTYPE_U8;
+    bytes->dims = length;
+    bytes->n_dims = 1;
+    return true;
+}
+
+struct value *import_low_bit_tensor(struct importer *importer, struct graph *graph,
+                                    const Onnx__Tensor *proto)
+{
+    struct shape shape;
+    Onnx__Tensor list;
+    struct value *bytes = as_bytes(proto, &shape, &(int64_t){0}, &list, importer->error)
+                              ? import_tensor(importer, graph, &list)
+                              : NULL;
+    if (!bytes)
+        return NULL;
+    struct value *value = graph_add_constant(graph, DTYPE_I8, &shape);
+    int bits = tensor_low_bits(proto);
+    int sign = proto->data_type == TYPE_INT4 || proto->data_type == TYPE_INT2 ? 1 << (bits - 1) : 0;
+    const uint8_t *from = bytes->tensor.data;
+    int8_t *to = value->tensor.data;
+    for (int64_t i = 0, count = shape_count(&shape); i < count; i++)
+        to[i] =
+            (int8_t)(((from[i * bits >> 3] >> (i * bits & 7) & ((1 << bits) - 1)) ^ sign) - sign);
+    value_release(bytes);
+    return value;
+}
+
 /* ---- Sparse tensors -------------------------------------------------------------------------- */
 
 /* An element's place, from one flat index or from a row of coordinates; -1 if out of range. */

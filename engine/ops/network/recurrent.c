@@ -149,6 +149,7 @@ bool recurrence_of(const struct call *call, struct recurrence *recurrence)
         .clip = clip ? clip->f : INFINITY,
         .linear_before_reset = attr_int(node, "linear_before_reset"),
         .input_forget = attr_int(node, "input_forget"),
+        .rounds_state = attr_int(node, "rounds_state"),
     };
 
     /* An initial state of fixed size fixes the batch. */
@@ -180,6 +181,22 @@ int64_t *recurrence_lengths(const struct call *call, const struct recurrence *re
             return NULL;
     }
     return lengths;
+}
+
+void recurrence_round_state(const struct tensor *state)
+{
+    int64_t count = tensor_count(state);
+    float least = 0, greatest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        float x = (float)tensor_get(state, i);
+        least = x < least ? x : least;
+        greatest = x > greatest ? x : greatest;
+    }
+    float scale = (greatest - least) / UINT8_MAX, top = UINT8_MAX - rintf(-least / scale);
+    for (int64_t i = 0; scale > 0 && i < count; i++) {
+        float level = rintf((float)tensor_get(state, i) / scale);
+        tensor_set(state, i, (level > top ? top : level) * scale);
+    }
 }
 
 /* ---- Cells ----------------------------------------------------------------------------------- */
@@ -248,6 +265,8 @@ static void step(const struct cell *cell)
 {
     const struct recurrence *rnn = cell->rnn;
     int64_t hidden = rnn->hidden_size, size = rnn->input_size;
+    if (rnn->rounds_state)
+        recurrence_round_state(&(struct tensor){DTYPE_F64, {1, {hidden}}, cell->states[0]});
     for (int64_t j = 0; j < rnn->gates * hidden; j++) {
         cell->sums[j] = cell->w_bias[j] + doubles_dot(cell->w + j * size, cell->x, size);
         if (rnn->cell != CELL_GRU || j < 2 * hidden)
@@ -352,6 +371,7 @@ static double flops_recurrent(const struct call *call)
 const struct op recurrent_ops[] = {
     {"RNN", "T T T T? w? T? -> T? T?", RECURRENT(CELL_RNN, "")},
     {"GRU", "T T T T? w? T? -> T? T?", RECURRENT(CELL_GRU, " linear_before_reset:i=0")},
-    {"LSTM", "T T T T? w? T? T? T? -> T? T? T?", RECURRENT(CELL_LSTM, " input_forget:i=0")},
+    {"LSTM", "T T T T? w? T? T? T? -> T? T? T?",
+     RECURRENT(CELL_LSTM, " input_forget:i=0 ~rounds_state:i")},
     {0},
 };

@@ -41,10 +41,14 @@ struct recurrence {
     bool default_functions;               /* sigmoid for gates and tanh for the rest */
     double clip;                          /* on the sum of each gate; infinite if there is none */
     bool linear_before_reset, input_forget;
+    bool rounds_state; /* before each step, a row's h is rounded as by DynamicQuantizeLinear */
 };
 
 /* From the attributes and the shapes. It fails as `infer` does. */
 bool recurrence_of(const struct call *call, struct recurrence *recurrence);
+
+/* Does that, to floats or doubles. */
+void recurrence_round_state(const struct tensor *state);
 
 /* While running: the steps of each row, in scratch. NULL, with the error set, if one is wrong. */
 int64_t *recurrence_lengths(const struct call *call, const struct recurrence *recurrence);

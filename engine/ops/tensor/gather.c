@@ -1,9 +1,9 @@
 /* Every Gather and Scatter: each finds places in its data, then reads or writes them. */
-#include "engine/ops/builder.h"
 #include "engine/ops/common/axes.h"
 #include "engine/ops/common/expect.h"
 #include "engine/ops/common/walk.h"
 #include "engine/ops/common/wide.h"
+#include "engine/ops/lowering.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -90,6 +90,42 @@ static bool set_result(const struct call *call, const struct shape *gathered)
 static int64_t operand_dim(const struct node *node, int input, int axis)
 {
     return node->inputs[input]->tensor.shape.dims[axis];
+}
+
+/* ---- Means ----------------------------------------------------------------------------------- */
+
+/* In place of the node's data and updates. Each stands for itself, or if it is a scalar for all. */
+static struct value *scatter_sums(struct builder *builder, const struct node *node,
+                                  struct value *data, struct value *updates)
+{
+    return emit_with(
+        builder, node->op->name, attrs_of(builder, node),
+        emit(builder, "Expand", data, emit(builder, "Shape", node->inputs[DATA])),
+        node->inputs[INDICES],
+        emit(builder, "Expand", updates, emit(builder, "Shape", node->inputs[UPDATES])));
+}
+
+/* Of the data and its updates. Integers are summed in 64 bits, and their mean is rounded down. */
+static bool import_mean(struct builder *builder, struct node *node, struct value **results)
+{
+    struct value *data = node->inputs[DATA];
+    enum dtype given = data->tensor.dtype;
+    if (strcmp(attr_string(node, "reduction"), "mean") != 0)
+        return true;
+    if (!dtype_in(given, DTYPES_NUMBER))
+        return builder_fail(builder, "a mean needs numbers, of a type that is known at load");
+    attr_set(builder->graph, node, ATTR_STRING("reduction", "add"));
+    enum dtype wide = dtype_in(given, DTYPES_FLOAT)    ? DTYPE_F64
+                      : dtype_in(given, DTYPES_SIGNED) ? DTYPE_I64
+                                                       : DTYPE_U64;
+    struct value *one = emit_scalar(builder, wide, 1),
+                 *counts = scatter_sums(builder, node, one, one);
+    struct value *sums = scatter_sums(builder, node, emit_cast(builder, data, wide),
+                                      emit_cast(builder, node->inputs[UPDATES], wide));
+    if (wide == DTYPE_I64)
+        sums = emit(builder, "Sub", sums, emit(builder, "Mod", sums, counts));
+    results[0] = emit_cast(builder, emit(builder, "Div", sums, counts), given);
+    return true;
 }
 
 /* ---- Gather ---------------------------------------------------------------------------------- */
@@ -337,7 +373,7 @@ static int batch_cache(const struct node *node, int input, int axis, int output)
     return input == WRITE_INDICES ? 0 : batch_across_axis(node, 0, axis, output);
 }
 
-#define REDUCTION "reduction:s=none|add|mul|max|min"
+#define REDUCTION "reduction:s=none|add|mul|max|min|mean"
 
 const struct op gather_ops[] = {
     {"Gather", "T i -> T", .types = {DTYPES_TENSOR}, .attributes = "axis:i=0",
@@ -352,10 +388,11 @@ const struct op gather_ops[] = {
     {"Scatter", "T i T -> T", .types = {DTYPES_TENSOR}, .attributes = "axis:i=0",
      .import = import_scatter},
     {"ScatterElements", "T i T -> T", .types = {DTYPES_TENSOR}, .attributes = "axis:i=0 " REDUCTION,
-     .variant = SCATTER, .infer = infer_elements, .run = run_elements,
+     .variant = SCATTER, .import = import_mean, .infer = infer_elements, .run = run_elements,
      .batch_axis = batch_elements},
     {"ScatterND", "T i T -> T", .types = {DTYPES_TENSOR}, .attributes = REDUCTION,
-     .variant = SCATTER, .infer = infer_nd, .run = run_nd, .batch_axis = batch_nd},
+     .variant = SCATTER, .import = import_mean, .infer = infer_nd, .run = run_nd,
+     .batch_axis = batch_nd},
     {"TensorScatter", "T T i? -> T", .types = {DTYPES_TENSOR},
      .attributes = "axis:i=-2 mode:s=linear|circular", .moved_inputs = INPUT(CACHE) | INPUT(UPDATE),
      .infer = infer_cache, .run = run_cache, .batch_axis = batch_cache},

@@ -23,14 +23,8 @@ TEXT_OPERATORS = ("String", "RegexFullMatch", "TfIdfVectorizer", "Cast")
 # These are for training too, and so are not counted. They must pass all the same.
 LOSSES = ("nllloss", "sce")
 
-# A case with one of these operators, or one of these cases, is refused, and by this name.
-REFUSED_OPERATORS = {"DequantizePacked", "GroupedMatMul", "ImageDecoder", "Pack", "Unpack"}
-REFUSED_CASES = {
-    "scatter_elements_mean": '"mean"',
-    "scatter_elements_mean_integer": '"mean"',
-    "scatternd_mean": '"mean"',
-    "scatternd_mean_integer": '"mean"',
-}
+# A case with one of these operators is refused, and by this name.
+REFUSED_OPERATORS = {"ImageDecoder"}
 
 # Where the suite and ONNX Runtime disagree, the answer is ONNX Runtime's.
 AS_ONNX_RUNTIME = {"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
@@ -51,7 +45,7 @@ def is_in_scope(test):
 
 def refusal_of(test):
     operators = REFUSED_OPERATORS & {node.op_type for node in test.model.graph.node}
-    return min(operators, default=REFUSED_CASES.get(test.name))
+    return min(operators, default=None)
 
 
 def ask(test, server):
@@ -104,7 +98,7 @@ class Counted:
 
 
 @pytest.mark.parametrize("trial", [Counted()], ids=["counted"])
-def test_at_least_97_percent_must_pass(trial, trial_server):  # noqa: F811
+def test_at_least_98_percent_must_pass(trial, trial_server):  # noqa: F811
     """It counts right answers, so no list of excuses can help it."""
     failed = []
     for test in trial.tests:
@@ -112,6 +106,6 @@ def test_at_least_97_percent_must_pass(trial, trial_server):  # noqa: F811
             check_answer(test, trial_server)
         except AssertionError:
             failed.append(test.name)
-    assert len(failed) <= 0.03 * len(trial.tests), failed
+    assert len(failed) <= 0.02 * len(trial.tests), failed
     passed = len(trial.tests) - len(failed)
     assert f"passes {passed:,} of the {len(trial.tests):,} node" in (ROOT / "README.md").read_text()

@@ -1,14 +1,13 @@
 /*
- * The operators of the domain com.microsoft that ONNX Runtime's quantizer writes. Most are a
- * standard operator between DequantizeLinear and QuantizeLinear.
+ * The operators that ONNX Runtime's static quantization writes. Most are a standard operator
+ * between DequantizeLinear and QuantizeLinear.
  */
 #include "engine/ops/common/window.h"
-#include "engine/ops/lowering.h"
+#include "engine/ops/microsoft/microsoft.h"
 #include "engine/ops/network/integer.h"
 
 #include <string.h>
 
-#define DOMAIN "com.microsoft."
 #define QLINEAR DOMAIN "QLinear"
 
 /* Three inputs: integers, their scale and their zero point. */
@@ -82,6 +81,17 @@ static bool import_concat(struct builder *builder, struct node *node, struct val
     return true;
 }
 
+static bool import_conv(struct builder *builder, struct node *node, struct value **results)
+{
+    bool is_last = attr_int(node, "channels_last");
+    attr_remove(node, "channels_last");
+    if (is_last)
+        node_set_input(builder->graph, node, 0, emit_channels_first(builder, node->inputs[0]));
+    import_standard(builder, node, results);
+    results[0] = is_last ? emit_channels_last(builder, results[0]) : results[0];
+    return true;
+}
+
 /* With no scale for the result, that is FP32. */
 static bool import_gemm(struct builder *builder, struct node *node, struct value **results)
 {
@@ -104,13 +114,16 @@ static bool import_gemm(struct builder *builder, struct node *node, struct value
 #define UNARY "T f T? f T? -> T", .types = {DTYPES_BYTE}
 #define BINARY "T f T? T f T? f T? -> T", .types = {DTYPES_BYTE}
 
-const struct op microsoft_ops[] = {
+const struct op qlinear_ops[] = {
     {DOMAIN "QuantizeLinear", "T T U? -> a", .types = {DTYPES_FLOAT, DTYPES_INTEGER},
      .attributes = "axis:i", .import = import_standard},
     {DOMAIN "DequantizeLinear", "T U T? -> U", .types = {DTYPES_INTEGER, DTYPES_FLOAT},
      .attributes = "axis:i", .import = import_standard},
     {DOMAIN "QGemm", "T f T U f U w? f? V? -> a", .types = {DTYPES_BYTE, DTYPES_BYTE, DTYPES_BYTE},
      .attributes = "alpha:f=1 transA:i=0 transB:i=0", .import = import_gemm},
+    {QLINEAR "Conv", "T f T U f U f V w? -> V", .types = {DTYPES_BYTE, DTYPES_BYTE, DTYPES_BYTE},
+     .attributes = WINDOW_ATTRIBUTES "dilations:I kernel_shape:I group:i=1 channels_last:i=0",
+     .import = import_conv},
     {QLINEAR "Add", BINARY, .import = import_qlinear},
     {QLINEAR "Mul", BINARY, .import = import_qlinear},
     {QLINEAR "Sigmoid", UNARY, .import = import_qlinear},

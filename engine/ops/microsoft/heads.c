@@ -1,0 +1,85 @@
+#include "engine/ops/microsoft/microsoft.h"
+
+#include <math.h>
+
+struct value *emit_heads(struct builder *builder, struct value *x, int64_t heads)
+{
+    builder_expect_range(builder, "the number of heads", heads, 1, INT32_MAX);
+    struct value *count = emit_int(builder, heads);
+    x = emit_reshape(builder, x,
+                     VALUES(emit_dims(builder, x, 0, 2), count,
+                            emit(builder, "Div", emit_dim(builder, x, 2), count)));
+    return emit_transpose(builder, x, INTS(0, 2, 1, 3));
+}
+
+struct value *emit_places(struct builder *builder, struct value *size)
+{
+    return emit_unsqueeze(builder, emit_count_to(builder, size), INTS(1));
+}
+
+struct value *emit_hiding(struct builder *builder, struct value *is_seen, struct value *bias,
+                          struct value *like)
+{
+    return emit(builder, "Where", is_seen, bias ? bias : emit_scalar_like(builder, like, 0),
+                emit_scalar_like(builder, like, -INFINITY));
+}
+
+/* Makes axis 1 two: the heads of the keys, and the group that shares each. A 1 becomes 1 and 1. */
+static struct value *in_groups(struct builder *builder, struct value *x, int64_t group)
+{
+    struct value *heads = emit_dim(builder, x, 1);
+    struct value *each = emit(builder, "Min", heads, emit_int(builder, group));
+    return emit_reshape(builder, x,
+                        VALUES(emit_dim(builder, x, 0), emit(builder, "Div", heads, each), each,
+                               emit_dims(builder, x, 2, 4)));
+}
+
+static struct value *scale_of(struct builder *builder, const struct attention *attention)
+{
+    if (attention->scale != 0)
+        return emit_scalar_like(builder, attention->q, attention->scale);
+    struct value *size = emit(builder, "Squeeze", emit_dim(builder, attention->q, 3));
+    return emit(builder, "Reciprocal",
+                emit(builder, "Sqrt", emit_cast_like(builder, size, attention->q)));
+}
+
+/* A sink takes its share of the Softmax as one more key. */
+static struct value *weigh_keys(struct builder *builder, struct value *scores, struct value *sinks)
+{
+    if (!sinks)
+        return emit(builder, "Softmax", scores);
+    struct value *column =
+        emit_concat(builder, 0, VALUES(emit_dims(builder, scores, 0, -1), emit_int(builder, 1)));
+    struct value *all =
+        emit_concat(builder, -1, VALUES(scores, emit(builder, "Expand", sinks, column)));
+    return emit_slice(builder, emit(builder, "Softmax", all), -1, emit_int(builder, 0),
+                      emit_dim(builder, scores, -1));
+}
+
+struct value *emit_attention(struct builder *builder, struct attention *attention)
+{
+    struct attention in = *attention;
+    struct value **parts[] = {&in.q, &in.bias, &in.sinks};
+    if (in.group > 1) {
+        for (int i = 0; i < COUNT_OF(parts); i++)
+            *parts[i] = *parts[i] ? in_groups(builder, *parts[i], in.group) : NULL;
+        in.k = emit_transpose(builder, emit_unsqueeze(builder, in.k, INTS(2)), INTS(0, 1, 2, 4, 3));
+        in.v = emit_unsqueeze(builder, in.v, INTS(2));
+    } else {
+        in.k = emit_transpose(builder, in.k, INTS(0, 1, 3, 2));
+    }
+    struct value *scores =
+        emit(builder, "Mul", emit(builder, "MatMul", in.q, in.k), scale_of(builder, attention));
+    if (in.softcap > 0) {
+        struct value *cap = emit_scalar_like(builder, scores, in.softcap);
+        scores =
+            emit(builder, "Mul", emit(builder, "Tanh", emit(builder, "Div", scores, cap)), cap);
+    }
+    attention->scores = emit_plus(builder, scores, in.bias);
+    struct value *y =
+        emit(builder, "MatMul", weigh_keys(builder, attention->scores, in.sinks), in.v);
+    y = in.group > 1 ? emit_transpose(builder, y, INTS(0, 3, 1, 2, 4))
+                     : emit_transpose(builder, y, INTS(0, 2, 1, 3));
+    return emit_reshape(builder, y,
+                        VALUES(emit_dims(builder, y, 0, 2), emit_span(builder, y, 2, MAX_RANK)));
+}
