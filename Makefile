@@ -29,7 +29,7 @@ clean: ## Remove build/
 PACKAGES := gcc g++ libc6-dev pkg-config protobuf-c-compiler libprotobuf-c-dev libmicrohttpd-dev \
 	libjansson-dev libpng-dev libjpeg-dev libwebp-dev zlib1g-dev libhwloc-dev \
 	libgnutls28-dev libnghttp2-dev libcurl4-openssl-dev libunistring-dev libopenblas-dev libcmocka-dev \
-	libisal-dev libsnappy-dev python3-venv ca-certificates curl openssl
+	libisal-dev libsnappy-dev libcsv-dev python3-venv ca-certificates curl openssl
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 deps: ## Install the Debian or Ubuntu packages that are missing
@@ -66,7 +66,7 @@ COMPILE = $(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(SANITIZER) $
 	-pthread -MMD -MP
 LINK = $(CC) $(CFLAGS) $(SANITIZER) $(LINK_LTO) $(LDFLAGS) -pthread -Wl,--as-needed \
 	-Wl,--dynamic-list=engine/exports.list
-LIBS := $(call pkg,--libs,$(SERVER_LIBRARIES) $(ENGINE_LIBRARIES)) -lsnappy -lunistring -lm -ldl
+LIBS := $(call pkg,--libs,$(SERVER_LIBRARIES) $(ENGINE_LIBRARIES)) -lsnappy -lunistring -lcsv -lm -ldl
 
 # Each file of engine/cpu/vector is compiled once per instruction set.
 ISAS := generic $(if $(findstring x86_64,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512)
@@ -148,7 +148,7 @@ $(BUILD)/gen/descriptors.inc: $(sort $(shell find server/protocol -name '*.proto
 $(call objects,server/protocol/admin/grpc.c): $(BUILD)/gen/descriptors.inc
 
 # The compiler lists no header of a system folder, as the generated ones are.
-$(call objects,$(call sources,engine/import server/protocol)): $(SCHEMAS)
+$(call objects,$(call sources,engine/import server/protocol server/tracing)): $(SCHEMAS)
 $(call objects,server/protocol/admin/openapi.c): server/protocol/admin/openapi.json
 $(call objects,server/protocol/admin/status.c): $(wildcard server/protocol/admin/page/*)
 

@@ -1,7 +1,7 @@
 /* inferd bench */
 #include "server/commands/command.h"
 
-#include "server/commands/predict.h"
+#include "server/commands/ask.h"
 #include "server/commands/samples.h"
 #include "server/commands/timing.h"
 #include "server/common/utf8.h"
@@ -36,7 +36,7 @@ static const struct {
 struct bench {
     const struct bench_options *options;
     const struct service *service;
-    const struct servable *servable;
+    struct servable *servable;
     struct arena arena;
     const struct tensor *inputs;
     struct timing_result result;
@@ -53,11 +53,18 @@ struct bench {
 };
 
 /* Takes the file through every stage but the network. */
-static bool send_file(void *context, struct error *error)
+static struct exchange *ask_for_file(struct bench *bench, struct error *error)
 {
-    struct bench *bench = context;
-    struct exchange *exchange =
-        predict_answer(&bench->front, bench->servable, bench->file, &bench->contents, error);
+    struct asker asker = {&bench->front, bench->servable};
+    struct item item = item_of_file(
+        bench->file, (struct span){text_string(&bench->contents), bench->contents.length},
+        &bench->servable->signatures->pipeline, bench->service->settings);
+    return ask(&asker, asker_choose_verb(&asker, item.kind), &item, error);
+}
+
+static bool send_file(void *bench, struct error *error)
+{
+    struct exchange *exchange = ask_for_file(bench, error);
     bool ok = exchange != NULL;
     exchange_free(exchange);
     return ok;
@@ -92,8 +99,7 @@ static bool find_inputs(struct bench *bench, const struct invocation *invocation
     bench->file = invocation->operands.items[1];
     if (!text_read_file(&bench->contents, bench->file, invocation->settings.max_body_bytes, error))
         return false;
-    bench->exchange =
-        predict_answer(&bench->front, bench->servable, bench->file, &bench->contents, error);
+    bench->exchange = ask_for_file(bench, error);
     bench->inputs = bench->exchange ? exchange_values(bench->exchange) : NULL;
     return bench->inputs;
 }
@@ -230,7 +236,8 @@ static bool run_bench(const struct invocation *invocation, struct error *error)
     const struct bench_options *options = invocation->options;
     struct service service;
     struct servable *servable = command_open_graph(invocation, &service, error);
-    struct bench bench = {options, &service, servable, .front = {&service, .is_local = true}};
+    struct bench bench = {options, &service, servable,
+                          .front = {&service, .is_local = true, .is_measured = true}};
     bool ok = servable && find_inputs(&bench, invocation, error) && measure(&bench, error) &&
               (!options->trace || save_trace(bench.profile, options->trace, error)) &&
               (options->json ? print_json : print_text)(&bench, error);

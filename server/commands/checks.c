@@ -83,8 +83,8 @@ static int count_lines(const char *from, const char *to)
 }
 
 /* A check may span lines, as it does when its request is pasted from a file. */
-bool checks_run_text(struct front *front, struct servable *servable, const char *path,
-                     struct span text, struct error *error)
+static bool run_all(struct front *front, struct servable *servable, const char *path,
+                    struct span text, struct error *error)
 {
     struct arena arena = {0};
     const char *at = text.data, *end = text.data + text.size;
@@ -116,8 +116,7 @@ bool checks_run(struct front *front, struct servable *servable, const char *path
 {
     struct text text = {0};
     bool ok = utf8_read_file(&text, path, MAX_FILE_BYTES, error) &&
-              checks_run_text(front, servable, path, (struct span){text_string(&text), text.length},
-                              error);
+              run_all(front, servable, path, (struct span){text_string(&text), text.length}, error);
     text_free(&text);
     return ok;
 }

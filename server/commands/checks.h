@@ -8,10 +8,6 @@
 bool checks_run(struct front *front, struct servable *servable, const char *path,
                 struct error *error);
 
-/* The same for the text of such a file, which a NUL byte follows. */
-bool checks_run_text(struct front *front, struct servable *servable, const char *path,
-                     struct span text, struct error *error);
-
 /* Appends a line of the file. Both bodies are JSON. */
 void checks_write(struct text *line, struct span request, struct span reply);
 

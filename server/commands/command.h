@@ -36,8 +36,8 @@ struct command {
     bool (*run)(const struct invocation *invocation, struct error *error);
 };
 
-extern const struct command SERVE_COMMAND, PREDICT_COMMAND, INSPECT_COMMAND, BENCH_COMMAND,
-    TUNE_COMMAND, PULL_COMMAND, DOCTOR_COMMAND, HEALTH_COMMAND;
+extern const struct command SERVE_COMMAND, PREDICT_COMMAND, SCORE_COMMAND, INSPECT_COMMAND,
+    BENCH_COMMAND, TUNE_COMMAND, PULL_COMMAND, DOCTOR_COMMAND, HEALTH_COMMAND;
 
 /* Parses the words after the command's name, which end with NULL, and runs it.
  * Returns the exit code. */

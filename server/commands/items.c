@@ -1,5 +1,6 @@
 #include "server/commands/items.h"
 
+#include "server/common/base64.h"
 #include "server/common/json/scanner.h"
 #include "server/common/utf8.h"
 #include "server/processing/image/image.h"
@@ -73,20 +74,35 @@ bool item_is_typed_text(const char *operand, const struct pipeline *pipeline)
     return text_info_of(pipeline) && !looks_like_file && access(operand, F_OK) != 0;
 }
 
-bool item_write_text(const struct item *item, const char *key, bool is_listed, struct text *body,
-                     struct error *error)
+static bool write_text_item(const struct item *item, struct text *body, struct error *error)
 {
     struct span given = item->bytes;
+    if (item->is_exact) {
+        write_text(body, given);
+        return true;
+    }
     if (memchr(given.data, '\0', given.size) || !utf8_is_valid(given))
-        return error_fail(error, ERROR_INVALID, "%s: the text is not UTF-8, or holds NUL bytes",
-                          item->name);
+        return error_fail(error, ERROR_INVALID, "the text is not UTF-8, or holds NUL bytes");
     struct text text = {0};
     for (const char *at = given.data; at < given.data + given.size; at++)
         text_append(&text, *at == '\r' ? "\n" : at, *at != '\r' || at[1] != '\n');
-    text_printf(body, "{\"%s\":%s", key, is_listed ? "[" : "");
     write_text(body, (struct span){text_string(&text), text.length});
-    text_puts(body, is_listed ? "]}" : "}");
-    bool ok = !text.failed && !body->failed;
+    body->failed |= text.failed;
     text_free(&text);
-    return ok || error_no_memory(error);
+    return true;
+}
+
+bool item_write_body(const struct item *item, bool is_for_task, struct text *body,
+                     struct error *error)
+{
+    text_puts(body, is_for_task ? "{\"inputs\":" : "{\"instances\":[");
+    if (item->kind == ITEM_IMAGE) {
+        text_puts(body, "{\"b64\":\"");
+        base64_encode(item->bytes, body);
+        text_puts(body, "\"}");
+    } else if (!write_text_item(item, body, error)) {
+        return false;
+    }
+    text_puts(body, is_for_task ? "}" : "]}");
+    return !body->failed || error_no_memory(error);
 }

@@ -16,6 +16,7 @@ struct item {
     const char *name; /* for messages */
     enum item_kind kind;
     struct span bytes; /* borrowed, and followed by a NUL byte */
+    bool is_exact;     /* a text whose line breaks are meant, and not an editor's */
 };
 
 /* A model that takes text is given any file that is no image and no JSON as one text. */
@@ -25,8 +26,11 @@ struct item item_of_file(const char *path, struct span contents, const struct pi
 /* Whether an operand is a text for the model, rather than a file or a slip in the name of one. */
 bool item_is_typed_text(const char *operand, const struct pipeline *pipeline);
 
-/* Writes a text as {"KEY": TEXT}, or with the text in a list. Each line break becomes LF. */
-bool item_write_text(const struct item *item, const char *key, bool is_listed, struct text *body,
+/*
+ * Writes a text or an image as JSON, for the model's task or else for :predict. Each line break of
+ * a text becomes LF.
+ */
+bool item_write_body(const struct item *item, bool is_for_task, struct text *body,
                      struct error *error);
 
 #endif

@@ -175,7 +175,7 @@ static bool serve(const struct invocation *invocation, struct error *error)
     signal(SIGPIPE, SIG_IGN);
 
     bool ok = command_start_service(invocation, &service, error) && log_detach(error) &&
-              door_open(&stopper.door, settings, error) &&
+              tracer_start(&service.tracer, error) && door_open(&stopper.door, settings, error) &&
               crowd_start(&stopper.crowd, settings, error) && start_transports(&stopper, error);
     if (ok) {
         announce(settings, http_port(stopper.server));

@@ -2,7 +2,7 @@
 
 #define GRPC(name) #name, GRPC_##name
 
-const struct outcome OUTCOMES[] = {
+const struct error_outcome OUTCOMES[] = {
     [ERROR_NONE] = {200, GRPC(OK)},
     [ERROR_INVALID] = {400, GRPC(INVALID_ARGUMENT)},
     [ERROR_UNSUPPORTED] = {400, GRPC(UNIMPLEMENTED)},

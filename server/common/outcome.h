@@ -21,7 +21,7 @@ enum grpc_status {
     GRPC_UNAUTHENTICATED = 16,
 };
 
-extern const struct outcome {
+extern const struct error_outcome {
     int http_status;
     const char *grpc_code;
     enum grpc_status grpc_status;

@@ -1,8 +1,8 @@
 #include "server/hub/client.h"
 
+#include "server/common/curl.h"
+
 #include <ctype.h>
-#include <curl/curl.h>
-#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,37 +14,6 @@ enum {
     BUFFER_BYTES = 512 << 10,
     MAX_SKIPPED_BYTES = 1 << 20
 };
-
-/* ---- The library ----------------------------------------------------------------------------- */
-
-/* It brings twenty others with it, which a server that downloads nothing should not pay for. */
-#define LIBRARY "libcurl.so.4"
-#define EACH_FUNCTION(X) \
-    X(easy_init);        \
-    X(easy_setopt);      \
-    X(easy_perform);     \
-    X(easy_getinfo);     \
-    X(easy_strerror);    \
-    X(easy_cleanup);     \
-    X(url);              \
-    X(url_set);          \
-    X(url_get);          \
-    X(url_cleanup);      \
-    X(free)
-
-static struct {
-#define DECLARE(name) __typeof__(curl_##name) *name /* NOLINT(bugprone-macro-parentheses) */
-    EACH_FUNCTION(DECLARE);
-} curl;
-
-static bool load_library(struct error *error)
-{
-    void *library = dlopen(LIBRARY, RTLD_NOW);
-    bool ok = library;
-#define FIND(name) ok = ok && (curl.name = dlsym(library, "curl_" #name))
-    EACH_FUNCTION(FIND);
-    return ok || error_fail(error, ERROR_SYSTEM, "downloads need libcurl: %s", dlerror());
-}
 
 /* Scheme, host and port, by libcurl's own reading. NULL unless it is a URL of HTTP or HTTPS. */
 static const char *origin_of(const char *url, struct arena *arena)
@@ -158,7 +127,7 @@ static bool exchange(struct transfer *transfer, const char *url, const char *ori
 static bool open_client(struct hub_client *client, struct error *error)
 {
     const struct hub_environment *environment = client->environment;
-    if (!load_library(error) ||
+    if (!curl_load("downloads", error) ||
         !hub_read_authorization(environment, client->arena, &client->authorization, error))
         return false;
     if (!(client->origin = origin_of(environment->endpoint, client->arena)))

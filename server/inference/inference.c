@@ -27,11 +27,11 @@ bool inference_open(struct inference *inference, const struct selector *selector
     return inference->servable != NULL;
 }
 
-void inference_open_trial(struct inference *inference, struct servable *servable)
+void inference_open_version(struct inference *inference, struct servable *servable, bool is_trial)
 {
     inference->servable = servable_retain(servable);
     inference->signature = servable->signatures;
-    inference->state.task.is_trial = true;
+    inference->state.task.is_trial = is_trial;
 }
 
 void inference_make_part(struct inference *inference, const struct inference *whole)

@@ -82,8 +82,8 @@ void inference_init(struct inference *inference, struct service *service, struct
                     struct error *error);
 bool inference_open(struct inference *inference, const struct selector *selector);
 
-/* Instead of that, on a version that need not be served yet. The request counts in no metric. */
-void inference_open_trial(struct inference *inference, struct servable *servable);
+/* Instead of that, on a version that need not be served yet. A trial counts in no metric. */
+void inference_open_version(struct inference *inference, struct servable *servable, bool is_trial);
 
 /* Before it is opened: it has the whole's routing, priority and deadline, and is never refused. */
 void inference_make_part(struct inference *inference, const struct inference *whole);

@@ -42,6 +42,7 @@ void service_stop(struct service *service)
         caches_stop_tidying();
         pthread_join(service->tidier, NULL);
     }
+    tracer_stop(service->tracer);
     repository_free(service->repository);
     queue_free(service->lobby);
     scheduler_free(service->scheduler);
@@ -89,6 +90,8 @@ void service_write_metrics(const struct service *service, struct text *text)
     write_memory(text);
     repository_write_metrics(service->repository, text);
     scheduler_write_metrics(service->scheduler, text);
+    if (service->tracer)
+        tracer_write_metrics(service->tracer, text);
     exposition_family(text, "inferd_log_lines_dropped_total", "counter",
                       "Lines that the log could not take.");
     exposition_sample(text, "inferd_log_lines_dropped_total", "", (double)outlet_dropped_count());

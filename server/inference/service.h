@@ -6,6 +6,7 @@
 #include "server/metrics/metrics.h"
 #include "server/repository/repository.h"
 #include "server/scheduler/scheduler.h"
+#include "server/tracing/tracing.h"
 
 #include <stdatomic.h>
 
@@ -14,7 +15,8 @@ struct service {
     struct metrics *metrics;
     struct scheduler *scheduler;
     struct repository *repository;
-    struct queue *lobby; /* of no model: for requests whose body must be read to find theirs */
+    struct queue *lobby;   /* of no model: for requests whose body must be read to find theirs */
+    struct tracer *tracer; /* or NULL. A server starts it, and the service stops it */
     atomic_bool is_draining;
     pthread_t tidier;
     bool has_tidier;

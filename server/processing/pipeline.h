@@ -57,6 +57,12 @@ struct pipeline_step {
     const struct pooler *pooler;
 };
 
+/* A named column of an input that is a matrix. */
+struct column {
+    const char *name;
+    int input, place;
+};
+
 struct pipeline {
     int value_count, step_count;
     struct port *ports; /* one for each value */
@@ -69,6 +75,10 @@ struct pipeline {
     struct names inputs, outputs;
     struct names fixed_inputs; /* as in model_info */
     int first_fact;
+
+    bool is_tabular; /* as in model_info */
+    const struct column *columns;
+    struct names column_names;
 
     enum task_kind task; /* where the config gives none, a processor may settle it */
     bool is_task_said;   /* by the config, or by the model's own files */

@@ -47,6 +47,16 @@ bool exchange_is_public(const struct exchange *exchange)
     return is_preflight(exchange) || (route && route->kind == ROUTE_PUBLIC);
 }
 
+/* Only predictions have spans, as probes and scrapes would drown them. */
+static void join_trace(struct exchange *exchange)
+{
+    const struct service *service = exchange->front->service;
+    if (service->tracer || service->settings->access_log)
+        exchange->trace = trace_read(exchange_header(exchange, TRACE_HEADER));
+    if (service->tracer && is_inference(exchange))
+        tracer_sample(service->tracer, &exchange->trace);
+}
+
 struct exchange *exchange_open(struct front *front, const struct request_head *head)
 {
     struct target target = head->is_grpc ? route_find_method(head->path) : route_find(head->path);
@@ -64,6 +74,7 @@ struct exchange *exchange_open(struct front *front, const struct request_head *h
     exchange->body = (struct body){head->announced_bytes, is_plain ? MAX_PLAIN_BODY_BYTES : limit,
                                    is_plain ? "this route takes no tensors" : "--max-body-bytes",
                                    .head_bytes = -1, .stored.account = &exchange->account};
+    join_trace(exchange);
     if (head->is_grpc)
         message_prepare_body(exchange);
     /* An operator must be able to see a server that is full. */
@@ -374,12 +385,44 @@ const struct tensor *exchange_values(const struct exchange *exchange)
     return exchange->inference.values;
 }
 
+/* Ends the last stage, and returns the status that counts. */
+static int end_stages(struct exchange *exchange)
+{
+    inference_lap(&exchange->inference, exchange->hooks.done ? STAGE_WRITE : STAGE_READ);
+    bool is_answered = exchange->reply.status && !exchange->client_left;
+    return is_answered ? exchange->reply.status : STATUS_CLIENT_LEFT;
+}
+
+struct summary exchange_summarize(struct exchange *exchange)
+{
+    const struct inference *inference = &exchange->inference;
+    const struct route *route = exchange->target.route;
+    int status = end_stages(exchange);
+    struct summary summary = {
+        .trace = exchange->trace,
+        .route = route ? route->pattern : NULL,
+        .is_grpc = exchange->head.is_grpc,
+        .status = status,
+        .grpc_status = status == STATUS_CLIENT_LEFT ? GRPC_CANCELLED : exchange->reply.grpc_status,
+        .error = exchange->reply.error,
+        .model = inference->servable ? inference->servable->name : NULL,
+        .version = inference->servable ? inference->servable->version : 0,
+        .is_prediction = is_inference(exchange),
+        .batch_rows = inference->state.task.batch_rows,
+        .first_ns = inference->first_ns,
+        .last_ns = inference->state.lap_ns};
+    memcpy(summary.stage_ns, inference->stage_ns, sizeof summary.stage_ns);
+    return summary;
+}
+
 static void record(struct exchange *exchange)
 {
-    struct inference *inference = &exchange->inference;
-    inference_lap(inference, exchange->hooks.done ? STAGE_WRITE : STAGE_READ);
-    bool is_answered = exchange->reply.status && !exchange->client_left;
-    inference_record(inference, is_answered ? exchange->reply.status : STATUS_CLIENT_LEFT);
+    struct tracer *tracer = exchange->front->service->tracer;
+    inference_record(&exchange->inference, end_stages(exchange));
+    if (tracer && exchange->trace.is_sampled && !exchange->front->is_local) {
+        struct summary summary = exchange_summarize(exchange);
+        tracer_record(tracer, &summary);
+    }
 }
 
 void exchange_free(struct exchange *exchange)

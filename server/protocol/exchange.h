@@ -23,6 +23,7 @@ struct front {
     /* The caller reports failures itself, so none is logged, and may ask for an exchange's values.
      */
     bool is_local;
+    bool is_measured; /* even a request that brings its version counts in the metrics */
 
     _Atomic int64_t log_second, log_count; /* a flood of refusals must not flood the log */
 };
@@ -51,7 +52,7 @@ struct request_head {
     bool is_grpc;        /* the path is a method's, and each body is one message with no prefix */
     int64_t deadline_ns; /* the client's own, or 0 */
 
-    /* For a version on trial: it answers whatever model the path names, and nothing is counted. */
+    /* If set, it answers whatever model the path names, and need not be served yet. */
     struct servable *servable;
 };
 
@@ -60,6 +61,7 @@ struct request_head {
 #define TIMING_HEADER "Server-Timing"
 #define VERSION_HEADER "Inferd-Version"
 #define ROUTING_KEY_HEADER "Inferd-Routing-Key"
+#define TRACE_HEADER "traceparent"
 #define TRUNCATED_HEADER "Inferd-Truncated"
 
 /* How the messages of a gRPC call become exchanges. */
@@ -151,7 +153,10 @@ int64_t exchange_held_bytes(const struct exchange *exchange); /* against the bud
 const struct pipeline *exchange_pipeline(const struct exchange *exchange);
 const struct tensor *exchange_values(const struct exchange *exchange);
 
-/* Records it in the metrics. Not between exchange_start and `done`. Accepts NULL. */
+/* As if it ended now. What it points to lasts until exchange_free. Call it only after `done`. */
+struct summary exchange_summarize(struct exchange *exchange);
+
+/* Records it in the metrics and the traces. Not between exchange_start and `done`. Accepts NULL. */
 void exchange_free(struct exchange *exchange);
 
 #endif

@@ -92,6 +92,7 @@ struct exchange {
     int round;
     bool wants_another_round;
 
+    struct trace trace;
     atomic_bool client_left;
     max_align_t state[]; /* the protocol's own */
 };

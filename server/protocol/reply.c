@@ -128,9 +128,13 @@ static void log_failure(const struct exchange *exchange)
     int status = exchange->reply.status;
     if (front->is_local || exchange_is_public(exchange) || exchange->client_left)
         return;
+    struct trace trace = trace_read(exchange_header(exchange, TRACE_HEADER));
+    const char *id = trace_format_id(front->service->tracer ? &exchange->trace : &trace,
+                                     (char[TRACE_ID_STRING_BYTES]){0});
     if (may_log(front))
-        log_printf(status == 500 ? LOG_ERROR : LOG_WARNING, "%d for %.20s %.200s: %s", status,
-                   exchange->head.method, exchange->head.path, exchange->error.message);
+        log_printf(status == 500 ? LOG_ERROR : LOG_WARNING, "%d for %.20s %.200s%s%s: %s", status,
+                   exchange->head.method, exchange->head.path, id ? " in trace " : "", id ?: "",
+                   exchange->error.message);
 }
 
 static void add_error_headers(struct exchange *exchange)

@@ -67,7 +67,7 @@ bool exchange_find_model(struct exchange *exchange)
 {
     struct inference *inference = &exchange->inference;
     if (exchange->head.servable) {
-        inference_open_trial(inference, exchange->head.servable);
+        inference_open_version(inference, exchange->head.servable, !exchange->front->is_measured);
         return true;
     }
     inference->routing = (struct routing){exchange->target.route->kind == ROUTE_INFERENCE,

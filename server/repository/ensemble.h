@@ -47,9 +47,8 @@ bool ensemble_fit(struct ensemble *ensemble, struct servable *const *members, st
 /* Names the keys of a config that are about weights, and so do nothing for an ensemble. */
 void ensemble_warn_of_keys(struct config_value root, struct text *warnings);
 
-/* Lets files through to the members, for each input that has no step of its own to decode them. */
-void ensemble_pass_files(const struct ensemble *ensemble, struct pipeline *pipeline,
-                         struct arena *arena);
+/* For an ensemble with no `image` block: lets files through to the members that decode them. */
+void ensemble_pass_files(const struct ensemble *ensemble, struct pipeline *pipeline);
 
 /* A member's value for a wire: an input or output, or else a fact of the whole. Or NO_VALUE. */
 int ensemble_find_port(const struct servable *member, const char *name, bool is_input,

@@ -1,6 +1,8 @@
 /* How an ensemble's values fit the inputs and outputs of its members. */
 #include "server/repository/ensemble.h"
 
+#include "server/processing/image/step.h"
+
 int ensemble_find_port(const struct servable *member, const char *name, bool is_input,
                        struct error *error)
 {
@@ -14,6 +16,16 @@ int ensemble_find_port(const struct servable *member, const char *name, bool is_
         return fact;
     names_require(names, is_input ? "input" : "output", span_of(name), error);
     return NO_VALUE;
+}
+
+/* In place of the step that decodes an input's files. */
+static bool pass_on(const void *state, const struct tensor *in, struct tensor *out,
+                    const struct work *work)
+{
+    (void)state, (void)work;
+    out[0] = *in;
+    out[1] = (struct tensor){DTYPE_NONE}; /* the placement */
+    return true;
 }
 
 static bool has_one_element(const struct shape *shape)
@@ -96,7 +108,8 @@ static bool fit_member(struct ensemble *ensemble, const struct member *member,
         if (own == NO_VALUE)
             return false;
         struct port *value = &ensemble->ports[wire.value];
-        bool takes_files = is_input && pipeline_find_fact(pipeline, own, FACT_FILES) != NO_VALUE;
+        bool takes_files = is_input && (image_transform_of(pipeline, own) ||
+                                        pipeline_maker(pipeline, own, pass_on));
         ensemble->takes_files[wire.value] &= takes_files;
         struct port port = port_of(servable, own);
         if (!(takes_files && value->dtype == DTYPE_BYTES) &&
@@ -128,25 +141,12 @@ bool ensemble_fit(struct ensemble *ensemble, struct servable *const *members, st
     return true;
 }
 
-static bool pass_on(const void *state, const struct tensor *in, struct tensor *out,
-                    const struct work *work)
-{
-    (void)state, (void)work;
-    *out = *in;
-    return true;
-}
-
-void ensemble_pass_files(const struct ensemble *ensemble, struct pipeline *pipeline,
-                         struct arena *arena)
+void ensemble_pass_files(const struct ensemble *ensemble, struct pipeline *pipeline)
 {
     for (int input = 0; input < pipeline->inputs.count; input++) {
-        if (!ensemble->takes_files[input] || ensemble->ports[input].dtype == DTYPE_BYTES ||
-            pipeline->links[input].step != NO_STEP)
+        if (!ensemble->takes_files[input] ||
+            pipeline_find_fact(pipeline, input, FACT_FILES) == NO_VALUE)
             continue;
-        int files = pipeline_add_fact(pipeline, arena, input,
-                                      (struct port){FACT_FILES, DTYPE_BYTES, {1, {-1}}});
-        pipeline_add_step(
-            pipeline, arena,
-            (struct pipeline_step){1, 1, &files, &input, .run = pass_on, .stage = STAGE_DECODE});
+        pipeline->steps[pipeline->links[input].step].run = pass_on;
     }
 }

@@ -152,8 +152,8 @@ static bool build_pipeline(void *context)
     for (int i = 0; i < PROCESSOR_COUNT; i++)
         if (!PROCESSORS[i]->bind(config_get(root, PROCESSORS[i]->key), &binding))
             return false;
-    if (ensemble)
-        ensemble_pass_files(ensemble, pipeline, arena);
+    if (ensemble && !config_get(root, "image").json)
+        ensemble_pass_files(ensemble, pipeline);
     return true;
 }
 

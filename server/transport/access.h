@@ -2,7 +2,7 @@
 #ifndef INFERD_TRANSPORT_ACCESS_H
 #define INFERD_TRANSPORT_ACCESS_H
 
-#include "engine/engine.h"
+#include "server/protocol/exchange.h"
 
 #include <sys/socket.h>
 
@@ -14,7 +14,7 @@ void access_choose_id(char id[MAX_ID_BYTES + 1], const char *offered, bool is_ne
 struct access {
     const char *id, *method, *path;
     const struct sockaddr *address;
-    int status;
+    struct exchange *exchange;
     int64_t request_bytes, reply_bytes, started_ns;
 };
 

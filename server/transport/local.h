@@ -4,7 +4,13 @@
 
 #include "server/protocol/exchange.h"
 
-/* Waits for the reply. Free the exchange. NULL if there is no memory. */
+/* An exchange with its whole body, for the caller to start and free. NULL if there is no memory. */
+struct exchange *local_open(struct front *front, const struct request_head *head, struct span body);
+
+/* Starts it, and waits for the reply. */
+const struct reply *local_run(struct exchange *exchange);
+
+/* Both of those. */
 struct exchange *local_exchange(struct front *front, const struct request_head *head,
                                 struct span body);
 

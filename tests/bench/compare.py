@@ -11,7 +11,17 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests import zoo
-from tests.bench import chart, front, photos, precision, runtimes, saved_models, startup, text
+from tests.bench import (
+    chart,
+    front,
+    operations,
+    photos,
+    precision,
+    runtimes,
+    saved_models,
+    startup,
+    text,
+)
 from tests.bench.contenders import PEERS
 from tests.bench.report import Findings
 
@@ -34,6 +44,9 @@ PARTS = {
     "first_vector": startup.first_vector,
     "plans": runtimes.plans,
     "layouts": runtimes.layouts,
+    "score_photos": operations.score_photos,
+    "score_rows": operations.score_rows,
+    "traces": operations.traces,
     "saved_models": saved_models.compare,
 }
 
@@ -81,6 +94,7 @@ def export_models(options: argparse.Namespace) -> None:
         "bf16": precision.BF16_MODELS,
         "int8_files": precision.QUANTIZED,
         "fast_decode": [photos.CLASSIFIER],
+        "score_photos": [operations.CLASSIFIER],
         **dict.fromkeys(("first_vector", "plans"), ("minilm",)),
         "layouts": runtimes.LAYOUTS.values(),
         "saved_models": saved_models.MODELS,

@@ -254,9 +254,23 @@ def tokenizer() -> Iterator[bytes]:
     yield b"\0".join([b"", b'{"do_lower_case": false}', "\n".join(pieces).encode(), text])
 
 
+def rows() -> Iterator[bytes]:
+    tables = [
+        'Title;;\n\na;b;c\n1,5;-2;1.234,5\r\n"0,25";3e2;NA\n',
+        'sep=,\n,a,s,n,flag\n0,"1,234","x\n""y""",1 000,TRUE\n',
+        '[1,2,3]\n{"a":1,"s":"x","id":2}\n{"instances":[[1]]}\n',
+    ]
+    return (bytes([choice]) + table.encode() for table in tables for choice in (*range(10), 180))
+
+
+def recorded() -> Iterator[bytes]:
+    yield b'{"predictions":[{"a":[1.0,NaN],"b":"x"}]}\0{"predictions":[{"b":"x","a":[1,NaN]}]}'
+    yield b"00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
+
+
 def main(folder: Path) -> None:
     write_models(folder / "models")
-    files = (config, own_files, image, onnx_model, safetensors, tokenizer)
+    files = (rows, recorded, config, own_files, image, onnx_model, safetensors, tokenizer)
     for seeds in (tensor_json, request, door, *files):
         corpus = folder / "corpus" / seeds.__name__
         corpus.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ PUBLIC_HEADER = "engine/engine.h"
 # From the top down. A file includes only its own layer and those below it.
 LAYERS = {
     "server": "commands transport protocol inference repository hub processing scheduler "
-    "metrics common",
+    "tracing metrics common",
     "engine": "cuda cpu runtime passes import ops graph base",
 }
 

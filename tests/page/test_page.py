@@ -207,3 +207,24 @@ def test_it_fits_a_narrow_screen(page, server, width, scheme):
     assert max(page.evaluate(f"{parts}.map(e => e.getBoundingClientRect().right)")) <= width
     background = page.find("body").value_of_css_property("background-color")
     assert (int(re.search(r"\d+", background)[0]) < 64) == (scheme == "dark")
+
+
+def test_versions_stand_side_by_side(page, serve, tmp_path):
+    for version in 1, 2:
+        graphs.save(tmp_path, "net", graphs.scale(version), version, {"traffic": {"1": 3, "2": 1}})
+    server = serve(tmp_path)
+    page.open(server)
+    for _ in range(40):
+        server.predict("net", [[1]])
+    for _ in range(10):
+        server.post("/v1/models/net/versions/2:predict", b"?")
+
+    def cells():
+        script = "[...document.querySelectorAll('#versions tbody tr')]"
+        return page.evaluate(script + ".map(row => [...row.cells].map(cell => cell.textContent))")
+
+    wait_for(lambda: [row[3] for row in cells()] == ["40%", "60%"], "all the requests to show")
+    canary, stable = cells()
+    assert canary[:3] + canary[5:7] == ["net", "v2", "25%", "50%", "0%"]
+    assert stable[:3] + stable[5:7] == ["net", "v1", "75%", "0%", "0%"]
+    assert all(cell.endswith("s") for cell in canary[7:] + stable[7:])

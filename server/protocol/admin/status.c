@@ -22,6 +22,7 @@ EMBED_FILE(page_models, PAGE "models.js");
 EMBED_FILE(page_results, PAGE "results.js");
 EMBED_FILE(page_tasks, PAGE "tasks.js");
 EMBED_FILE(page_trial, PAGE "trial.js");
+EMBED_FILE(page_versions, PAGE "versions.js");
 
 #define SCRIPT "text/javascript; charset=utf-8"
 static const struct page_file {
@@ -38,6 +39,7 @@ static const struct page_file {
     {"results.js", SCRIPT, page_results},
     {"tasks.js", SCRIPT, page_tasks},
     {"trial.js", SCRIPT, page_trial},
+    {"versions.js", SCRIPT, page_versions},
 };
 
 /* Trusted types make the browser refuse to parse any string as HTML. */
@@ -122,6 +124,7 @@ static json_t *describe_version(const struct service *service, const struct vers
                                         (json_int_t)status->version);
     servable_release(servable);
     json_object_add(&json, "state", json_string(STATES[state]));
+    json_object_add(&json, "share", json_real(status->share));
     json_object_add(&json, "error", json_string(status->error_message));
     return json;
 }

@@ -56,14 +56,13 @@ static void hold(struct parcel *parcel, int64_t held_bytes)
 
 static void log_access(const struct parcel *parcel)
 {
-    const struct reply *reply = exchange_reply(parcel->exchange);
     struct rpc *rpc = parcel->rpc;
     access_log(&(struct access){
         .id = rpc_id(rpc),
         .method = "POST",
         .path = rpc->path,
         .address = &rpc->connection->address.any,
-        .status = reply->status ? reply->status : STATUS_CLIENT_LEFT,
+        .exchange = parcel->exchange,
         .request_bytes = parcel->received_bytes,
         .reply_bytes = max_i64(parcel->sent_bytes - PREFIX_BYTES, 0),
         .started_ns = parcel->started_ns,

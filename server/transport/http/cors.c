@@ -19,6 +19,6 @@ void cors_add_headers(struct MHD_Response *response, const struct door *door, co
     MHD_add_response_header(response, "Access-Control-Allow-Methods", "POST, GET");
     MHD_add_response_header(response, "Access-Control-Allow-Headers",
                             "Authorization, Content-Encoding, Content-Type, " JSON_LENGTH_HEADER
-                            ", " ROUTING_KEY_HEADER ", X-Request-Id, traceparent, tracestate");
+                            ", " ROUTING_KEY_HEADER ", " TRACE_HEADER ", tracestate, X-Request-Id");
     MHD_add_response_header(response, "Access-Control-Max-Age", "600");
 }

@@ -389,7 +389,7 @@ static void log_access(const struct request *request)
         .path = request->path,
         .address = MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
                        ->client_addr,
-        .status = reply->status ? reply->status : STATUS_CLIENT_LEFT,
+        .exchange = request->exchange,
         .request_bytes = request->received_bytes,
         .reply_bytes = request->is_answered ? reply_body_bytes(reply) : 0,
         .started_ns = request->started_ns,

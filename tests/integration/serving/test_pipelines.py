@@ -124,7 +124,9 @@ def test_a_pipeline_follows_its_member_away_and_back(serve, tmp_path):
     save_pipeline(tmp_path, "all", [step("net", "x", "y")])
     save_pipeline(tmp_path, "above", [step("all", "x", "y")])
     server = serve(tmp_path, *QUICK)
-    assert "member 'net' is not among the models" in status(server, "all")["status"]["error_message"]
+    assert (
+        "member 'net' is not among the models" in status(server, "all")["status"]["error_message"]
+    )
     folder = graphs.save(tmp_path, "net", graphs.scale(7))
     wait_for(lambda: factor(server, "above") == 7)
 
@@ -149,6 +151,11 @@ FAULTS = {
         [step("net", "x", "y")],
         {"outputs": [{"name": "y", "datatype": "FP32", "shape": [-1]}]},
         "its output 'y' is FP32 [?,?], but 'y' is FP32 [?]",
+    ),
+    "strings": (
+        [step("net", "x", "y")],
+        {"inputs": [{"name": "x", "datatype": "BYTES"}]},
+        "its input 'x' is FP32 [?,?], but 'x' is BYTES",
     ),
     "port": ([step("net", {"z": "x"}, "y")], {}, "'z'"),
     "unfed": ([step("sum", {"a": "x"}, "y")], {}, "nothing is given to its input 'b'"),

@@ -98,7 +98,9 @@ def test_a_rollout_and_its_rollback_under_load(serve, tmp_path):
         server.wait_for_log("version 3 cannot serve, so its 50% of the traffic goes to the others")
         assert tally(server) == {1: 200}
     assert set(seen) == {1, 2}
-    assert "checks.jsonl:1: check 1 fails: predictions[0][0] is 3.1, and 3 was" in messages(server)[3]
+    assert (
+        "checks.jsonl:1: check 1 fails: predictions[0][0] is 3.1, and 3 was" in messages(server)[3]
+    )
 
 
 def test_shares_are_exact_and_need_not_be_percents(serve, tmp_path):
@@ -174,6 +176,8 @@ def try_checks(tmp_path, text, factor=2, status=0):
 
 GOOD = check([[1, 2]], [[2, 4]])
 NAN = float("nan")
+SAMPLE_IMAGE, SAMPLE_ROW = DIGITS / "sample.png", np.zeros((1, 8, 8)).tolist()
+OTHER_PIXELS = ("--set", "image.scale=0.004")
 
 
 @pytest.mark.parametrize(
@@ -194,7 +198,7 @@ def test_checks_that_pass(tmp_path, text):
     ("text", "words"),
     [
         (GOOD + "\n" + check([[1, 2]], [[2, 4.01]]), ":3: check 2 fails: predictions[0][1] is 4.0"),
-        (check([[1e-6]], [[3e-6]]), "is 2e-06, and 3e-06 was recorded"),
+        (check([[1e-6]], [[3e-6]]), "is 2e-6, and 3e-06 was recorded"),
         (check([[1]], [[2.00001]], tolerance=0), "the tolerance is 0"),
         (check([[1]], [[NAN]]), "is 2.0, and NaN was recorded"),
         (check([[NAN]], [[2]]), "is NaN, and 2 was recorded"),

@@ -6,6 +6,7 @@ import { age, byId, bytes, setText } from "./dom.js";
 import { parseReading, samplesOf, total } from "./metrics.js";
 import { showModels } from "./models.js";
 import { setModel } from "./trial.js";
+import { showVersions } from "./versions.js";
 
 const PERIOD_MS = 1000;
 const PATIENCE_MS = 10000;
@@ -61,6 +62,7 @@ async function refresh() {
   showHealth(...HEALTH[status.state]);
   showFacts(status, reading);
   addReading(reading);
+  showVersions(status.models, reading);
   showModels(status.models, choose);
   document.querySelector("nav").hidden = hasKey(); // a link cannot send it
   main.hidden = false;

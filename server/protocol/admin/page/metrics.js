@@ -41,10 +41,12 @@ function quantile(share, samples) {
   return NaN;
 }
 
-// `model` is a name, or null for all. A mean over no requests is NaN.
-export function measure(before, after, model) {
+// `model` is a name, or null for all; so may `version` be. A mean over no requests is NaN.
+export function measure(before, after, model, version = null) {
   const seconds = after.seconds - before.seconds;
-  const isWanted = ({ labels }) => model === null || (labels.model ?? model) === model;
+  const isWanted = ({ labels }) =>
+    (model === null || (labels.model ?? model) === model) &&
+    (version === null || labels.version === String(version));
   const increases = (name) =>
     [...(after.families.get(name) ?? [])]
       .map(([key, { labels, value }]) => {
@@ -64,6 +66,7 @@ export function measure(before, after, model) {
     rates: [rate((code) => code < 400), rate((code) => code >= 400 && code < 500),
       rate((code) => code >= 500)],
     stages: STAGES.map((name) => total(stages.filter((s) => s.labels.stage === name)) / count),
+    p50: quantile(0.5, buckets),
     p99: quantile(0.99, buckets),
     rowsPerRun: total(increases("inferd_batch_size_sum")) / runs,
     runsPerSecond: runs / seconds,

@@ -36,7 +36,8 @@ function details(model) {
     model.task ? [make("dt", "Task"), make("dd", model.task)] : null,
     make("dt", "Inputs"), ports(model.inputs),
     make("dt", "Outputs"), ports(model.outputs),
-    make("dt", "Devices"), make("dd", `${model.devices.join(", ")} in ${model.precision}`),
+    make("dt", model.members ? "Members" : "Devices"),
+    make("dd", model.members?.join(", ") ?? `${model.devices.join(", ")} in ${model.precision}`),
     make("dt", "Batching"), batching(model.batching),
     make("dt", "Size"), make("dd", `${bytes(model.weight_bytes)} of weights${labels}`));
 }
@@ -66,7 +67,7 @@ export function showModels(models, onChoose) {
   shown = text;
 
   const ready = models.filter((model) => model.state === "ready");
-  for (const model of ready) model.isDefault = model === ready.find((m) => m.name === model.name);
+  for (const model of ready) model.isDefault = model.share === 1;
   const chosen =
     models.find((model) => keyOf(model) === chosenKey) ??
     ready.find((model) => chosenKey?.startsWith(`${model.name}/`)) ??

@@ -1,0 +1,78 @@
+#include "server/commands/score/records.h"
+
+#include "server/commands/score/numerals.h"
+
+#include <inttypes.h>
+
+void records_open(struct records *records, struct lines *lines, char delimiter)
+{
+    enum { GROWTH_BYTES = 64 << 10 };
+    *records = (struct records){lines};
+    csv_init(&records->parser, CSV_STRICT_FINI);
+    csv_set_delim(&records->parser, (unsigned char)delimiter);
+    csv_set_blk_size(&records->parser, GROWTH_BYTES);
+}
+
+void records_close(struct records *records)
+{
+    csv_free(&records->parser);
+    arena_free(&records->arena);
+}
+
+static void on_cell(void *bytes, size_t size_bytes, void *context)
+{
+    struct records *records = context;
+    struct record *record = &records->record;
+    struct span cell = {arena_copy(&records->arena, bytes, size_bytes), size_bytes};
+    struct span *cells = arena_grow(&records->arena, record->cells, record->count, sizeof cell);
+    if (!cell.data || !cells) {
+        records->lines->has_failed = !error_no_memory(records->lines->error);
+        return;
+    }
+    record->cells = cells;
+    record->cells[record->count++] = cell;
+    record->filled_count += cell_trim(cell).size > 0;
+}
+
+static void on_end(int byte, void *context)
+{
+    (void)byte;
+    struct records *records = context;
+    records->is_whole = true;
+}
+
+static bool feed(struct records *records, struct span bytes)
+{
+    if (csv_parse(&records->parser, bytes.data, bytes.size, on_cell, on_end, records) != bytes.size)
+        records->lines->has_failed = !error_no_memory(records->lines->error);
+    return !records->lines->has_failed;
+}
+
+bool records_next(struct records *records, struct record *record)
+{
+    struct lines *lines = records->lines;
+    struct span line;
+    size_t size_bytes = 0;
+    arena_free(&records->arena);
+    while (size_bytes <= lines->max_bytes && lines_next(lines, &line)) {
+        if (size_bytes == 0 && cell_trim(line).size == 0)
+            continue;
+        if (size_bytes == 0)
+            records->record = (struct record){lines->number};
+        records->is_whole = false;
+        if (!feed(records, line) || !feed(records, span_of("\n")))
+            return false;
+        size_bytes = records->is_whole ? 0 : size_bytes + line.size + 1;
+        *record = records->record;
+        record->last_line = lines->number;
+        if (records->is_whole && record->filled_count > 0)
+            return true;
+        if (records->is_whole)
+            arena_free(&records->arena);
+    }
+    if (size_bytes > 0 && !lines->has_failed)
+        lines->has_failed =
+            !error_fail(lines->error, ERROR_INVALID, "%s:%" PRId64 ": a quote is never closed",
+                        lines->path, records->record.line);
+    return false;
+}

@@ -1,0 +1,252 @@
+/* Finds the items of a folder, a file or a pipe, always in the same order. */
+#include "server/commands/score/score.h"
+
+#include "server/processing/image/image.h"
+#include "server/processing/results/results.h"
+#include "server/processing/text/text.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define TABLES "*.@(csv|tsv)"
+#define JSON_LINES "*.@(jsonl|ndjson)"
+#define IMAGES "*.@(jpg|jpeg|jpe|jfif|png|webp|gif|bmp|tif|tiff|heic|heif|avif)"
+#define LITTER "@(.*|__MACOSX|Thumbs.db|desktop.ini|~$*)"
+
+enum { SIGNATURE_BYTES = 32 };
+
+static bool is_like(const char *path, const char *pattern)
+{
+    return fnmatch(pattern, basename(path), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+static bool take_failure(struct finder *finder, const char *path, const char *problem)
+{
+    return finder->only_measures ||
+           finder->take(finder->context, &(struct found){path, .problem = problem});
+}
+
+/* ---- Files of many items --------------------------------------------------------------------- */
+
+static bool read_texts(struct finder *finder, struct lines *lines)
+{
+    if (!text_info_of(finder->pipeline))
+        return error_fail(finder->error, ERROR_INVALID,
+                          "--input-format lines is for a model that takes texts");
+    for (struct span line; lines_next(lines, &line);)
+        if (span_trim(line).size &&
+            !finder->take(finder->context,
+                          &(struct found){lines->path, lines->number, {NULL, ITEM_TEXT, line}}))
+            return false;
+    return !lines->has_failed;
+}
+
+static bool read_image(struct finder *finder, struct lines *lines)
+{
+    struct span bytes = lines_peek(lines, SIZE_MAX, 0);
+    return !lines->has_failed &&
+           finder->take(finder->context,
+                        &(struct found){lines->path, 0, {NULL, ITEM_IMAGE, bytes}});
+}
+
+/* A pipe has no name to go by. */
+static enum input_format guess_format(const struct finder *finder, struct span start)
+{
+    start = span_trim(span_without_bom(start));
+    if (span_starts(start, "{") || span_starts(start, "["))
+        return FORMAT_JSONL;
+    if (!text_info_of(finder->pipeline) || finder->options->columns)
+        return FORMAT_CSV;
+    return span_starts(start, "\"") ? FORMAT_JSONL : FORMAT_LINES;
+}
+
+static bool read_lines(struct finder *finder, struct lines *lines, enum input_format format)
+{
+    struct span start = lines_peek(lines, 1, 1);
+    if (span_starts(start, "\xff\xfe") || span_starts(start, "\xfe\xff"))
+        return error_fail(finder->error, ERROR_INVALID, "%s is UTF-16; save it as UTF-8",
+                          lines->path);
+    if (span_starts(start, "PK\3\4") || span_starts(start, "\xd0\xcf\x11\xe0") ||
+        span_starts(start, "\x1f\x8b"))
+        return error_fail(finder->error, ERROR_INVALID,
+                          "%s is a workbook or an archive; save or unpack it as CSV or JSON Lines",
+                          lines->path);
+    if (format == FORMAT_AUTO && !text_info_of(finder->pipeline) &&
+        image_format_name(start.data, start.size))
+        return read_image(finder, lines);
+    switch (format ?: guess_format(finder, start)) {
+    case FORMAT_CSV: return table_read(finder, lines);
+    case FORMAT_JSONL: return json_lines_read(finder, lines);
+    default: return read_texts(finder, lines);
+    }
+}
+
+static bool read_stream(struct finder *finder, const char *path, int fd, enum input_format format)
+{
+    struct lines lines = {fd,
+                          path,
+                          (size_t)finder->settings->max_body_bytes,
+                          finder->error,
+                          finder->on_pause,
+                          finder->context};
+    finder->lines = &lines;
+    bool ok = read_lines(finder, &lines, format);
+    finder->lines = NULL;
+    text_free(&lines.buffer);
+    return ok;
+}
+
+static bool walk_file(struct finder *finder, const char *path, const struct stat *status)
+{
+    enum input_format format = finder->options->input_format
+                                   ?: is_like(path, TABLES)   ? FORMAT_CSV
+                                  : is_like(path, JSON_LINES) ? FORMAT_JSONL
+                                                              : FORMAT_AUTO;
+    bool ok = true, is_whole = format == FORMAT_AUTO && S_ISREG(status->st_mode);
+    if (is_whole && !finder->only_measures) {
+        ok = finder->take(finder->context, &(struct found){path});
+    } else if (!finder->only_measures) {
+        int fd = open(path, O_RDONLY | O_CLOEXEC);
+        if (fd < 0)
+            return take_failure(finder, path, strerror(errno));
+        ok = read_stream(finder, path, fd, format);
+        close(fd);
+    }
+    finder->done_bytes += status->st_size;
+    return ok;
+}
+
+/* ---- Folders --------------------------------------------------------------------------------- */
+
+/* A folder is listed again for each page of its names, so that any number takes the same memory. */
+enum { PAGE_NAMES = 1 << 15 };
+
+struct page {
+    char **names; /* with room for two pages */
+    int count;
+    bool has_more;
+};
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static void keep_first(struct page *page, int count)
+{
+    qsort(page->names, page->count, sizeof *page->names, compare_names);
+    for (; page->count > count; page->has_more = true)
+        free(page->names[--page->count]);
+}
+
+/* The first names that come after `last`. False, with errno set, if they cannot be listed. */
+static bool list_page(struct page *page, const char *path, const char *last)
+{
+    DIR *folder = opendir(path);
+    page->has_more = false;
+    for (const struct dirent *entry; folder && (errno = 0, entry = readdir(folder));) {
+        const char *name = entry->d_name;
+        if (strcmp(name, last) <= 0 ||
+            (page->has_more && strcmp(name, page->names[PAGE_NAMES - 1]) > 0) ||
+            is_like(name, LITTER))
+            continue;
+        if (!(page->names[page->count] = strdup(name)))
+            break;
+        if (++page->count == 2 * PAGE_NAMES)
+            keep_first(page, PAGE_NAMES);
+    }
+    int number = errno;
+    if (folder)
+        closedir(folder);
+    keep_first(page, PAGE_NAMES);
+    return (errno = number) == 0;
+}
+
+/* The folders on the way down, which a link must not lead back to. */
+struct way {
+    const struct stat *status;
+    const struct way *above;
+};
+
+static bool walk_path(struct finder *finder, const char *path, const struct way *above);
+
+static bool walk_folder(struct finder *finder, const char *path, const struct way *way)
+{
+    struct page page = {calloc((size_t)2 * PAGE_NAMES, sizeof(char *)), .has_more = true};
+    const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
+    char last[NAME_MAX + 1] = "";
+    bool ok = page.names || error_no_memory(finder->error);
+    while (ok && page.has_more) {
+        bool is_listed = list_page(&page, path, last), has_more = page.has_more && is_listed;
+        ok = is_listed || take_failure(finder, path, strerror(errno));
+        for (int i = 0; ok && is_listed && i < page.count; i++) {
+            struct text inner = {0};
+            snprintf(last, sizeof last, "%s", page.names[i]);
+            text_printf(&inner, "%s%s%s", path, slash, last);
+            ok = inner.failed ? error_no_memory(finder->error) : walk_path(finder, inner.data, way);
+            text_free(&inner);
+        }
+        keep_first(&page, 0);
+        page.has_more = has_more;
+    }
+    free(page.names);
+    return ok;
+}
+
+static bool starts_as_image(const char *path)
+{
+    char start[SIGNATURE_BYTES];
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t count = fd < 0 ? 0 : read(fd, start, sizeof start);
+    if (fd >= 0)
+        close(fd);
+    return count > 0 && image_format_name(start, (size_t)count);
+}
+
+/* Photos often lie beside their labels, and texts beside their figures. */
+static bool belongs(const struct finder *finder, const char *path, const struct stat *status)
+{
+    if (!S_ISREG(status->st_mode))
+        return false;
+    if (pipeline_image_input(finder->pipeline) != NO_VALUE && !finder->options->input_format)
+        return is_like(path, IMAGES) || starts_as_image(path);
+    return !text_info_of(finder->pipeline) || !is_like(path, IMAGES);
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_ino == b->st_ino && a->st_dev == b->st_dev;
+}
+
+static bool walk_path(struct finder *finder, const char *path, const struct way *above)
+{
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return take_failure(finder, path, strerror(errno));
+    for (const struct way *way = above; way; way = way->above)
+        if (is_same_file(way->status, &status))
+            return true;
+    if (S_ISDIR(status.st_mode))
+        return walk_folder(finder, path, &(struct way){&status, above});
+    if (is_same_file(&finder->output, &status))
+        return true;
+    if (!above || belongs(finder, path, &status))
+        return walk_file(finder, path, &status);
+    if (finder->skipped_count++ == 0)
+        snprintf(finder->first_skipped, sizeof finder->first_skipped, "%s", path);
+    return true;
+}
+
+bool finder_walk(struct finder *finder, const char *path)
+{
+    if (strcmp(path, "-") != 0)
+        return walk_path(finder, path, NULL);
+    return finder->only_measures ||
+           read_stream(finder, path, STDIN_FILENO, finder->options->input_format);
+}

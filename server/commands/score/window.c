@@ -1,0 +1,195 @@
+#include "server/commands/score/window.h"
+
+#include "server/common/json/scanner.h"
+#include "server/transport/local.h"
+
+#include <semaphore.h>
+#include <stdlib.h>
+
+struct place {
+    struct text source, bytes;
+    struct item item;
+    bool has_gap;
+    struct exchange *exchange; /* NULL if it never started */
+    struct error problem;      /* why not */
+    sem_t done;
+};
+
+bool window_open(struct window *window, struct error *error)
+{
+    enum { BATCHES_PER_WORKER = 4, LEAST_SIZE = 256, MOST_SIZE = 4096, MOST_BYTES = 256 << 20 };
+    const struct scheduler *scheduler = window->asker->front->service->scheduler;
+    int64_t workers = 0;
+    for (int device = 0; device < scheduler_device_count(scheduler); device++)
+        workers += scheduler_device_cores(scheduler, device)->worker_count;
+    int64_t rows = window->asker->servable->signatures->batching->max_size;
+    window->size = (int)clamp_i64(BATCHES_PER_WORKER * workers * rows, LEAST_SIZE, MOST_SIZE);
+    window->most = window->size;
+    window->max_bytes = min_i64(budget_room_bytes() / 8, MOST_BYTES);
+    if (!(window->places = calloc(window->size, sizeof *window->places)))
+        return error_no_memory(error);
+    for (int i = 0; i < window->size; i++)
+        sem_init(&window->places[i].done, 0, 0);
+    return true;
+}
+
+void window_close(struct window *window)
+{
+    for (int i = 0; window->places && i < window->size; i++)
+        sem_destroy(&window->places[i].done);
+    free(window->places);
+}
+
+static struct place *place_at(const struct window *window, int index)
+{
+    return &window->places[(window->first + index) % window->size];
+}
+
+/* Unlike `predict`, it has no table of classes to show, so a model's task is always its answer. */
+static enum verb verb_of(const struct asker *asker, enum item_kind kind)
+{
+    enum verb verb = asker_choose_verb(asker, kind);
+    if (asker->verb != VERB_AUTO || kind != ITEM_IMAGE)
+        return verb;
+    return asker->servable->signatures->pipeline.task != TASK_NONE ? VERB_TASK : VERB_PREDICT;
+}
+
+static void open_exchange(const struct window *window, struct place *place)
+{
+    place->exchange = ask_open(window->asker, verb_of(window->asker, place->item.kind),
+                               &place->item, &place->problem);
+}
+
+/* ---- Leaving --------------------------------------------------------------------------------- */
+
+/* Leaves the semaphore as it was. */
+static void await(struct place *place)
+{
+    while (sem_wait(&place->done) != 0)
+        continue;
+    sem_post(&place->done);
+}
+
+/* The only row of a reply, or all its rows; or else the reply itself. */
+static struct span result_of(struct span body)
+{
+    struct arena arena = {0};
+    struct error error;
+    struct scanner scanner = scan_start(body, INT32_MAX, &arena, &error);
+    struct span key, result = span_trim(body);
+    if (scan_peek(&scanner) == '{' && scan_object(&scanner, "a reply") &&
+        scan_member(&scanner, &key) && (span_is(key, "predictions") || span_is(key, "results"))) {
+        struct span rows = {scanner.at, result.data + result.size - 1 - scanner.at};
+        bool is_one = scan_array(&scanner, "the rows") && scan_item(&scanner) &&
+                      scan_skip(&scanner) && *scanner.at == ']';
+        result = is_one ? (struct span){rows.data + 1, scanner.at - rows.data - 1} : rows;
+    }
+    arena_free(&arena);
+    return result;
+}
+
+static const char *write_result(struct window *window, const struct place *place)
+{
+    if (!place->exchange)
+        return place->problem.message;
+    const struct reply *reply = exchange_reply(place->exchange);
+    if (reply->error)
+        return reply->error;
+    struct span result = result_of(reply->body);
+    if (place->has_gap && span_contains(result, "NaN"))
+        return "a cell has no value, and the model cannot do without it";
+    window->cut_count += reply_is_of_cut_text(reply);
+    output_result(window->output, text_string(&place->source), result,
+                  exchange_values(place->exchange));
+    return NULL;
+}
+
+/* An item that only lacked room or time beside the others is tried again by itself. */
+static void retry_if_crowded(struct window *window, struct place *place)
+{
+    int status = place->exchange ? exchange_reply(place->exchange)->status : 0;
+    if (status != OUTCOMES[ERROR_BUSY].http_status &&
+        status != OUTCOMES[ERROR_DEADLINE].http_status)
+        return;
+    for (int i = 0; i < window->count; i++)
+        await(place_at(window, i));
+    /* Each of those still holds its body and its reply, so fewer go together from now on. */
+    window->most = (int)max_i64(window->count / 2, 1);
+    exchange_free(place->exchange);
+    open_exchange(window, place);
+    if (place->exchange)
+        local_run(place->exchange);
+}
+
+static void retire(struct window *window)
+{
+    struct place *place = place_at(window, 0);
+    await(place);
+    retry_if_crowded(window, place);
+    const char *problem = write_result(window, place);
+    if (problem)
+        output_failure(window->output, text_string(&place->source), problem);
+    window->item_count++;
+    window->failure_count += problem != NULL;
+    window->held_bytes -= (int64_t)place->bytes.length;
+    window->first = (window->first + 1) % window->size;
+    window->count--;
+    sem_wait(&place->done);
+    exchange_free(place->exchange);
+    text_free(&place->source);
+    text_free(&place->bytes);
+}
+
+void window_drain(struct window *window)
+{
+    while (window->count > 0)
+        retire(window);
+}
+
+/* ---- Entering -------------------------------------------------------------------------------- */
+
+static bool fill(const struct window *window, struct place *place, const struct found *found)
+{
+    const struct settings *settings = window->asker->front->service->settings;
+    struct text *bytes = &place->bytes;
+    if (found->problem)
+        return error_fail(&place->problem, ERROR_INVALID, "%s", found->problem);
+    if (found->item.bytes.data)
+        text_append(bytes, found->item.bytes.data, found->item.bytes.size);
+    else if (!text_read_file(bytes, found->path, settings->max_body_bytes, &place->problem))
+        return false;
+    struct span contents = {text_string(bytes), bytes->length};
+    place->item = found->item.bytes.data
+                      ? (struct item){NULL, found->item.kind, contents, found->item.is_exact}
+                      : item_of_file(found->path, contents,
+                                     &window->asker->servable->signatures->pipeline, settings);
+    return !(bytes->failed || place->source.failed) || error_no_memory(&place->problem);
+}
+
+static void wake(void *semaphore)
+{
+    sem_post(semaphore);
+}
+
+void window_add(struct window *window, const char *source, const struct found *found)
+{
+    /* To wait once for a quarter of them spares this thread a sleep for each. */
+    if (window->count >= window->most || window->held_bytes > window->max_bytes) {
+        int count = window->count / 4 + 1;
+        await(place_at(window, count - 1));
+        while (window->count > 0 && (count-- > 0 || window->count >= window->most ||
+                                     window->held_bytes > window->max_bytes))
+            retire(window);
+    }
+    struct place *place = place_at(window, window->count++);
+    text_puts(&place->source, source);
+    place->has_gap = found->has_gap;
+    place->exchange = NULL;
+    if (fill(window, place, found))
+        open_exchange(window, place);
+    window->held_bytes += (int64_t)place->bytes.length;
+    if (place->exchange)
+        exchange_start(place->exchange, &(struct exchange_hooks){wake, .context = &place->done});
+    else
+        wake(&place->done);
+}
