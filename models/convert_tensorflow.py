@@ -1,4 +1,4 @@
-"""Turns a SavedModel, a frozen graph or a .keras file into a model folder.
+"""Turns a .keras file, or a SavedModel or frozen graph that inferd cannot read, into ONNX.
 
 Inputs and outputs keep their names. The result is run beside TensorFlow on made-up inputs, and is
 written only if the two agree.

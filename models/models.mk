@@ -13,5 +13,5 @@ $(TENSORFLOW)/ready: models/tensorflow-requirements.txt | deps
 models: $(BUILD)/inferd ## Fetch ResNet-50 into models/resnet50
 	folder=$$($(BUILD)/inferd pull hf://microsoft/resnet-50) && cp -RLT "$$folder" models/resnet50
 
-from-tensorflow: $(TENSORFLOW)/ready ## Convert a TensorFlow model: ARGS="SOURCE FOLDER"
+from-tensorflow: $(TENSORFLOW)/ready ## Convert a TensorFlow model that inferd cannot read: ARGS="SOURCE FOLDER"
 	$(TENSORFLOW)/bin/python models/convert_tensorflow.py $(ARGS)

@@ -245,7 +245,7 @@ def check(write, *arguments, merged=True, tolerance=TOLERANCE):
     with harness.Server(path, "--name", "m") as server:
         for inputs, expected in zip(samples, answers, strict=True):
             reply = server.try_infer("m", inputs)
-            assert reply.status == 200, server.log + reply.error
+            assert reply.status == 200, reply.error + server.log
             outputs = reply.outputs()
             assert sorted(outputs) == sorted(expected)
             for name, actual in outputs.items():

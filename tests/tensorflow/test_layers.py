@@ -51,12 +51,14 @@ Conv1D(3, 3)(s), Conv1D(3, 3, padding="causal", dilation_rate=2)(s), SeparableCo
 Conv2D(6, 3, 2, "same")(free), Conv2D(6, 3, groups=2)(image), Conv3D(2, 3, 2, "same")(volume)
 DepthwiseConv1D(3, depth_multiplier=2)(s), DepthwiseConv2D(3, 2, "same")(free)
 SeparableConv2D(5, 3, dilation_rate=2, padding="same")(free)
-Conv1DTranspose(3, 3, 2)(s), Conv2DTranspose(3, 3, 2, "same")(free), Conv3DTranspose(2, 2, 2)(volume)
+Conv1DTranspose(3, 3, 2)(s), Conv2DTranspose(3, 3, 2, "same")(free)
+Conv3DTranspose(2, 2, 2)(volume)
 Conv2DTranspose(3, 4, 3)(free), Conv2DTranspose(3, 3, 2, "same", output_padding=0)(image)
 MaxPooling1D()(s), MaxPooling2D(3, 2, "same")(free), MaxPooling3D()(volume)
-AveragePooling1D(3, 2, "same")(s), AveragePooling2D()(free), AveragePooling3D(padding="same")(volume)
+AveragePooling1D(3, 2, "same")(s), AveragePooling2D(2)(free)
+AveragePooling3D(2, padding="same")(volume)
 GlobalMaxPooling1D()(s), GlobalMaxPooling2D(keepdims=True)(free), GlobalMaxPooling3D()(volume)
-GlobalAveragePooling1D()(s), GlobalAveragePooling2D()(free), GlobalAveragePooling3D()(volume)
+GlobalAveragePooling1D()(s), GlobalAveragePooling2D(2)(free), GlobalAveragePooling3D()(volume)
 BatchNormalization()(v), BatchNormalization()(image), BatchNormalization(1)(x)
 BatchNormalization(scale=False)(volume), BatchNormalization(center=False)(s)
 LayerNormalization()(s), LayerNormalization((1, 2))(image), LayerNormalization(1)(x)
@@ -67,7 +69,8 @@ Attention()([x, s]), Attention(True)([s, s], use_causal_mask=True), AdditiveAtte
 MultiHeadAttention(2, 4)(x, s, return_attention_scores=True)
 MultiHeadAttention(2, 3, attention_axes=(1, 2))(image, image)
 Rescaling(0.5, 1)(rgb), Normalization(mean=[1, 2, 3], variance=[4, 5, 6])(rgb)
-Resizing(7, 20)(free), Resizing(8, 8, "nearest")(rgb), Resizing(6, 9, crop_to_aspect_ratio=True)(rgb)
+Resizing(7, 20)(free), Resizing(8, 8, "nearest")(rgb)
+Resizing(6, 9, crop_to_aspect_ratio=True)(rgb)
 CenterCrop(6, 5)(image), CenterCrop(12, 12)(image)
 [layer(rgb) for layer in (RandomFlip(), RandomRotation(0.2), RandomZoom(0.2), RandomCrop(6, 6))]
 [layer(rgb) for layer in (RandomContrast(0.2), RandomBrightness(0.2), RandomTranslation(0.1, 0.1))]
@@ -77,14 +80,16 @@ CategoryEncoding(5, "one_hot")(number), CategoryEncoding(5)(ids), CategoryEncodi
 
 IN_KERAS_3 = f"""
 [Activation(name)(3 * v) for name in "{NEWER_ACTIVATIONS}".split()]
-RMSNormalization()(s), GroupQueryAttention(4, 4, 2)(x, s), Conv2DTranspose(2, 3, dilation_rate=2)(image)
+RMSNormalization()(s), GroupQueryAttention(4, 4, 2)(x, s)
+Conv2DTranspose(2, 3, dilation_rate=2)(image)
 AdaptiveAveragePooling2D((3, 4))(image), AdaptiveMaxPooling1D(4)(x)
 Resizing(6, 6, antialias=True)(rgb), Resizing(9, 6, pad_to_aspect_ratio=True)(rgb)
 AutoContrast()(rgb), Solarization(0.2, 0.5)(rgb), RandomHue(0.2)(rgb), RandomGrayscale()(rgb)
 MelSpectrogram(64, 32, num_mel_bins=8, power_to_db=False)(sound)
 STFTSpectrogram(frame_length=64)(Reshape((400, 1))(sound))
 Conv2D(3, 3, data_format="channels_first")(image), MaxPooling2D(data_format="channels_first")(image)
-ops.take_along_axis(v, ops.argsort(u), 1), ops.tril(x), ops.var(s, 1), ops.top_k(v, 2), ops.std(v, 1)
+ops.take_along_axis(v, ops.argsort(u), 1), ops.tril(x), ops.var(s, 1), ops.top_k(v, 2)
+ops.std(v, 1)
 """
 
 IN_KERAS_2 = """
@@ -110,7 +115,7 @@ FUSED = {
 ATTENTIONS = [
     "MultiHeadAttention(2, 4)(s, s, use_causal_mask=True)",
     "MultiHeadAttention(2, 4)(*[Embedding(5, 8, 'he_normal', mask_zero=True)(ids)] * 2)",
-    "MultiHeadAttention(2, 4, dropout=0.1)(*[Embedding(5, 8, 'he_normal', mask_zero=True)(ids)] * 2)",
+    "MultiHeadAttention(2, 4, dropout=0.1)(*[Embedding(5, 8, mask_zero=True)(ids)] * 2)",
     "Attention()([x, s])",
 ]
 
