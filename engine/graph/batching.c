@@ -20,6 +20,21 @@ static int64_t count_unknown(const struct value *value)
     return count;
 }
 
+/* For arithmetic on a whole shape: whether each element that had the number of rows is known. */
+static bool keeps_count_in_sight(const struct node *node)
+{
+    const struct value *output = node->outputs[0];
+    int64_t count = tensor_count(&output->tensor);
+    for (int k = 0; k < node->input_count; k++) {
+        const struct value *input = node->inputs[k];
+        for (int64_t i = 0; input && input->content && i < count; i++)
+            if (output->content[i] == DIM_UNKNOWN &&
+                has_rows_symbol(input->content + i % tensor_count(&input->tensor), 1))
+                return false;
+    }
+    return true;
+}
+
 /* The number of rows may be computed with, as long as it is never lost sight of. */
 static bool follow_count(const struct node *node, struct rows *rows)
 {
@@ -40,7 +55,8 @@ static bool follow_count(const struct node *node, struct rows *rows)
         const struct value *output = node->outputs[i];
         if (!output)
             continue;
-        if (count_unknown(output) > 0 && unknown_before == 0 && !node_is(node, "Shape"))
+        if (count_unknown(output) > 0 && unknown_before == 0 && !node_is(node, "Shape") &&
+            !(node->op->flags & OP_ELEMENTWISE && keeps_count_in_sight(node)))
             return false;
         if (has_rows_symbol(output->content, tensor_count(&output->tensor)))
             rows[output->id].kind = ROWS_COUNT;

@@ -38,12 +38,17 @@ static int64_t least(int64_t a, int64_t b)
     return a >= MAX_ELEMENTS && is_size(b) ? b : b >= MAX_ELEMENTS && is_size(a) ? a : DIM_UNKNOWN;
 }
 
+static int64_t greatest(int64_t a, int64_t b)
+{
+    return a == b || (dim_is_constant(a) && dim_is_constant(b)) ? max_i64(a, b) : DIM_UNKNOWN;
+}
+
 static const struct {
     const char *op;
     int64_t (*apply)(int64_t a, int64_t b);
 } binary_ops[] = {
-    {"Add", dim_add}, {"Sub", dim_sub}, {"Mul", dim_mul},
-    {"Div", dim_div}, {"Equal", equal}, {"Min", least},
+    {"Add", dim_add}, {"Sub", dim_sub}, {"Mul", dim_mul},  {"Div", dim_div},
+    {"Equal", equal}, {"Min", least},   {"Max", greatest},
 };
 
 static int64_t compute(const struct node *node, const int64_t *operands)

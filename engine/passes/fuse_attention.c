@@ -3,6 +3,7 @@
  * exporters put around them. The scores of a whole head then never exist at once.
  */
 #include "engine/ops/fused/fused_attention.h"
+#include "engine/ops/lowering.h"
 #include "engine/passes/passes.h"
 
 #include <math.h>
@@ -104,21 +105,36 @@ static bool match_scores(struct match *match, struct value *scores, struct value
     return is_moderate(match->scale);
 }
 
+/* Keras zeroes the weights where scores were masked. If it did, returns those before that. */
+static struct value *take_zeroing(struct match *match, struct value *weights)
+{
+    const struct node *choice = made_only_for_this_by(weights, "Where");
+    const struct node *product = made_only_for_this_by(weights, "Mul");
+    const struct node *cast = product ? value_made_by(product->inputs[1], "Cast") : NULL;
+    double zero;
+    if (choice && value_rank(choice->inputs[2]) == 0 && value_as_scalar(choice->inputs[2], &zero) &&
+        zero == 0) {
+        match->allowed = choice->inputs[0];
+        return choice->inputs[1];
+    }
+    match->allowed = cast ? cast->inputs[0] : NULL;
+    return cast ? product->inputs[0] : weights;
+}
+
 /*
  * Where(allowed, scores, fill) is a mask that is added, if the fill is so low that it rounds any
- * score away. Keras may instead multiply the weights by `allowed`: a row with none then gives
- * zeros.
+ * score away. If the weights are zeroed too, it need only be far below any score.
  */
-static bool match_choice(struct match *match, const struct node *choice, const struct value *factor)
+static bool match_choice(struct match *match, const struct node *choice)
 {
-    const struct node *cast = value_made_by(factor, "Cast");
-    match->allowed = choice->inputs[0];
-    if (value_rank(choice->inputs[2]) != 0 || !value_as_scalar(choice->inputs[2], &match->fill) ||
-        !(match->fill <= (factor ? -1e9 : -1e30)) ||
-        (factor && (!cast || cast->inputs[0] != match->allowed)))
+    bool zeroes = match->allowed;
+    if ((zeroes && match->allowed != choice->inputs[0]) || value_rank(choice->inputs[2]) != 0 ||
+        !value_as_scalar(choice->inputs[2], &match->fill) ||
+        !(match->fill <= (zeroes ? -1e9 : -1e30)))
         return false;
-    match->nan_to_zero |= factor != NULL;
-    match->fill = factor ? -INFINITY : match->fill;
+    match->allowed = choice->inputs[0];
+    match->nan_to_zero |= zeroes;
+    match->fill = zeroes ? -INFINITY : match->fill;
     return match_scores(match, choice->inputs[1], match->allowed);
 }
 
@@ -142,18 +158,18 @@ static bool match_attention(struct match *match, const struct node *node)
     if (!node_is(node, "MatMul") || node->outputs[0]->tensor.dtype != DTYPE_F32)
         return false;
     *match = (struct match){value_rank(node->outputs[0])};
-    const struct node *masking = made_only_for_this_by(node->inputs[0], "Mul");
+    struct value *weights = take_zeroing(match, node->inputs[0]);
     const struct node *softmax = match->rank >= 2 && is_plain_product(node, match->rank) &&
                                          !value_is_constant(node->inputs[1])
-                                     ? match_softmax(match, (masking ?: node)->inputs[0])
+                                     ? match_softmax(match, weights)
                                      : NULL;
     if (!softmax || value_rank(softmax->outputs[0]) != match->rank ||
         axis_of(attr_int(softmax, "axis"), match->rank) != match->rank - 1)
         return false;
     take_operand(match, ATTENTION_V, node->inputs[1]);
     const struct node *choice = made_only_for_this_by(softmax->inputs[0], "Where");
-    if (choice || masking)
-        return choice && match_choice(match, choice, masking ? masking->inputs[1] : NULL);
+    if (choice || match->allowed)
+        return choice && match_choice(match, choice);
     const struct node *sum = made_only_for_this_by(softmax->inputs[0], "Add");
     if (!sum)
         return match_scores(match, softmax->inputs[0], NULL);
@@ -192,8 +208,58 @@ static void fuse(struct builder *builder, struct match *match, struct value *y)
     value_replace(builder->graph, y, emit_permuted(builder, fused, inverse, rank));
 }
 
+/* ---- What stands in the way ------------------------------------------------------------------ */
+
+/* The product of two Transposes that a value is, or is a multiple of; else NULL. */
+static struct node *product_of_heads(struct value *value)
+{
+    struct match match = {value_rank(value)};
+    struct node *product = take_scale(&match, value)->producer;
+    return match.rank >= 3 && is_plain_product(product, match.rank) &&
+                   transpose_perm(product->inputs[0]->producer) &&
+                   transpose_perm(product->inputs[1]->producer)
+               ? product
+               : NULL;
+}
+
+/* Keras multiplies the keys by the queries, and transposes the scores. */
+static struct value *turn_product(struct builder *builder, const struct node *transpose)
+{
+    const int64_t *perm = transpose_perm(transpose);
+    const struct node *product = made_only_for_this_by(transpose->inputs[0], "MatMul");
+    int rank = value_rank(transpose->outputs[0]);
+    if (!perm || !product || !product_of_heads(transpose->inputs[0]) ||
+        perm[rank - 1] != rank - 2 || perm[rank - 2] != rank - 1)
+        return NULL;
+    return emit(builder, "MatMul", emit_permuted(builder, product->inputs[1], perm, rank),
+                emit_permuted(builder, product->inputs[0], perm, rank));
+}
+
+/* It also sizes its masks by the scores, whose shape their operands tell as well. */
+static struct value *shape_from_operands(struct builder *builder, const struct node *shape)
+{
+    const struct node *product = product_of_heads(shape->inputs[0]);
+    if (!product || attr_int(shape, "start") != 0 || attr_find(shape, "end"))
+        return NULL;
+    struct value *a = product->inputs[0], *b = product->inputs[1];
+    struct value *outer = emit_dims(builder, a, 0, -2);
+    outer = emit(builder, "Where", emit(builder, "Equal", outer, emit_int(builder, 1)),
+                 emit_dims(builder, b, 0, -2), outer);
+    return emit_concat(builder, 0,
+                       VALUES(outer, emit_dim(builder, a, -2), emit_dim(builder, b, -1)));
+}
+
 void fuse_attention(struct builder *builder)
 {
+    graph_each_node(node, builder->graph) {
+        builder_aim(builder, node);
+        struct value *same = node_is(node, "Shape")       ? shape_from_operands(builder, node)
+                             : node_is(node, "Transpose") ? turn_product(builder, node)
+                                                          : NULL;
+        if (same)
+            value_replace(builder->graph, node->outputs[0], same);
+    }
+    graph_prune(builder->graph);
     graph_each_node(node, builder->graph) {
         struct match match;
         if (match_attention(&match, node)) {

@@ -46,6 +46,7 @@ CONSTANTS = {
     "root2pi": np.float32((2 / np.pi) ** 0.5),
     "eps": np.float32(1e-5),
     "k6": normal(6, 8, 1, 1),
+    "ahead": np.int64([0, 0, 2, 0, 0, 0]),
     "lowest": np.float32(-3e38),
     "low": np.float32(-1e9),
     "heads": np.int64([0, 6, 6, 2, 4]),
@@ -280,6 +281,20 @@ CASES = {
     "attention_that_masks_its_weights": (
         MASKED.format("low") + "f = Cast<to=1>(m)  z = Mul(w, f)  y = MatMul(z, x)",
         "Greater Where FusedAttention",
+    ),
+    "attention_that_zeroes_its_weights": (
+        MASKED.format("low") + "z = Where(m, w, f0)  y = MatMul(z, x)",
+        "Greater Where FusedAttention",
+    ),
+    "attention_from_keys_times_queries": (
+        """k = Transpose<perm=[0,2,1,3]>(x)  a = Abs(x)  q = Transpose<perm=[0,2,3,1]>(a)
+        p = MatMul(k, q)  s = Transpose<perm=[0,1,3,2]>(p)  n = Shape(s)  m = Expand(half, n)
+        c = Add(s, m)  w = Softmax(c)  y = MatMul(w, k)""",
+        "Abs Expand FusedAttention",
+    ),
+    "padding_of_a_sequence": (
+        """r = Reshape(x, tokens)  p = Pad(r, ahead)  u = Unsqueeze(p, i2)  y = Conv(u, k1)""",
+        "Transpose Conv Transpose",
     ),
     "attention_with_a_small_fill": (
         MASKED.format("f0") + "y = MatMul(w, x)",

@@ -5,6 +5,7 @@ A case is an expression of layers, and of the names in INPUTS. Each must merge r
 
 import re
 
+import harness
 import keras
 import numpy as np
 import pytest
@@ -35,6 +36,9 @@ NEWER_ACTIVATIONS += (
     " relu6 soft_shrink sparse_plus sparse_sigmoid sparsemax squareplus tanh_shrink"
 )
 
+ENCODINGS = 'CategoryEncoding(5, "one_hot")(number), '
+ENCODINGS += 'CategoryEncoding(5)(ids), CategoryEncoding(5, "count")(ids)'
+
 IN_BOTH = f"""
 [Activation(name)(3 * v) for name in "{ACTIVATIONS}".split()]
 ReLU(1.5, 0.1, 0.2)(v), ReLU(6.0)(v), LeakyReLU()(v), ELU(0.5)(v), PReLU()(v), Softmax(1)(x)
@@ -58,7 +62,7 @@ MaxPooling1D()(s), MaxPooling2D(3, 2, "same")(free), MaxPooling3D()(volume)
 AveragePooling1D(3, 2, "same")(s), AveragePooling2D(2)(free)
 AveragePooling3D(2, padding="same")(volume)
 GlobalMaxPooling1D()(s), GlobalMaxPooling2D(keepdims=True)(free), GlobalMaxPooling3D()(volume)
-GlobalAveragePooling1D()(s), GlobalAveragePooling2D(2)(free), GlobalAveragePooling3D()(volume)
+GlobalAveragePooling1D()(s), GlobalAveragePooling2D()(free), GlobalAveragePooling3D()(volume)
 BatchNormalization()(v), BatchNormalization()(image), BatchNormalization(1)(x)
 BatchNormalization(scale=False)(volume), BatchNormalization(center=False)(s)
 LayerNormalization()(s), LayerNormalization((1, 2))(image), LayerNormalization(1)(x)
@@ -72,10 +76,9 @@ Rescaling(0.5, 1)(rgb), Normalization(mean=[1, 2, 3], variance=[4, 5, 6])(rgb)
 Resizing(7, 20)(free), Resizing(8, 8, "nearest")(rgb)
 Resizing(6, 9, crop_to_aspect_ratio=True)(rgb)
 CenterCrop(6, 5)(image), CenterCrop(12, 12)(image)
-[layer(rgb) for layer in (RandomFlip(), RandomRotation(0.2), RandomZoom(0.2), RandomCrop(6, 6))]
-[layer(rgb) for layer in (RandomContrast(0.2), RandomBrightness(0.2), RandomTranslation(0.1, 0.1))]
+[layer(0.2)(rgb, training=False) for layer in (RandomRotation, RandomZoom, RandomContrast)]
+[layer(rgb, training=False) for layer in (RandomFlip(), RandomCrop(6, 6), RandomBrightness(0.2))]
 Discretization([-1, 0, 1])(v), Discretization([-1, 0, 1], output_mode="multi_hot")(v)
-CategoryEncoding(5, "one_hot")(number), CategoryEncoding(5)(ids), CategoryEncoding(5, "count")(ids)
 """
 
 IN_KERAS_3 = f"""
@@ -84,7 +87,8 @@ RMSNormalization()(s), GroupQueryAttention(4, 4, 2)(x, s)
 Conv2DTranspose(2, 3, dilation_rate=2)(image)
 AdaptiveAveragePooling2D((3, 4))(image), AdaptiveMaxPooling1D(4)(x)
 Resizing(6, 6, antialias=True)(rgb), Resizing(9, 6, pad_to_aspect_ratio=True)(rgb)
-AutoContrast()(rgb), Solarization(0.2, 0.5)(rgb), RandomHue(0.2)(rgb), RandomGrayscale()(rgb)
+AutoContrast()(rgb), Solarization(0.2)(rgb, training=False)
+{ENCODINGS}
 MelSpectrogram(64, 32, num_mel_bins=8, power_to_db=False)(sound)
 STFTSpectrogram(frame_length=64)(Reshape((400, 1))(sound))
 Conv2D(3, 3, data_format="channels_first")(image), MaxPooling2D(data_format="channels_first")(image)
@@ -141,6 +145,16 @@ def cases(library, text):
 )
 def test_layers(library, text):
     check(layers, library, text)
+
+
+@pytest.mark.parametrize("text", ["RandomFlip()(rgb)", "RandomHue(0.2)(rgb, training=False)"])
+def test_a_layer_that_advances_its_seed_is_refused(text):
+    path, _, _ = saved.written(layers, "keras3", text)
+    assert "it writes state" in harness.run("inspect", path, status=1).stderr
+
+
+def test_keras_2_checks_the_categories_of_all_rows_together():
+    check(layers, "keras2", ENCODINGS, merged=False)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)

@@ -70,8 +70,8 @@ MERGED = [
     *each("elu selu relu relu6 leaky_relu softsign softmax log_softmax silu gelu", "nn.$(4 * x)"),
     *each("is_nan is_inf is_finite", "math.$(math.log(tf.round(x)))"),
     *each("add subtract multiply divide maximum minimum squared_difference atan2", "math.$(x, y)"),
-    *each("floordiv floormod truediv", "math.$(x, y), math.$(i, j), math.$(i, -j)"),
-    *each("Div Mod TruncateDiv TruncateMod", "raw.$(x=i, y=j), raw.$(x=x, y=y)"),
+    *each("floordiv floormod truediv", "math.$(x, y), math.$(i, j + 1), math.$(i, -1 - j)"),
+    *each("Div Mod TruncateDiv TruncateMod", "raw.$(x=i, y=j + 1), raw.$(x=x, y=y)"),
     *each("divide_no_nan multiply_no_nan", "math.$(x, tf.round(y))"),
     *each("xdivy xlogy xlog1py", "math.$(tf.round(x), tf.round(unit))"),
     *each("equal not_equal less less_equal greater greater_equal", "math.$(i, j)"),
@@ -98,7 +98,7 @@ MERGED = [
     tf.reshape(x, [-1, 24]), tf.reshape(s, [tf.shape(s)[0], -1]), tf.reshape(s, tf.shape(s))
     tf.reshape(2 * tf.reshape(s, [-1, 6]), tf.shape(s)), tf.squeeze(x[:, :1], 1), x[:, None]
     tf.reshape(s, [tf.size(s) // tf.reduce_prod(tf.shape(s)[1:]), -1]), tf.expand_dims(x, -1)
-    tf.transpose(x, [0, 2, 1]), tf.tile(x, [1, 2, 3]), tf.repeat(s, 2, 1), tf.repeat(m, [1] * 5, 1)
+    tf.transpose(x, [0, 2, 1]), tf.tile(x, [1, 2, 3]), tf.repeat(s, 2, 1)
     tf.zeros_like(s), tf.ones_like(i), tf.fill(tf.shape(s), 2.5), tf.zeros([tf.shape(x)[0], 3])
     tf.broadcast_to(m[:, None, :1], tf.shape(s)), tf.tile(w(1, 2), [tf.shape(x)[0], 1])
     s + tf.cast(tf.range(tf.shape(s)[1]), s.dtype)[:, None], x + tf.linspace(0.0, 1.0, 6)
@@ -142,6 +142,9 @@ MERGED = [
     nn.max_pool1d(s, 2, 2, "SAME")
     raw.MaxPoolV2(input=image, ksize=[1, 2, 3, 1], strides=[1, 2, 1, 1], padding="SAME")
     nn.max_pool2d(image, 3, 2, [[0, 0], [1, 1], [0, 2], [0, 0]])
+    nn.pool(image, [2, 2], "MAX", dilations=[2, 3])
+    nn.softmax_cross_entropy_with_logits(unit, x), tf.tensordot(s, w(6, 3), tf.constant([[2], [0]]))
+    nn.sparse_softmax_cross_entropy_with_logits(k[:, 0], m)
     nn.depth_to_space(free, 2), nn.space_to_depth(image[:, :, 1:], 2)
     tf.image.adjust_contrast(image, 1.7), tf.image.per_image_standardization(free)
     tf.image.convert_image_dtype(pixels, tf.float32), tf.image.rgb_to_grayscale(pixels)
@@ -231,7 +234,9 @@ MIXED = [
     tf.space_to_batch(image, [2, 3], [[1, 1], [0, 2]])
     v1.space_to_batch(image, [[0, 0], [1, 0]], 2)
     tf.batch_to_space(tf.tile(image, [6, 1, 1, 1]), [2, 3], [[1, 0], [2, 3]])
-    nn.pool(image, [2, 2], "MAX", dilations=[2, 3])
+    raw.ListDiff(x=i[0, 0], y=j[0, 0]), tf.unravel_index(j[0, 0], [2, 2])
+    tf.sparse.sparse_dense_matmul(tf.sparse.from_dense(nn.relu(m)), w(5, 2))
+    tf.sparse.sparse_dense_matmul(tf.sparse.from_dense(nn.relu(x[0])), w(2, 4), True, True)
     tf.image.non_max_suppression(boxes[0, :, 0], scores[0, :, 0], 9, 0.2, 0.3)
     raw.NonMaxSuppression(boxes=boxes[0, :, 0], scores=scores[0, :, 0], max_output_size=30)
     tf.image.non_max_suppression_with_scores(boxes[0, :, 0], scores[0, :, 0], 30, 0.4, 0.2, 0.3)

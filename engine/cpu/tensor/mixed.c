@@ -88,7 +88,7 @@ static bool accepts_vector(const struct node *node)
 static bool accepts_reference(const struct node *node)
 {
     return node->op->flags & OP_ELEMENTWISE && !node_is(node, "Div") && !node_is(node, "Mod") &&
-           !node_is(node, "Chain");
+           !node_is(node, "Chain") && !node_is(node, "Require");
 }
 
 static bool prepare(struct preparation *preparation)

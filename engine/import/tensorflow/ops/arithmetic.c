@@ -110,16 +110,29 @@ static bool as_bound(const struct value *value, double *bound)
     return value && value_rank(value) == 0 && value_as_scalar(value, bound) && !isnan(*bound);
 }
 
+/* tf.math.bincount clamps the greatest of all rows between two lengths, which Keras makes equal. */
+static bool is_at_least(const struct value *x, const struct value *bound)
+{
+    const struct node *floor = value_rank(x) == 0 ? value_made_by(x, "Max") : NULL;
+    return floor && value_rank(bound) == 0 && dim_is_constant(known_dim(bound)) &&
+           known_dim(floor->inputs[0]) >= known_dim(bound);
+}
+
 /* Beside a constant this is a Clip, which a layer can apply. tf.clip_by_value is two of them. */
 static bool lower_extreme(struct tf_node *node)
 {
     double bound, high;
     int side = as_bound(node->in[0], &bound);
     struct value *x = node->in[side], *other = node->in[!side];
+    bool is_min = strcmp(node->op->onto, "Min") == 0;
+    if (is_min && is_at_least(x, other)) {
+        node->out[0] = other;
+        return true;
+    }
     if (!is_float(x) || !as_bound(other, &bound))
         return tf_lower_plainly(node);
     const struct node *clip = value_made_by(x, "Clip");
-    if (strcmp(node->op->onto, "Min") == 0)
+    if (is_min)
         node->out[0] = emit(node->builder, "Clip", x, NULL, other);
     else if (clip && !clip->inputs[1] && as_bound(clip->inputs[2], &high) && bound <= high)
         node->out[0] = emit(node->builder, "Clip", clip->inputs[0], other, clip->inputs[2]);

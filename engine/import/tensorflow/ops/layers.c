@@ -198,6 +198,22 @@ static bool lower_response_norm(struct tf_node *node)
     return true;
 }
 
+/* The variant says whether a label is a class's number, and not a share for each class. */
+static bool lower_cross_entropy(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *logs = emit(builder, "LogSoftmax", node->in[0]), *labels = node->in[1];
+    if (node->op->variant)
+        logs = emit_with(builder, "GatherElements", ATTRS(ATTR_INT("axis", 1)), logs,
+                         emit_unsqueeze(builder, emit_indices(builder, labels), INTS(1)));
+    else
+        logs = emit(builder, "Mul", logs, labels);
+    node->out[0] = emit(builder, "Neg",
+                        emit_with(builder, "ReduceSum", ATTRS(ATTR_INT("keepdims", 0)), logs,
+                                  emit_int(builder, 1)));
+    return true;
+}
+
 #define STATISTICS "y batch_mean batch_variance reserve_space_1 reserve_space_2"
 
 const struct tf_op tf_layers_ops[] = {
@@ -226,5 +242,8 @@ const struct tf_op tf_layers_ops[] = {
     {"LRN", lower_response_norm, 1},
     {"LogSoftmax", tf_lower_plainly, 1, "LogSoftmax"},
     {"Softmax", tf_lower_plainly, 1, "Softmax"},
+    {"SoftmaxCrossEntropyWithLogits", lower_cross_entropy, 2, .outputs = "loss backprop"},
+    {"SparseSoftmaxCrossEntropyWithLogits", lower_cross_entropy, 2, .variant = true,
+     .outputs = "loss backprop"},
     {0},
 };

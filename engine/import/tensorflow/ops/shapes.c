@@ -36,6 +36,37 @@ static bool lower_broadcast_args(struct tf_node *node)
     return true;
 }
 
+/* tf.tensordot finds its free axes so, in older files. */
+static bool lower_list_difference(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *x = node->in[0];
+    struct value *pairs = emit(builder, "Equal", emit_unsqueeze(builder, x, INTS(1)), node->in[1]);
+    struct value *is_in = emit_with(builder, "ReduceMax", ATTRS(ATTR_INT("keepdims", 0)), pairs,
+                                    emit_int(builder, 1));
+    struct value *places =
+        emit_list(builder, emit(builder, "NonZero", emit(builder, "Not", is_in)));
+    node->out[0] = emit_gather(builder, x, places, 0);
+    node->out[1] = emit_cast(builder, places, tf_type(node, "out_idx", DTYPE_I32));
+    return true;
+}
+
+static bool lower_unravel(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *dims = node->in[1];
+    struct value *strides =
+        emit_with(builder, "CumProd", ATTRS(ATTR_INT("exclusive", 1), ATTR_INT("reverse", 1)), dims,
+                  emit_scalar(builder, DTYPE_I64, 0));
+    if (tf_rank(node, 0) > 0) {
+        strides = emit_unsqueeze(builder, strides, INTS(1));
+        dims = emit_unsqueeze(builder, dims, INTS(1));
+    }
+    struct value *places = emit_cast_like(builder, emit_indices(builder, node->in[0]), dims);
+    node->out[0] = emit(builder, "Mod", emit(builder, "Div", places, strides), dims);
+    return true;
+}
+
 /* ---- Views ----------------------------------------------------------------------------------- */
 
 /* One that undoes another, or does nothing, would only stand between a layer and its bias. */
@@ -77,11 +108,23 @@ static bool lower_transpose(struct tf_node *node)
 
 /* ---- Making ---------------------------------------------------------------------------------- */
 
-/* Tile and BroadcastTo. */
-static bool lower_repeat(struct tf_node *node)
+static bool lower_broadcast(struct tf_node *node)
 {
     node->out[0] =
-        emit(node->builder, node->op->onto, node->in[0], emit_list(node->builder, node->in[1]));
+        emit(node->builder, "Expand", node->in[0], emit_list(node->builder, node->in[1]));
+    return true;
+}
+
+/* Where only axes of size 1 repeat, as in tf.repeat, it is an Expand, whose kernel is faster. */
+static bool lower_tile(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    const struct shape *shape = &node->in[0]->tensor.shape;
+    struct value *times = emit_list(builder, node->in[1]);
+    bool expands = shape->rank > 0 && known_dim(emit(builder, "Size", times)) == shape->rank;
+    for (int i = 0; expands && i < shape->rank; i++)
+        expands = shape->dims[i] == 1 || known_dim(emit_element(builder, times, i)) == 1;
+    node->out[0] = emit(builder, expands ? "Expand" : "Tile", node->in[0], times);
     return true;
 }
 
@@ -140,6 +183,8 @@ static bool lower_random(struct tf_node *node)
 
 const struct tf_op tf_shapes_ops[] = {
     {"BroadcastArgs", lower_broadcast_args, 2},
+    {"ListDiff", lower_list_difference, 2, .outputs = "out idx"},
+    {"UnravelIndex", lower_unravel, 2},
     {"Rank", lower_rank, 1},
     {"Shape", lower_shape, 1, "Shape"},
     {"ShapeN", lower_shape, 1, "Shape", .outputs = "output*N"},
@@ -148,7 +193,7 @@ const struct tf_op tf_shapes_ops[] = {
     {"Reshape", lower_reshape, 2},
     {"Squeeze", lower_squeeze, 1},
     {"Transpose", lower_transpose, 2},
-    {"BroadcastTo", lower_repeat, 2, "Expand"},
+    {"BroadcastTo", lower_broadcast, 2},
     {"Fill", lower_fill, 2},
     {"LinSpace", lower_linear_space, 3},
     {"OneHot", lower_one_hot, 4},
@@ -156,7 +201,7 @@ const struct tf_op tf_shapes_ops[] = {
     {"RandomStandardNormal", lower_random, 1, .variant = true},
     {"RandomUniform", lower_random, 1},
     {"Range", tf_lower_plainly, 3, "Range"},
-    {"Tile", lower_repeat, 2, "Tile"},
+    {"Tile", lower_tile, 2},
     {"ZerosLike", lower_filled_like, 1},
     {0},
 };
