@@ -44,7 +44,7 @@ struct scorer {
     struct window window;
     struct progress progress;
     struct text source;
-    int64_t kept_count; /* of an earlier run */
+    int64_t found_count, kept_count; /* the second, of an earlier run */
     int64_t reported_ns;
 };
 
@@ -77,6 +77,7 @@ static bool take(void *context, const struct found *found)
         (scorer->output.is_resuming &&
          !output_pass(&scorer->output, text_string(source), &had_failed, scorer->error)))
         return false;
+    scorer->found_count++;
     scorer->window.failure_count += had_failed;
     if (scorer->output.is_resuming)
         scorer->kept_count++;
@@ -95,9 +96,14 @@ static void catch_up(void *context)
 
 static bool walk_all(struct finder *finder, const struct string_list *operands)
 {
-    for (int i = 1; i < operands->count; i++)
+    const struct scorer *scorer = finder->context;
+    for (int i = 1; i < operands->count; i++) {
+        int64_t before = scorer->found_count;
         if (!finder_walk(finder, operands->items[i]))
             return false;
+        if (!finder->only_measures && scorer->found_count == before)
+            log_printf(LOG_WARNING, "%s holds nothing to score", operands->items[i]);
+    }
     return true;
 }
 
@@ -181,8 +187,9 @@ static bool score_all(struct scorer *scorer)
         return error_fail(error, ERROR_INVALID, "%s has more items than the sources do",
                           scorer->output.path);
     if (ok && scorer->window.failure_count > 0)
-        return error_fail(error, ERROR_INVALID, "each item that failed has its \"error\" in %s",
-                          scorer->output.path ?: "the output");
+        return error_fail(error, ERROR_INVALID, "%s",
+                          scorer->window.first_failure.code ? scorer->window.first_failure.message
+                                                            : "items of the earlier run failed");
     return ok;
 }
 

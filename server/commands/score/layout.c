@@ -303,28 +303,28 @@ static bool is_column_used(const struct survey *survey, int place)
     return false;
 }
 
-/* Empty columns around the table are no part of it, and nor is an index that has no heading. */
+/* Empty columns are no part of the table, and nor is an index that has no heading. */
 static bool pick_in_order(struct survey *survey)
 {
     const struct field_list *fields = survey->fields;
     const struct record *top = survey->header ?: &survey->sample->rows[survey->first_row];
     int64_t needed = survey->layout->is_list ? fields->items->width : fields->count;
-    int first = 0, end = top->count;
-    while (end - first != needed && end > 1 && !is_column_used(survey, end - 1))
-        end--;
-    while (end - first != needed && first + 1 < end && !is_column_used(survey, first))
-        first++;
-    if (end - first != needed && end - first > 1 && survey->header && !top->cells[first].size)
-        first++;
-    if (needed >= 0 && end - first != needed)
+    int *places = arena_new(survey->arena, int, top->count), count = 0;
+    for (int place = 0; place < top->count; place++)
+        if (top->count == needed || is_column_used(survey, place))
+            places[count++] = place;
+    if (count != needed && count > 1 && survey->header && !top->cells[*places].size)
+        places++, count--;
+    if (needed >= 0 && count != needed)
         return fail(survey, "line %" PRId64 " has %d columns, and the model takes %" PRId64 "%s",
-                    top->line, end - first, needed,
-                    end - first < needed ? ""
-                    : survey->header     ? "; name those to use, with --columns a,b,c"
-                    : needed == 1        ? "; if those are decimal commas, say --decimal comma"
-                                  : "; give it a header, and name those to use with --columns");
-    for (int place = first; place < end; place++)
-        add_pick(survey, place, &fields->items[survey->layout->is_list ? 0 : place - first]);
+                    top->line, count, needed,
+                    count < needed   ? ""
+                    : survey->header ? "; name those to use, with --columns a,b,c"
+                    : needed == 1    ? "; if those are decimal commas, say --decimal comma"
+                                     : "; give it a header, and name those to use with --columns");
+    survey->layout->takes_all = true;
+    for (int i = 0; i < count; i++)
+        add_pick(survey, places[i], &fields->items[survey->layout->is_list ? 0 : i]);
     return true;
 }
 

@@ -13,6 +13,7 @@ struct layout {
 
     /* Each goes to its own field, or else all go in order to the model's only one. */
     bool is_list;
+    bool takes_all; /* in order, so a value between two of them has no place */
     int count;
     struct pick {
         int place;

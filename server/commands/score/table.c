@@ -70,6 +70,14 @@ static bool check_width(const struct layout *layout, const struct record *row,
         count--;
     for (int i = 0; i < layout->count; i++)
         needed = (int)max_i64(needed, layout->picks[i].place + 1);
+    for (int i = 0, place = 0; layout->takes_all && i < layout->count; place++) {
+        bool is_picked = place == layout->picks[i].place;
+        if (!is_picked && i > 0 && cell_trim(record_cell(row, place)).size)
+            return error_fail(problem, ERROR_INVALID,
+                              "it has a value in column %d, which the first rows leave empty",
+                              place + 1);
+        i += is_picked;
+    }
     return (count >= needed && count <= layout->width) ||
            error_fail(problem, ERROR_INVALID, "it has %d cells, and the table has %d columns%s",
                       count, layout->width,

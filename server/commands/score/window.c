@@ -129,6 +129,9 @@ static void retire(struct window *window)
     const char *problem = write_result(window, place);
     if (problem)
         output_failure(window->output, text_string(&place->source), problem);
+    if (problem && !window->first_failure.code)
+        error_set(&window->first_failure, ERROR_INVALID, "%s: %s", text_string(&place->source),
+                  problem);
     window->item_count++;
     window->failure_count += problem != NULL;
     window->held_bytes -= (int64_t)place->bytes.length;

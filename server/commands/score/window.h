@@ -12,6 +12,7 @@ struct window {
     struct output *output;
 
     int64_t item_count, failure_count, cut_count; /* of those that have left */
+    struct error first_failure;
 
     struct place *places; /* a ring */
     int size, most, first, count;

@@ -113,6 +113,7 @@ SAME_TABLES = {
     "declared": "sep=|\na|b|c\n1.5|-2|1234.5\n0.25|3|6\n",
     "indexed": ",a,b,c\n0,1.5,-2,1234.5\n1,0.25,3,6\n",
     "margins": ",,,,,\n,a,b,c,,\n,1.5,-2,1234.5,,\n,0.25,3,6,,\n",
+    "spacer": "a,,b,c\n1.5,,-2,1234.5\n0.25,,3,6\n",
     "title alone": "My numbers\n1.5,-2,1234.5\n0.25,3,6\n",
     "two-line heading": '"first\nof three",b,c\n1.5,-2,1234.5\n0.25,3,6\n',
 }
@@ -168,7 +169,8 @@ def test_a_bad_row_is_named_and_the_rest_go_on(score):
         [1, 2, 3],
         "column 3: '3%' is not a number",
     ]
-    assert "1 scored, 6 failed" in score.messages
+    assert "1 scored, 6 failed" in score.messages and "in.csv:1: column 2" in score.messages
+    assert score("three", "a,b,c\n") == [] and "in.csv holds nothing to score" in score.messages
 
 
 @pytest.mark.parametrize(
