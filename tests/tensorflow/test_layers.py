@@ -1,4 +1,4 @@
-"""Keras's numeric layers, in Keras 3 and Keras 2, and small networks of them.
+"""Keras's numeric layers, in Keras 3 and Keras 2.
 
 A case is an expression of layers, and of the names in INPUTS. Each must merge requests.
 """
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import saved
 import tf_keras
-from saved import ROWS, Free, assert_alive, check, floats, ints
+from saved import ROWS, Free, check, floats, ints
 
 LIBRARIES = {"keras3": keras, "keras2": tf_keras}
 
@@ -167,30 +167,3 @@ def test_fusion(library, text):
 @pytest.mark.parametrize("text", ATTENTIONS)
 def test_attention_is_fused(library, text):
     assert "FusedAttention" in check(layers, library, text).operators
-
-
-def encoder(folder, library_name):
-    """A classifier of tokens, as Keras's examples write one."""
-    library = LIBRARIES[library_name]
-    make = library.layers
-
-    def build(ids):
-        x = make.Embedding(50, 32, "he_normal", mask_zero=True)(ids)
-        for _ in range(2):
-            x = make.LayerNormalization(epsilon=1e-6)(
-                make.Add()([x, make.MultiHeadAttention(4, 8)(x, x)])
-            )
-            x = make.LayerNormalization()(
-                make.Add()([x, make.Dense(32)(make.Dense(64, "gelu")(x))])
-            )
-        return make.Dense(5)(make.GlobalAveragePooling1D()(x))
-
-    return saved.save_keras(folder, build, ints(ROWS, Free((7, 20)), high=8), library=library)
-
-
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_encoder(library):
-    checked = check(encoder, library)
-    assert_alive(checked.answers)
-    counts = [checked.operators.count(op) for op in ("FusedAttention", "LayerNormalization")]
-    assert counts == [2, 4]

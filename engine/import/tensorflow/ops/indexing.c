@@ -23,12 +23,12 @@ static bool gather_by_rows(struct tf_node *node, struct value *indices, int64_t 
     for (int i = 0; i < rank; i++)
         perm[i] = i < shared || i > axis ? i : i == shared ? axis : i - 1;
     struct value *y = emit_with(builder, "GatherND", ATTRS(ATTR_INT("batch_dims", shared)),
-                                emit_transpose(builder, node->in[0], perm, rank),
+                                emit_reordered(builder, node->in[0], perm, rank),
                                 emit_unsqueeze(builder, indices, INTS(-1)));
     rank += (int)own - 1;
     for (int i = 0; i < rank; i++)
         perm[i] = i < shared || i >= axis + own ? i : i < axis ? i + own : i - between;
-    node->out[0] = emit_transpose(builder, y, perm, rank);
+    node->out[0] = emit_reordered(builder, y, perm, rank);
     return true;
 }
 

@@ -74,6 +74,15 @@ int64_t known_dim(const struct value *size)
     return size->content ? size->content[0] : DIM_UNKNOWN;
 }
 
+struct value *emit_reordered(struct builder *builder, struct value *x, const int64_t *perm,
+                             int rank)
+{
+    bool moves = value_rank(x) != rank;
+    for (int i = 0; i < rank; i++)
+        moves |= perm[i] != i;
+    return moves ? emit_transpose(builder, x, perm, rank) : x;
+}
+
 struct value *emit_swapped(struct builder *builder, struct value *x, int rank, int a, int b)
 {
     int64_t perm[MAX_RANK];

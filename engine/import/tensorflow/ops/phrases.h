@@ -27,6 +27,10 @@ int64_t known_dim(const struct value *size);
 /* Whether a value is a constant or a Fill that holds this number alone. */
 bool is_filled_with(const struct value *value, double number);
 
+/* emit_transpose, left out if it moves no axis. */
+struct value *emit_reordered(struct builder *builder, struct value *x, const int64_t *perm,
+                             int rank);
+
 /* Exchanges two axes. */
 struct value *emit_swapped(struct builder *builder, struct value *x, int rank, int a, int b);
 

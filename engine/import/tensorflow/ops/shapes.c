@@ -69,15 +69,36 @@ static bool lower_unravel(struct tf_node *node)
 
 /* ---- Views ----------------------------------------------------------------------------------- */
 
-/* One that undoes another, or does nothing, would only stand between a layer and its bias. */
+/* tf.tensordot joins the leading axes for a MatMul, and parts them again. Ours takes them all. */
+static struct value *product_in_shape(struct builder *builder, const struct value *flat,
+                                      const struct shape *shape)
+{
+    const struct node *product = value_made_by(flat, "MatMul");
+    const struct node *join = product ? value_made_by(product->inputs[0], "Reshape") : NULL;
+    if (!join || value_rank(flat) != 2 || value_rank(product->inputs[1]) != 2 || shape->rank < 2)
+        return NULL;
+    const int64_t *matrix = product->inputs[1]->tensor.shape.dims;
+    struct shape operand = *shape;
+    operand.dims[shape->rank - 1] = matrix[0];
+    bool fits = dim_same(shape->dims[shape->rank - 1], matrix[1]) &&
+                shape_same(&join->inputs[0]->tensor.shape, &operand);
+    return fits ? emit(builder, "MatMul", join->inputs[0], product->inputs[1]) : NULL;
+}
+
+/* One that does nothing, or undoes another, would only stand between a layer and what follows. */
 static bool lower_reshape(struct tf_node *node)
 {
     struct builder *builder = node->builder;
-    const struct node *earlier = value_made_by(node->in[0], "Reshape");
-    struct value *x = node->in[0],
-                 *y = emit_reshape(builder, x, VALUES(emit_list(builder, node->in[1])));
-    x = earlier && !shape_same(&x->tensor.shape, &y->tensor.shape) ? earlier->inputs[0] : x;
-    node->out[0] = shape_same(&x->tensor.shape, &y->tensor.shape) ? x : y;
+    struct value *x = node->in[0];
+    struct value *y = emit_reshape(builder, x, VALUES(emit_list(builder, node->in[1])));
+    const struct shape *shape = &y->tensor.shape;
+    const struct node *earlier = value_made_by(x, "Reshape");
+    if (shape_same(&x->tensor.shape, shape))
+        node->out[0] = x;
+    else if (earlier && shape_same(&earlier->inputs[0]->tensor.shape, shape))
+        node->out[0] = earlier->inputs[0];
+    else
+        node->out[0] = product_in_shape(builder, x, shape) ?: y;
     return true;
 }
 
@@ -102,7 +123,7 @@ static bool lower_transpose(struct tf_node *node)
     int rank = tf_constant_ints(node, 1, "permutation", perm, MAX_RANK);
     for (int i = 0; i < rank; i++)
         perm[i] += perm[i] < 0 ? rank : 0;
-    node->out[0] = rank > 0 ? emit_transpose(node->builder, node->in[0], perm, rank) : node->in[0];
+    node->out[0] = rank > 0 ? emit_reordered(node->builder, node->in[0], perm, rank) : node->in[0];
     return true;
 }
 
