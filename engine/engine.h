@@ -117,6 +117,9 @@ struct model_options {
     /* Of a model that is built from its config: end at the encoder, whatever head that names. */
     bool omits_head;
 
+    /* Private: how much to forget of the inputs' shapes, where `shapes_are_advice`. */
+    enum { AS_DECLARED, ANY_SIZES, ANY_RANKS } looseness;
+
     /* Do not run the model at load: no warm-up, and no trial to confirm that rows stay apart. */
     bool skip_trial;
 };
@@ -175,6 +178,12 @@ struct model_info {
     const char *batching_reason; /* why or why not, naming the node that mixes rows */
 
     bool takes_packs; /* see run_options */
+
+    /*
+     * Its format does not hold inputs to their shapes. If it is small, it then has a second graph
+     * for those that do not fit their ports, of which `batchable` says nothing.
+     */
+    bool shapes_are_advice;
 
     size_t weight_bytes;
 
@@ -265,6 +274,9 @@ void model_print(const struct model *model, struct text *text);
 /* Checks one input's type and shape. The ERROR_INVALID gives its name and both forms. */
 bool model_check_input(const struct model *model, int index, const struct tensor *tensor,
                        struct error *error);
+
+/* Whether executor_run() would try inputs that fail that check. See `shapes_are_advice`. */
+bool model_takes_other_shapes(const struct model *model, const struct tensor *inputs);
 
 struct plan_counts {
     uint64_t hits, misses;

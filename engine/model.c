@@ -21,6 +21,7 @@ struct model {
     struct model_info info;
     struct graph *graph;
     struct program *program;
+    struct model *loose; /* the same, for inputs of other shapes than those declared; or NULL */
 };
 
 struct load {
@@ -216,6 +217,32 @@ static struct model *load_in_int8(struct load load)
     return model;
 }
 
+/* It is a second copy of the weights, so only a small model has one. Not every graph allows it. */
+static bool add_loose(struct model *model, struct load load)
+{
+    enum { MOST_BYTES = 8 << 20 };
+    if (!model->info.shapes_are_advice ||
+        model->info.weight_bytes + model->arena.size_bytes > MOST_BYTES)
+        return true;
+    struct model_options options = {.signature = load.options->signature,
+                                    .disabled_passes = load.options->disabled_passes,
+                                    .memory_limit_bytes = load.options->memory_limit_bytes,
+                                    .overridable = load.options->overridable,
+                                    .overridable_count = load.options->overridable_count,
+                                    .looseness = ANY_RANKS,
+                                    .skip_trial = true};
+    for (; !model->loose && options.looseness != AS_DECLARED; options.looseness--) {
+        struct load_report report = {0};
+        model->loose =
+            load_model((struct load){NULL, load.path, &options, &report, load.error, PHASE_CPU});
+        text_free(&report.unsupported);
+        text_free(&report.warnings);
+        if (!model->loose && load.error->code == ERROR_BUSY)
+            return false;
+    }
+    return true;
+}
+
 struct model *model_load(const char *path, const struct model_options *options,
                          struct load_report *report, struct error *error)
 {
@@ -223,17 +250,21 @@ struct model *model_load(const char *path, const struct model_options *options,
         return NULL;
     enum pass_phase phase = placement_uses_gpu(options) ? PHASE_GPU : PHASE_CPU;
     struct load load = {NULL, path, options, report, error, phase};
-    if (options->precision == PRECISION_INT8 && cpu_favours_int8())
-        return load_in_int8(load);
-    if (options->precision == PRECISION_INT8)
+    bool is_int8 = options->precision == PRECISION_INT8 && cpu_favours_int8();
+    if (options->precision == PRECISION_INT8 && !is_int8)
         text_puts(&report->warnings, "runs in fp32, as int8 is faster only on a CPU with AVX2\n");
-    return load_model(load);
+    struct model *model = is_int8 ? load_in_int8(load) : load_model(load);
+    if (!model || add_loose(model, load))
+        return model;
+    model_free(model);
+    return NULL;
 }
 
 void model_free(struct model *model)
 {
     if (!model)
         return;
+    model_free(model->loose);
     program_release(model->program);
     if (model->graph)
         graph_release(model->graph);
@@ -281,11 +312,31 @@ bool model_check_input(const struct model *model, int index, const struct tensor
                       dtype_name(tensor->dtype), shape_string(&tensor->shape));
 }
 
-bool executor_run(struct executor *executor, const struct model *model, const struct tensor *inputs,
-                  struct tensor *outputs, const struct run_options *options, struct error *error)
+static bool check_inputs(const struct model *model, const struct tensor *inputs,
+                         struct error *error)
 {
     for (int i = 0; i < model->info.input_count; i++)
         if (!model_check_input(model, i, &inputs[i], error))
             return false;
-    return executor_run_program(executor, model->program, inputs, outputs, options, error);
+    return true;
+}
+
+bool model_takes_other_shapes(const struct model *model, const struct tensor *inputs)
+{
+    return model->loose && check_inputs(model->loose, inputs, &(struct error){0});
+}
+
+bool executor_run(struct executor *executor, const struct model *model, const struct tensor *inputs,
+                  struct tensor *outputs, const struct run_options *options, struct error *error)
+{
+    if (check_inputs(model, inputs, error))
+        return executor_run_program(executor, model->program, inputs, outputs, options, error);
+    if (!model_takes_other_shapes(model, inputs))
+        return false;
+    if (executor_run_program(executor, model->loose->program, inputs, outputs, options, error))
+        return true;
+    /* The declared shape says more than the node at which another came to grief. */
+    if (error->code == ERROR_INVALID)
+        check_inputs(model, inputs, error);
+    return false;
 }

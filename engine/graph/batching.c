@@ -241,6 +241,9 @@ bool batching_follow_node(const struct node *node, struct rows *rows)
     }
     if (!any_rows && !any_count)
         return true;
+    /* Its result is always true, and rows that pass it together would each pass alone. */
+    if (node_is(node, "Assert"))
+        return !any_count;
     if (node_is(node, "If") || node_is(node, "Loop"))
         return node_is(node, "If") ? follow_if(node, rows) : follow_loop(node, rows);
     if ((!any_rows || node->op->flags & OP_READS_SHAPE) && follow_count(node, rows))

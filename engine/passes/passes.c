@@ -17,6 +17,7 @@ static const struct pass {
     {"fold_constants", PHASE_SIMPLIFY, fold_constants},
     {"index_rows", PHASE_SIMPLIFY, index_rows},
     {"share_duplicates", PHASE_SIMPLIFY, share_duplicates},
+    {"fuse_recurrences", PHASE_SIMPLIFY, fuse_recurrences},
     {"expand_low_bits", PHASE_GPU, expand_low_bits},
     {"use_unsigned", PHASE_CPU, use_unsigned},
     {"fuse_integers", PHASE_CPU, fuse_integers},

@@ -39,6 +39,7 @@ bool narrow_floats(struct graph *graph, node_filter *filter, const void *context
 
 void fold_constants(struct builder *builder);
 void index_rows(struct builder *builder);
+void fuse_recurrences(struct builder *builder);
 void share_duplicates(struct builder *builder);
 void widen_halves(struct builder *builder);
 void fuse_patterns(struct builder *builder);

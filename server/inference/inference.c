@@ -304,6 +304,13 @@ static bool prepare_run(struct inference *inference, const struct pipeline_step 
         return false;
     if (queue_check_inputs(step->queue, task->inputs, &wrong, inference->error))
         return task_set_texts(task, step->queue, texts_of(step, task->inputs), inference->error);
+    /* The outputs may then have other shapes too, which no later step would expect. */
+    if (inference->state.next_step + 1 == inference->state.step_count &&
+        inference->signature->model && !texts_of(step, task->inputs).lengths &&
+        model_takes_other_shapes(inference->signature->model, task->inputs)) {
+        *inference->error = (struct error){0};
+        return task_set_texts(task, step->queue, (struct task_texts){0}, inference->error);
+    }
     /* Only the client's own tensor can have the client's mistake in it. */
     const struct pipeline *pipeline = inference_pipeline(inference);
     int value = wrong < 0 ? NO_VALUE : step->inputs[wrong];

@@ -14,6 +14,14 @@ enum row_rule batching_rule_of(const struct model_info *info)
     return has_one_row ? ROWS_ONE_BY_ONE : info->batchable ? ROWS_MERGED : ROWS_WHOLE;
 }
 
+static bool has_declared_rows(const struct port *port, const struct shape *shape)
+{
+    bool fits = port->shape.rank == shape->rank;
+    for (int axis = 1; fits && axis < shape->rank; axis++)
+        fits = port->shape.dims[axis] < 0 || port->shape.dims[axis] == shape->dims[axis];
+    return fits;
+}
+
 int64_t batching_count_rows(const struct batching *batching, const struct tensor *inputs)
 {
     if (batching->rule == ROWS_WHOLE || batching->info->input_count == 0)
@@ -22,6 +30,9 @@ int64_t batching_count_rows(const struct batching *batching, const struct tensor
     for (int i = 0; i < batching->info->input_count; i++) {
         const struct shape *shape = &inputs[i].shape;
         has_elements |= shape_count(shape) > 0;
+        if (batching->info->shapes_are_advice &&
+            !has_declared_rows(&batching->info->inputs[i], shape))
+            return 0;
         if (shape->rank == 0 || shape->dims[0] != inputs[0].shape.dims[0] ||
             (batching_is_padded(batching, i) &&
              shape->dims[PADDED_AXIS] != batching_length_of(batching, inputs)))

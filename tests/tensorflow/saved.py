@@ -154,6 +154,7 @@ def open_frozen(session, path):
     tf.import_graph_def(tf.compat.v1.GraphDef.FromString(path.read_bytes()), name="")
     nodes = [node for node in session.graph.get_operations() if node.outputs]
     last = [node for node in nodes if node.inputs and not any(y.consumers() for y in node.outputs)]
+    last = [node for node in last if not re.search(r"/_\d+$", node.name)]  # made by freezing
     first = [node for node in nodes if node.type == "Placeholder"]
     return [{node.name: node.outputs[0] for node in side} for side in (first, last)]
 

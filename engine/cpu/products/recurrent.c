@@ -166,6 +166,7 @@ enum { MOST_PREFETCHED_ROWS = 32 };
 struct pass {
     const struct layer *layer;
     struct recurrence rnn;
+    const struct call *call;
     const int64_t *lengths;
     const float *peepholes;
     int direction, stage;
@@ -210,11 +211,15 @@ static void finish_row(const struct pass *pass, int64_t slice, int64_t row, cons
         return;
     }
     bool is_last = pass->stage + 1 == layer->stage_count;
-    layer->input.panels.routines->cell(&(struct cell_step){
-        layer->stages[pass->stage], &layer->forms[pass->direction], units,
-        input_sums_of(pass, row, slice), sums, pass->last_hidden + at,
-        (is_last ? pass->hidden : pass->memory) + at, pass->memory + at,
-        pass->peepholes ? pass->peepholes + 3 * pass->direction * rnn->hidden_size + first : NULL});
+    if (recurrence_skips(pass->call, rnn, time_of(pass, row), row))
+        memcpy(pass->hidden + at, pass->last_hidden + at, units * sizeof(float));
+    else
+        layer->input.panels.routines->cell(&(struct cell_step){
+            layer->stages[pass->stage], &layer->forms[pass->direction], units,
+            input_sums_of(pass, row, slice), sums, pass->last_hidden + at,
+            (is_last ? pass->hidden : pass->memory) + at, pass->memory + at,
+            pass->peepholes ? pass->peepholes + 3 * pass->direction * rnn->hidden_size + first
+                            : NULL});
     int64_t state = time_of(pass, row) * rnn->directions + pass->direction;
     if (pass->y && is_last)
         memcpy(pass->y + state * rnn->batch * rnn->hidden_size + at, pass->hidden + at,
@@ -257,7 +262,7 @@ static void load_state(const struct call *call, const struct pass *pass, int inp
     const float *initial = input < call->node->input_count ? input_floats(call, input) : NULL;
     memset(state, 0, count * sizeof(float));
     for (int64_t row = 0; initial && row < pass->rnn.batch; row++)
-        if (pass->lengths[row] > 0)
+        if (recurrence_starts(&pass->rnn, pass->lengths[row]))
             memcpy(state + row * size, initial + pass->direction * count + row * size,
                    size * sizeof(float));
 }
@@ -317,7 +322,7 @@ static bool run_direction(const struct call *call, struct pass *pass)
 static bool run(const struct call *call)
 {
     const struct layer *layer = call->state;
-    struct pass pass = {layer, layer->rnn, .y = call->out[0] ? call->out[0]->data : NULL};
+    struct pass pass = {layer, layer->rnn, call, .y = call->out[0] ? call->out[0]->data : NULL};
     if (layer->rnn.cell == CELL_LSTM)
         pass.peepholes = input_floats(call, RECURRENT_PEEPHOLES);
     pass.rnn.steps = call->in[RECURRENT_X]->shape.dims[0];
@@ -331,7 +336,7 @@ static bool run(const struct call *call)
         !(pass.hidden = call_scratch(call, pass.rnn.batch, state_bytes)) ||
         !(pass.memory = call_scratch(call, pass.rnn.batch, state_bytes)))
         return false;
-    if (pass.y && call->in[RECURRENT_LENGTHS])
+    if (pass.y && call->in[RECURRENT_LENGTHS] && !pass.rnn.is_masked)
         memset(pass.y, 0, tensor_bytes(call->out[0]));
     for (; pass.direction < pass.rnn.directions; pass.direction++)
         if (!run_direction(call, &pass))

@@ -25,7 +25,7 @@ bool recurrence_at_load(const struct node *node, struct recurrence *rnn)
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = node->inputs[i] ? &node->inputs[i]->tensor : NULL;
     return recurrence_of(&(struct call){node, inputs, .error = &(struct error){0}}, rnn) &&
-           dim_is_constant(rnn->hidden_size) && rnn->default_functions;
+           dim_is_constant(rnn->hidden_size) && !rnn->is_masked && rnn->default_functions;
 }
 
 static bool accepts(const struct node *node)

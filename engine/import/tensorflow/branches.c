@@ -46,11 +46,26 @@ static struct item *join(struct reader *reader, const struct side sides[2], int 
     return item_of_list(reader, NULL, lists[0]);
 }
 
+/* TensorFlow puts an Assert in the side where its condition is false. That, or else NULL. */
+static const struct node *find_guarded_assert(const struct value *condition,
+                                              const struct side sides[2])
+{
+    const struct frame *frame = &sides[1].place->frame;
+    const struct node *check = value_made_by(sides[1].place->checked, "Assert");
+    for (int i = 0; check && !sides[0].place->checked && i < frame->capture_count; i++)
+        if (frame->captures[i].outer == condition && frame->captures[i].inner == check->inputs[0])
+            return check;
+    return NULL;
+}
+
 static struct value **close_if(struct reader *reader, struct place *outer, struct value *condition,
                                const struct side sides[2])
 {
     struct frame *frames[] = {&sides[0].place->frame, &sides[1].place->frame};
-    bool checks = sides[0].place->checked || sides[1].place->checked;
+    const struct node *guarded = find_guarded_assert(condition, sides);
+    if (guarded)
+        place_check(outer, condition, attr_string(guarded, "message"));
+    bool checks = !guarded && (sides[0].place->checked || sides[1].place->checked);
     struct value **inputs = arena_new(reader->arena, struct value *,
                                       1 + frames[0]->capture_count + frames[1]->capture_count);
     int count = 1;

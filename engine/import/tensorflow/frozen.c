@@ -70,7 +70,14 @@ static void find_inputs(struct reader *reader, struct terminals *all)
     }
 }
 
-/* A constant or a placeholder that nothing reads is only left over. */
+/* Freezing spells out calls and loops with nodes of its own, which have names like "f/input/_7". */
+static bool is_left_over(const Tf__Node *node)
+{
+    const char *last = strrchr(node->name, '/');
+    return strcmp(node->op, "Const") == 0 || strstr(node->op, "Placeholder") ||
+           (last && last[1] == '_' && last[2] && !last[2 + strspn(last + 2, "0123456789")]);
+}
+
 static void find_outputs(struct reader *reader, struct terminals *all)
 {
     const struct body *graph = &reader->graph;
@@ -81,8 +88,7 @@ static void find_outputs(struct reader *reader, struct terminals *all)
                     parse_reference(reader->arena, graph->nodes[i]->inputs[k]).node, reader);
     for (size_t i = 0; i < graph->node_count; i++) {
         const Tf__Node *node = graph->nodes[i];
-        if (map_get(&read, node->name) || strcmp(node->op, "Const") == 0 ||
-            strstr(node->op, "Placeholder"))
+        if (map_get(&read, node->name) || is_left_over(node))
             continue;
         int count = count_outputs(reader, node);
         for (int k = 0; k < count && reader_spend(reader, 1); k++) {

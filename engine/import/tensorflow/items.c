@@ -88,13 +88,26 @@ struct value *place_capture(struct reader *reader, struct place *place, const st
     return graph_add_value(place->frame.builder.graph);
 }
 
-void place_check(struct place *place, struct value *truths, const char *message)
+/* It looks at what is reduced to `truths`, in which a batch's rows are still apart. */
+static void check_parts(struct place *place, struct value *truths, const char *message, int depth)
 {
+    enum { MOST_DEPTH = 4 };
     struct builder *builder = &place->frame.builder;
+    const struct node *all = depth < MOST_DEPTH ? truths->producer : NULL;
+    if (node_is(all, "ReduceMin") || (node_is(all, "And") && value_rank(truths) == 0)) {
+        for (int i = 0; i < 1 + node_is(all, "And"); i++)
+            check_parts(place, all->inputs[i], message, depth + 1);
+        return;
+    }
     struct value *checked =
         emit_with(builder, "Assert", ATTRS(ATTR_STRING("message", message)), truths);
     if (!builder->failed && !value_is_constant(checked))
         place->checked = place->checked ? emit(builder, "And", place->checked, checked) : checked;
+}
+
+void place_check(struct place *place, struct value *truths, const char *message)
+{
+    check_parts(place, truths, message, 0);
 }
 
 int place_close(struct place *place, struct value **captures)

@@ -234,8 +234,12 @@ static struct step *reach(struct scope *scope, Tf__Node **node)
     if (!reader_spend(reader, 1 + (int64_t)proto->n_inputs + output_count))
         return NULL;
     struct step *step = *slot = arena_new(reader->arena, struct step, 1);
-    *step = (struct step){proto, kind->op, kind->builtin, .output_count = output_count,
-                          .is_used = arena_new(reader->arena, bool, output_count)};
+    *step = (struct step){proto,
+                          kind->op,
+                          kind->builtin,
+                          .output_count = output_count,
+                          .is_used = arena_new(reader->arena, bool, output_count),
+                          arena_new(reader->arena, bool, output_count)};
     scope->reached = arena_grow(reader->arena, scope->reached, scope->reached_count, sizeof step);
     scope->reached[scope->reached_count++] = step;
     return step;
@@ -304,6 +308,8 @@ bool scope_link(struct scope *scope, const char *name, struct edge *edge)
     int next = scope->reached_count;
     if (!link_edge(scope, name, edge))
         return false;
+    scope->roots = arena_grow(scope->reader->arena, scope->roots, scope->root_count, sizeof *edge);
+    scope->roots[scope->root_count++] = *edge;
     for (; next < scope->reached_count; next++)
         if (!link_step(scope, scope->reached[next]))
             return false;

@@ -226,7 +226,11 @@ static void choose_roles(struct building *building)
     }
     for (int i = 0; i < building->loop->count; i++) {
         struct slot *slot = building->variables[i].slot;
-        if (building->variables[i].list && slot->role == CARRIED)
+        const struct list *list = building->variables[i].list;
+        if (!list || slot->role != CARRIED)
+            continue;
+        bool has_one_shape = list->written.rank != RANK_UNKNOWN && shape_is_valid(&list->written);
+        if (has_one_shape || !building->loop->is_taken_apart[i])
             slot->role = role_of_list(building, slot);
     }
 }

@@ -8,7 +8,8 @@ struct loop {
     struct visit *visit;
     int count; /* of its variables */
     struct item **initial;
-    bool *is_passed_on; /* the body is seen to return it unchanged */
+    bool *is_passed_on;   /* the body is seen to return it unchanged */
+    bool *is_taken_apart; /* as of a step's output */
 
     /* Given the variables, the first gives one item and the second the next variables. */
     bool (*test)(const struct loop *loop, struct place *place, struct item **in, struct item **out);

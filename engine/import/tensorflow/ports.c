@@ -79,11 +79,22 @@ static bool note_port(struct reader *reader, const char *what, const char *name)
     return problem_note(reader->import, reader->import->graph, what, name, NULL);
 }
 
+static struct value *add_input(struct reader *reader, struct port *port)
+{
+    struct import *import = reader->import;
+    import->info->shapes_are_advice |= port->shape.rank != RANK_UNKNOWN;
+    for (int i = 0; import->options->looseness == ANY_SIZES && i < port->shape.rank; i++)
+        port->shape.dims[i] = -1;
+    if (import->options->looseness == ANY_RANKS)
+        port->shape.rank = RANK_UNKNOWN;
+    return import_add_input(import, port);
+}
+
 static bool feed_input(struct reader *reader, const struct terminal *input, struct map *feeds)
 {
     struct port port;
     struct value *value = is_dense(reader, input) && describe_input(reader, input, &port)
-                              ? import_add_input(reader->import, &port)
+                              ? add_input(reader, &port)
                               : NULL;
     bool ok = value && (!input->fallback || add_fallback(reader, input->fallback, value));
     const char *key = feed_key(reader->arena, parse_reference(reader->arena, input->tensor));
@@ -99,7 +110,8 @@ static bool add_output(struct reader *reader, const struct terminal *output, str
 {
     struct place *top = &reader->top;
     struct builder *builder = &top->frame.builder;
-    if (item->kind == ITEM_STAND_IN)
+    /* What nothing reads inside a branch of a frozen graph is no output. */
+    if (item->kind == ITEM_STAND_IN || (item->kind > ITEM_STAND_IN && !output->declared))
         return true;
     struct value *value = item_tensor(reader, top, item);
     builder->name = arena_printf(builder->graph->arena, "%s", output->name);

@@ -100,7 +100,8 @@ struct step {
     const struct builtin *builtin; /* if the reader runs it itself */
     struct edge *edges;            /* data, then control */
     int input_count, edge_count, output_count;
-    bool *is_used; /* by output */
+    bool *is_used;        /* by output */
+    bool *is_taken_apart; /* by output: if it is a list, its elements may differ in shape */
     struct outcome outcome;
     struct tf1_loop *loop; /* of an Exit */
     int variable;          /* of a Merge: its place among those of its loop */
@@ -148,7 +149,9 @@ struct scope {
     struct step **steps; /* by the node's place in the body; NULL if it is not reached */
     struct step **reached;
     int reached_count;
-    bool has_found_loops;
+    struct edge *roots; /* what has been linked */
+    int root_count;
+    bool has_found_loops, has_found_uses;
 
     /* TF 1's branches and loops run steps again under an assumption, and then take that back. */
     struct assumption *assumption;

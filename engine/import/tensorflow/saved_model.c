@@ -85,8 +85,8 @@ static bool import_saved_model(struct import *import, const char *name)
     struct terminals terminals = signature_terminals(reader.arena, find_signature(meta, name));
     return add_collected_assets(import, meta->collections, meta->n_collections, &setup) &&
            run_setup(&reader, &setup) && run_graph(&reader, &terminals) &&
-           (import->problems || strcmp(name, default_signature(meta)) != 0 ||
-            bundle_verify_rest(&reader));
+           (import->problems || import->options->looseness ||
+            strcmp(name, default_signature(meta)) != 0 || bundle_verify_rest(&reader));
 }
 
 static bool list_saved_signatures(struct import *import, struct signature_list *list)

@@ -1,6 +1,39 @@
 /* Finds the variables, test and body of a While, and of a loop that TF 1 spells out. */
 #include "engine/import/tensorflow/loop.h"
 
+/* ---- What becomes of lists afterwards ----------------------------------------------------------
+ */
+
+static bool passes_on(const struct step *step)
+{
+    return step_is(step, "Identity") || step_is(step, "IdentityN");
+}
+
+static void mark_taken_apart(struct edge edge)
+{
+    while (edge.step && edge.output != CONTROL && edge.output < edge.step->output_count &&
+           !edge.step->is_taken_apart[edge.output]) {
+        edge.step->is_taken_apart[edge.output] = true;
+        if (passes_on(edge.step) && edge.output < edge.step->input_count)
+            edge = edge.step->edges[edge.output];
+    }
+}
+
+/* The elements of a list that is only ever stacked must have one shape. */
+static void find_uses(struct scope *scope)
+{
+    for (int i = 0; !scope->has_found_uses && i < scope->root_count; i++)
+        mark_taken_apart(scope->roots[i]);
+    for (int i = 0; !scope->has_found_uses && i < scope->reached_count; i++) {
+        const struct step *step = scope->reached[i];
+        if (!passes_on(step) && !step_is(step, "TensorListStack") &&
+            !step_is(step, "TensorArrayGatherV3") && !step_is(step, "TensorArraySizeV3"))
+            for (int k = 0; k < step->input_count; k++)
+                mark_taken_apart(step->edges[k]);
+    }
+    scope->has_found_uses = true;
+}
+
 /* ---- While ----------------------------------------------------------------------------------- */
 
 static bool call_test(const struct loop *loop, struct place *place, struct item **in,
@@ -28,8 +61,14 @@ static bool run_while(struct visit *visit)
     if (count != visit->node.output_count)
         return reader_fail(reader, "it has %d inputs and %d outputs", count,
                            visit->node.output_count);
-    struct loop loop = {visit,     count,    visit->in, arena_new(reader->arena, bool, count),
-                        call_test, call_body};
+    find_uses(visit->scope);
+    struct loop loop = {visit,
+                        count,
+                        visit->in,
+                        arena_new(reader->arena, bool, count),
+                        visit->step->is_taken_apart,
+                        call_test,
+                        call_body};
     for (int i = 0; i < count; i++)
         loop.is_passed_on[i] = function_trace_argument(reader, body, function_result(body, i)) == i;
     return emit_loop(&loop, visit->out);
@@ -180,8 +219,13 @@ static bool run_exit(struct visit *visit)
                         count,
                         arena_new(reader->arena, struct item *, count),
                         arena_new(reader->arena, bool, count),
+                        arena_new(reader->arena, bool, count),
                         test_frame,
                         run_frame};
+    find_uses(visit->scope);
+    for (int i = 0; i < frame->exit_count; i++)
+        loop.is_taken_apart[merge_of(frame->exits[i])->variable] |=
+            frame->exits[i]->is_taken_apart[0];
     for (int i = 0; i < count; i++) {
         loop.initial[i] = edge_item(reader, enter_of(frame->merges[i])->edges[0]);
         loop.is_passed_on[i] = is_passed_on(frame->merges[i]);

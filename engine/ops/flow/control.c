@@ -81,6 +81,17 @@ static bool stacked_type(const struct call *call, const struct tensor *item, int
     return true;
 }
 
+/* The number of iterations as a dim, which is known if nothing can end the loop early. */
+static int64_t count_iterations(const struct call *call)
+{
+    double goes_on;
+    if (!call->in[TRIPS] || call->in[TRIPS]->shape.rank != 0 || call->in[CONDITION] ||
+        !value_as_scalar(subgraph(call, "body")->sink.inputs[0], &goes_on) || goes_on == 0)
+        return DIM_UNKNOWN;
+    int64_t trips = call_dim(call, TRIPS, 0);
+    return dim_is_constant(trips) && (trips < 1 || trips > INT32_MAX) ? DIM_UNKNOWN : trips;
+}
+
 static bool infer_loop(const struct call *call)
 {
     const struct graph *body = subgraph(call, "body");
@@ -88,7 +99,8 @@ static bool infer_loop(const struct call *call)
     for (int i = 0; i < call->node->output_count; i++) {
         if (i < carried)
             infer_either(call, i, body->inputs[FIRST_CARRIED + i], body->inputs[FIRST_CARRIED + i]);
-        else if (!stacked_type(call, &body->sink.inputs[1 + i]->tensor, DIM_UNKNOWN, call->out[i]))
+        else if (!stacked_type(call, &body->sink.inputs[1 + i]->tensor, count_iterations(call),
+                               call->out[i]))
             return false;
     }
     return true;

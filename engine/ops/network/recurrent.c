@@ -118,7 +118,8 @@ static bool expect_inputs(const struct call *call, const struct recurrence *rnn)
            expect_shape(call, RECURRENT_W, "W", SHAPE(ways, width, DIM_UNKNOWN)) &&
            expect_shape(call, RECURRENT_X, "X", SHAPE(rnn->steps, rnn->batch, rnn->input_size)) &&
            expect_shape(call, RECURRENT_B, "B", SHAPE(ways, dim_mul(width, 2))) &&
-           expect_shape(call, RECURRENT_LENGTHS, "sequence_lens", SHAPE(rnn->batch)) &&
+           expect_shape(call, RECURRENT_LENGTHS, rnn->is_masked ? "the mask" : "sequence_lens",
+                        rnn->is_masked ? SHAPE(rnn->steps, rnn->batch) : SHAPE(rnn->batch)) &&
            expect_shape(call, RECURRENT_INITIAL_H, "initial_h", state) &&
            (rnn->cell != CELL_LSTM ||
             (expect_shape(call, RECURRENT_INITIAL_C, "initial_c", state) &&
@@ -149,6 +150,8 @@ bool recurrence_of(const struct call *call, struct recurrence *recurrence)
         .clip = clip ? clip->f : INFINITY,
         .linear_before_reset = attr_int(node, "linear_before_reset"),
         .input_forget = attr_int(node, "input_forget"),
+        .was_loop = attr_find(node, "masked"),
+        .is_masked = attr_int(node, "masked"),
         .rounds_state = attr_int(node, "rounds_state"),
     };
 
@@ -173,7 +176,7 @@ static bool infer_recurrent(const struct call *call)
 
 int64_t *recurrence_lengths(const struct call *call, const struct recurrence *recurrence)
 {
-    const struct tensor *given = call->in[RECURRENT_LENGTHS];
+    const struct tensor *given = recurrence->is_masked ? NULL : call->in[RECURRENT_LENGTHS];
     int64_t *lengths = call_scratch(call, recurrence->batch, sizeof *lengths);
     for (int64_t row = 0; lengths && row < recurrence->batch; row++) {
         lengths[row] = given ? tensor_get_int(given, row) : recurrence->steps;
@@ -288,7 +291,7 @@ static bool run_row(const struct call *call, const struct cell *cell, int direct
     int state_count = rnn->cell == CELL_LSTM ? 2 : 1;
     int64_t hidden = rnn->hidden_size, place = (direction * rnn->batch + row) * hidden;
     for (int i = 0; i < state_count; i++)
-        if (call->in[RECURRENT_INITIAL_H + i] && length > 0)
+        if (call->in[RECURRENT_INITIAL_H + i] && recurrence_starts(rnn, length))
             doubles_read(call->in[RECURRENT_INITIAL_H + i], place, 1, hidden, cell->states[i]);
         else
             memset(cell->states[i], 0, hidden * sizeof(double));
@@ -299,7 +302,8 @@ static bool run_row(const struct call *call, const struct cell *cell, int direct
         int64_t t = rnn->backwards[direction] ? length - 1 - i : i;
         doubles_read(call->in[RECURRENT_X], (t * rnn->batch + row) * rnn->input_size, 1,
                      rnn->input_size, cell->x);
-        step(cell);
+        if (!recurrence_skips(call, rnn, t, row))
+            step(cell);
         if (call->out[0])
             doubles_write(call->out[0], t * rnn->directions * rnn->batch * hidden + place, 1,
                           hidden, cell->states[0]);
@@ -348,9 +352,9 @@ static bool run_recurrent(const struct call *call)
 
 static int batch_axis_recurrent(const struct node *node, int input, int axis, int output)
 {
-    (void)node;
     bool is_state = input == RECURRENT_INITIAL_H || input == RECURRENT_INITIAL_C;
-    if (input == RECURRENT_LENGTHS || (axis == 1 && (input == RECURRENT_X || is_state)))
+    if ((input == RECURRENT_LENGTHS && axis == attr_int(node, "masked")) ||
+        (axis == 1 && (input == RECURRENT_X || is_state)))
         return output == 0 ? 2 : 1;
     return BATCH_MIXED;
 }
@@ -363,8 +367,9 @@ static double flops_recurrent(const struct call *call)
 
 #define RECURRENT(kind, more_attributes)                                                           \
     .types = {DTYPES_FLOAT},                                                                       \
-    .attributes = "direction:s=forward|reverse|bidirectional hidden_size:i layout:i=0 clip:f "     \
-                  "activations:S activation_alpha:F activation_beta:F ~paired:i" more_attributes,  \
+    .attributes =                                                                                  \
+        "direction:s=forward|reverse|bidirectional hidden_size:i layout:i=0 clip:f "               \
+        "activations:S activation_alpha:F activation_beta:F ~paired:i ~masked:i" more_attributes,  \
     .flags = OP_ANY_RANK, .variant = (kind), .import = import_recurrent, .infer = infer_recurrent, \
     .run = run_recurrent, .batch_axis = batch_axis_recurrent, .flops = flops_recurrent
 

@@ -1,0 +1,128 @@
+"""Recurrent layers become one operator, and answer the same as the loops that they were."""
+
+import harness
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+from saved import ROWS, TOLERANCE, Free, Input, assert_same, check, floats, freeze, ints
+from saved import save_keras, written
+from test_flow import save_v1
+
+LIBRARIES = {"keras3": keras, "keras2": tf_keras}
+STEPS = Free((9, 6))
+FIXED, FREE = floats(ROWS, 7, 5), floats(ROWS, STEPS, 5)
+
+
+def with_gaps(random, shape):
+    """Zeros at the start, in the middle and at the end, and a last row of nothing else."""
+    tokens = random.integers(1, 20, shape) * (random.random(shape) > 0.3)
+    tokens[0, 0] = tokens[0, -1] = 0
+    tokens[2:] = 0
+    return tokens
+
+
+TOKENS = Input((ROWS, STEPS), np.int32, with_gaps)
+
+# A layer, its options, and the kind of input.
+LAYERS = {
+    "last": ({}, FIXED),
+    "all": ({"return_sequences": True, "return_state": True}, FREE),
+    "backwards": ({"return_sequences": True, "go_backwards": True}, FREE),
+    "relu_no_bias": ({"activation": "relu", "use_bias": False}, FIXED),
+    "dropout": ({"dropout": 0.2, "recurrent_dropout": 0.2}, FIXED),
+    "both_ways": ({"return_sequences": True}, FIXED),
+    "masked_last": ({}, TOKENS),
+    "masked_all": ({"return_sequences": True, "return_state": True}, TOKENS),
+    "masked_both_ways": ({"return_sequences": True}, TOKENS),
+    "masked_both_ways_last": ({}, TOKENS),
+    "masked_from_a_state": ({"return_sequences": True}, TOKENS),
+}
+
+
+def recurrent(folder, library_name, cell, name, options, x):
+    library = LIBRARIES[library_name]
+    layers = library.layers
+
+    def build(x):
+        if "masked" in name:
+            x = layers.Embedding(20, 5, mask_zero=True)(x)
+        layer = getattr(layers, cell)(18, **options)
+        if "state" in name:
+            state = layers.Dense(18, bias_initializer="ones")(x[:, 0])
+            return layer(x, initial_state=[state] * (1 + (cell == "LSTM")))
+        return (layers.Bidirectional(layer) if "both_ways" in name else layer)(x)
+
+    samples = save_keras(folder, build, x, library=library)
+    if "frozen" in name:
+        freeze(folder)
+    return samples
+
+
+def check_fused(operator, count, write, *arguments, merged=True):
+    checked = check(write, *arguments, merged=merged)
+    assert checked.operators.count(operator) == count
+    assert "Loop" not in checked.operators
+    kernels = {node["kernel"] for node in checked.report["nodes"] if node["op"] == operator}
+    assert kernels == {"recurrent"}
+    return checked
+
+
+def check_as_a_loop(write, *arguments):
+    path, samples, answers = written(write, *arguments)
+    unfused = ("--set", "disabled_passes=fuse_recurrences")
+    assert "Loop" in harness.run("inspect", path, *unfused).stdout
+    with harness.Server(path, "--name", "m", *unfused) as server:
+        for inputs, expected in zip(samples, answers, strict=True):
+            for name, actual in server.try_infer("m", inputs).outputs().items():
+                assert_same(actual, expected[name], name, TOLERANCE)
+
+
+def check_layer(library, cell, name, options, x):
+    arguments = (recurrent, library, cell, name, options, x)
+    check_as_a_loop(*arguments)
+    return check_fused(cell.removeprefix("Simple"), 1 + ("both_ways" in name), *arguments)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("cell", ["LSTM", "GRU"])
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_layer(library, cell, name):
+    check_layer(library, cell, name, *LAYERS[name])
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(
+    ("cell", "name", "options", "x"),
+    [
+        ("SimpleRNN", "last", {}, FIXED),
+        ("SimpleRNN", "masked", {"return_sequences": True}, TOKENS),
+        ("GRU", "reset_before", {"reset_after": False}, FREE),
+        ("LSTM", "frozen", {}, FIXED),
+        ("GRU", "frozen_masked_both_ways", {"return_sequences": True}, TOKENS),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_other_forms(library, cell, name, options, x):
+    check_layer(library, cell, name, options, x)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_an_odd_cell_stays_a_loop(library):
+    checked = check(recurrent, library, "LSTM", "odd", {"activation": "gelu"}, FREE)
+    assert "Loop" in checked.operators
+
+
+def dynamic_rnn(folder, cell, has_lengths):
+    def function(x, lengths=None):
+        made = getattr(tf_keras.src.layers.rnn.legacy_cells, cell)(18)
+        return tf.compat.v1.nn.dynamic_rnn(made, x, lengths, dtype=tf.float32)
+
+    return save_v1(folder, function, [FREE, ints(ROWS, high=6)][: 1 + has_lengths])
+
+
+@pytest.mark.parametrize(("cell", "operator"), [("LSTMCell", "LSTM"), ("GRUCell", "GRU")])
+def test_tf1_cells(cell, operator):
+    check_fused(operator, 1, dynamic_rnn, cell, False, merged=None)
+    check(dynamic_rnn, cell, True, merged=False)
