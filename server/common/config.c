@@ -41,6 +41,7 @@ bool config_file_read(struct config_file *file, const char *path, struct error *
 void config_file_free(struct config_file *file)
 {
     json_decref(file->root);
+    json_decref(file->lines);
     text_free(&file->source);
     *file = (struct config_file){0};
 }
@@ -72,6 +73,16 @@ bool config_add_file(struct config *config, struct config_file *file, struct err
               (underlay(config->root, lower) || error_no_memory(error));
     json_decref(lower);
     return ok;
+}
+
+bool config_underlay_file(struct config *config, struct config_file *file, struct error *error)
+{
+    memmove(config->files + 1, config->files, config->file_count++ * sizeof *file);
+    config->files[0] = *file;
+    *file = (struct config_file){0};
+    config->root = config->root ?: json_object();
+    return (config->root && underlay(config->root, config->files[0].root)) ||
+           error_no_memory(error);
 }
 
 bool config_read_file(struct config *config, const char *path, struct error *error)
@@ -151,7 +162,19 @@ struct place {
     const struct config_file *file;
     const char *at;
     size_t missing_length; /* of the end of the path, which the file lacks */
+    int line;              /* in place of `at` */
 };
+
+static struct place look_up(const struct config_file *file, const char *path)
+{
+    for (size_t length = strlen(path);; length--) {
+        json_t *line = json_object_getn(file->lines, path, length);
+        if (line && (!length || !path[length] || strchr(".[", path[length])))
+            return (struct place){file, NULL, strlen(path + length), (int)json_integer_value(line)};
+        if (length == 0)
+            return (struct place){.missing_length = SIZE_MAX};
+    }
+}
 
 /* jansson keeps no positions, so the source is walked again: to the deepest part that is there. */
 static struct place locate(const struct config_file *file, const char *path)
@@ -199,11 +222,26 @@ static struct place find_place(const struct config_value *value)
         char path[2 * sizeof value->path];
         snprintf(path, sizeof path, "%s%s%s", file->section ?: "",
                  file->section && *value->path ? "." : "", value->path);
-        struct place place = locate(file, path);
+        struct place place = (file->lines ? look_up : locate)(file, path);
         if (place.missing_length <= best.missing_length)
             best = place;
     }
     return best;
+}
+
+static int line_of(struct place place)
+{
+    if (!place.at)
+        return place.line;
+    int line = 1;
+    for (const char *c = text_string(&place.file->source); c < place.at; c++)
+        line += *c == '\n';
+    return line;
+}
+
+int config_line(struct config_value value)
+{
+    return line_of(find_place(&value));
 }
 
 void config_blame(struct config_value value, struct error *error)
@@ -212,14 +250,10 @@ void config_blame(struct config_value value, struct error *error)
     const char *section = place.file ? place.file->section : NULL;
     if (section || *value.path)
         error_prefix(error, "%s%s%s", section ?: "", section && *value.path ? "." : "", value.path);
-    if (place.file) {
-        int line = 1;
-        for (const char *c = text_string(&place.file->source); c < place.at; c++)
-            line += *c == '\n';
-        error_prefix(error, "%s:%d", place.file->path, line);
-    } else if (is_overridden(&value)) {
+    if (place.file)
+        error_prefix(error, "%s:%d", place.file->path, line_of(place));
+    else if (is_overridden(&value))
         error_prefix(error, "--set");
-    }
 }
 
 /* ---- Values ---------------------------------------------------------------------------------- */

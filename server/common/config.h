@@ -24,9 +24,10 @@ struct config_file {
     json_t *root;
     bool is_cut_off;     /* it did not parse, as it ends too soon */
     const char *section; /* the key that holds what counts, or NULL if all of it does */
+    json_t *lines;       /* if it is not JSON: the line of each key, by its path */
 };
 
-enum { MAX_CONFIG_FILES = 2 };
+enum { MAX_CONFIG_FILES = 6 };
 
 /* A document. Ready to use when zeroed; it borrows paths and `overrides`. */
 struct config {
@@ -58,6 +59,12 @@ void config_file_free(struct config_file *file);
  * a key of theirs.
  */
 bool config_add_file(struct config *config, struct config_file *file, struct error *error);
+
+/* The same, but under all that the document has. */
+bool config_underlay_file(struct config *config, struct config_file *file, struct error *error);
+
+/* The line that a value, or else the nearest block around it, is on. 0 if it is in no file. */
+int config_line(struct config_value value);
 
 /* Applies KEY=VALUE items from --set. KEY is a dotted path; VALUE is JSON, or else a string. */
 bool config_override(struct config *config, const struct string_list *overrides,
