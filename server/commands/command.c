@@ -1,5 +1,6 @@
 #include "server/commands/command.h"
 
+#include "server/commands/peer_flags.h"
 #include "server/commands/vet.h"
 #include "server/common/log.h"
 #include "server/common/utf8.h"
@@ -43,7 +44,9 @@ static void add_flags(struct parser *parser, const struct option_spec *table, vo
         struct flag *flag = &parser->flags[parser->flag_count++];
         *flag = (struct flag){spec, values, .is_setting = table == SETTINGS};
         snprintf(flag->name, sizeof flag->name, "--%s", spec->name);
-        for (char *c = flag->name; (c = strchr(c, '_'));)
+        const struct peer_command *peer = parser->command->peer;
+        bool has_underscores = table == parser->command->options && peer && peer->has_underscores;
+        for (char *c = flag->name; !has_underscores && (c = strchr(c, '_'));)
             *c = '-';
     }
 }
@@ -82,6 +85,8 @@ static void print_help(const struct parser *parser)
                  "file (pin_threads), in that order of precedence:");
         print_flag(&parser->flags[i]);
     }
+    if (command->peer)
+        peer_print_flags(command->peer);
 }
 
 /* ---- The command line ------------------------------------------------------------------------ */
@@ -212,12 +217,14 @@ static bool parse(struct parser *parser, int argc, char **argv, struct error *er
 
     if (!read_defaults(command->options, invocation->options, arena, error) ||
         !read_defaults(SETTINGS, &invocation->settings, arena, error) ||
+        (command->peer && !peer_read_words(command, invocation, &argv, error)) ||
         !read_words(parser, argv, error))
         return false;
     return parser->wants_help ||
            (check_words(parser, error) && (!command->is_server || variables_check_guards(error)) &&
             read_variables(parser, error) &&
-            (!invocation->settings.config || read_file(parser, error)));
+            (!invocation->settings.config || read_file(parser, error)) &&
+            (!command->peer || command->peer->adapt(invocation, error)));
 }
 
 /* Names come from files, and must not steer the terminal. */
@@ -257,12 +264,23 @@ bool command_pull(const char *address, enum hub_freshness freshness, struct aren
     return ok;
 }
 
+/* The operands that name models. */
+static int count_models(const struct command *command, const struct invocation *invocation)
+{
+    return command->is_server ? invocation->operands.count
+                              : !command->is_client && !command->loads_no_model;
+}
+
 static bool find_model(const struct command *command, struct invocation *invocation,
                        struct error *error)
 {
-    const char **model = &invocation->operands.items[0];
-    return command->is_client || command->loads_no_model || !hub_is_address(*model) ||
-           command_pull(*model, HUB_CACHED, &invocation->arena, model, error);
+    for (int i = 0; i < count_models(command, invocation); i++) {
+        const char **model = &invocation->operands.items[i];
+        if (hub_is_address(*model) &&
+            !command_pull(*model, HUB_CACHED, &invocation->arena, model, error))
+            return false;
+    }
+    return true;
 }
 
 static int run(const struct command *command, struct invocation *invocation)
@@ -271,6 +289,7 @@ static int run(const struct command *command, struct invocation *invocation)
     log_configure(command->is_server ? settings->log_level : LOG_WARNING, settings->log_format);
     if (!command->is_client)
         variables_warn_of_unknown();
+    log_lines(LOG_WARNING, command->name, text_string(&invocation->warnings));
     struct error error = {0};
     if (find_model(command, invocation, &error) && command->run(invocation, &error) &&
         (fflush(stdout) == 0 || error_fail(&error, ERROR_SYSTEM, "cannot write the output")))
@@ -285,7 +304,7 @@ static int run(const struct command *command, struct invocation *invocation)
 
 int command_main(const struct command *command, int argc, char **argv)
 {
-    struct invocation invocation = {.skips_vetting = command->skips_vetting};
+    struct invocation invocation = {.command = command};
     struct parser parser = {command, &invocation};
     struct error error;
     int status = EXIT_SUCCESS;
@@ -301,6 +320,8 @@ int command_main(const struct command *command, int argc, char **argv)
         settings_complete(&invocation.settings);
         status = run(command, &invocation);
     }
+    json_decref(invocation.settings.peer.model_keys);
+    text_free(&invocation.warnings);
     arena_free(&invocation.arena);
     return status;
 }
@@ -308,10 +329,11 @@ int command_main(const struct command *command, int argc, char **argv)
 bool command_start_service(const struct invocation *invocation, struct service *service,
                            struct error *error)
 {
-    if (!service_start(service, &invocation->settings, invocation->operands.items[0],
-                       &invocation->set, error))
+    struct string_list paths = {count_models(invocation->command, invocation),
+                                invocation->operands.items};
+    if (!service_start(service, &invocation->settings, paths, &invocation->set, error))
         return false;
-    if (!invocation->skips_vetting)
+    if (!invocation->command->skips_vetting)
         vet_all_loads(service);
     return true;
 }

@@ -14,7 +14,8 @@ struct invocation {
     struct string_list set;      /* from --set */
     void *options;               /* the command's own struct, filled in from its table */
     struct arena arena;
-    bool skips_vetting; /* a version is loaded whatever its checks say */
+    struct text warnings; /* about the command line: a line each, for when the log is set up */
+    const struct command *command;
 };
 
 struct command {
@@ -32,12 +33,23 @@ struct command {
     bool skips_vetting;  /* it looks into a model, and gives no answers */
     bool loads_no_model; /* so it takes no --set */
 
+    const struct peer_command *peer; /* if it takes another server's flags */
+
     /* On failure the error is printed, and the exit code is 1. */
     bool (*run)(const struct invocation *invocation, struct error *error);
 };
 
 extern const struct command SERVE_COMMAND, PREDICT_COMMAND, SCORE_COMMAND, INSPECT_COMMAND,
     BENCH_COMMAND, TUNE_COMMAND, PULL_COMMAND, DOCTOR_COMMAND, HEALTH_COMMAND;
+
+extern const struct command TFSERVING_COMMAND, TRITON_COMMAND;
+
+/* As the first, with what the entry point of TensorFlow Serving's image puts before its flags. */
+extern const struct command TFSERVING_IMAGE_COMMAND;
+bool tfserving_has_variables(void); /* MODEL_NAME or MODEL_BASE_PATH */
+
+/* What serve does, and those three. */
+bool serve_models(const struct invocation *invocation, struct error *error);
 
 /* Parses the words after the command's name, which end with NULL, and runs it.
  * Returns the exit code. */
@@ -47,7 +59,7 @@ int command_main(const struct command *command, int argc, char **argv);
 bool command_pull(const char *address, enum hub_freshness freshness, struct arena *arena,
                   const char **folder, struct error *error);
 
-/* Starts `service` on the first operand, and loads nothing yet. Stop it even after a failure. */
+/* Starts `service` on the operands, and loads nothing yet. Stop it even after a failure. */
 bool command_start_service(const struct invocation *invocation, struct service *service,
                            struct error *error);
 

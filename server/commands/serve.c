@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -21,8 +22,8 @@ struct stopper {
     struct service *service;
     struct door door;
     struct crowd crowd;
-    struct http_server *server;
-    struct grpc_server *grpc; /* may be NULL */
+    struct http_server *server, *monitor; /* any of these three may be NULL */
+    struct grpc_server *grpc;
     sigset_t signals;
     pthread_barrier_t all_done;
     atomic_bool has_failed_to_start;
@@ -76,6 +77,7 @@ static void stop_transports(struct stopper *stopper)
     grpc_begin_stop(stopper->grpc);
     http_stop(stopper->server);
     grpc_stop(stopper->grpc);
+    http_stop(stopper->monitor);
 }
 
 static void *stop_on_signal(void *argument)
@@ -130,16 +132,8 @@ static bool serve_until_stopped(struct stopper *stopper, struct error *error)
                  : ok;
 }
 
-static void announce(const struct settings *settings, int port)
+static void write_url_file(const struct settings *settings, const char *url)
 {
-    char url[512];
-    bool is_ipv6 = strchr(settings->host, ':');
-    snprintf(url, sizeof url, "%s://%s%s%s:%d", settings->tls_cert_file ? "https" : "http",
-             is_ipv6 ? "[" : "", settings->host, is_ipv6 ? "]" : "", port);
-    log_printf(LOG_INFO, "inferd %s (%s) is listening on %s", INFERD_VERSION,
-               engine_instruction_set(), url);
-    if (!settings->url_file)
-        return;
     FILE *file = fopen(settings->url_file, "we");
     if (file)
         fprintf(file, "%s\n", url);
@@ -147,21 +141,57 @@ static void announce(const struct settings *settings, int port)
         log_printf(LOG_WARNING, "--url-file %s: %s", settings->url_file, strerror(errno));
 }
 
+static void announce(const struct stopper *stopper)
+{
+    const struct settings *settings = stopper->service->settings;
+    const struct http_server *first = stopper->server ?: stopper->monitor;
+    if (stopper->grpc)
+        log_printf(LOG_INFO, "gRPC is on port %d", grpc_port(stopper->grpc));
+    if (settings->peer.has_metrics_port)
+        log_printf(LOG_INFO, "metrics are on port %d", http_port(stopper->monitor));
+    log_printf(LOG_INFO, "inferd %s (%s) %s%s", INFERD_VERSION, engine_instruction_set(),
+               stopper->server ? "is listening on " : "serves gRPC alone",
+               stopper->server ? http_url(stopper->server) : "");
+    if (settings->url_file)
+        write_url_file(settings, http_url(first));
+}
+
+/* With no HTTP, `inferd health` still needs a place to ask. */
+static bool start_monitor(struct stopper *stopper, struct error *error)
+{
+    const struct settings *settings = stopper->service->settings;
+    const struct peer_settings *peer = &settings->peer;
+    struct http_place place = {"127.0.0.1", 0, "--metrics-port", .only_monitors = true};
+    if (peer->has_metrics_port) {
+        place.host = peer->metrics_host ?: settings->host;
+        place.port = (int)peer->metrics_port;
+    }
+    return !(peer->has_metrics_port || (peer->lacks_http && settings->url_file)) ||
+           (stopper->monitor =
+                http_start(stopper->service, &place, &stopper->door, &stopper->crowd, error));
+}
+
 static bool start_transports(struct stopper *stopper, struct error *error)
 {
+    static const char *const PORT_FLAGS[] = {[PEER_NONE] = "--port",
+                                             [PEER_TFSERVING] = "--rest_api_port",
+                                             [PEER_TRITON] = "--http-port"};
     struct service *service = stopper->service;
     const struct settings *settings = service->settings;
-    bool ok = (stopper->server = http_start(service, &stopper->door, &stopper->crowd, error)) &&
-              (settings->grpc_port < 0 ||
-               (stopper->grpc = grpc_start(service, &stopper->door, &stopper->crowd, error)));
+    struct http_place place = {settings->host, (int)settings->port,
+                               PORT_FLAGS[settings->peer.kind]};
+    bool ok =
+        (settings->peer.lacks_http ||
+         (stopper->server = http_start(service, &place, &stopper->door, &stopper->crowd, error))) &&
+        (settings->grpc_port < 0 ||
+         (stopper->grpc = grpc_start(service, &stopper->door, &stopper->crowd, error))) &&
+        start_monitor(stopper, error);
     if (!ok)
         stop_transports(stopper);
-    else if (stopper->grpc)
-        log_printf(LOG_INFO, "gRPC is on port %d", grpc_port(stopper->grpc));
     return ok;
 }
 
-static bool serve(const struct invocation *invocation, struct error *error)
+bool serve_models(const struct invocation *invocation, struct error *error)
 {
     const struct settings *settings = &invocation->settings;
     struct service service;
@@ -178,7 +208,7 @@ static bool serve(const struct invocation *invocation, struct error *error)
               tracer_start(&service.tracer, error) && door_open(&stopper.door, settings, error) &&
               crowd_start(&stopper.crowd, settings, error) && start_transports(&stopper, error);
     if (ok) {
-        announce(settings, http_port(stopper.server));
+        announce(&stopper);
         ok = serve_until_stopped(&stopper, error);
     }
     crowd_stop(&stopper.crowd);
@@ -190,10 +220,10 @@ static bool serve(const struct invocation *invocation, struct error *error)
 
 const struct command SERVE_COMMAND = {
     .name = "serve",
-    .operands = "PATH",
-    .summary = "Serve a repository, one model's folder or file, or hf://ORG/NAME",
+    .operands = "PATH...",
+    .summary = "Serve repositories, models' folders or files, or hf://ORG/NAME",
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = INT_MAX,
     .is_server = true,
-    .run = serve,
+    .run = serve_models,
 };

@@ -53,7 +53,8 @@ static json_t *expect(struct reader *reader, const struct key *key, const char *
     return NULL;
 }
 
-/* ---- Scalars: each returns NULL with the error set -------------------------------------------- */
+/* ---- Scalars: each returns NULL with the error set --------------------------------------------
+ */
 
 static json_t *read_string(struct reader *reader, const struct key *key)
 {
@@ -214,9 +215,9 @@ static bool put_entry(struct reader *reader, const struct text_field *field, jso
     const char *name = json_string_value(json_object_get(entry, "key")) ?: "";
     enum field_type type = ((const struct text_field *)field->of)[1].type;
     json_t *value = json_incref(json_object_get(entry, "value"))
-                        ?: type == FIELD_BLOCK    ? json_object()
-                           : type == FIELD_STRING ? json_string("")
-                                                  : json_integer(0);
+                        ?: type == FIELD_BLOCK ? json_object()
+                       : type == FIELD_STRING  ? json_string("")
+                                               : json_integer(0);
     struct key longer = key_after(key, ".", span_of(name));
     bool ok = put(reader, map, name, value) &&
               put(reader, reader->lines, longer.path, json_integer(line));

@@ -1,7 +1,7 @@
 /*
- * Reads protobuf's text format into a config, whose errors then name the file, the line and the key.
- * The result is in protobuf's JSON form: lists for repeated fields, objects for maps and the names of
- * enums, but with the fields' own names, and numbers as numbers.
+ * Reads protobuf's text format into a config, whose errors then name the file, the line and the
+ * key. The result is in protobuf's JSON form: lists for repeated fields, objects for maps and the
+ * names of enums, but with the fields' own names, and numbers as numbers.
  */
 #ifndef INFERD_COMMON_PROTOTEXT_H
 #define INFERD_COMMON_PROTOTEXT_H

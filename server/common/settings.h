@@ -12,6 +12,31 @@
 
 enum { MAX_HTTP_THREADS = 64 };
 
+enum peer_kind { PEER_NONE, PEER_TFSERVING, PEER_TRITON };
+
+/* What `inferd tfserving` and `inferd triton` ask for beyond the settings. Else it is zeroed. */
+struct peer_settings {
+    enum peer_kind kind;
+
+    const char *model_config_file; /* if set, it lists the models, in place of paths */
+    int64_t list_poll_ms;          /* how often that is looked at; 0 is never */
+    bool allows_early_labels;      /* in that list, for versions that are not served */
+    const char *config_name;       /* if set, configs/NAME.pbtxt comes before config.pbtxt */
+    json_t *model_keys;            /* for every model, under those of its files; may be NULL */
+    bool exits_on_error, skips_warmup;
+
+    /* Only orders change the models. At the start it loads all, or those that are listed. */
+    bool is_explicit, loads_all;
+    struct string_list first_models;
+
+    bool lacks_http, has_plain_http; /* with the second, TLS is for gRPC alone */
+    bool sends_tensor_content;       /* in the replies of gRPC's Predict */
+    bool hides_metrics, has_metrics_port;
+    int64_t metrics_port;
+    const char *metrics_path;             /* one more for /metrics, or NULL */
+    const char *grpc_host, *metrics_host; /* NULL is `host` */
+};
+
 struct settings {
     const char *config; /* the file, or NULL */
     const char *name;   /* of a lone model, or NULL */
@@ -45,6 +70,8 @@ struct settings {
 
     int log_level, log_format;
     bool access_log;
+
+    struct peer_settings peer;
 };
 
 /* The table. It ends with a row that has no name. */

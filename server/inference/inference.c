@@ -60,10 +60,12 @@ void inference_close(struct inference *inference)
     servable_release(inference->servable);
 }
 
-void inference_record(const struct inference *inference, int status)
+void inference_record(const struct inference *inference, int status, const char *route,
+                      bool is_grpc)
 {
     const struct servable *servable = inference->servable;
-    struct request_record record = {status, inference->state.lap_ns - inference->first_ns};
+    struct request_record record = {status, inference->state.lap_ns - inference->first_ns,
+                                    .route = route, .is_grpc = is_grpc};
     memcpy(record.stage_ns, inference->stage_ns, sizeof record.stage_ns);
     if (!inference->state.task.is_trial)
         series_record_request(

@@ -102,7 +102,8 @@ void inference_start(struct inference *inference, const struct inference_hooks *
 void inference_close(struct inference *inference);
 
 /* Counts it in the metrics, as ending at its last lap with this HTTP status. */
-void inference_record(const struct inference *inference, int status);
+void inference_record(const struct inference *inference, int status, const char *route,
+                      bool is_grpc);
 
 /* Whether its client has left. It does not block. */
 bool inference_is_abandoned(struct inference *inference);

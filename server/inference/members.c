@@ -188,7 +188,8 @@ static void end_member(void *context, bool ok)
 {
     struct member_run *run = context, *none = NULL;
     inference_lap(&run->inference, STAGE_WRITE);
-    inference_record(&run->inference, OUTCOMES[ok ? ERROR_NONE : run->error.code].http_status);
+    inference_record(&run->inference, OUTCOMES[ok ? ERROR_NONE : run->error.code].http_status, NULL,
+                     false);
     if (ok)
         start_readers(run);
     else

@@ -4,6 +4,7 @@
 #include "server/common/outlet.h"
 #include "server/common/thread.h"
 #include "server/metrics/exposition.h"
+#include "server/metrics/triton.h"
 
 static struct queue *create_lobby(const struct service *service)
 {
@@ -15,8 +16,9 @@ static struct queue *create_lobby(const struct service *service)
     return queue_create(service->scheduler, &options);
 }
 
-bool service_start(struct service *service, const struct settings *settings, const char *path,
-                   const struct string_list *overrides, struct error *error)
+bool service_start(struct service *service, const struct settings *settings,
+                   struct string_list paths, const struct string_list *overrides,
+                   struct error *error)
 {
     budget_set_limits((struct budget_limit){settings->max_memory_bytes, "--max-memory-bytes"},
                       (struct budget_limit){settings->max_inflight_bytes, "--max-inflight-bytes"});
@@ -29,11 +31,12 @@ bool service_start(struct service *service, const struct settings *settings, con
     service->has_tidier = thread_start(&service->tidier, "tidier", caches_tidy, NULL, error);
     if (!service->has_tidier || !(service->scheduler = scheduler_create(settings, error)))
         return false;
-    struct repository_options options = {path, overrides, service->scheduler, service->metrics,
-                                         settings->name};
-    service->repository = repository_create(&options);
-    service->lobby = create_lobby(service);
-    return (service->repository && service->lobby) || error_no_memory(error);
+    struct repository_options options = {
+        paths, overrides, service->scheduler, service->metrics, settings->name, &settings->peer};
+    if (settings->peer.kind == PEER_TFSERVING)
+        metrics_add_tfserving(service->metrics);
+    return (service->repository = repository_create(&options, error)) &&
+           ((service->lobby = create_lobby(service)) || error_no_memory(error));
 }
 
 void service_stop(struct service *service)
@@ -84,9 +87,22 @@ static void write_memory(struct text *text)
     exposition_sample(text, name, "use=\"other\"", (double)max_i64(rest_bytes, 0));
 }
 
+static void write_tritons(const struct service *service, struct text *text)
+{
+    const struct gpu *gpus[MAX_DEVICES];
+    int count = 0;
+    for (int i = 0; i < scheduler_device_count(service->scheduler); i++)
+        if (scheduler_device_gpu(service->scheduler, i))
+            gpus[count++] = scheduler_device_gpu(service->scheduler, i);
+    triton_write_metrics(service->metrics, text);
+    triton_write_gpu_metrics(gpus, count, text);
+}
+
 void service_write_metrics(const struct service *service, struct text *text)
 {
     metrics_write(service->metrics, text);
+    if (service->settings->peer.kind == PEER_TRITON)
+        write_tritons(service, text);
     write_memory(text);
     repository_write_metrics(service->repository, text);
     scheduler_write_metrics(service->scheduler, text);

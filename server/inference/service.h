@@ -23,8 +23,9 @@ struct service {
 };
 
 /* Starts the workers, and loads nothing yet. It borrows its arguments. Stop even after failure. */
-bool service_start(struct service *service, const struct settings *settings, const char *path,
-                   const struct string_list *overrides, struct error *error);
+bool service_start(struct service *service, const struct settings *settings,
+                   struct string_list paths, const struct string_list *overrides,
+                   struct error *error);
 
 /* Every task must have ended, and every servable have been released. */
 void service_stop(struct service *service);

@@ -1,6 +1,7 @@
 #include "server/metrics/metrics.h"
 
 #include "server/metrics/exposition.h"
+#include "server/metrics/tfserving.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -54,10 +55,11 @@ struct histogram {
 struct series {
     char labels[LABELS_BYTES]; /* first, so that a series is its own key */
     char model_label[LABELS_BYTES];
-    int users; /* under the lock */
+    int users;                         /* under the lock */
+    struct tfserving_model *tfserving; /* or NULL */
 
     atomic_llong statuses[STATUS_COUNT], refusals[REFUSAL_COUNT];
-    atomic_llong abandoned, invalid_scores, waiting, success_ns, last_request_unix_ms;
+    atomic_llong abandoned, invalid_scores, waiting, success_ns, last_request_unix_ms, load_ns;
     struct histogram duration, stages[STAGE_COUNT], batch_size;
     struct {
         atomic_llong count, total_ns;
@@ -74,6 +76,8 @@ struct metrics {
         *tree; /* of the other series, by their labels, so that a model's versions are neighbours */
     struct series *retired[MAX_RETIRED_SERIES]; /* those with no user, the oldest first */
     int retired_count;
+    bool has_tfserving;
+    void *tfserving_tree;
 };
 
 struct metrics *metrics_create(void)
@@ -92,8 +96,14 @@ void metrics_free(struct metrics *metrics)
     if (!metrics)
         return;
     tdestroy(metrics->tree, free);
+    tfserving_free(metrics->tfserving_tree);
     pthread_mutex_destroy(&metrics->lock);
     free(metrics);
+}
+
+void metrics_add_tfserving(struct metrics *metrics)
+{
+    metrics->has_tfserving = true;
 }
 
 struct series *metrics_unmatched(struct metrics *metrics)
@@ -113,6 +123,8 @@ static struct series *add_series(struct metrics *metrics, const char *labels, co
         return NULL;
     memcpy(series->labels, labels, LABELS_BYTES);
     exposition_labels(series->model_label, model, -1);
+    if (metrics->has_tfserving)
+        series->tfserving = tfserving_find_model(&metrics->tfserving_tree, model);
     if (tsearch(series, &metrics->tree, compare_labels))
         return series;
     free(series);
@@ -189,6 +201,8 @@ void series_record_request(struct series *series, const struct request_record *r
             observe(&series->stages[i], &NANOSECONDS, record->stage_ns[i]);
     atomic_store_explicit(&series->last_request_unix_ms, clock_read_ns(CLOCK_REALTIME) / MS,
                           memory_order_relaxed);
+    if (series->tfserving)
+        tfserving_record(series->tfserving, record);
 }
 
 void series_record_refusal(struct series *series, enum refusal reason)
@@ -220,6 +234,11 @@ void series_record_waiting(struct series *series, int change)
     add(&series->waiting, change);
 }
 
+void series_record_load(struct series *series, int64_t duration_ns)
+{
+    series->load_ns = duration_ns;
+}
+
 /* ---- Reading --------------------------------------------------------------------------------- */
 
 static struct tally tally_of(const struct histogram *histogram)
@@ -238,6 +257,8 @@ struct statistics series_statistics(const struct series *series)
         .last_request_unix_ms = series->last_request_unix_ms,
         .row_count = series->batch_size.sum,
         .run_count = tally_of(&series->batch_size).count,
+        .waiting_count = series->waiting,
+        .load_ns = series->load_ns,
         .successes = successes,
         .failures = {0, max_i64(all.total_ns - successes.total_ns, 0)},
     };
@@ -246,6 +267,36 @@ struct statistics series_statistics(const struct series *series)
     for (int i = 0; i < STAGE_COUNT; i++)
         statistics.stages[i] = tally_of(&series->stages[i]);
     return statistics;
+}
+
+const char *series_labels(const struct series *series)
+{
+    return series->labels;
+}
+
+int64_t series_status_count(const struct series *series, int status)
+{
+    return series->statuses[status - FIRST_STATUS];
+}
+
+struct visitor {
+    void (*visit)(const struct series *series, void *context);
+    void *context;
+};
+
+static void visit_node(const void *node, VISIT visit, void *context)
+{
+    const struct visitor *visitor = context;
+    if (visit == postorder || visit == leaf)
+        visitor->visit(*(struct series *const *)node, visitor->context);
+}
+
+void metrics_each(struct metrics *metrics,
+                  void (*visit)(const struct series *series, void *context), void *context)
+{
+    pthread_mutex_lock(&metrics->lock);
+    twalk_r(metrics->tree, visit_node, &(struct visitor){visit, context});
+    pthread_mutex_unlock(&metrics->lock);
 }
 
 struct tally series_runs_of(const struct series *series, int rows)
@@ -358,12 +409,9 @@ static void end_model(struct writing *writing)
     writing->depth = 0;
 }
 
-static void write_series(const void *node, VISIT visit, void *context)
+static void write_series(const struct series *series, void *context)
 {
     struct writing *writing = context;
-    const struct series *series = *(struct series *const *)node;
-    if (visit != postorder && visit != leaf)
-        return;
     if (writing->family) {
         writing->family->write(writing->text, writing->family->name, series);
         return;
@@ -381,12 +429,15 @@ void metrics_write(struct metrics *metrics, struct text *text)
         exposition_family(text, family->name, family->type, family->help);
         if (family->has_unmatched)
             family->write(text, family->name, &metrics->unmatched);
-        twalk_r(metrics->tree, write_series, &(struct writing){text, family});
+        twalk_r(metrics->tree, visit_node,
+                &(struct visitor){write_series, &(struct writing){text, family}});
     }
     exposition_family(text, "inferd_queue_depth", "gauge", "Requests that wait for a worker.");
     struct writing depths = {text};
-    twalk_r(metrics->tree, write_series, &depths);
+    twalk_r(metrics->tree, visit_node, &(struct visitor){write_series, &depths});
     end_model(&depths);
+    if (metrics->has_tfserving)
+        tfserving_write(metrics->tfserving_tree, text);
     pthread_mutex_unlock(&metrics->lock);
     exposition_process(text, metrics->start_unix_s);
 }

@@ -39,6 +39,9 @@ struct series;
 struct metrics *metrics_create(void);       /* NULL when memory is short */
 void metrics_free(struct metrics *metrics); /* accepts NULL */
 
+/* Has it keep TensorFlow Serving's metrics too. Call it before any series is acquired. */
+void metrics_add_tfserving(struct metrics *metrics);
+
 /* The series of requests that reached no model, whose `model` and `version` are empty. */
 struct series *metrics_unmatched(struct metrics *metrics);
 
@@ -50,6 +53,8 @@ struct request_record {
     int status;                    /* HTTP; 499 if the client left first */
     int64_t duration_ns;           /* from the first byte read to the last one written */
     int64_t stage_ns[STAGE_COUNT]; /* 0 for a stage that the request did not go through */
+    const char *route;             /* its pattern, or NULL */
+    bool is_grpc;
 };
 
 /* Call it once for each inference request, whatever became of it. */
@@ -59,6 +64,7 @@ void series_record_abandoned(struct series *series);
 void series_record_invalid_scores(struct series *series);
 void series_record_run(struct series *series, int64_t rows, int64_t compute_ns);
 void series_record_waiting(struct series *series, int change);
+void series_record_load(struct series *series, int64_t duration_ns);
 
 struct tally {
     int64_t count, total_ns;
@@ -67,12 +73,19 @@ struct tally {
 /* What Triton's statistics extension reports. */
 struct statistics {
     int64_t last_request_unix_ms; /* 0 if there has been none */
-    int64_t row_count, run_count;
+    int64_t row_count, run_count, waiting_count, load_ns;
     struct tally successes, failures;
     struct tally stages[STAGE_COUNT];
 };
 
 struct statistics series_statistics(const struct series *series);
+
+const char *series_labels(const struct series *series); /* model="NAME",version="N" */
+int64_t series_status_count(const struct series *series, int status);
+
+/* Visits the series of each version, under the lock. */
+void metrics_each(struct metrics *metrics,
+                  void (*visit)(const struct series *series, void *context), void *context);
 
 /* The runs that had this many rows, from 1 to MAX_TALLIED_ROWS. */
 struct tally series_runs_of(const struct series *series, int rows);

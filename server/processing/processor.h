@@ -18,6 +18,11 @@ struct binding {
     struct error *error;
 
     const char *folder; /* of the model's own files, such as tokenizer.json; NULL for a lone file */
+
+    /* What a config.pbtxt says. Labels name an output's classes by index, whatever their count. */
+    const struct string_list *output_labels; /* for each output, or NULL */
+    const struct string_list *main_labels;   /* the one of those that `labels` is, or NULL */
+    bool ranks_whole; /* an output's best classes are sought in all of it, and not in each row */
 };
 
 struct processor {

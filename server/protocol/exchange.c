@@ -59,7 +59,8 @@ static void join_trace(struct exchange *exchange)
 
 struct exchange *exchange_open(struct front *front, const struct request_head *head)
 {
-    struct target target = head->is_grpc ? route_find_method(head->path) : route_find(head->path);
+    struct target target =
+        head->is_grpc ? route_find_method(head->path) : route_find(front, head->path);
     size_t state_bytes = target.protocol->state_bytes;
     struct exchange *exchange = malloc(sizeof *exchange + state_bytes + SEED_BYTES);
     if (!exchange)
@@ -418,7 +419,9 @@ struct summary exchange_summarize(struct exchange *exchange)
 static void record(struct exchange *exchange)
 {
     struct tracer *tracer = exchange->front->service->tracer;
-    inference_record(&exchange->inference, end_stages(exchange));
+    const struct route *route = exchange->target.route;
+    inference_record(&exchange->inference, end_stages(exchange), route ? route->pattern : NULL,
+                     exchange->head.is_grpc);
     if (tracer && exchange->trace.is_sampled && !exchange->front->is_local) {
         struct summary summary = exchange_summarize(exchange);
         tracer_record(tracer, &summary);

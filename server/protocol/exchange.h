@@ -16,14 +16,15 @@
 #include "server/common/outcome.h"
 #include "server/inference/service.h"
 
-/* What the exchanges of one transport share. Set the first two, and zero the rest. */
+/* What the exchanges of one transport share. Set all but the last two. */
 struct front {
     struct service *service;
 
     /* The caller reports failures itself, so none is logged, and may ask for an exchange's values.
      */
     bool is_local;
-    bool is_measured; /* even a request that brings its version counts in the metrics */
+    bool is_measured;   /* even a request that brings its version counts in the metrics */
+    bool only_monitors; /* it has no routes but those of health and metrics */
 
     _Atomic int64_t log_second, log_count; /* a flood of refusals must not flood the log */
 };

@@ -124,7 +124,7 @@ bool exchange_find_model(struct exchange *exchange);
 
 /* ---- routes.c -------------------------------------------------------------------------------- */
 
-struct target route_find(const char *path);
+struct target route_find(const struct front *front, const char *path);
 struct target route_find_method(const char *path); /* of gRPC */
 
 /* Undoes percent-encoding, which gRPC has none of, into the arena. A NUL byte follows the result.

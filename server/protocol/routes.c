@@ -55,7 +55,7 @@ static bool match(const char *pattern, const char *path, struct target *target)
     return strcmp(path, "") == 0 || strcmp(path, "/") == 0;
 }
 
-struct target route_find(const char *path)
+static struct target find_among_all(const char *path)
 {
     /* Most routes are ruled out by the path's third letter, as in /v1 and /v2. */
     int third = strnlen(path, 3) == 3 ? tolower((unsigned char)path[2]) : 0;
@@ -69,6 +69,19 @@ struct target route_find(const char *path)
         }
     }
     return (struct target){&ADMIN_PROTOCOL};
+}
+
+struct target route_find(const struct front *front, const char *path)
+{
+    const struct peer_settings *peer = &front->service->settings->peer;
+    struct target target = find_among_all(
+        peer->metrics_path && strcmp(path, peer->metrics_path) == 0 ? "/metrics" : path);
+    if (!target.route || !(peer->hides_metrics || front->only_monitors))
+        return target;
+    bool is_hidden = strstr(target.route->pattern, "/metrics")
+                         ? peer->hides_metrics
+                         : front->only_monitors && !strstr(target.route->pattern, "/health/");
+    return is_hidden ? (struct target){&ADMIN_PROTOCOL} : target;
 }
 
 struct target route_find_method(const char *path)

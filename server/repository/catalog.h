@@ -61,6 +61,7 @@ struct entry {
     struct text members;
     uint64_t members_stamp; /* what those served at its last update */
     uint64_t search;        /* the last search for a cycle that came by */
+    bool is_only_a_member;  /* it was loaded for a pipeline, and nobody has asked for it */
     char name[];
 };
 
@@ -73,7 +74,8 @@ struct repository {
     atomic_bool is_ready, is_stopping;
 
     /* The loading thread's own. */
-    enum folder_kind kind;
+    struct sources *sources;
+    uint64_t list_stamp; /* of the file that listed those, when it was last read; or 0 */
     struct scan last_scan;
     bool is_lone; /* its path is one model's, which a command has opened */
     uint64_t search_count;
@@ -82,6 +84,7 @@ struct repository {
 
     pthread_cond_t wake;
     struct repository_order *orders; /* under the lock */
+    struct scan names;               /* the same: what explicit control could load */
 };
 
 /* ---- repository.c ---------------------------------------------------------------------------- */
@@ -92,6 +95,21 @@ bool repository_scan(struct repository *repository, struct scan *scan, const str
 
 bool repository_vet(const struct repository *repository, struct servable *servable,
                     const struct manifest *manifest, struct error *error);
+
+/* Unloads a model that is no longer among the sources, unless that is done. Returns whether not. */
+bool entry_forget(struct repository *repository, struct entry *entry, const char *reason);
+
+/* ---- control.c ------------------------------------------------------------------------------- */
+
+void control_answer(struct repository *repository, struct repository_order *order, bool is_polling);
+
+/* Under explicit control: the first loads, and the names that the index shows. */
+bool control_load_first(struct repository *repository, struct error *error);
+bool control_list_names(struct repository *repository, struct error *error);
+
+/* For --model_config_file. The second serves what it lists, and returns whether it had changed. */
+struct sources *control_read_list(struct repository *repository, struct error *error);
+bool control_follow_list(struct repository *repository);
 
 /* ---- catalog.c ------------------------------------------------------------------------------- */
 
@@ -138,6 +156,9 @@ bool entry_unload(struct repository *repository, struct entry *entry, enum entry
 
 /* Call it after each update of an entry. */
 void members_settle(const struct repository *repository, struct entry *entry);
+
+/* Unloads those of an entry's members that were loaded for it, and that nothing else needs. */
+bool members_unload(struct repository *repository, const struct entry *entry, struct error *error);
 
 /* Loads again each pipeline whose members have changed. */
 void members_follow(struct repository *repository);

@@ -34,6 +34,7 @@ struct ensemble {
     struct port *ports;
     int *makers;       /* for each value, a member or NO_MEMBER */
     bool *takes_files; /* for each value, whether all who read it also take image files there */
+    struct string_list *labels; /* for each output, those that its member has for it */
 };
 
 /* Reads the block, and orders the members. The arena is guarded. */

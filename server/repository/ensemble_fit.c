@@ -2,6 +2,7 @@
 #include "server/repository/ensemble.h"
 
 #include "server/processing/image/step.h"
+#include "server/processing/results/results.h"
 
 int ensemble_find_port(const struct servable *member, const char *name, bool is_input,
                        struct error *error)
@@ -96,6 +97,14 @@ static bool check_fed(const struct member *member, const struct pipeline *pipeli
     return true;
 }
 
+static struct string_list copy_labels(struct string_list labels, struct arena *arena)
+{
+    const char **items = arena_new(arena, const char *, labels.count);
+    for (int i = 0; i < labels.count; i++)
+        items[i] = arena_printf(arena, "%s", labels.items[i]);
+    return (struct string_list){labels.count, items};
+}
+
 static bool fit_member(struct ensemble *ensemble, const struct member *member,
                        const struct servable *servable, struct arena *arena, struct error *error)
 {
@@ -111,6 +120,9 @@ static bool fit_member(struct ensemble *ensemble, const struct member *member,
         bool takes_files = is_input && (image_transform_of(pipeline, own) ||
                                         pipeline_maker(pipeline, own, pass_on));
         ensemble->takes_files[wire.value] &= takes_files;
+        int output = wire.value - ensemble->info.input_count;
+        if (!is_input && output < ensemble->info.output_count)
+            ensemble->labels[output] = copy_labels(results_top_labels(pipeline, own), arena);
         struct port port = port_of(servable, own);
         if (!(takes_files && value->dtype == DTYPE_BYTES) &&
             !join(value, &port, is_input, arena, error))
@@ -123,6 +135,7 @@ bool ensemble_fit(struct ensemble *ensemble, struct servable *const *members, st
                   struct error *error)
 {
     struct model_info *info = &ensemble->info;
+    ensemble->labels = arena_new(arena, struct string_list, info->output_count);
     ensemble->takes_files = arena_new(arena, bool, ensemble->value_count);
     for (int value = 0; value < info->input_count; value++)
         ensemble->takes_files[value] = true;

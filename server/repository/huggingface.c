@@ -96,7 +96,7 @@ bool is_companion(const struct item *item)
     return false;
 }
 
-static void add_companion(struct walk *walk, struct manifest *version, struct part part)
+void add_companion(struct walk *walk, struct manifest *version, struct part part)
 {
     version->companions =
         arena_grow(&walk->scan->arena, version->companions, version->companion_count, sizeof part);

@@ -25,7 +25,7 @@ static bool has_version(struct walk *walk, const struct folder *folder)
         if (!item_is_version(&folder->items[i]))
             continue;
         struct folder inner = folder_enter(walk, &folder->items[i]);
-        if (inner.problem || model_files_in(walk, &inner).count > 0)
+        if (inner.problem || version_files_in(walk, &inner).count > 0)
             return true;
     }
     return false;
@@ -39,7 +39,8 @@ bool layout_holds_model(struct walk *walk, const struct folder *folder)
 static void count_folder(struct walk *walk, const struct item *item, struct census *census)
 {
     struct folder folder = folder_enter(walk, item);
-    struct model_files files = model_files_in(walk, &folder);
+    struct model_files files =
+        (item_is_version(item) ? version_files_in : model_files_in)(walk, &folder);
     bool is_versioned = has_version(walk, &folder);
     census->in_folders += is_versioned || files.chosen;
     if (item_is_version(item) && (folder.problem || files.count > 0)) {

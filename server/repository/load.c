@@ -61,10 +61,13 @@ struct servable *version_load(struct version_load *load, struct error *error)
 {
     const struct repository_options *options = load->options;
     const struct part *parts = load->manifest->parts;
-    struct config_paths paths = {part_path(&parts[MODEL_CONFIG]), part_path(&parts[OWN_CONFIG]),
+    struct config_paths paths = {part_path(&parts[MODEL_CONFIG]),
+                                 part_path(&parts[OWN_CONFIG]),
                                  may_have_own_keys(load->manifest),
                                  load->manifest->roles & ROLES_OF_TEXT,
-                                 .is_versioned = parts[OWN_CONFIG].path};
+                                 .is_versioned = parts[OWN_CONFIG].path,
+                                 .triton = part_path(&parts[MODEL_TRITON]),
+                                 .peer = options->peer};
     struct model_config config = {0};
     bool ok = manifest_check(load->manifest, error) &&
               model_config_read(&config, paths, options->overrides,
@@ -89,11 +92,18 @@ bool policy_read(struct model_config *config, const struct repository_options *o
         return error_fail(error, ERROR_NOT_FOUND, "%s", source->problem);
     if (!part_check(&source->config, error))
         return false;
-    const char *path = part_path(&source->config);
+    if (source->triton_problem)
+        return error_fail(error, ERROR_INVALID, "%s", source->triton_problem);
+    const struct config_value *listing = &source->origin->listing;
+    struct config_paths paths = {part_path(&source->config),
+                                 .listing = listing->json ? listing : NULL,
+                                 .triton = part_path(&source->triton), .peer = options->peer};
+    bool is_partial = false;
     for (int i = 0; i < source->version_count; i++)
-        if (source->versions[i].parts[OWN_CONFIG].presence != PART_ABSENT ||
-            may_have_own_keys(&source->versions[i]))
-            return model_config_read_versions(config, path, options->overrides, error);
-    return model_config_read(config, (struct config_paths){path}, options->overrides,
-                             scheduler_cpu_count(options->scheduler), error);
+        is_partial |= source->versions[i].parts[OWN_CONFIG].presence != PART_ABSENT ||
+                      may_have_own_keys(&source->versions[i]);
+    return (is_partial ? model_config_read_versions(config, paths, options->overrides, error)
+                       : model_config_read(config, paths, options->overrides,
+                                           scheduler_cpu_count(options->scheduler), error)) &&
+           model_config_fit_versions(config, source, options->peer, error);
 }

@@ -21,6 +21,7 @@ enum part_role {
     OWN_LABELS,
     OWN_CHECKS,
     MODEL_CONFIG,
+    MODEL_TRITON, /* config.pbtxt */
     MODEL_LABELS,
     MODEL_CHECKS,
     PART_COUNT
@@ -46,6 +47,7 @@ struct manifest {
     uint64_t core_fingerprint;             /* of all but the checks and the model's config */
 
     bool is_ensemble; /* it has no weights, and the file that lists its steps stands for them */
+    const char *model_folder; /* that the names in config.pbtxt start from */
 };
 
 struct part part_find(const char *path);

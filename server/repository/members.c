@@ -49,9 +49,14 @@ static bool scan_member(struct repository *repository, struct scan *scan, const 
     if (!repository->is_lone)
         return repository_scan(repository, scan, NULL, name, error);
     char above[PATH_MAX];
-    snprintf(above, sizeof above, "%s/..", repository->options.path);
-    struct scan_options options = {above, &(enum folder_kind){FOLDER_REPOSITORY}, .name = name};
-    return scan_path(scan, &options, error);
+    snprintf(above, sizeof above, "%s/..", repository->sources->items->path);
+    struct source *source = arena_copy(
+        &scan->arena, &(struct source){above, .kind = FOLDER_REPOSITORY}, sizeof *source);
+    if (!source)
+        return error_no_memory(error);
+    struct sources sources = {.count = 1, .items = source};
+    return scan_sources(
+        scan, &(struct scan_options){&sources, repository->options.peer, .name = name}, error);
 }
 
 /* What comes of it is logged, and shows in the catalog. */
@@ -80,12 +85,15 @@ struct servable *members_find(const struct member_search *search, const char *na
                   search->entry->name, way.message);
         return NULL;
     }
+    bool is_unasked = !entry || entry->state == ENTRY_UNLOADED;
     if (search->may_load && (!entry || entry->state != ENTRY_UPDATED))
         load_by_name(repository, name, UPDATE_FIRST);
-    entry = catalog_find(repository, name);
+    if ((entry = catalog_find(repository, name)))
+        entry->is_only_a_member |= is_unasked;
     if (!entry || entry->state == ENTRY_GONE) {
         error_set(error, ERROR_NOT_FOUND, "member '%s' is not among the models%s", name,
-                  repository->kind == FOLDER_MODEL && !repository->is_lone
+                  repository->sources->count == 1 &&
+                          repository->sources->items->kind == FOLDER_MODEL && !repository->is_lone
                       ? "; serve the folder that holds both it and the pipeline"
                       : "");
         return NULL;
@@ -120,6 +128,31 @@ void members_settle(const struct repository *repository, struct entry *entry)
             note_member(entry, ensemble->members[m].model);
     }
     entry->members_stamp = stamp_members(repository, entry);
+}
+
+static bool is_needed(const struct repository *repository, const char *member)
+{
+    for (int i = 0; i < repository->entry_count; i++) {
+        const struct entry *entry = repository->entries[i];
+        for (const char *name = NULL;
+             entry->state == ENTRY_UPDATED && (name = next_member(entry, name));)
+            if (strcmp(name, member) == 0)
+                return true;
+    }
+    return false;
+}
+
+bool members_unload(struct repository *repository, const struct entry *entry, struct error *error)
+{
+    for (const char *name = NULL; (name = next_member(entry, name));) {
+        struct entry *member = catalog_find(repository, name);
+        if (member && member->state == ENTRY_UPDATED && member->is_only_a_member &&
+            !is_needed(repository, name) &&
+            !(entry_unload(repository, member, ENTRY_UNLOADED, error) &&
+              members_unload(repository, member, error)))
+            return false;
+    }
+    return true;
 }
 
 void members_follow(struct repository *repository)

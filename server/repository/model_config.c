@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_MAX_SIZE = 32, MAX_LIST_ITEMS = 1024, MAX_WAIT_US = 10000000 };
+enum { DEFAULT_MAX_SIZE = 32, MAX_LIST_ITEMS = 1024 };
 
 const char *const PRECISION_NAMES[] = {
     [PRECISION_FP32] = "fp32", [PRECISION_BF16] = "bf16", [PRECISION_TF32] = "tf32",
@@ -33,6 +33,7 @@ static const char *all_keys[] = {
     "version_labels",
     "traffic",
     "pipeline",
+    "signature",
     "overridable",
     "allow_newer_opset",
     "allow_zero_weights",
@@ -56,14 +57,24 @@ static bool read_batching(struct config_value block, struct batching *batching, 
 {
     batching->max_size = DEFAULT_MAX_SIZE;
     if (!config_object(block,
-                       CONFIG_NAMES("max_size", "max_tokens", "max_wait_us", "adaptive", "padding"),
+                       CONFIG_NAMES("max_size", "max_tokens", "max_wait_us", "adaptive", "padding",
+                                    "preferred_size", "max_queue_size", "max_queue_us",
+                                    "default_priority"),
                        error) ||
         !config_object(config_get(block, "padding"),
                        CONFIG_NAMES("mask", "values", "bucket", "trim"), error) ||
-        !config_int(config_get(block, "max_size"), 1, 1 << 20, &batching->max_size, error) ||
+        !config_int(config_get(block, "max_size"), 1, MAX_BATCH_SIZE, &batching->max_size, error) ||
+        !config_int(config_get(block, "preferred_size"), 0, MAX_BATCH_SIZE,
+                    &batching->preferred_size, error) ||
+        !config_int(config_get(block, "max_queue_size"), 0, INT_MAX, &batching->max_queue_size,
+                    error) ||
+        !config_int64(config_get(block, "max_queue_us"), 0, MAX_QUEUE_US, &batching->max_queue_us,
+                      error) ||
+        !config_int64(config_get(block, "default_priority"), 0, INT64_MAX,
+                      &batching->default_priority, error) ||
         !config_int(config_get(block, "max_tokens"), 1, 1 << 20, &batching->max_tokens, error) ||
-        !config_int64(config_get(block, "max_wait_us"), 0, MAX_WAIT_US, &batching->max_wait_us,
-                      error))
+        !config_int64(config_get(block, "max_wait_us"), 0, MAX_BATCH_WAIT_US,
+                      &batching->max_wait_us, error))
         return false;
     /* Whoever asks to wait for a batch wants all that was waited for to go into it. */
     batching->is_adaptive = batching->max_wait_us == 0;
@@ -281,10 +292,11 @@ bool model_config_is_block(const char *key, struct config_value value)
 }
 
 static bool read_document(struct model_config *config, struct config_paths paths,
-                          const struct string_list *overrides, struct error *error)
+                          const struct string_list *overrides, int cpu_count, struct error *error)
 {
     if (!config_files_read(&config->document, paths, &config->warnings, error) ||
-        !config_override(&config->document, overrides, error))
+        !config_override(&config->document, overrides, error) ||
+        !model_config_add_peers(config, paths, cpu_count, error))
         return false;
     struct config_value root = config_root(&config->document);
     return config_object(root, model_config_keys(), error) &&
@@ -294,10 +306,10 @@ static bool read_document(struct model_config *config, struct config_paths paths
                         config_get(root, "version_labels"), &config->arena, error);
 }
 
-bool model_config_read_versions(struct model_config *config, const char *path,
+bool model_config_read_versions(struct model_config *config, struct config_paths paths,
                                 const struct string_list *overrides, struct error *error)
 {
-    return read_document(config, (struct config_paths){path}, overrides, error);
+    return read_document(config, paths, overrides, 0, error);
 }
 
 bool model_config_check_blocks(struct config_value root, struct error *error)
@@ -311,7 +323,7 @@ bool model_config_check_blocks(struct config_value root, struct error *error)
 bool model_config_read(struct model_config *config, struct config_paths paths,
                        const struct string_list *overrides, int cpu_count, struct error *error)
 {
-    if (!read_document(config, paths, overrides, error))
+    if (!read_document(config, paths, overrides, cpu_count, error))
         return false;
     struct config_value root = config_root(&config->document);
     enum task_kind task = TASK_NONE;
@@ -338,6 +350,7 @@ bool model_config_read(struct model_config *config, struct config_paths paths,
 void model_config_free(struct model_config *config)
 {
     config_free(&config->document);
+    config_free(&config->triton.file);
     text_free(&config->warnings);
     arena_free(&config->arena);
 }

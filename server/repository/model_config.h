@@ -2,6 +2,7 @@
 #ifndef INFERD_REPOSITORY_MODEL_CONFIG_H
 #define INFERD_REPOSITORY_MODEL_CONFIG_H
 
+#include "server/repository/peers/triton.h"
 #include "server/repository/servable.h"
 #include "server/repository/traffic.h"
 
@@ -49,6 +50,9 @@ struct model_config {
     struct traffic traffic;
 
     struct text warnings; /* a line for each part of the files that is not used */
+
+    struct triton_config triton;
+    bool has_peer_policy, has_peer_labels; /* they are from another server's file */
 };
 
 struct config_paths {
@@ -57,6 +61,11 @@ struct config_paths {
                              */
     bool has_text_files;
     bool is_versioned; /* so the model's file does not lie beside the weights */
+
+    /* What lies under our keys. Each may be NULL. */
+    const struct config_value *listing; /* its entry in TensorFlow Serving's list of models */
+    const char *triton;                 /* its config.pbtxt */
+    const struct peer_settings *peer;
 };
 
 /* It borrows the paths and `overrides`. Free even after failure. */
@@ -64,7 +73,7 @@ bool model_config_read(struct model_config *config, struct config_paths paths,
                        const struct string_list *overrides, int cpu_count, struct error *error);
 
 /* Only the keys about versions, since the rest may be incomplete without a version's own. */
-bool model_config_read_versions(struct model_config *config, const char *path,
+bool model_config_read_versions(struct model_config *config, struct config_paths paths,
                                 const struct string_list *overrides, struct error *error);
 
 bool model_config_check_blocks(struct config_value root, struct error *error);
@@ -86,5 +95,16 @@ void model_config_bind_batching(const struct model_config *config, const struct 
                                 struct batching *batching, struct text *warnings);
 bool model_config_bind_padding(const struct model_config *config, const struct model *model,
                                struct batching *batching, struct arena *arena, struct error *error);
+
+/* ---- peer_layers.c --------------------------------------------------------------------------- */
+
+/* `cpu_count` is 0 if only the keys about versions are wanted. */
+bool model_config_add_peers(struct model_config *config, struct config_paths paths, int cpu_count,
+                            struct error *error);
+
+/* Leaves out the versions and labels that the other server would do without, and logs them. */
+struct model_source;
+bool model_config_fit_versions(struct model_config *config, const struct model_source *source,
+                               const struct peer_settings *peer, struct error *error);
 
 #endif

@@ -132,7 +132,7 @@ struct part ensemble_file_in(struct walk *walk, const char *folder_path)
     enum { MAX_BYTES = 1 << 20 };
     static const struct {
         const char *file, *word;
-    } SIGNS[] = {{CONFIG_FILE, "\"" ENSEMBLE_KEY "\""}};
+    } SIGNS[] = {{CONFIG_FILE, "\"" ENSEMBLE_KEY "\""}, {TRITON_FILE, "ensemble_scheduling"}};
     for (int i = 0; i < COUNT_OF(SIGNS); i++) {
         struct part part = folder_part(walk, folder_path, SIGNS[i].file);
         struct text text = {0};

@@ -1,6 +1,8 @@
 /* Names whatever someone may have meant to be used, and is not. */
 #include "server/repository/walk.h"
 
+#include "server/common/log.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,9 +13,8 @@ static const struct {
     const char *rival; /* a file that shows the user to know better, or NULL */
     const char *reason;
 } UNREAD[] = {
-    {"config.pbtxt", NULL,
-     "its batching, versions and labels have no effect; give them in " CONFIG_FILE
-     " and " LABELS_FILE},
+    {"config.@(pbtext|pbxt|ptxt|pb.txt|prototxt|txtpb|pbtxt.txt|pbtxt)", TRITON_FILE,
+     "Triton's config must be named " TRITON_FILE},
     {"sentence_!(bert)_config.json", SENTENCE_LIMITS_FILE, "rename it to " SENTENCE_LIMITS_FILE},
     {"adapter_config.json", NULL, "an adapter has no effect until it is merged into the weights"},
     {"@(conf|config|configs|cofig|confg|conifg|configuration|inferd|model[-_.]config)?( )"
@@ -47,13 +48,14 @@ static bool is_config_or_labels(const struct item *item)
 
 static bool is_read_in_a_folder(const struct item *item)
 {
-    return is_config_or_labels(item) || is_companion(item);
+    return is_config_or_labels(item) || is_companion(item) || strcmp(item->name, TRITON_FILE) == 0;
 }
 
 static void notice_if_unread(struct walk *walk, const struct folder *folder,
                              const struct item *item)
 {
-    if (item->is_folder || is_model_file(item) || is_config_or_labels(item))
+    if (item->is_folder || is_model_file(item) || is_config_or_labels(item) ||
+        triton_files_name(walk, item->name))
         return;
     for (int i = 0; i < COUNT_OF(UNREAD); i++)
         if (name_is_like(item->name, UNREAD[i].pattern) &&
@@ -77,6 +79,8 @@ void notice_in_model(struct walk *walk, const struct folder *folder, const struc
     for (int i = 0; i < folder->count; i++) {
         const struct item *item = &folder->items[i];
         bool is_weights = is_model_file(item) || is_checkpoint(item);
+        if (item == used && item->is_folder)
+            continue;
         if (item->is_folder &&
             !(has_versions ? item_is_version(item) : huggingface_is_part(walk, folder, item)))
             notice_stray_folder(walk, item);
@@ -90,7 +94,7 @@ void notice_in_model(struct walk *walk, const struct folder *folder, const struc
                        "%s is ignored, as its model has numbered folders; move it into a "
                        "numbered folder of its own",
                        item->path);
-        else if (is_model_file(item) && used && item != used)
+        else if (is_model_file(item) && used && item != used && !triton_named_file(&walk->triton))
             notice_add(walk, "%s is skipped, as %s is the model; give it a folder of its own",
                        item->path, used->name);
         notice_if_unread(walk, folder, item);
@@ -140,7 +144,7 @@ void notice_beside_file(struct walk *walk, const struct folder *folder)
 
 void notice_above(struct walk *walk, const char *folder_path)
 {
-    const char *const names[] = {"../" CONFIG_FILE, "../" LABELS_FILE};
+    const char *const names[] = {"../" CONFIG_FILE, "../" LABELS_FILE, "../" TRITON_FILE};
     for (int i = 0; i < COUNT_OF(names); i++) {
         struct part part = folder_part(walk, folder_path, names[i]);
         if (part.presence == PART_PRESENT)
@@ -149,6 +153,13 @@ void notice_above(struct walk *walk, const char *folder_path)
                        "path of the model's folder",
                        part.path);
     }
+}
+
+void scan_log_notices(const struct scan *scan)
+{
+    for (int i = 0; i < scan->notice_count; i++)
+        if (scan->notices[i].is_due)
+            log_printf(LOG_WARNING, "%s", scan->notices[i].text);
 }
 
 static int compare_notices(const void *a, const void *b)

@@ -15,15 +15,24 @@
 /* Long enough to be scraped, and too short to raise an alert over a model that was retired. */
 #define GONE_SHOWN_NS (INT64_C(120) * 1000000000)
 
-struct repository *repository_create(const struct repository_options *options)
+struct repository *repository_create(const struct repository_options *options, struct error *error)
 {
     struct repository *repository = calloc(1, sizeof *repository);
-    if (!repository)
+    if (!repository) {
+        error_no_memory(error);
         return NULL;
+    }
     repository->options = *options;
     pthread_mutex_init(&repository->lock, NULL);
     pthread_cond_init(&repository->wake, NULL);
-    return repository;
+    repository->sources =
+        options->peer->model_config_file
+            ? control_read_list(repository, error)
+            : sources_of_paths(options->paths, options->lone_name, options->peer->kind, error);
+    if (repository->sources)
+        return repository;
+    repository_free(repository);
+    return NULL;
 }
 
 void repository_free(struct repository *repository)
@@ -34,6 +43,8 @@ void repository_free(struct repository *repository)
         catalog_remove(repository, repository->entries[repository->entry_count - 1]);
     free(repository->entries);
     arena_free(&repository->last_scan.arena);
+    arena_free(&repository->names.arena);
+    sources_free(repository->sources);
     pthread_cond_destroy(&repository->wake);
     pthread_mutex_destroy(&repository->lock);
     free(repository);
@@ -59,16 +70,8 @@ bool repository_is_ready(const struct repository *repository)
 bool repository_scan(struct repository *repository, struct scan *scan, const struct scan *before,
                      const char *name, struct error *error)
 {
-    struct scan_options options = {repository->options.path, &repository->kind, before, name,
-                                   repository->options.lone_name};
-    return scan_path(scan, &options, error);
-}
-
-static void log_notices(const struct scan *scan)
-{
-    for (int i = 0; i < scan->notice_count; i++)
-        if (scan->notices[i].is_due)
-            log_printf(LOG_WARNING, "%s", scan->notices[i].text);
+    struct scan_options options = {repository->sources, repository->options.peer, before, name};
+    return scan_sources(scan, &options, error);
 }
 
 /* ---- One model ------------------------------------------------------------------------------- */
@@ -132,7 +135,7 @@ struct servable *repository_load_one(struct repository *repository, struct load_
     bool ok = repository_scan(repository, &scan, NULL, NULL, error);
     for (int i = 0; ok && i < scan.notice_count; i++)
         text_printf(&report->warnings, "%s\n", scan.notices[i].text);
-    if (ok && check_one_model(&scan, options->path, error) &&
+    if (ok && check_one_model(&scan, repository->sources->title, error) &&
         policy_read(&config, options, scan.models, error))
         servable = load_highest(repository, scan.models, &config, report, error);
     model_config_free(&config);
@@ -142,41 +145,68 @@ struct servable *repository_load_one(struct repository *repository, struct load_
 
 /* ---- Every model ----------------------------------------------------------------------------- */
 
-static bool load_all(struct repository *repository, const struct scan *scan, struct error *error)
+/* A folder that is not there yet is no failure to TensorFlow Serving, which waits for it. */
+static bool check_loaded(const struct repository *repository, const struct model_source *source,
+                         struct error *error)
+{
+    const struct lineup *lineup = &catalog_find(repository, source->name)->lineup;
+    if (!repository->options.peer->exits_on_error ||
+        (source->problem && source->origin->may_be_absent))
+        return true;
+    for (const struct slot *slot = lineup->slots; slot < lineup->slots + lineup->slot_count; slot++)
+        if (!slot->servable)
+            return error_fail(error, ERROR_INVALID, "%s could not be loaded%s", source->name,
+                              repository->options.peer->kind == PEER_TRITON
+                                  ? "; to serve the other models, give --exit-on-error=false"
+                                  : "");
+    return true;
+}
+
+static bool load_scanned(struct repository *repository, const struct scan *scan,
+                         struct error *error)
 {
     /* All are listed first, so that one that awaits its turn shows as loading. */
     for (int i = 0; i < scan->model_count; i++)
         if (!catalog_add(repository, &scan->models[i]))
             return error_no_memory(error);
-    log_notices(scan);
-    int served = 0, known = 0;
+    scan_log_notices(scan);
+    int known = 0;
     for (int i = 0; i < scan->model_count && !repository->is_stopping; i++) {
         struct entry *entry = catalog_find(repository, scan->models[i].name);
         if (entry->state == ENTRY_NEW) /* or else a pipeline has had it loaded */
             entry_update(repository, entry, &scan->models[i], UPDATE_FIRST, error);
-        served += entry->lineup.served_count > 0;
         known += !scan->models[i].problem;
     }
-    if (repository->is_stopping)
+    for (int i = 0; i < scan->model_count && !repository->is_stopping; i++)
+        if (!check_loaded(repository, &scan->models[i], error))
+            return false;
+    if (repository->is_stopping || repository_serves_any(repository))
         return true;
-    const char *path = repository->options.path;
     if (known == 0)
-        log_printf(LOG_WARNING, "%s holds no model yet", path);
-    else if (served == 0)
-        return error_fail(error, ERROR_INVALID, "no model in %s could be loaded", path);
-    repository->is_ready = true;
-    log_printf(LOG_INFO, "ready, with %d of %d model%s", served, scan->model_count,
-               scan->model_count == 1 ? "" : "s");
-    return true;
+        log_printf(LOG_WARNING, "%s holds no model yet", repository->sources->title);
+    return known == 0 || repository->options.peer->kind == PEER_TRITON ||
+           error_fail(error, ERROR_INVALID, "no model in %s could be loaded",
+                      repository->sources->title);
 }
 
 bool repository_load_all(struct repository *repository, struct error *error)
 {
+    const struct peer_settings *peer = repository->options.peer;
     struct scan *scan = &repository->last_scan;
-    bool ok =
-        repository_scan(repository, scan, NULL, NULL, error) && load_all(repository, scan, error);
+    bool ok = peer->is_explicit && !peer->loads_all
+                  ? control_load_first(repository, error)
+                  : repository_scan(repository, scan, NULL, NULL, error) &&
+                        load_scanned(repository, scan, error);
     malloc_trim(0);
-    return ok;
+    if (!ok || repository->is_stopping)
+        return ok;
+    int served = 0;
+    for (int i = 0; i < repository->entry_count; i++)
+        served += repository->entries[i]->lineup.served_count > 0;
+    repository->is_ready = true;
+    log_printf(LOG_INFO, "ready, with %d of %d model%s", served, repository->entry_count,
+               repository->entry_count == 1 ? "" : "s");
+    return true;
 }
 
 /* Files have settled when two scans in a row find them the same. So has a model's absence. */
@@ -187,21 +217,25 @@ static bool has_settled(struct entry *entry, uint64_t fingerprint)
     return is_same;
 }
 
+bool entry_forget(struct repository *repository, struct entry *entry, const char *reason)
+{
+    struct error unused;
+    if (entry->state == ENTRY_GONE || !entry_unload(repository, entry, ENTRY_GONE, &unused))
+        return false;
+    log_printf(LOG_WARNING, "unloaded %s, as %s", entry->name, reason);
+    entry->updated_fingerprint = 0;
+    entry->gone_ns = clock_now_ns();
+    return true;
+}
+
 /* Returns whether any was unloaded. */
 static bool remove_missing(struct repository *repository, const struct scan *scan)
 {
     bool has_changed = false;
     for (int i = repository->entry_count - 1; i >= 0; i--) {
         struct entry *entry = repository->entries[i];
-        struct error unused;
-        if (scan_find(scan, entry->name) || !has_settled(entry, 0))
-            continue;
-        if (entry->state != ENTRY_GONE && entry_unload(repository, entry, ENTRY_GONE, &unused)) {
-            log_printf(LOG_WARNING, "unloaded %s, as its files are gone", entry->name);
-            entry->updated_fingerprint = 0;
-            entry->gone_ns = clock_now_ns();
-            has_changed = true;
-        }
+        if (!scan_find(scan, entry->name) && has_settled(entry, 0))
+            has_changed |= entry_forget(repository, entry, "its files are gone");
     }
     return has_changed;
 }
@@ -247,7 +281,7 @@ static bool apply_changes(struct repository *repository, const struct scan *scan
     if (has_changed)
         members_follow(repository);
     if (did_serve && !repository_serves_any(repository))
-        log_printf(LOG_ERROR, "%s has nothing left to serve", repository->options.path);
+        log_printf(LOG_ERROR, "%s has nothing left to serve", repository->sources->title);
     forget_gone(repository);
     return has_changed;
 }
@@ -257,6 +291,10 @@ static bool poll_once(struct repository *repository, int64_t poll_ms, bool *is_r
 {
     struct scan scan = {0};
     struct error error;
+    if (repository->options.peer->is_explicit) {
+        control_list_names(repository, &error);
+        return false;
+    }
     bool was_readable = *is_readable;
     *is_readable = repository_scan(repository, &scan, &repository->last_scan, NULL, &error);
     if (!*is_readable) {
@@ -267,36 +305,8 @@ static bool poll_once(struct repository *repository, int64_t poll_ms, bool *is_r
     }
     arena_free(&repository->last_scan.arena);
     repository->last_scan = scan;
-    log_notices(&scan);
+    scan_log_notices(&scan);
     return apply_changes(repository, &scan, poll_ms);
-}
-
-static bool carry_out(struct repository *repository, const struct scan *scan,
-                      struct repository_order *order)
-{
-    const struct model_source *source = scan_find(scan, order->name);
-    struct entry *entry = catalog_find(repository, order->name);
-    if (order->unload ? !entry || entry->state == ENTRY_GONE : !source)
-        return error_fail(&order->error, ERROR_NOT_FOUND,
-                          "Request for unknown model: '%.200s' is not found", order->name);
-    if (order->unload)
-        return entry_unload(repository, entry, ENTRY_UNLOADED, &order->error);
-    if (!(entry = catalog_add(repository, source)))
-        return error_no_memory(&order->error);
-    return entry_update(repository, entry, source, UPDATE_ORDERED, &order->error);
-}
-
-static void answer(struct repository *repository, struct repository_order *order, bool is_polling)
-{
-    struct scan scan = {0};
-    if (repository_scan(repository, &scan, NULL, order->name, &order->error)) {
-        if (!is_polling && !order->unload)
-            log_notices(&scan);
-        carry_out(repository, &scan, order);
-    }
-    arena_free(&scan.arena);
-    members_follow(repository);
-    order->done(order);
 }
 
 /* The next order, or NULL when it is time to poll or to stop. */
@@ -312,20 +322,28 @@ static struct repository_order *await_order(struct repository *repository, int64
     return order;
 }
 
+static int64_t time_after(int64_t wait_ms)
+{
+    return wait_ms ? clock_now_ns() + wait_ms * 1000000 : INT64_MAX;
+}
+
 void repository_watch(struct repository *repository, int64_t poll_ms)
 {
-    bool is_readable = true, had_changed = true;
-    for (int64_t poll_ns = 0; !repository->is_stopping;) {
-        poll_ns = poll_ns ?: poll_ms ? clock_now_ns() + poll_ms * 1000000 : INT64_MAX;
-        struct repository_order *order = await_order(repository, poll_ns);
+    int64_t list_poll_ms = repository->is_ready ? repository->options.peer->list_poll_ms : 0;
+    int64_t poll_ns = time_after(poll_ms), list_ns = time_after(list_poll_ms);
+    for (bool is_readable = true, had_changed = true; !repository->is_stopping;) {
+        struct repository_order *order = await_order(repository, min_i64(poll_ns, list_ns));
         if (!order && repository->is_stopping)
             break;
         bool has_changed = order;
         if (order) {
-            answer(repository, order, poll_ms > 0);
+            control_answer(repository, order, poll_ms > 0);
+        } else if (list_ns < poll_ns) {
+            has_changed = control_follow_list(repository);
+            list_ns = time_after(list_poll_ms);
         } else {
             has_changed = poll_once(repository, poll_ms, &is_readable);
-            poll_ns = 0;
+            poll_ns = time_after(poll_ms);
         }
         /* Once more a turn later, since an old version is freed only by its last request. */
         if (has_changed || had_changed)

@@ -53,6 +53,10 @@ struct repository_index {
 bool repository_list(struct repository *repository, const char *name, struct arena *arena,
                      struct repository_index *index, struct error *error);
 
+/* Under explicit control, the models that could be loaded and never have been. */
+bool repository_list_others(struct repository *repository, struct arena *arena,
+                            struct string_list *names, struct error *error);
+
 /* ---- Control --------------------------------------------------------------------------------- */
 
 /* Zero it first. It is the repository's until `done`, which runs on the loading thread. */
@@ -82,15 +86,16 @@ void repository_submit(struct repository *repository, struct repository_order *o
 
 /* The repository borrows all that this points to. */
 struct repository_options {
-    const char *path; /* a repository, one model's folder, or one file */
+    struct string_list paths; /* each a repository, one model's folder, or one file */
     const struct string_list *overrides;
     struct scheduler *scheduler;
     struct metrics *metrics;
     const char *lone_name; /* from --name, or NULL */
+    const struct peer_settings *peer;
 };
 
-/* Reads nothing yet. NULL when memory is short. */
-struct repository *repository_create(const struct repository_options *options);
+/* Reads no model yet. NULL on failure. */
+struct repository *repository_create(const struct repository_options *options, struct error *error);
 
 /* On the loading thread, it tries a version before that is served. If it is false, the load fails.
  */
@@ -104,8 +109,9 @@ void repository_free(struct repository *repository);
 
 /*
  * The loading thread calls these two in turn. The first fails, and the repository never becomes
- * ready, if the path cannot be read, or has models and all of them fail. The second carries out
- * orders, and looks for changes every `poll_ms` unless that is 0.
+ * ready, if the path cannot be read, or has models and all of them fail, or any does where the
+ * peer's settings forbid that. The second carries out orders, and looks for changes every `poll_ms`
+ * unless that is 0.
  */
 bool repository_load_all(struct repository *repository, struct error *error);
 void repository_watch(struct repository *repository, int64_t poll_ms);

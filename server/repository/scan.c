@@ -46,18 +46,24 @@ static const char *explain_choice(struct walk *walk, const struct folder *folder
                         model_main_format()->usual_file);
 }
 
+static struct part find_steps(struct walk *walk, const struct model_source *model)
+{
+    return triton_is_ensemble(&walk->triton) ? model->triton : ensemble_file_in(walk, model->path);
+}
+
 static struct manifest read_version(struct walk *walk, const struct item *item,
                                     const struct model_source *model)
 {
     struct folder folder = folder_enter(walk, item);
-    struct model_files files = model_files_in(walk, &folder);
-    struct manifest version = {strtoll(item->name, NULL, 10), .folder = folder.path,
-                               .problem = folder.problem};
+    struct manifest version = {strtoll(item->name, NULL, 10), .folder = folder.path};
+    struct model_files files =
+        triton_files_choose(walk, &folder, version_files_in(walk, &folder), &version.problem);
+    version.problem = folder.problem ?: version.problem;
     struct part steps = {0};
     if (files.count == 0 && !(steps = ensemble_file_in(walk, folder.path)).path)
-        steps = ensemble_file_in(walk, model->path);
+        steps = find_steps(walk, model);
     version.is_ensemble = steps.path;
-    if (!folder.problem && !files.chosen && !steps.path)
+    if (!version.problem && !files.chosen && !steps.path)
         version.problem = explain_choice(walk, &folder, files);
     version.parts[PART_WEIGHTS] =
         files.chosen ? part_find(files.chosen->path)
@@ -72,7 +78,8 @@ static struct manifest read_version(struct walk *walk, const struct item *item,
     if (version.parts[OWN_CHECKS].presence == PART_ABSENT)
         version.parts[MODEL_CHECKS] = folder_part(walk, model->path, CHECKS_FILE);
     huggingface_complete(walk, &folder, &version);
-    notice_in_model(walk, &folder, files.chosen, false);
+    triton_files_complete(walk, model, &version);
+    notice_in_model(walk, &folder, files.holder ?: files.chosen, false);
     return version;
 }
 
@@ -112,20 +119,30 @@ static void finish_versions(struct walk *walk, struct model_source *model)
 static void add_model(struct walk *walk, struct model_source model)
 {
     struct scan *scan = walk->scan;
-    char *name = arena_printf(&scan->arena, "%s", walk->options->lone_name ?: model.name);
+    char *name = arena_printf(&scan->arena, "%s", walk->source->name ?: model.name);
     utf8_repair(name);
     model.name = name;
+    model.origin = walk->source;
+    model.fingerprint = fingerprint_mix(walk->source->stamp, model.triton_problem != NULL);
     finish_versions(walk, &model);
     scan->models = arena_grow(&scan->arena, scan->models, scan->model_count, sizeof model);
     scan->models[scan->model_count++] = model;
 }
 
-/* A folder with no numbered ones is version 1. */
-static void add_flat_model(struct walk *walk, const char *name, const struct folder *folder,
-                           const char *weights_path, bool is_ensemble)
+static struct model_source open_model(struct walk *walk, const char *name,
+                                      const struct folder *folder)
 {
-    struct model_source model = {name, folder->path, .problem = folder->problem};
-    model.config = folder_part(walk, folder->path, CONFIG_FILE);
+    struct model_source model = {walk->source->name ?: name, folder->path,
+                                 .config = folder_part(walk, folder->path, CONFIG_FILE),
+                                 .problem = folder->problem};
+    triton_files_open(walk, folder, &model);
+    return model;
+}
+
+/* A folder with no numbered ones is version 1. */
+static void add_flat_model(struct walk *walk, struct model_source model,
+                           const struct folder *folder, const char *weights_path, bool is_ensemble)
+{
     struct manifest version = {1,
                                {[PART_WEIGHTS] = part_find(weights_path),
                                 [MODEL_CONFIG] = model.config,
@@ -134,25 +151,27 @@ static void add_flat_model(struct walk *walk, const char *name, const struct fol
                                folder->path,
                                .is_ensemble = is_ensemble};
     huggingface_complete(walk, folder, &version);
+    triton_files_complete(walk, &model, &version);
     add_version(walk, &model, version);
     add_model(walk, model);
 }
 
 static void add_model_folder(struct walk *walk, const char *name, const struct folder *folder)
 {
-    struct model_source model = {name, folder->path, .problem = folder->problem};
-    model.config = folder_part(walk, folder->path, CONFIG_FILE);
-    for (int i = 0; i < folder->count; i++)
-        if (item_is_version(&folder->items[i]))
-            add_version(walk, &model, read_version(walk, &folder->items[i], &model));
+    struct model_source model = open_model(walk, name, folder);
+    for (const struct item *item = folder->items; item < folder->items + folder->count; item++)
+        if (item_is_version(item) && !triton_skips_version(walk, folder, item))
+            add_version(walk, &model, read_version(walk, item, &model));
     struct model_files files = model_files_in(walk, folder);
-    notice_in_model(walk, folder, files.chosen, model.version_count > 0);
+    if (model.version_count == 0 && files.count > 0)
+        files = triton_files_choose(walk, folder, files, &model.problem);
+    notice_in_model(walk, folder, files.holder ?: files.chosen, model.version_count > 0);
     if (model.version_count == 0 && files.count > 0 && !files.chosen)
-        model.problem = explain_choice(walk, folder, files);
+        model.problem = model.problem ?: explain_choice(walk, folder, files);
     const char *steps_path =
-        model.version_count + files.count == 0 ? ensemble_file_in(walk, folder->path).path : NULL;
+        model.version_count + files.count == 0 ? find_steps(walk, &model).path : NULL;
     if (model.version_count == 0 && (files.chosen || steps_path))
-        add_flat_model(walk, name, folder, steps_path ?: files.chosen->path, steps_path);
+        add_flat_model(walk, model, folder, steps_path ?: files.chosen->path, steps_path);
     else if (model.version_count > 0 || model.problem)
         add_model(walk, model);
     else
@@ -160,6 +179,7 @@ static void add_model_folder(struct walk *walk, const char *name, const struct f
                    "%s is skipped: it holds no %s file, no " SAVED_MODEL_FILE
                    ", no " SAFETENSORS_FILE " and no numbered folder%s",
                    folder->path, model_main_format()->suffix, advice_on_folder(walk, folder));
+    config_free(&walk->triton.file);
 }
 
 static void add_model_file(struct walk *walk, const char *path)
@@ -184,7 +204,8 @@ static int compare_models(const void *a, const void *b)
     return order ?: strcmp(first->path, second->path);
 }
 
-/* Of two with one name, a folder wins over a file. */
+/* Of two with one name, a folder wins over a file. Between two paths, nothing shows which is meant.
+ */
 static void finish_models(struct walk *walk)
 {
     struct scan *scan = walk->scan;
@@ -192,11 +213,18 @@ static void finish_models(struct walk *walk)
         qsort(scan->models, scan->model_count, sizeof *scan->models, compare_models);
     int count = 0;
     for (int i = 0; i < scan->model_count; i++) {
-        if (count > 0 && strcmp(scan->models[count - 1].name, scan->models[i].name) == 0)
+        struct model_source *model = &scan->models[i],
+                            *last = count ? &scan->models[count - 1] : NULL;
+        if (!last || strcmp(last->name, model->name) != 0) {
+            scan->models[count++] = *model;
+        } else if (last->origin == model->origin) {
             notice_add(walk, "%s is ignored, as %s stands for the same model; rename one of them",
-                       scan->models[i].path, scan->models[count - 1].path);
-        else
-            scan->models[count++] = scan->models[i];
+                       model->path, last->path);
+        } else if (strcmp(last->path, model->path) != 0) {
+            last->problem = arena_printf(&scan->arena, "both %s and %s have its name; rename one",
+                                         last->path, model->path);
+            last->fingerprint = fingerprint_mix(last->fingerprint, 0) | 1;
+        }
     }
     scan->model_count = count;
 }
@@ -222,6 +250,11 @@ static void add_repository(struct walk *walk, const struct folder *root)
         const char *name = hub_entry_model(item->name) ?: item->name;
         if (strncmp(name, wanted, length) != 0)
             continue;
+        if (walk->options->lists_names) {
+            if (item->is_folder && may_be_model(walk, item))
+                add_model(walk, (struct model_source){name, item->path});
+            continue;
+        }
         if (is_model_file(item))
             add_model_file(walk, item->path);
         if (!item_may_be_folder(item))
@@ -232,7 +265,7 @@ static void add_repository(struct walk *walk, const struct folder *root)
         else if (!item->is_folder)
             notice_add(walk, "%s", folder.problem);
     }
-    if (!walk->options->name)
+    if (!walk->options->name && !walk->options->lists_names)
         notice_in_repository(walk, root);
 }
 
@@ -248,8 +281,8 @@ static const char *folder_name(struct walk *walk, const char *path)
 /* A name is given only to one model, so the folder is then one model's or is refused. */
 static bool choose_kind(struct walk *walk, const struct folder *root, enum folder_kind *kind)
 {
-    *kind = *walk->options->kind ?: layout_guess(walk, root);
-    if (!walk->options->lone_name || *kind == FOLDER_MODEL)
+    *kind = walk->source->kind ?: layout_guess(walk, root);
+    if (!walk->source->name || *kind == FOLDER_MODEL)
         return true;
     *kind = FOLDER_MODEL;
     for (int i = 0; i < root->count; i++) {
@@ -273,15 +306,16 @@ static bool scan_folder(struct walk *walk, const char *path)
     if (!choose_kind(walk, &root, &kind))
         return false;
     const char *name = folder_name(walk, path);
+    int first = walk->scan->model_count;
     if (kind == FOLDER_MODEL)
         add_model_folder(walk, huggingface_name(walk, path, name), &root);
     else
         add_repository(walk, &root);
     if (name_is_version(name) || strcmp(name, EXPORT_FOLDER) == 0)
         notice_above(walk, path);
-    for (int i = 0; i < walk->scan->model_count; i++)
+    for (int i = first; i < walk->scan->model_count; i++)
         if (walk->scan->models[i].version_count > 0)
-            *walk->options->kind = kind;
+            walk->source->kind = kind;
     return true;
 }
 
@@ -295,8 +329,9 @@ static void scan_file(struct walk *walk, const char *path)
     const char *beside_name = folder_name(walk, beside.path);
     struct item file = {name, path};
     if (is_checkpoint(&file) || is_pickle(&file) || is_saved_model(&file)) {
-        add_flat_model(walk, huggingface_name(walk, beside.path, beside_name), &beside, path,
-                       false);
+        add_flat_model(walk,
+                       open_model(walk, huggingface_name(walk, beside.path, beside_name), &beside),
+                       &beside, path, false);
     } else {
         add_model_file(walk, path);
         notice_beside_file(walk, &beside);
@@ -305,13 +340,9 @@ static void scan_file(struct walk *walk, const char *path)
         notice_above(walk, beside.path);
 }
 
-static bool scan_root(void *context)
+static bool scan_source(struct walk *walk)
 {
-    struct walk *walk = context;
-    const char *given = walk->options->path, *name = walk->options->lone_name;
-    if (name && (!*name || strpbrk(name, "/:")))
-        return error_fail(walk->error, ERROR_INVALID,
-                          "--name must not be empty, or hold '/' or ':', as it is a part of URLs");
+    const char *given = walk->source->path;
     size_t length = strlen(given);
     while (length > 1 && given[length - 1] == '/')
         length--;
@@ -320,21 +351,40 @@ static bool scan_root(void *context)
     if (stat(path, &status) != 0)
         return error_fail(walk->error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_SYSTEM,
                           "cannot read %s: %s", path, strerror(errno));
-    if (!S_ISDIR(status.st_mode))
-        scan_file(walk, path);
-    else if (!scan_folder(walk, path))
-        return false;
+    if (S_ISDIR(status.st_mode))
+        return scan_folder(walk, path);
+    scan_file(walk, path);
+    return true;
+}
+
+static bool scan_all(void *context)
+{
+    struct walk *walk = context;
+    const struct sources *sources = walk->options->sources;
+    for (walk->source = sources->items; walk->source < sources->items + sources->count;
+         walk->source++) {
+        if (scan_source(walk))
+            continue;
+        if (!walk->source->may_be_absent)
+            return false;
+        add_model(walk,
+                  (struct model_source){
+                      .path = arena_printf(&walk->scan->arena, "%s", walk->source->path),
+                      .problem = arena_printf(&walk->scan->arena, "%s", walk->error->message)});
+        *walk->error = (struct error){0};
+    }
     finish_models(walk);
     notices_finish(walk);
     return true;
 }
 
-bool scan_path(struct scan *scan, const struct scan_options *options, struct error *error)
+bool scan_sources(struct scan *scan, const struct scan_options *options, struct error *error)
 {
     struct walk walk = {scan, options, error};
-    bool ok = arena_guard(&scan->arena, scan_root, &walk, error);
+    bool ok = arena_guard(&scan->arena, scan_all, &walk, error);
     if (walk.open_folder)
         closedir(walk.open_folder);
+    config_free(&walk.triton.file);
     return ok;
 }
 

@@ -3,6 +3,7 @@
 #define INFERD_REPOSITORY_SCAN_H
 
 #include "server/repository/manifest.h"
+#include "server/repository/sources.h"
 
 struct model_source {
     const char *name; /* valid UTF-8 */
@@ -13,6 +14,10 @@ struct model_source {
     int version_count;         /* 0 only if there is a problem */
     struct manifest *versions; /* from the highest down */
     uint64_t fingerprint;      /* of all of them; never 0 */
+
+    struct part triton;         /* its config.pbtxt, unless that is not used */
+    const char *triton_problem; /* why that cannot be read, or NULL */
+    const struct source *origin;
 };
 
 /* Says what was passed over, and why. */
@@ -30,21 +35,18 @@ struct scan {
     struct notice *notices;      /* by text */
 };
 
-enum folder_kind { FOLDER_UNKNOWN, FOLDER_MODEL, FOLDER_REPOSITORY };
-
 struct scan_options {
-    const char *path; /* a repository, one model's folder, or one file */
-
-    /* The first scan to find a model sets it, so that no stray file changes what the rest mean. */
-    enum folder_kind *kind;
-
+    const struct sources *sources;
+    const struct peer_settings *peer;
     const struct scan *before; /* the last one, or NULL if this one is to be acted on at once */
     const char *name;          /* if not NULL, other models may be left out */
-    const char *lone_name; /* if not NULL, the path must be one model, which is given this name */
+    bool lists_names;          /* of a repository's folders, which are not entered */
 };
 
-/* Fails only if the path itself cannot be read, or memory is short. */
-bool scan_path(struct scan *scan, const struct scan_options *options, struct error *error);
+/* Fails only if one of the paths itself cannot be read, or memory is short. */
+bool scan_sources(struct scan *scan, const struct scan_options *options, struct error *error);
+
+void scan_log_notices(const struct scan *scan);
 
 const struct model_source *scan_find(const struct scan *scan, const char *name); /* or NULL */
 int64_t source_highest_version(const struct model_source *source); /* 1 if none is known */

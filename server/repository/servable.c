@@ -4,6 +4,7 @@
 #include "server/repository/load.h"
 #include "server/repository/own/own.h"
 #include "server/repository/replicas.h"
+#include "server/repository/triton_ports.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -60,6 +61,7 @@ void servable_release(struct servable *servable)
         replicas_free(&loaded->backings[i].replicas);
     }
     metrics_release(loaded->metrics, servable->series);
+    json_decref(servable->triton_config);
     arena_free(&loaded->arena);
     free(loaded);
 }
@@ -100,12 +102,13 @@ static void keep_own_labels(const struct load *load)
 }
 
 /* What a model's own files mean depends on its inputs and outputs, so they are read only now. */
-static bool bind_default(struct load *load, struct binding *binding)
+static bool bind_default(struct load *load, const struct triton_ports *ports,
+                         struct binding *binding)
 {
     const struct manifest *manifest = load->manifest;
     const char *labels_path = manifest_labels_path(manifest);
-    struct own_source source = {manifest->folder, manifest->parts[PART_WEIGHTS].path,
-                                load->signature->batching->info, !labels_path};
+    struct own_source source = {manifest->folder, manifest->parts[PART_WEIGHTS].path, &ports->outer,
+                                !labels_path};
     if (!own_layer_read(&load->own, &source, &load->config->document, binding->warnings,
                         load->error))
         return false;
@@ -114,6 +117,9 @@ static bool bind_default(struct load *load, struct binding *binding)
     binding->labels = &load->loaded->labels;
     binding->labels_path = labels_path ?: load->own.labels_path;
     binding->folder = manifest->folder;
+    if (!triton_ports_bind(ports, binding))
+        return false;
+    load->loaded->servable.label_count = binding->labels->count;
     struct config_value root = config_root(&load->own.document);
     if (!task_read(config_get(root, "task"), &binding->pipeline->task, load->error))
         return false;
@@ -124,17 +130,18 @@ static bool build_pipeline(void *context)
 {
     struct load *load = context;
     struct arena *arena = &load->loaded->arena;
-    const struct model_info *info = load->signature->batching->info;
     struct pipeline *pipeline = &load->signature->pipeline;
     const struct ensemble *ensemble = load->signature->ensemble;
-    *pipeline = pipeline_start(info, arena);
-    int *values = arena_new(arena, int, pipeline->value_count);
-    for (int i = 0; i < pipeline->value_count; i++)
-        values[i] = i;
-    pipeline_add_step(pipeline, arena,
-                      (struct pipeline_step){info->input_count, info->output_count, values,
-                                             values + info->input_count,
-                                             ensemble ? NULL : load->signature->queue, ensemble});
+    static const struct triton_config no_triton;
+    struct triton_ports ports = {is_default(load) ? &load->config->triton : &no_triton,
+                                 load->manifest,
+                                 load->signature,
+                                 is_default(load) ? load->loaded->servable.triton_config : NULL,
+                                 arena,
+                                 &load->report->warnings,
+                                 load->error};
+    if (!triton_ports_start(&ports, pipeline))
+        return false;
 
     static const struct config no_config;
     static const struct string_list no_labels;
@@ -145,7 +152,7 @@ static bool build_pipeline(void *context)
                               .runs_texts = load->signature->batching->texts != NULL,
                               .warnings = &load->report->warnings,
                               .error = load->error};
-    if (is_default(load) && !bind_default(load, &binding))
+    if (is_default(load) && !bind_default(load, &ports, &binding))
         return false;
     pipeline->is_task_said = pipeline->task != TASK_NONE;
     struct config_value root = config_root(is_default(load) ? &load->own.document : &no_config);
@@ -154,7 +161,8 @@ static bool build_pipeline(void *context)
             return false;
     if (ensemble && !config_get(root, "image").json)
         ensemble_pass_files(ensemble, pipeline);
-    return true;
+    return ensemble || triton_warm_up(&ports, load->backing->replicas.models,
+                                      load->backing->replicas.model_count);
 }
 
 static bool fit_ensemble(void *context)
@@ -247,6 +255,33 @@ static bool load_signature(struct load *load)
                : error_no_memory(load->error);
 }
 
+/* Swaps the signature that the config names with the first. */
+static bool choose_default(const struct load *load, struct signature_list *list)
+{
+    struct arena *arena = &load->loaded->arena;
+    const char **names = arena_new(arena, const char *, list->count + 1);
+    memcpy(names, list->names, list->count * sizeof *names);
+    int chosen = 0;
+    if (!config_choice(config_get(config_root(&load->config->document), "signature"), names,
+                       &chosen, load->error))
+        return false;
+    names[0] = list->names[chosen];
+    names[chosen] = list->names[0];
+    list->names = names;
+    if (!list->infos || chosen == 0)
+        return true;
+    struct signature_info *infos = arena_new(arena, struct signature_info, list->count);
+    int *firsts = arena_new(arena, int, list->count); /* of each function, plus 1 */
+    for (int i = 0; i < list->count; i++) {
+        infos[i] = list->infos[i == 0 ? chosen : i == chosen ? 0 : i];
+        int *first = &firsts[infos[i].same_as];
+        *first = *first ?: i + 1;
+        infos[i].same_as = *first - 1;
+    }
+    list->infos = infos;
+    return true;
+}
+
 static bool list_signatures(void *context)
 {
     struct load *load = context;
@@ -256,6 +291,8 @@ static bool list_signatures(void *context)
     struct signature_list list = {1, &DEFAULT_NAME};
     if (!load->manifest->is_ensemble &&
         !model_signatures(load->manifest->parts[PART_WEIGHTS].path, arena, &list, load->error))
+        return false;
+    if (!choose_default(load, &list))
         return false;
     loaded->servable.name = arena_printf(arena, "%s", load->name);
     loaded->servable.signature_names =
@@ -306,13 +343,15 @@ static bool load_all(struct load *load)
 {
     struct loaded *loaded = load->loaded;
     const char *labels_path = manifest_labels_path(load->manifest);
+    const struct triton_config *triton = &load->config->triton;
+    if (triton->file.root && !(loaded->servable.triton_config = triton_copy(triton)))
+        return error_no_memory(load->error);
+    if (!load->config->has_peer_policy)
+        json_object_del(loaded->servable.triton_config, "version_policy");
     if ((labels_path && !labels_read(labels_path, &loaded->labels, &loaded->arena, load->error)) ||
         !arena_guard(&loaded->arena, list_signatures, load, load->error))
         return false;
-    if (!load_signatures(load))
-        return false;
-    loaded->servable.label_count = loaded->labels.count;
-    return true;
+    return load_signatures(load);
 }
 
 struct servable *servable_load(const struct version_load *version,

@@ -12,6 +12,9 @@ struct servable {
     int64_t held_bytes; /* of the budget, once it was loaded */
     struct series *series;
 
+    /* Its config.pbtxt, or NULL: only what fits the model, and with the ports by name. */
+    json_t *triton_config;
+
     struct names signature_names;
     const struct signature *signatures; /* one for each of those; the first is the default */
 };

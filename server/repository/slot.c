@@ -195,6 +195,7 @@ static struct servable *load_slot(struct update *update, struct slot *slot,
         return NULL;
     }
     update->entry->load_count++;
+    series_record_load(servable->series, clock_now_ns() - start_ns);
     log_printf(LOG_INFO, "loaded %s in %.0f ms", title, (double)(clock_now_ns() - start_ns) / 1e6);
     const char *quantizing = servable->signatures->batching->info->quantizing.summary;
     if (quantizing)

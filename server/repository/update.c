@@ -23,12 +23,15 @@ void update_fail(struct update *update, const char *action, const char *subject,
 
 /*
  * A version that fails does not count as one of the latest, so the one below it stays or steps in.
+ * The other servers let none step in, and nor do the commands that stand for them.
  */
 static bool fill_slots(struct update *update)
 {
+    const int *higher_count = update->repository->options.peer->kind ? &update->next.slot_count
+                                                                     : &update->next.served_count;
     for (int i = 0; i < update->source->version_count && !update->repository->is_stopping; i++) {
         const struct manifest *manifest = &update->source->versions[i];
-        if (model_config_wants(&update->config, manifest->version, update->next.served_count) &&
+        if (model_config_wants(&update->config, manifest->version, *higher_count) &&
             !slot_update(update, manifest))
             return false;
     }

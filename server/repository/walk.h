@@ -3,6 +3,7 @@
 #define INFERD_REPOSITORY_WALK_H
 
 #include "server/hub/files.h"
+#include "server/repository/peers/triton.h"
 #include "server/repository/scan.h"
 
 #include <dirent.h>
@@ -15,7 +16,9 @@ struct walk {
     struct scan *scan;
     const struct scan_options *options;
     struct error *error;
-    DIR *open_folder; /* to close if the walk is abandoned */
+    DIR *open_folder;            /* to close if the walk is abandoned */
+    struct source *source;       /* that is being scanned */
+    struct triton_config triton; /* of the model that is being scanned */
 };
 
 /* ---- folder.c -------------------------------------------------------------------------------- */
@@ -70,6 +73,7 @@ size_t model_file_stem(const char *name);
 struct model_files {
     int count;
     const struct item *first, *chosen; /* the only one, or that of the usual name; or NULL */
+    const struct item *holder;         /* the folder that they lie in, if that stands for a file */
 };
 
 struct model_files model_files_among(const struct folder *folder);
@@ -79,6 +83,27 @@ struct model_files model_files_in(struct walk *walk, const struct folder *folder
 
 /* The config in a folder, if that speaks of steps over other models. Else it is absent. */
 struct part ensemble_file_in(struct walk *walk, const char *folder_path);
+
+/* ---- triton_files.c -------------------------------------------------------------------------- */
+
+/* Finds a model's config.pbtxt, which the others then go by until the next model's is opened. */
+void triton_files_open(struct walk *walk, const struct folder *folder, struct model_source *model);
+
+bool triton_skips_version(struct walk *walk, const struct folder *folder, const struct item *item);
+
+/* As model_files_in(), but model.onnx and model.savedmodel may be folders. */
+struct model_files version_files_in(struct walk *walk, const struct folder *folder);
+
+/* The file that it names, or else `found`. `problem` is set if the one that it names is missing. */
+struct model_files triton_files_choose(struct walk *walk, const struct folder *folder,
+                                       struct model_files found, const char **problem);
+
+/* Adds it to a manifest, with the labels and samples that it names. */
+void triton_files_complete(struct walk *walk, const struct model_source *model,
+                           struct manifest *version);
+
+/* Whether it names a file of labels. */
+bool triton_files_name(const struct walk *walk, const char *name);
 
 /* ---- huggingface.c --------------------------------------------------------------------------- */
 
@@ -94,6 +119,8 @@ const struct item *huggingface_choose_weights(struct walk *walk, const struct fo
 /* Whether a subfolder has weights of the folder's model, and is no model by itself. */
 bool huggingface_is_part(struct walk *walk, const struct folder *folder, const struct item *item);
 bool is_companion(const struct item *item);
+
+void add_companion(struct walk *walk, struct manifest *version, struct part part);
 
 /* Adds the folder's other files to a manifest that has its weights. */
 void huggingface_complete(struct walk *walk, const struct folder *folder, struct manifest *version);

@@ -95,16 +95,23 @@ static bool admit(struct queue *queue, int64_t size_bytes, bool reserves, int64_
     bool is_late =
         wait_ms * (is_overloaded ? OVERLOAD_DIVISOR : 1) > (double)settings->max_queue_ms;
     bool is_full = !has_room(queue, size_bytes, is_large);
+    int most_waiting = queue->batching->max_queue_size;
+    bool is_crowded = most_waiting && queue->calls.count + queue->runs.count >= most_waiting;
     /* That a large task did not fit says nothing of the load, and must cost the others nothing. */
     if (is_late || (is_full && !is_large))
         queue->overloaded_until_ns = now_ns + OVERLOAD_HOLD_MS * NS_PER_MS;
-    if (reserves && !is_late && !is_full)
+    if (reserves && !is_late && !is_full && !is_crowded)
         hold(queue, size_bytes, 1);
     pthread_mutex_unlock(&queue->scheduler->lock);
 
-    if (!is_late && !is_full)
+    if (!is_late && !is_full && !is_crowded)
         return true;
-    series_record_refusal(queue->series, is_late ? REFUSAL_QUEUE_TIME : REFUSAL_QUEUE_BYTES);
+    series_record_refusal(queue->series,
+                          is_late || is_crowded ? REFUSAL_QUEUE_TIME : REFUSAL_QUEUE_BYTES);
+    if (is_crowded)
+        return error_fail(error, ERROR_BUSY,
+                          "Exceeds maximum queue size: the model's config lets %d requests wait",
+                          most_waiting);
     if (is_late)
         return error_fail(error, ERROR_BUSY,
                           "Exceeds maximum queue size: the wait would be about %.0f ms, and "

@@ -12,6 +12,10 @@ enum row_rule {
 
 enum { PADDED_AXIS = 1 };
 
+/* The most that a config may ask for. */
+enum { MAX_BATCH_SIZE = 1 << 20, MAX_BATCH_WAIT_US = 10000000 };
+#define MAX_QUEUE_US (INT64_C(86400) * 1000000)
+
 /* Lets requests that differ along PADDED_AXIS be merged. Its arrays follow the model's ports. */
 struct padding {
     int mask;   /* the input whose length is the request's */
@@ -50,6 +54,12 @@ struct batching {
     const struct text_rule *texts; /* NULL unless it takes texts, and can run each at its length */
     int max_tokens;                /* in a run of texts, unless it is of one alone */
     size_t max_output_bytes;       /* of each output of a request that is split */
+
+    /* Each is 0 if there is none. */
+    int preferred_size;       /* the rows that end a wait, though they are fewer than `max_size` */
+    int max_queue_size;       /* in requests that wait */
+    int64_t max_queue_us;     /* for each wait for a worker */
+    int64_t default_priority; /* of a request that gives none */
 };
 
 static inline bool batching_is_padded(const struct batching *batching, int input)

@@ -4,6 +4,7 @@
 #include "server/scheduler/mixed.h"
 #include "server/scheduler/watch.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 static void enlist(struct queue *queue, const struct device *device)
@@ -158,6 +159,7 @@ static int64_t next_run_elements(const struct queue *queue, const struct task *t
 void queue_insert(struct queue *queue, struct task_list *list, struct task *task, int64_t now_ns)
 {
     struct task_state *state = &task->state;
+    task->priority = task->priority ?: (uint64_t)queue->batching->default_priority;
     state->queued_ns = now_ns;
     state->work = list == &queue->runs ? next_run_elements(queue, task) : state->size_bytes;
     order_insert(&list->tasks, &state->link, goes_before);
@@ -194,7 +196,8 @@ int64_t queue_due_ns(const struct queue *queue, const struct task *task)
 static bool fills_a_run(const struct queue *queue)
 {
     const struct batching *batching = queue->batching;
-    return queue->waiting_rows >= batching->max_size ||
+    return queue->waiting_rows >=
+               min_i64(batching->preferred_size ?: INT_MAX, batching->max_size) ||
            (batching->texts &&
             queue->runs.work >= (int64_t)batching->max_tokens * batching->info->input_count);
 }
@@ -222,12 +225,20 @@ uint64_t queue_takers(const struct queue *queue, int64_t now_ns)
            (queue->calls.count ? queue->crews[KIND_CPU].devices : 0);
 }
 
+/* A request that is split has been waited for only until its first run. */
+static int64_t model_expiry_ns(const struct queue *queue, const struct task *task)
+{
+    int64_t most_us = task->compute_ns ? 0 : queue->batching->max_queue_us;
+    return most_us ? task->state.queued_ns - task->queue_ns + most_us * 1000 : INT64_MAX;
+}
+
 /* When a waiting task fails, if no worker has come for it. */
 static int64_t expiry_ns(const struct queue *queue, const struct task *task)
 {
     /* Admission went by an estimate, and urgent tasks may have cut in since. */
     int64_t patience_ns = 2 * queue->scheduler->settings->max_queue_ms * NS_PER_MS;
-    return min_i64(queue_due_ns(queue, task) + patience_ns, task->deadline_ns ?: INT64_MAX);
+    return min_i64(min_i64(queue_due_ns(queue, task) + patience_ns, model_expiry_ns(queue, task)),
+                   task->deadline_ns ?: INT64_MAX);
 }
 
 int64_t queue_next_event_ns(const struct queue *queue, const struct task *task, int64_t now_ns)
@@ -249,6 +260,11 @@ bool queue_fail_stale(const struct queue *queue, struct task *task, int64_t now_
                       "Request timeout expired, after %.1f ms in the queue", waited_ms);
         else
             error_set(&task->error, ERROR_CANCELLED, "the client left while the request waited");
+    } else if (now_ns >= model_expiry_ns(queue, task)) {
+        series_record_refusal(queue->series, REFUSAL_QUEUE_TIME);
+        error_set(&task->error, ERROR_BUSY,
+                  "Request timeout expired, after the %.1f ms that the model's config lets it wait",
+                  (double)queue->batching->max_queue_us / 1000);
     } else if (now_ns >= expiry_ns(queue, task)) {
         series_record_refusal(queue->series, REFUSAL_QUEUE_TIME);
         error_set(&task->error, ERROR_BUSY,

@@ -29,7 +29,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     settings_complete(&settings);
     log_configure(LOG_WARNING, LOG_TEXT);
     static const struct string_list no_overrides;
-    REQUIRE(service_start(&service, &settings, "models", &no_overrides, &error));
+    REQUIRE(service_start(&service, &settings, (struct string_list){1, (const char *[]){"models"}},
+                          &no_overrides, &error));
     REQUIRE(repository_load_all(service.repository, &error));
     return 0;
 }

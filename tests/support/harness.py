@@ -179,22 +179,24 @@ class Server:
 
     As a context manager it stops the server, and fails unless that exits with 0 and no sanitizer
     has spoken. `wrapper` goes in front of the command: ["taskset", "-c", "0"].
+    With None for the path, the flags are the whole command line.
     """
 
     def __init__(self, path, *flags, env=None, wrapper=(), program=INFERD, wait_ready=True):
+        start = [] if path is None else ["serve", str(path), "--port", "0"]
         self._folder = tempfile.TemporaryDirectory(prefix="inferd-")
         self._log_path = Path(self._folder.name) / "stderr"
         self._final_log = None
         with self._log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                [*wrapper, program, "serve", str(path), "--port", "0", *map(str, flags)],
+                [*wrapper, program, *start, *map(str, flags)],
                 stdin=subprocess.DEVNULL,
                 stderr=log,
                 env={**os.environ, **(env or {})},
             )
         try:
-            found = self.wait_for_log(r"listening on (https?://\S+:(\d+))")
-            self.url, self.port = found[1], int(found[2])
+            found = self.wait_for_log(r"listening on (https?://\S+:(\d+))|serves gRPC alone")
+            self.url, self.port = found[1], int(found[2] or 0)
             found = re.search(r"gRPC is on port (\d+)", self.log)
             self.grpc_port = int(found[1]) if found else 0
             self.grpc_address = f"127.0.0.1:{self.grpc_port}"

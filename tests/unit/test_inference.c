@@ -92,7 +92,8 @@ static int set_up(void **state)
             option_read_text(option, option->initial, &world.settings, &world.arena, &error);
     world.settings.max_queue_bytes = 1 << 20;
     settings_complete(&world.settings);
-    if (!service_start(&world.service, &world.settings, "models", NULL, &error) ||
+    if (!service_start(&world.service, &world.settings,
+                       (struct string_list){1, (const char *[]){"models"}}, NULL, &error) ||
         !(world.model =
               model_load("models/digits/model.onnx", &(struct model_options){0}, &report, &error)))
         fail_msg("%s", error.message);

@@ -216,13 +216,24 @@ bool classifier_bind(struct config_value block, struct classifier *classifier,
     bool has_findings = task_has_findings(pipeline->task);
     if (!name.json)
         choose_outputs(classifier, outputs, pipeline->outputs.count,
-                       has_findings ? NULL : binding->warnings);
+                       has_findings || binding->main_labels ? NULL : binding->warnings);
+    if (!name.json && binding->main_labels)
+        classifier->output = (int)(binding->main_labels - binding->output_labels);
     const struct port *port = &outputs[classifier->output];
     if (classifier->activation == SCORES_AUTO && port->is_probability)
         classifier->activation = SCORES_AS_THEY_ARE;
     if (classifier->label_offset != NO_LABEL_OFFSET && !binding->labels_path)
         text_puts(binding->warnings,
                   "classify.label_offset has no effect, as there is no labels.txt\n");
-    return has_findings || check_alignment(classifier, port, binding->labels_path,
-                                           binding->warnings, binding->error);
+    if (has_findings ||
+        check_alignment(classifier, port, binding->labels_path, binding->warnings, binding->error))
+        return true;
+    if (!binding->main_labels)
+        return false;
+    /* Triton takes any file of labels, so its model must load. */
+    text_printf(binding->warnings, "%s; so :classify names classes by index\n",
+                binding->error->message);
+    *binding->error = (struct error){0};
+    classifier->labels = (struct string_list){0};
+    return true;
 }

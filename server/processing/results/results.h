@@ -39,6 +39,9 @@ extern const char *const ACTIVATION_NAMES[]; /* of the first three; it ends with
 
 struct string_list results_labels(const struct pipeline *pipeline);
 
+/* Those that FACT_TOP_LABELS of an output has, if the first of them is that of class 0. */
+struct string_list results_top_labels(const struct pipeline *pipeline, int value);
+
 /* Whether the model has scores that FACT_LABELS can be made of; and that, and labels. */
 bool results_have_classes(const struct pipeline *pipeline);
 bool results_have_named_classes(const struct pipeline *pipeline);

@@ -14,6 +14,7 @@ struct result_step {
     struct port port;
     bool lone_axis_is_classes; /* rather than rows, even if a request has as many of those */
     bool first_axis_is_rows;   /* whatever its length in one run */
+    bool ranks_whole;
 };
 
 /* Gives `count` results the types of the first ones, and one shape. */
@@ -175,7 +176,8 @@ static bool take_top(const void *state, const struct tensor *in, struct tensor *
 {
     const struct result_step *step = state;
     const struct shape *shape = &in->shape, *declared = &step->port.shape;
-    bool has_rows = step->first_axis_is_rows
+    bool has_rows = step->ranks_whole ? false
+                    : step->first_axis_is_rows
                         ? shape->rank > 0
                         : shape->rank > 1 && (declared->rank == RANK_UNKNOWN ||
                                               declared->dims[0] != shape->dims[0]);
@@ -226,15 +228,23 @@ static void add_step(const struct binding *binding, struct pipeline_step step,
     pipeline_add_step(binding->pipeline, binding->arena, step);
 }
 
-static void bind_top(const struct binding *binding, int value, const struct classifier *classifier)
+static void bind_top(const struct binding *binding, int output, const struct classifier *classifier)
 {
+    int value = pipeline_output(binding->pipeline, output);
+    if (binding->output_labels && binding->output_labels[output].count) {
+        struct classifier named = {.labels = binding->output_labels[output],
+                                   .label_offset =
+                                       classifier ? max_i64(classifier->label_offset, 0) : 0};
+        classifier = arena_copy(binding->arena, &named, sizeof named);
+    }
     enum dtype dtype = binding->pipeline->ports[value].dtype;
     int inputs[] = {value, add_fact(binding, value, FACT_TOP_K, DTYPE_I64)};
     int outputs[] = {add_fact(binding, value, FACT_TOP_CLASSES, DTYPE_I64),
                      add_fact(binding, value, FACT_TOP_LABELS, DTYPE_BYTES),
                      add_fact(binding, value, FACT_TOP_SCORES, dtype)};
     add_step(binding, (struct pipeline_step){2, 3, inputs, outputs, .run = take_top},
-             (struct result_step){classifier, .first_axis_is_rows = binding->has_rows});
+             (struct result_step){classifier, .first_axis_is_rows = binding->has_rows,
+                                  .ranks_whole = binding->ranks_whole});
 }
 
 static void bind_classes(const struct binding *binding, const struct classifier *classifier)
@@ -266,8 +276,7 @@ static bool bind(struct config_value block, const struct binding *binding)
     for (int i = 0; i < pipeline->outputs.count; i++) {
         if (pipeline->ports[pipeline_output(pipeline, i)].dtype == DTYPE_BYTES)
             continue;
-        bind_top(binding, pipeline_output(pipeline, i),
-                 i == classifier->output ? classifier : NULL);
+        bind_top(binding, i, i == classifier->output ? classifier : NULL);
         if (i == classifier->output)
             bind_classes(binding, classifier);
     }
@@ -308,6 +317,17 @@ struct string_list results_labels(const struct pipeline *pipeline)
 {
     const struct result_step *step = classifying_step(pipeline);
     return step ? step->classifier->labels : (struct string_list){0};
+}
+
+struct string_list results_top_labels(const struct pipeline *pipeline, int value)
+{
+    const struct pipeline_step *top =
+        pipeline_maker(pipeline, pipeline_find_fact(pipeline, value, FACT_TOP_LABELS), take_top);
+    const struct result_step *step = top ? top->state : NULL;
+    const struct classifier *classifier = step ? step->classifier : NULL;
+    return classifier && classifier_label(classifier, 0, max_i64(count_scores(&step->port), 1))
+               ? classifier->labels
+               : (struct string_list){0};
 }
 
 bool results_have_named_classes(const struct pipeline *pipeline)

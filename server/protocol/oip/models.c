@@ -1,8 +1,7 @@
-/* The Open Inference Protocol's metadata, and Triton's configuration and statistics. */
+/* The Open Inference Protocol's metadata, and Triton's statistics. */
 #include "server/protocol/oip/oip.h"
 
 #include "server/common/utf8.h"
-#include "server/processing/image/step.h"
 #include "server/protocol/outputs.h"
 
 #include <inttypes.h>
@@ -10,11 +9,6 @@
 bool v2_reply(struct exchange *exchange, json_t *description)
 {
     return (description || !exchange->error.code) && reply_json(exchange, description);
-}
-
-static const char *platform_of(const struct exchange *exchange)
-{
-    return exchange->inference.signature->batching->info->platform;
 }
 
 json_t *v2_describe_server(struct exchange *exchange)
@@ -36,23 +30,14 @@ bool v2_write_model_ready(struct exchange *exchange)
         exchange, json_pack("{ss sb}", "name", exchange->inference.servable->name, "ready", true));
 }
 
-/* The lengths from `first_axis` on. The protocol has no way to say that a rank is unknown. */
-static json_t *describe_dims(const struct port *port, int first_axis)
-{
-    if (port->shape.rank == RANK_UNKNOWN)
-        return json_pack("[i]", -1);
-    json_t *dims = json_array();
-    for (int axis = first_axis; axis < port->shape.rank; axis++)
-        json_list_add(&dims, json_integer(port->shape.dims[axis]));
-    return dims;
-}
-
-static json_t *describe_ports(struct port_list ports)
+static json_t *describe_ports(const struct exchange *exchange, struct port_list ports,
+                              bool are_inputs)
 {
     json_t *list = json_array();
     for (const struct port *port = ports.items; port < ports.items + ports.count; port++)
         json_list_add(&list, json_pack("{so ss so}", "name", utf8_json(port->name), "datatype",
-                                       dtype_name(port->dtype), "shape", describe_dims(port, 0)));
+                                       dtype_name(port->dtype), "shape",
+                                       v2_describe_shape(exchange, port, are_inputs, true)));
     return list;
 }
 
@@ -85,69 +70,15 @@ json_t *v2_describe_model(struct exchange *exchange)
         if (index.versions[i].state == VERSION_READY)
             json_list_add(&versions, json_sprintf("%" PRId64, index.versions[i].version));
     return json_pack("{ss so ss so so s{ss}}", "name", exchange->inference.servable->name,
-                     "versions", versions, "platform", platform_of(exchange), "inputs",
-                     describe_ports(inputs), "outputs", describe_ports(outputs), "properties",
-                     "precision", exchange->inference.servable->precision);
+                     "versions", versions, "platform", v2_platform(exchange), "inputs",
+                     describe_ports(exchange, inputs, true), "outputs",
+                     describe_ports(exchange, outputs, false), "properties", "precision",
+                     exchange->inference.servable->precision);
 }
 
 bool v2_write_metadata(struct exchange *exchange)
 {
     return v2_reply(exchange, v2_describe_model(exchange));
-}
-
-/* ---- Configuration --------------------------------------------------------------------------- */
-
-static const char *format_of(const struct pipeline *pipeline, int input)
-{
-    const struct image_transform *transform = image_transform_of(pipeline, input);
-    switch (transform ? transform->config.layout : image_layout_of(&pipeline->ports[input])) {
-    case IMAGE_NCHW:
-    case IMAGE_CHW: return "FORMAT_NCHW";
-    case IMAGE_NHWC:
-    case IMAGE_HWC: return "FORMAT_NHWC";
-    default: return "FORMAT_NONE";
-    }
-}
-
-static json_t *configure_ports(const struct signature *signature, struct port_list ports,
-                               bool are_inputs)
-{
-    const struct pipeline *pipeline = &signature->pipeline;
-    json_t *list = json_array();
-    for (int i = 0; i < ports.count; i++) {
-        const struct port *port = &ports.items[i];
-        const char *type = port->dtype == DTYPE_BYTES ? "STRING" : dtype_name(port->dtype);
-        const char *format = !are_inputs                  ? NULL
-                             : i < pipeline->inputs.count ? format_of(pipeline, i)
-                                                          : "FORMAT_NONE";
-        json_list_add(&list, json_pack("{so ss+ so ss* so*}", "name", utf8_json(port->name),
-                                       "data_type", "TYPE_", type, "dims",
-                                       describe_dims(port, signature_max_batch_size(signature) > 0),
-                                       "format", format, "optional",
-                                       port->is_optional ? json_true() : NULL));
-    }
-    return list;
-}
-
-json_t *v2_describe_config(struct exchange *exchange)
-{
-    const struct signature *signature = exchange->inference.signature;
-    struct port_list inputs, outputs;
-    if (!outputs_list_ports(exchange, &signature->pipeline, &inputs, &outputs))
-        return NULL;
-    json_t *config = json_pack("{ss ss ss si so so}", "name", exchange->inference.servable->name,
-                               "platform", platform_of(exchange), "backend", "inferd",
-                               "max_batch_size", signature_max_batch_size(signature), "input",
-                               configure_ports(signature, inputs, true), "output",
-                               configure_ports(signature, outputs, false));
-    if (signature_max_batch_size(signature) > 0)
-        json_object_add(&config, "dynamic_batching", json_object());
-    return config;
-}
-
-bool v2_write_config(struct exchange *exchange)
-{
-    return v2_reply(exchange, v2_describe_config(exchange));
 }
 
 /* ---- Statistics ------------------------------------------------------------------------------ */

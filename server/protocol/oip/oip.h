@@ -56,7 +56,7 @@ handler v2_grpc_select, v2_grpc_read, v2_grpc_write_outputs;
 void v2_grpc_peek_at_schedule(struct exchange *exchange);
 void v2_grpc_write_error(struct exchange *exchange);
 
-/* ---- models.c and repository.c: what REST and gRPC share ------------------------------------- */
+/* ---- models.c, config.c and repository.c: what REST and gRPC share --------------------------- */
 
 /*
  * Each is in the form of Triton's JSON, with 64-bit integers as numbers. The model is the one that
@@ -68,6 +68,12 @@ json_t *v2_describe_model(struct exchange *exchange);
 json_t *v2_describe_config(struct exchange *exchange);
 json_t *v2_describe_statistics(struct exchange *exchange);
 json_t *v2_describe_index(struct exchange *exchange, bool only_ready); /* a list */
+
+const char *v2_platform(const struct exchange *exchange);
+
+/* Unless `is_whole`, it lacks the axis of rows. */
+json_t *v2_describe_shape(const struct exchange *exchange, const struct port *port, bool is_input,
+                          bool is_whole);
 
 /* Writes one of those, and takes its reference. */
 bool v2_reply(struct exchange *exchange, json_t *description);

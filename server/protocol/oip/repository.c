@@ -37,8 +37,10 @@ static void read_ready(struct scanner *scanner, void *only_ready)
 json_t *v2_describe_index(struct exchange *exchange, bool only_ready)
 {
     struct repository_index index;
-    if (!repository_list(exchange->front->service->repository, NULL, &exchange->arena, &index,
-                         &exchange->error))
+    struct string_list others;
+    struct repository *repository = exchange->front->service->repository;
+    if (!repository_list(repository, NULL, &exchange->arena, &index, &exchange->error) ||
+        !repository_list_others(repository, &exchange->arena, &others, &exchange->error))
         return NULL;
     json_t *list = json_array();
     for (const struct version_status *status = index.versions;
@@ -49,6 +51,8 @@ json_t *v2_describe_index(struct exchange *exchange, bool only_ready)
                                            json_sprintf("%" PRId64, status->version), "state",
                                            STATES[status->state], "reason", reason));
     }
+    for (int i = 0; i < others.count && !only_ready; i++)
+        json_list_add(&list, json_pack("{ss}", "name", others.items[i]));
     return list;
 }
 

@@ -168,8 +168,8 @@ bool v1_grpc_read_predict(struct exchange *exchange)
 
 /* ---- The response ---------------------------------------------------------------------------- */
 
-/* In a list, as TensorFlow Serving does: its clients read `float_val` themselves. */
-static void put_tensor(struct wire_writer *writer, const struct tensor *tensor)
+/* In a list, as TensorFlow Serving does by default: its clients read `float_val` themselves. */
+static void put_tensor(struct wire_writer *writer, const struct tensor *tensor, bool as_content)
 {
     wire_put_integer(writer, TENSOR_DTYPE, TYPES[tensor->dtype].number);
     struct wire_mark shape = wire_open(writer, TENSOR_SHAPE);
@@ -179,8 +179,11 @@ static void put_tensor(struct wire_writer *writer, const struct tensor *tensor)
         wire_close(writer, dim);
     }
     wire_close(writer, shape);
-    wire_put_list(writer, TYPES[tensor->dtype].list, tensor->dtype, tensor->data,
-                  tensor_count(tensor));
+    if (as_content && tensor->dtype != DTYPE_BYTES)
+        wire_lend_bytes(writer, TENSOR_CONTENT, (struct span){tensor->data, tensor_bytes(tensor)});
+    else
+        wire_put_list(writer, TYPES[tensor->dtype].list, tensor->dtype, tensor->data,
+                      tensor_count(tensor));
 }
 
 bool v1_grpc_write_predictions(struct exchange *exchange)
@@ -197,7 +200,8 @@ bool v1_grpc_write_predictions(struct exchange *exchange)
         struct wire_mark entry = wire_open(&writer, RESPONSE_OUTPUTS);
         wire_put_text(&writer, MAP_KEY, span_of(ports[state->outputs[i]].name));
         struct wire_mark tensor = wire_open(&writer, MAP_VALUE);
-        put_tensor(&writer, &values[state->outputs[i]]);
+        put_tensor(&writer, &values[state->outputs[i]],
+                   exchange->front->service->settings->peer.sends_tensor_content);
         wire_close(&writer, tensor);
         wire_close(&writer, entry);
     }

@@ -32,8 +32,9 @@ struct grpc_server *grpc_start(struct service *service, const struct door *door,
     server->settings = settings;
     server->door = door;
     server->crowd = crowd;
-    bool ok = listener_open(&server->listener, settings->host, (int)settings->grpc_port,
-                            "--grpc-port", error);
+    bool ok = listener_open(
+        &server->listener, settings->peer.grpc_host ?: settings->host, (int)settings->grpc_port,
+        settings->peer.kind == PEER_TFSERVING ? "--port" : "--grpc-port", error);
     for (int count = capacity_threads_here(settings); ok && server->pump_count < count;)
         ok = start_pump(server, error);
     if (ok) {

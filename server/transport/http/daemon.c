@@ -42,7 +42,7 @@ static bool start_daemon(struct http_server *server, struct error *error)
 {
     struct loop *loop = &server->loops[server->loop_count];
     const struct capacity *capacity = &server->crowd->capacity;
-    bool has_tls = server->settings->tls_cert_file != NULL;
+    bool has_tls = server->has_tls;
     struct MHD_OptionItem tls[] = {
         {MHD_OPTION_HTTPS_CERT_CALLBACK, 0, (void *)offer_no_certificate},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES},
@@ -82,7 +82,7 @@ static bool start_daemon(struct http_server *server, struct error *error)
 static bool start_daemons(struct http_server *server, struct error *error)
 {
     int count = capacity_threads_here(server->settings);
-    while (server->loop_count < count)
+    while (server->loop_count < (server->front.only_monitors ? 1 : count))
         if (!start_daemon(server, error))
             return false;
     return true;
@@ -96,8 +96,8 @@ static void warn_of_unchecked_hosts(const struct http_server *server)
                                 "address with no key");
 }
 
-struct http_server *http_start(struct service *service, const struct door *door,
-                               struct crowd *crowd, struct error *error)
+struct http_server *http_start(struct service *service, const struct http_place *place,
+                               const struct door *door, struct crowd *crowd, struct error *error)
 {
     struct http_server *server = calloc(1, sizeof *server);
     if (!server) {
@@ -108,10 +108,16 @@ struct http_server *http_start(struct service *service, const struct door *door,
     server->settings = service->settings;
     server->door = door;
     server->crowd = crowd;
-    if (listener_open(&server->listener, server->settings->host, (int)server->settings->port,
-                      "--port", error) &&
+    server->front.only_monitors = place->only_monitors;
+    server->has_tls = server->settings->tls_cert_file && !server->settings->peer.has_plain_http;
+    if (listener_open(&server->listener, place->host, place->port, place->flag, error) &&
         start_daemons(server, error)) {
-        warn_of_unchecked_hosts(server);
+        bool is_ipv6 = strchr(place->host, ':');
+        snprintf(server->url, sizeof server->url, "%s://%s%s%s:%d",
+                 server->has_tls ? "https" : "http", is_ipv6 ? "[" : "", place->host,
+                 is_ipv6 ? "]" : "", server->listener.port);
+        if (!place->only_monitors)
+            warn_of_unchecked_hosts(server);
         return server;
     }
     http_stop(server);
@@ -121,6 +127,11 @@ struct http_server *http_start(struct service *service, const struct door *door,
 int http_port(const struct http_server *server)
 {
     return server->listener.port;
+}
+
+const char *http_url(const struct http_server *server)
+{
+    return server->url;
 }
 
 void http_stop(struct http_server *server)

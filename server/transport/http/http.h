@@ -10,12 +10,20 @@
 
 struct http_server;
 
-/* Listens as the service's settings say. All three must outlive it. NULL on failure. */
-struct http_server *http_start(struct service *service, const struct door *door,
-                               struct crowd *crowd, struct error *error);
+struct http_place {
+    const char *host;
+    int port;
+    const char *flag;   /* that gives the port, for messages */
+    bool only_monitors; /* it answers only for health and metrics */
+};
+
+/* All but `place` must outlive it. NULL on failure. */
+struct http_server *http_start(struct service *service, const struct http_place *place,
+                               const struct door *door, struct crowd *crowd, struct error *error);
 
 /* The port that was really taken. */
 int http_port(const struct http_server *server);
+const char *http_url(const struct http_server *server);
 
 /* Stops listening, answers every request that was accepted, and frees it all. Accepts NULL. */
 void http_stop(struct http_server *server);

@@ -53,7 +53,8 @@ void peer_resume(struct peer *peer)
 /* Before the handshake. If this fails, so does that. */
 static void give_certificate(struct peer *peer)
 {
-    peer->certificate = secrets_acquire_certificate(peer->loop->server->door->secrets);
+    const struct http_server *server = peer->loop->server;
+    peer->certificate = server->has_tls ? secrets_acquire_certificate(server->door->secrets) : NULL;
     if (!peer->certificate)
         return;
     gnutls_session_t session =

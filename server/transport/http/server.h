@@ -42,6 +42,8 @@ struct http_server {
     const struct door *door;
     struct crowd *crowd;
     struct listener listener;
+    bool has_tls;
+    char url[512];
 
     /* They share the listener, and take connections as they are free to. */
     int loop_count;

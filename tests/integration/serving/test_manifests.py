@@ -344,7 +344,7 @@ def test_whatever_is_skipped_is_logged_once(serve, tmp_path):
         "net/model.onnx": "net/model.onnx is ignored",
         "net/1/model_int8.onnx": "model_int8.onnx is skipped",
         "net/001/model.onnx": "net/1/model.onnx is ignored",
-        "net/config.pbtxt": "config.pbtxt is not read",
+        "net/config.pbtxt.txt": "must be named config.pbtxt",
         "net/preprocessor_config.json": "preprocessor_config.json is not read",
         "net/1/adapter_config.json": "adapter_config.json is not read",
         "net/1/sentence_roberta_config.json": "sentence_roberta_config.json is not read",
