@@ -74,19 +74,33 @@ static void print_flag(const struct flag *flag)
     putchar('\n');
 }
 
+/* Accepts NULL. */
+static void print_peer_flags(const struct peer_command *peer)
+{
+    for (int i = 0; peer && peer->flags[i].name; i++) {
+        char help[PEER_HELP_BYTES];
+        struct option_spec spec = peer_describe(peer, &peer->flags[i], help);
+        struct flag flag = {&spec};
+        snprintf(flag.name, sizeof flag.name, "--%s", spec.name);
+        print_flag(&flag);
+    }
+}
+
 static void print_help(const struct parser *parser)
 {
     const struct command *command = parser->command;
     printf("Usage: inferd %s [OPTION]... %s\n%s.\n\nOptions:\n", command->name, command->operands,
            command->summary);
     for (int i = 0; i < parser->flag_count; i++) {
-        if (i > 0 && parser->flags[i].is_setting && !parser->flags[i - 1].is_setting)
+        const struct flag *flag = &parser->flags[i];
+        if (i > 0 && flag->is_setting && !flag[-1].is_setting) {
+            print_peer_flags(command->peer);
             puts("\nSettings, each also a variable (INFERD_PIN_THREADS) and a key of the --config\n"
                  "file (pin_threads), in that order of precedence:");
-        print_flag(&parser->flags[i]);
+        }
+        if (!flag->is_setting || !command->peer || !peer_hides_setting(command, flag->spec->name))
+            print_flag(flag);
     }
-    if (command->peer)
-        peer_print_flags(command->peer);
 }
 
 /* ---- The command line ------------------------------------------------------------------------ */
@@ -304,7 +318,7 @@ static int run(const struct command *command, struct invocation *invocation)
 
 int command_main(const struct command *command, int argc, char **argv)
 {
-    struct invocation invocation = {.command = command};
+    struct invocation invocation = {.command = command, .skips_vetting = command->skips_vetting};
     struct parser parser = {command, &invocation};
     struct error error;
     int status = EXIT_SUCCESS;
@@ -333,7 +347,7 @@ bool command_start_service(const struct invocation *invocation, struct service *
                                 invocation->operands.items};
     if (!service_start(service, &invocation->settings, paths, &invocation->set, error))
         return false;
-    if (!invocation->command->skips_vetting)
+    if (!invocation->skips_vetting)
         vet_all_loads(service);
     return true;
 }

@@ -184,32 +184,32 @@ bool peer_read_words(const struct command *command, struct invocation *invocatio
     return true;
 }
 
-static void print_names(const struct peer_command *peer, const char *title, bool are_idle)
+static const char *default_of(const struct peer_command *peer, const char *setting)
 {
-    enum { WIDTH = 100 };
-    printf("\n%s:", title);
-    int width = WIDTH;
-    for (const struct peer_flag *flag = peer->flags; flag->name; flag++) {
-        if (!(are_idle ? flag->idle : flag->refusal))
-            continue;
-        if (width + (int)strlen(flag->name) + 3 > WIDTH)
-            width = printf("\n ");
-        width += printf(" --%s", flag->name);
-    }
-    putchar('\n');
+    for (const char *const(*pair)[2] = peer->defaults; **pair; pair++)
+        if (strcmp(**pair, setting) == 0)
+            return (*pair)[1];
+    return NULL;
 }
 
-void peer_print_flags(const struct peer_command *peer)
+struct option_spec peer_describe(const struct peer_command *peer, const struct peer_flag *flag,
+                                 char help[PEER_HELP_BYTES])
 {
-    puts("\nFlags that stand for a setting:");
-    for (const struct peer_flag *flag = peer->flags; flag->name; flag++)
-        if (flag->setting)
-            printf("  --%-26s%s\n", flag->name, flag->setting);
-    puts("\nSettings whose defaults differ from those above:");
-    for (const char *const(*pair)[2] = peer->defaults; **pair; pair++)
-        printf("  %-28s%s\n", (*pair)[0], (*pair)[1]);
-    print_names(peer, "Flags that have no effect, and get a line in the log", true);
-    print_names(peer, "Flags that stop the start if they are turned on", false);
+    const struct option_spec *setting = flag->setting ? find_setting(flag->setting) : NULL;
+    const char *usual = setting ? default_of(peer, flag->setting) : NULL;
+    if (setting)
+        snprintf(help, PEER_HELP_BYTES, "The setting %s%s", flag->setting,
+                 usual && flag->form == TAKES_TRUTH ? ", which is on unless it is =false" : "");
+    else
+        snprintf(help, PEER_HELP_BYTES, "%s: %s", flag->idle ? "No effect" : "Stops the start",
+                 flag->idle ?: flag->refusal);
+    enum option_type type = flag->form == TAKES_TRUTH ? OPTION_BOOL : OPTION_STRING;
+    return (struct option_spec){flag->name, .type = setting ? setting->type : type, usual, help};
+}
+
+bool peer_hides_setting(const struct command *command, const char *setting)
+{
+    return default_of(command->peer, setting) || !find(command, setting).exact.is_setting;
 }
 
 bool peer_set_key(struct invocation *invocation, const char *key, json_t *value,

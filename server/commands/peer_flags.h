@@ -31,7 +31,11 @@ struct peer_command {
 bool peer_read_words(const struct command *command, struct invocation *invocation, char ***words,
                      struct error *error);
 
-void peer_print_flags(const struct peer_command *peer);
+/* For --help: a flag as an option, and whether one of theirs stands in a setting's place. */
+enum { PEER_HELP_BYTES = 160 };
+struct option_spec peer_describe(const struct peer_command *peer, const struct peer_flag *flag,
+                                 char help[PEER_HELP_BYTES]);
+bool peer_hides_setting(const struct command *command, const char *setting);
 
 /* A change is acted on once two scans agree, so they come twice as often as the other server's. */
 static inline int64_t peer_poll_ms(int64_t wait_s)

@@ -17,7 +17,7 @@ struct options {
     bool enable_batching, rest_api_enable_cors_support, enable_serialization_as_tensor_content;
     const char *batching_parameters_file, *monitoring_config_file, *ssl_config_file;
     int64_t rest_api_timeout_in_ms, tensorflow_intra_op_parallelism, tensorflow_session_parallelism;
-    int mixed_precision;
+    const char *mixed_precision;
 };
 
 #define FLAG(member) OPTION(struct options, member)
@@ -50,8 +50,8 @@ static const struct option_spec OPTIONS[] = {
     {FLAG(tensorflow_intra_op_parallelism), OPTION_INT, NULL, "Most workers that share a run", 0,
      INT32_MAX},
     {FLAG(tensorflow_session_parallelism), OPTION_INT, NULL, "The same", 0, INT32_MAX},
-    {FLAG(mixed_precision), OPTION_CHOICE, NULL, "Compute products in BF16",
-     .choices = CONFIG_NAMES("", "bfloat16")},
+    {FLAG(mixed_precision), OPTION_STRING, NULL, "Compute products in BF16",
+     .placeholder = "bfloat16"},
     {0},
 };
 
@@ -151,12 +151,14 @@ static bool set_keys(struct invocation *invocation, struct error *error)
     if (is_given(path) && !options->enable_batching)
         return error_fail(error, ERROR_INVALID,
                           "--batching_parameters_file needs --enable_batching");
+    if (is_given(options->mixed_precision) && strcmp(options->mixed_precision, "bfloat16") != 0)
+        return error_fail(error, ERROR_INVALID, "--mixed_precision: expected bfloat16");
     json_t *batching = NULL;
     return (!is_given(path) || (batching_file_read(path, &batching, &invocation->warnings, error) &&
                                 peer_set_key(invocation, "batching", batching, error))) &&
            (!threads || peer_set_key(invocation, "intra_op_threads",
                                      json_integer(min_i64(threads, CPU_SETSIZE)), error)) &&
-           (!options->mixed_precision ||
+           (!is_given(options->mixed_precision) ||
             peer_set_key(invocation, "precision", json_string("bf16"), error));
 }
 

@@ -60,7 +60,7 @@ struct side {
     int count;
     const struct port *ports; /* the model's, as are the next two */
     struct names names;
-    struct declared_port *declared;
+    struct port_match *declared;
 };
 
 static struct side side_of(const struct triton_ports *ports, bool is_input)
@@ -206,7 +206,7 @@ static int list_outer(const struct triton_ports *ports, const struct side *side,
     bool follows_list = !side->is_input && ports->config->is_strict && config_count(side->list);
     struct port *list = arena_new(ports->arena, struct port, side->count);
     for (int i = 0; i < side->count; i++) {
-        struct declared_port *declared = &side->declared[i];
+        struct port_match *declared = &side->declared[i];
         declared->place = follows_list ? declared->entry : i;
         if (declared->place < 0)
             continue;
@@ -225,7 +225,7 @@ static int list_outer(const struct triton_ports *ports, const struct side *side,
 static int connect_port(const struct triton_ports *ports, const struct side *side, int index,
                         struct pipeline *pipeline)
 {
-    const struct declared_port *declared = &side->declared[index];
+    const struct port_match *declared = &side->declared[index];
     int outer = side->is_input ? declared->place : pipeline_output(pipeline, declared->place);
     if (declared->place >= 0 && !declared->reshape)
         return outer;
@@ -246,7 +246,7 @@ bool triton_ports_start(struct triton_ports *ports, struct pipeline *pipeline)
 {
     const struct model_info *info = ports->signature->batching->info;
     int count = info->input_count + info->output_count;
-    ports->ports = arena_new(ports->arena, struct declared_port, count);
+    ports->ports = arena_new(ports->arena, struct port_match, count);
     for (int i = 0; i < count; i++)
         ports->ports[i].entry = -1;
     const struct side sides[] = {side_of(ports, true), side_of(ports, false)};
@@ -301,8 +301,7 @@ bool triton_ports_bind(const struct triton_ports *ports, struct binding *binding
     struct string_list *labels =
         arena_new(ports->arena, struct string_list, ports->outer.output_count);
     binding->output_labels = labels;
-    for (const struct declared_port *port = side.declared; port < side.declared + side.count;
-         port++) {
+    for (const struct port_match *port = side.declared; port < side.declared + side.count; port++) {
         const struct ensemble *ensemble = ports->signature->ensemble;
         if (ensemble && port->place >= 0 && !manifest_labels_path(ports->manifest))
             labels[port->place] = ensemble->labels[port - side.declared];
