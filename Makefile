@@ -28,8 +28,9 @@ clean: ## Remove build/
 
 PACKAGES := gcc g++ libc6-dev pkg-config protobuf-c-compiler libprotobuf-c-dev libmicrohttpd-dev \
 	libjansson-dev libpng-dev libjpeg-dev libwebp-dev zlib1g-dev libhwloc-dev \
-	libgnutls28-dev libnghttp2-dev libcurl4-openssl-dev libunistring-dev libopenblas-dev libcmocka-dev \
-	libisal-dev libsnappy-dev libcsv-dev python3-venv ca-certificates curl openssl
+	libgnutls28-dev libnghttp2-dev libcurl4-openssl-dev libunistring-dev libopenblas-dev \
+	libcmocka-dev libisal-dev libsnappy-dev libre2-dev libfarmhash-dev libhighwayhash-dev \
+	libcsv-dev python3-venv ca-certificates curl openssl
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 deps: ## Install the Debian or Ubuntu packages that are missing
@@ -52,8 +53,8 @@ $(VENVS)/%/ready: %/requirements.txt | deps
 
 # ---- Build --------------------------------------------------------------------------------------
 
-ENGINE_LIBRARIES := libprotobuf-c libisal hwloc jansson
-SERVER_LIBRARIES := libmicrohttpd libnghttp2 gnutls libpng libjpeg libwebp libwebpdemux zlib
+ENGINE_LIBRARIES := libprotobuf-c libisal hwloc jansson libpng libjpeg libwebp libwebpdemux zlib
+SERVER_LIBRARIES := libmicrohttpd libnghttp2 gnutls
 pkg = $(shell pkg-config $1 $2 2>/dev/null)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \
@@ -66,7 +67,8 @@ COMPILE = $(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(SANITIZER) $
 	-pthread -MMD -MP
 LINK = $(CC) $(CFLAGS) $(SANITIZER) $(LINK_LTO) $(LDFLAGS) -pthread -Wl,--as-needed \
 	-Wl,--dynamic-list=engine/exports.list
-LIBS := $(call pkg,--libs,$(SERVER_LIBRARIES) $(ENGINE_LIBRARIES)) -lsnappy -lunistring -lcsv -lm -ldl
+LIBS := $(call pkg,--libs,$(SERVER_LIBRARIES) $(ENGINE_LIBRARIES)) -lsnappy -lunistring -lcsv \
+	$(call pkg,--libs,re2) -lfarmhash -lhighwayhash -lstdc++ -lm -ldl
 
 # Each file of engine/cpu/vector is compiled once per instruction set.
 ISAS := generic $(if $(findstring x86_64,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512)
@@ -89,6 +91,7 @@ SERVER_SOURCES := $(filter-out server/main.c,$(call sources,server))
 schemas = $(patsubst %.proto,$(BUILD)/gen/%.pb-c$2,$(sort $(shell find $1 -name '*.proto')))
 SCHEMAS := $(call schemas,engine server,.c)
 ENGINE_OBJECTS := $(call objects,$(ENGINE_SOURCES)) $(call schemas,engine,.o) \
+	$(BUILD)/obj/engine/ops/strings/libraries.o \
 	$(foreach isa,$(ISAS),$(call objects,$(VECTOR_SOURCES),.$(isa))) \
 	$(foreach isa,$(EXTENSIONS),$(call objects,engine/cpu/vector/dots.c,.$(isa))) \
 	$(foreach isa,$(filter %vnni,$(EXTENSIONS)),$(call objects,engine/cpu/vector/slide.c \
@@ -109,6 +112,11 @@ $(BUILD)/%.a:
 $(BUILD)/obj/%.o: %.c | $(SCHEMAS)
 	@echo "  CC   $<"
 	@mkdir -p $(@D) && $(COMPILE) -c -o $@ $<
+
+# RE2 and FarmHash have no interface for C.
+$(BUILD)/obj/%.o: %.cc
+	@echo "  CXX  $<"
+	@mkdir -p $(@D) && $(filter-out -std=c11 -W%-prototypes,$(COMPILE)) -std=c++17 -c -o $@ $<
 
 define vector_rule
 $(BUILD)/obj/%.$1.o: %.c

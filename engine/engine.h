@@ -1,11 +1,12 @@
 /*
- * The engine: load a model once, plan once per input shape, then only run. This header is all
- * that the server includes.
+ * The engine: load a model once, plan once per input shape, then only run. This header, and
+ * the decoders in image/, are all that the server includes.
  */
 #ifndef INFERD_ENGINE_H
 #define INFERD_ENGINE_H
 
 #include "engine/base/arena.h"
+#include "engine/base/base64.h"
 #include "engine/base/blob.h"
 #include "engine/base/budget.h"
 #include "engine/base/buffer.h"
@@ -21,6 +22,7 @@
 #include "engine/base/tensor.h"
 #include "engine/base/text.h"
 #include "engine/base/topology.h"
+#include "engine/base/wire.h"
 #include "engine/base/zeros.h"
 
 /* ---- GPUs: any thread may call these ------------------------------------------------------- */

@@ -2,7 +2,7 @@
 
 .PHONY: lint format
 
-C_FILES := $(sort $(shell find engine server tests -name '*.[ch]'))
+C_FILES := $(sort $(shell find engine server tests -name '*.[ch]' -o -path 'engine/*.cc'))
 CUDA_FILES := $(wildcard engine/cuda/kernels/*.cu engine/cuda/kernels/*.cuh)
 TIDIED := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 NEED_TOOLKIT := $(BUILD)/tidy/engine/cuda/% $(BUILD)/tidy/tests/gpu/%

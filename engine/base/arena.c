@@ -15,7 +15,8 @@ enum { FIRST_BLOCK_BYTES = 4096, LAST_BLOCK_BYTES = 256 * 1024, CACHE_LINE_BYTES
 struct arena_block {
     struct arena_block *next;
     size_t size_bytes;
-    void *blob; /* that it holds, or NULL */
+    void *held;
+    void (*release)(void *held); /* NULL if it holds nothing */
     char bytes[];
 };
 
@@ -118,13 +119,21 @@ char *arena_printf(struct arena *arena, const char *format, ...)
     return string;
 }
 
-bool arena_hold_blob(struct arena *arena, void *blob, size_t size_bytes)
+void **arena_hold(struct arena *arena, void (*release)(void *held), size_t size_bytes)
 {
     if (!add_block(arena, 0) || !budget_take(arena->account, size_bytes))
         return give_up(arena);
-    arena->blocks->blob = blob_retain(blob);
+    arena->blocks->release = release;
     arena->size_bytes += size_bytes;
-    return true;
+    return &arena->blocks->held;
+}
+
+bool arena_hold_blob(struct arena *arena, void *blob, size_t size_bytes)
+{
+    void **held = arena_hold(arena, blob_release, size_bytes);
+    if (held)
+        *held = blob_retain(blob);
+    return held != NULL;
 }
 
 bool arena_guard(struct arena *arena, bool (*build)(void *context), void *context,
@@ -161,7 +170,8 @@ void arena_free(struct arena *arena)
     *arena = (struct arena){.account = account};
     while (block) {
         struct arena_block *next = block->next;
-        blob_release(block->blob);
+        if (block->release)
+            block->release(block->held);
         buffer_free(block, block->size_bytes);
         block = next;
     }

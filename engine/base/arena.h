@@ -35,6 +35,12 @@ char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2);
 bool arena_hold_blob(struct arena *arena, void *blob, size_t size_bytes);
 
 /*
+ * Zeroed room for a pointer to what a library allocates, charged as `size_bytes`. When the arena is
+ * freed, `release` is given that pointer, which may still be NULL.
+ */
+void **arena_hold(struct arena *arena, void (*release)(void *held), size_t size_bytes);
+
+/*
  * Calls `build`, during which the arena cannot fail: when memory runs out, the call is abandoned
  * and this returns false with the error set. Graphs and plans are built this way. Their arena owns
  * all that they hold, so one check serves the whole build.

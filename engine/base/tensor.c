@@ -192,9 +192,15 @@ bool tensor_copy(struct tensor *to, const struct tensor *from, struct arena *are
     return next != NULL;
 }
 
+static const char digits[] = "0123456789";
+
+bool string_is_made_up(const char *data)
+{
+    return (uintptr_t)data - (uintptr_t)digits < sizeof digits - 1;
+}
+
 bool tensor_make_up(struct tensor *tensor, struct spread spread, uint32_t seed, struct arena *arena)
 {
-    static const char digits[] = "0123456789";
     if (!(tensor->data = arena_alloc(arena, tensor_bytes(tensor), 1)))
         return false;
     uint32_t state = 1 + seed;

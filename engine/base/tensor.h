@@ -66,6 +66,12 @@ struct spread {
 bool tensor_make_up(struct tensor *tensor, struct spread spread, uint32_t seed,
                     struct arena *arena);
 
+/*
+ * Whether a string is one of those, by its address, so no request's is. An operator that parses
+ * strings takes it for a file of its kind, and makes that up too.
+ */
+bool string_is_made_up(const char *data);
+
 /* The relative L2 error of floats. It is infinite if shapes differ, or any other elements. */
 double tensor_difference(const struct tensor *actual, const struct tensor *expected);
 

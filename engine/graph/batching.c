@@ -136,6 +136,59 @@ static bool follow_rows(const struct node *node, int output, struct rows *rows)
     return true;
 }
 
+/* ---- Ragged tensors -------------------------------------------------------------------------- */
+
+/* Whether a node treats each item by itself, and has no other input that depends on the batch. */
+static bool follow_items(const struct node *node, struct rows *rows)
+{
+    const struct value *items = NULL;
+    for (int i = 0; i < node->input_count; i++) {
+        const struct value *input = node->inputs[i];
+        if (!input || rows[input->id].kind == ROWS_NONE)
+            continue;
+        if (rows[input->id].kind != ROWS_ITEMS || node->op->shape_inputs & INPUT(i) ||
+            (items && rows[input->id].lengths != rows[items->id].lengths))
+            return false;
+        items = input;
+    }
+    for (int k = 0; items && k < node->output_count; k++) {
+        const struct value *output = node->outputs[k];
+        if (!output || output->user_count == 0)
+            continue;
+        if (value_rank(output) < 1 ||
+            !dim_same(output->tensor.shape.dims[0], items->tensor.shape.dims[0]))
+            return false;
+        for (int i = 0; !(node->op->flags & OP_VIEW) && i < node->input_count; i++)
+            if (node->inputs[i] &&
+                (value_rank(node->inputs[i]) == RANK_UNKNOWN ||
+                 (rows[node->inputs[i]->id].kind == ROWS_ITEMS && map_axis(node, i, 0, k) != 0)))
+                return false;
+        rows[output->id] = rows[items->id];
+    }
+    return true;
+}
+
+/* Whether it takes items together with the lengths that were made with them, and no other items. */
+static bool takes_whole_pair(const struct node *node, const struct rows *rows)
+{
+    const struct value *lengths = node->inputs[1];
+    while (lengths->producer && lengths->producer->op->flags & OP_VIEW)
+        lengths = lengths->producer->inputs[0];
+    for (int i = 1; i < node->input_count; i++)
+        if (node->inputs[i] && rows[node->inputs[i]->id].kind == ROWS_ITEMS)
+            return false;
+    return rows[node->inputs[0]->id].lengths == lengths;
+}
+
+static bool follow_output(const struct node *node, int output, struct rows *rows)
+{
+    const struct value *value = node->outputs[output];
+    if (!(node->op->flags & OP_MAKES_ITEMS) || output % 2 || value_rank(value) != 1)
+        return follow_rows(node, output, rows);
+    rows[value->id] = (struct rows){ROWS_ITEMS, .lengths = node->outputs[output + 1]};
+    return follow_rows(node, output + 1, rows);
+}
+
 /* ---- Subgraphs ------------------------------------------------------------------------------- */
 
 static const struct node *follow_graph(struct graph *graph, struct rows *rows);
@@ -233,23 +286,29 @@ static bool follow_loop(const struct node *node, struct rows *rows)
 
 bool batching_follow_node(const struct node *node, struct rows *rows)
 {
-    bool any_rows = false, any_count = false;
+    bool any_rows = false, any_count = false, any_items = false;
     for (int i = 0; i < node->input_count; i++) {
         int kind = node->inputs[i] ? (int)rows[node->inputs[i]->id].kind : ROWS_NONE;
         any_rows |= kind == ROWS_ALONG;
         any_count |= kind == ROWS_COUNT;
+        any_items |= kind == ROWS_ITEMS;
     }
-    if (!any_rows && !any_count)
+    if (!any_rows && !any_count && !any_items)
         return true;
     /* Its result is always true, and rows that pass it together would each pass alone. */
     if (node_is(node, "Assert"))
         return !any_count;
+    bool takes_items = node->op->flags & OP_TAKES_ITEMS && node->inputs[1];
+    if (takes_items && !takes_whole_pair(node, rows))
+        return false;
+    if (any_items && !takes_items)
+        return follow_items(node, rows);
     if (node_is(node, "If") || node_is(node, "Loop"))
         return node_is(node, "If") ? follow_if(node, rows) : follow_loop(node, rows);
     if ((!any_rows || node->op->flags & OP_READS_SHAPE) && follow_count(node, rows))
         return true;
     for (int i = 0; i < node->output_count; i++)
-        if (node->outputs[i] && node->outputs[i]->user_count > 0 && !follow_rows(node, i, rows))
+        if (node->outputs[i] && node->outputs[i]->user_count > 0 && !follow_output(node, i, rows))
             return false;
     return true;
 }

@@ -20,9 +20,11 @@ struct rows {
         ROWS_NONE,
         ROWS_COUNT, /* its content holds the number of rows, as a shape does */
         ROWS_ALONG, /* rows lie along `axis` */
+        ROWS_ITEMS, /* axis 0 lists the items of a ragged tensor, each made from its own row */
     } kind;
     int axis;
     int64_t outer; /* the axis is this many blocks of all the rows, as after [S,N] becomes [S*N] */
+    const struct value *lengths; /* of those items */
 };
 
 /*

@@ -38,6 +38,13 @@ enum op_flags {
     OP_MAKES_STRINGS = 1 << 12,
     /* Its result differs in each run, so it is never folded, shared or kept in a plan. */
     OP_RANDOM = 1 << 7,
+    /*
+     * A ragged tensor is a list of items, and INT64 lengths that say how many of them, in order,
+     * belong to each of its elements. The first makes such pairs as outputs 0 and 1, 2 and 3, and
+     * so on. The second takes one as inputs 0 and 1. `batch_axis` is asked only about the lengths.
+     */
+    OP_MAKES_ITEMS = 1 << 13,
+    OP_TAKES_ITEMS = 1 << 14,
 };
 
 enum { BATCH_MIXED = -1 };

@@ -90,7 +90,7 @@ static bool follow(const struct packer *packer, const struct node *node)
         if (trait && trait->is_whole && !is_along_tokens(trait))
             return false;
     }
-    return batching_follow_node(node, packer->rows);
+    return !(node->op->flags & OP_MAKES_ITEMS) && batching_follow_node(node, packer->rows);
 }
 
 /*

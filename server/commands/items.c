@@ -1,6 +1,5 @@
 #include "server/commands/items.h"
 
-#include "server/common/base64.h"
 #include "server/common/json/scanner.h"
 #include "server/common/utf8.h"
 #include "server/processing/image/image.h"

@@ -99,7 +99,7 @@ struct members *members_open(struct inference *whole, const struct ensemble *ens
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
-static int find_port(struct member_run *run, const struct wire *wire, bool is_input)
+static int find_port(struct member_run *run, const struct wiring *wire, bool is_input)
 {
     return ensemble_find_port(run->inference.servable, wire->port, is_input, &run->error);
 }
@@ -109,7 +109,7 @@ static bool give_inputs(void *context)
     struct member_run *run = context;
     const struct member *member = run->member;
     for (int i = 0; i < member->inputs.count; i++) {
-        const struct wire *wire = &member->inputs.items[i];
+        const struct wiring *wire = &member->inputs.items[i];
         const struct tensor *tensor = &run->all->values[wire->value];
         int port = find_port(run, wire, true);
         if (port == NO_VALUE ||
@@ -117,7 +117,7 @@ static bool give_inputs(void *context)
             return false;
     }
     for (int i = 0; i < member->outputs.count; i++) {
-        const struct wire *wire = &member->outputs.items[i];
+        const struct wiring *wire = &member->outputs.items[i];
         int port = find_port(run, wire, false);
         if (port == NO_VALUE)
             return false;
@@ -132,7 +132,7 @@ static bool take_outputs(void *context)
 {
     struct member_run *run = context;
     for (int i = 0; i < run->member->outputs.count; i++) {
-        const struct wire *wire = &run->member->outputs.items[i];
+        const struct wiring *wire = &run->member->outputs.items[i];
         const struct tensor *tensor = &run->inference.values[find_port(run, wire, false)];
         enum dtype dtype = run->all->ensemble->ports[wire->value].dtype;
         if (!run->all->is_needed[wire->value])
@@ -220,7 +220,7 @@ void members_start(struct members *members, task_callback *callback)
 /* ---- The end --------------------------------------------------------------------------------- */
 
 /* What a model made lies in its member's arena. What a function made may point anywhere. */
-static bool keep_output(struct member_run *run, const struct wire *wire)
+static bool keep_output(struct member_run *run, const struct wiring *wire)
 {
     struct arena *arena = run->all->whole->arena;
     const struct pipeline *pipeline = inference_pipeline(&run->inference);
@@ -245,7 +245,7 @@ const struct tensor *members_outputs(struct members *members)
     int first = ensemble->info.input_count, end = first + ensemble->info.output_count;
     for (int m = 0; m < ensemble->member_count; m++) {
         const struct wires *outputs = &ensemble->members[m].outputs;
-        for (const struct wire *wire = outputs->items; wire < outputs->items + outputs->count;
+        for (const struct wiring *wire = outputs->items; wire < outputs->items + outputs->count;
              wire++)
             if (wire->value < end && members->is_needed[wire->value] &&
                 !keep_output(&members->runs[m], wire))

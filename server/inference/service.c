@@ -1,5 +1,6 @@
 #include "server/inference/service.h"
 
+#include "engine/image/file.h"
 #include "server/common/log.h"
 #include "server/common/outlet.h"
 #include "server/common/thread.h"
@@ -20,6 +21,7 @@ bool service_start(struct service *service, const struct settings *settings,
                    struct string_list paths, const struct string_list *overrides,
                    struct error *error)
 {
+    image_set_max_pixels(settings->max_image_pixels);
     budget_set_limits((struct budget_limit){settings->max_memory_bytes, "--max-memory-bytes"},
                       (struct budget_limit){settings->max_inflight_bytes, "--max-inflight-bytes"});
     log_printf(settings->is_memory_unsafe ? LOG_WARNING : LOG_INFO,

@@ -1,6 +1,5 @@
 #include "server/protocol/uploads.h"
 
-#include "server/common/base64.h"
 #include "server/processing/image/image.h"
 #include "server/protocol/codec/multipart.h"
 

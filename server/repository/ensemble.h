@@ -11,7 +11,7 @@ enum { MAX_MEMBERS = 256, MAX_ENSEMBLE_DEPTH = 16, NO_MEMBER = -1 };
 /* Ports are kept by name, as a member may be loaded again with its ports in another order. */
 struct wires {
     int count;
-    struct wire {
+    struct wiring {
         const char *port; /* the member's */
         int value;        /* the ensemble's */
     } * items;

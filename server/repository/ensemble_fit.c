@@ -111,7 +111,7 @@ static bool fit_member(struct ensemble *ensemble, const struct member *member,
     const struct pipeline *pipeline = &servable->signatures->pipeline;
     for (int i = 0; i < member->inputs.count + member->outputs.count; i++) {
         bool is_input = i < member->inputs.count;
-        struct wire wire =
+        struct wiring wire =
             is_input ? member->inputs.items[i] : member->outputs.items[i - member->inputs.count];
         int own = ensemble_find_port(servable, wire.port, is_input, error);
         if (own == NO_VALUE)

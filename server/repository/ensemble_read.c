@@ -91,7 +91,7 @@ static bool read_wires(struct reader *reader, struct config_value map, struct wi
 {
     if (!config_object(map, NULL, reader->error))
         return false;
-    wires->items = arena_new(reader->arena, struct wire, json_object_size(map.json));
+    wires->items = arena_new(reader->arena, struct wiring, json_object_size(map.json));
     const char *port;
     json_t *unused;
     json_object_foreach(map.json, port, unused) {
@@ -102,7 +102,7 @@ static bool read_wires(struct reader *reader, struct config_value map, struct wi
         if (value == NO_VALUE)
             value = add_value(reader, (struct port){name, .shape.rank = RANK_UNKNOWN});
         wires->items[wires->count++] =
-            (struct wire){arena_printf(reader->arena, "%s", port), value};
+            (struct wiring){arena_printf(reader->arena, "%s", port), value};
     }
     return true;
 }

@@ -36,7 +36,7 @@ $(ARM_ROOT)/ready: tests/emulated/sysroot.sh
 	touch $@
 
 # The root's headers go first: those of the cross compiler may be from another release of libc.
-test-aarch64: MORE_PACKAGES := qemu-user gcc-$(ARM) libc6-dev-arm64-cross
+test-aarch64: MORE_PACKAGES := qemu-user gcc-$(ARM) g++-$(ARM) libc6-dev-arm64-cross
 test-aarch64: deps $(ARM_ROOT)/ready ## Cross-compile for aarch64, and run the engine's tests under qemu
 	@PKG_CONFIG_SYSROOT_DIR=$(ARM_ROOT) PKG_CONFIG_LIBDIR=$(ARM_LIB)/pkgconfig \
 	$(MAKE) emulated BUILD=$(BUILD)/aarch64 CC='$(ARM_CC)' AR=$(ARM)-ar OBJCOPY=$(ARM)-objcopy \

@@ -10,12 +10,13 @@ import pytest
 from harness import ROOT
 
 PUBLIC_HEADER = "engine/engine.h"
+DECODERS = ("engine/image/file.h", "engine/image/codec.h")
 
 # From the top down. A file includes only its own layer and those below it.
 LAYERS = {
     "server": "commands transport protocol inference repository hub processing scheduler "
     "tracing metrics common",
-    "engine": "cuda cpu runtime passes import ops graph base",
+    "engine": "cuda cpu runtime passes import ops graph image base",
 }
 
 # Of what lies below, these are out of bounds too: (those who include, what, exceptions).
@@ -41,7 +42,7 @@ INCLUDES = [
     (path.relative_to(ROOT).as_posix(), target)
     for top in LAYERS
     for path in sorted((ROOT / top).rglob("*"))
-    if path.suffix in (".c", ".h", ".cu", ".cuh")
+    if path.suffix in (".c", ".h", ".cc", ".cu", ".cuh")
     for target in re.findall(r'^#\s*include ["<]([^">]+)', path.read_text(), re.M)
 ]
 
@@ -70,7 +71,7 @@ def fault(source, target):
     if not is_ours(target):
         return None
     if source.split("/")[0] != target.split("/")[0]:
-        return None if target == PUBLIC_HEADER else "across the border"
+        return None if target in (PUBLIC_HEADER, *DECODERS) else "across the border"
     if target == PUBLIC_HEADER:
         return "upward" if source.startswith("engine/base/") else None
     for parent, shared in SIBLINGS.items():

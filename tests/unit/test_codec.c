@@ -1,5 +1,4 @@
 /* Tensors in JSON, base64, multipart bodies and content codings. */
-#include "server/common/base64.h"
 #include "server/protocol/codec/compression.h"
 #include "server/protocol/codec/multipart.h"
 #include "server/protocol/codec/tensor_reader.h"

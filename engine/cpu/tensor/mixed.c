@@ -6,6 +6,8 @@
 #include "engine/cpu/parallel.h"
 #include "engine/cpu/tensor/broadcast.h"
 
+#include <string.h>
+
 /* The reference widens each element, and may call the C library. */
 enum { REFERENCE_COST = 4 };
 
@@ -84,9 +86,12 @@ static bool accepts_vector(const struct node *node)
     return node->op->flags & OP_ELEMENTWISE && mixed_of(node).run_row;
 }
 
-/* Of the others, only these can fail or take scratch. */
+/* Of the others, only these and the operators on strings can fail or take memory. */
 static bool accepts_reference(const struct node *node)
 {
+    if (strchr(node->op->signature, 's') ||
+        (node_is(node, "Cast") && node->inputs[0]->tensor.dtype == DTYPE_NONE))
+        return false;
     return node->op->flags & OP_ELEMENTWISE && !node_is(node, "Div") && !node_is(node, "Mod") &&
            !node_is(node, "Chain") && !node_is(node, "Require");
 }

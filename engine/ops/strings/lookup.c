@@ -8,13 +8,6 @@
 enum { X, KEYS, SLOTS };
 enum { REPEATS_FIRST, REPEATS_LAST };
 
-/* Open addressing, at most half full. A slot holds the place of a key, plus 1. */
-struct table {
-    const struct tensor *keys;
-    uint32_t *slots;
-    uint64_t mask;
-};
-
 static uint32_t *find_string(const struct table *table, struct span key)
 {
     const struct span *keys = table->keys->data;
@@ -43,26 +36,36 @@ static uint32_t *find_slot(const struct table *table, const struct tensor *x, in
                                    : find_integer(table, tensor_get_int(x, index));
 }
 
+struct value *emit_slots(struct builder *builder, const struct tensor *keys, bool last_counts)
+{
+    int64_t count = min_i64(tensor_count(keys), INT32_MAX), size = 2;
+    builder_expect_range(builder, "the number of keys", tensor_count(keys), 0, count);
+    while (size < 2 * count)
+        size *= 2;
+    struct value *slots = graph_add_constant(builder->graph, DTYPE_U32, SHAPE(size));
+    struct table table = table_of(keys, &slots->tensor);
+    memset(table.slots, 0, tensor_bytes(&slots->tensor));
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t *slot = find_slot(&table, keys, i);
+        *slot = *slot && !last_counts ? *slot : (uint32_t)i + 1;
+    }
+    return slots;
+}
+
+int64_t table_find(const struct table *table, struct span key)
+{
+    return (int64_t)*find_string(table, key) - 1;
+}
+
 static bool import_find(struct builder *builder, struct node *node, struct value **results)
 {
     (void)results;
     const struct value *keys = node->inputs[KEYS];
     if (!value_is_constant(keys))
         return builder_refuse(builder, "the keys of its table are not constants");
-    int64_t count = tensor_count(&keys->tensor), size = 2;
-    if (!expect_range(builder->error, "the number of keys", count, 0, INT32_MAX))
-        return false;
-    while (size < 2 * count)
-        size *= 2;
-    struct value *slots = graph_add_constant(builder->graph, DTYPE_U32, SHAPE(size));
-    struct table table = {&keys->tensor, slots->tensor.data, size - 1};
-    memset(table.slots, 0, tensor_bytes(&slots->tensor));
-    bool replaces = attr_choice(node, "repeats") == REPEATS_LAST;
-    for (int64_t i = 0; i < count; i++) {
-        uint32_t *slot = find_slot(&table, table.keys, i);
-        *slot = *slot && !replaces ? *slot : (uint32_t)i + 1;
-    }
-    node_set_input(builder->graph, node, SLOTS, slots);
+    node_set_input(
+        builder->graph, node, SLOTS,
+        emit_slots(builder, &keys->tensor, attr_choice(node, "repeats") == REPEATS_LAST));
     return true;
 }
 
@@ -74,8 +77,7 @@ static bool infer_find(const struct call *call)
 
 static bool run_find(const struct call *call)
 {
-    const struct tensor *slots = call->in[SLOTS];
-    struct table table = {call->in[KEYS], slots->data, tensor_count(slots) - 1};
+    struct table table = table_of(call->in[KEYS], call->in[SLOTS]);
     int64_t *places = call->out[0]->data;
     for (int64_t i = 0, count = tensor_count(call->in[X]); i < count; i++) {
         if (!call_goes_on(call))

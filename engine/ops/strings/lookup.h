@@ -22,4 +22,20 @@ struct value *emit_found(struct builder *builder, struct value *places, struct v
 struct value *emit_string(struct builder *builder, struct span string);
 struct value *emit_strings(struct builder *builder, const struct attr *attr);
 
+/* For other operators with keys. It is at most half full, and a slot holds a key's place plus 1. */
+struct table {
+    const struct tensor *keys;
+    uint32_t *slots;
+    uint64_t mask;
+};
+
+struct value *emit_slots(struct builder *builder, const struct tensor *keys, bool last_counts);
+
+static inline struct table table_of(const struct tensor *keys, const struct tensor *slots)
+{
+    return (struct table){keys, slots->data, tensor_count(slots) - 1};
+}
+
+int64_t table_find(const struct table *table, struct span key); /* its place, or -1 */
+
 #endif

@@ -210,7 +210,7 @@ const struct op binary_ops[] = {
      .flags = OP_ELEMENTWISE, .run = run_where},
     {"Atan2", "T T -> T", .types = {DTYPES_FLOAT}, .flags = OP_ELEMENTWISE | OP_INTERNAL,
      .variant = WIDE_ATAN2, .run = run_binary},
-    {"Require", "T b -> T", .attributes = "rule:s!", .flags = OP_ELEMENTWISE | OP_INTERNAL,
-     .run = run_require},
+    {"Require", "T b -> T", .types = {DTYPES_TENSOR}, .attributes = "rule:s!",
+     .flags = OP_ELEMENTWISE | OP_INTERNAL, .run = run_require},
     {0},
 };

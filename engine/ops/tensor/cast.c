@@ -38,12 +38,20 @@ static bool import_cast(struct builder *builder, struct node *node, struct value
         return builder_fail(builder, "the type to cast to is 0, which is no type");
     if (attr_int(node, "to") == node->inputs[0]->tensor.dtype)
         results[0] = node->inputs[0];
+    else if (attr_int(node, "to") == DTYPE_BYTES)
+        results[0] = emit_with(builder, "Format", ATTRS(ATTR_INT("as_cast", 1)), node->inputs[0]);
+    else if (node->inputs[0]->tensor.dtype == DTYPE_BYTES)
+        results[0] = emit_with(builder, "ParseNumber",
+                               ATTRS(ATTR_INT("to", attr_int(node, "to")), ATTR_INT("as_cast", 1)),
+                               node->inputs[0]);
     return true;
 }
 
 static bool run_cast(const struct call *call)
 {
     const struct tensor *x = call->in[0];
+    if (x->dtype == DTYPE_BYTES || call->out[0]->dtype == DTYPE_BYTES)
+        return call_fail(call, "strings are cast only where both types are known at load");
     enum wide_kind kind = wide_kind_of(x->dtype);
     union wide run[WIDE_RUN];
     for (int64_t at = 0, total = tensor_count(x); at < total; at += WIDE_RUN) {
@@ -100,11 +108,12 @@ const struct op cast_ops[] = {
     {"Identity", "x -> x", .import = import_identity},
     {"Dropout", "T U? b? -> T a?", .types = {DTYPES_FLOAT, DTYPES_FLOAT},
      .attributes = "ratio:f>1 seed:i", .import = import_dropout},
-    {"Cast", "T -> @to", .attributes = "to:i! ~implied:i " FLOAT8_ATTRIBUTES,
-     .flags = OP_ELEMENTWISE, .import = import_cast, .run = run_cast},
-    {"CastLike", "T U -> U", .attributes = FLOAT8_ATTRIBUTES, .flags = OP_ANY_RANK,
-     .import = import_cast_like, .infer = infer_cast_like, .run = run_cast,
-     .batch_axis = batch_cast_like},
+    {"Cast", "T -> @to", .types = {DTYPES_TENSOR},
+     .attributes = "to:i! ~implied:i " FLOAT8_ATTRIBUTES, .flags = OP_ELEMENTWISE,
+     .import = import_cast, .run = run_cast},
+    {"CastLike", "T U -> U", .types = {DTYPES_TENSOR, DTYPES_TENSOR},
+     .attributes = FLOAT8_ATTRIBUTES, .flags = OP_ANY_RANK, .import = import_cast_like,
+     .infer = infer_cast_like, .run = run_cast, .batch_axis = batch_cast_like},
     {"BitCast", "T -> @to", .attributes = "to:i!", .import = import_cast, .infer = infer_bit_cast,
      .run = run_bit_cast, .batch_axis = batch_cast_like},
     {0},

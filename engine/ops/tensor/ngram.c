@@ -1,7 +1,9 @@
-/* TfIdfVectorizer, which counts the n-grams of a pool in rows of token numbers. */
+/* TfIdfVectorizer, which counts the n-grams of a pool in rows of tokens. */
 #include "engine/ops/common/expect.h"
 #include "engine/ops/common/order.h"
 #include "engine/ops/lowering.h"
+#include "engine/ops/strings/lookup.h"
+#include "engine/ops/strings/ragged.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -81,9 +83,39 @@ static void sort_pool(struct graph *graph, struct node *node)
     attr_set(graph, node, ATTR_INTS("ngram_indexes", new_columns, columns.count));
 }
 
+/* Each string stands for its first place in the pool. */
+static void number_strings(struct builder *builder, struct node *node)
+{
+    struct graph *graph = builder->graph;
+    struct value *keys = emit_strings(builder, attr_find(node, "pool_strings"));
+    struct table table =
+        table_of(&keys->tensor, &emit_slots(builder, &keys->tensor, false)->tensor);
+    int count = (int)tensor_count(&keys->tensor);
+    int64_t *pool = arena_new(graph->arena, int64_t, count);
+    for (int i = 0; i < count; i++)
+        pool[i] = table_find(&table, ((const struct span *)keys->tensor.data)[i]);
+    attr_set(graph, node, ATTR_INTS("pool_int64s", pool, count));
+    attr_remove(node, "pool_strings");
+
+    /* Padding that is in no n-gram changes no count, and without it requests can be merged. */
+    struct value *x = node->inputs[0], *filling = NULL;
+    struct ragged tokens = ragged_under_padding(builder, x, &filling);
+    if (tokens.items && value_is_constant(filling) &&
+        table_find(&table, *(const struct span *)filling->tensor.data) < 0) {
+        node_set_input(graph, node, 1, tokens.lengths);
+        x = tokens.items;
+    }
+    node_set_input(graph, node, 0, emit(builder, "Find", x, keys));
+}
+
 static bool import_ngrams(struct builder *builder, struct node *node, struct value **results)
 {
     (void)results;
+    bool takes_strings = node->inputs[0]->tensor.dtype == DTYPE_BYTES;
+    if (!attr_find(node, takes_strings ? "pool_strings" : "pool_int64s"))
+        return builder_fail(builder, "it has no pool of its input's type");
+    if (takes_strings)
+        number_strings(builder, node);
     int64_t shortest = attr_int(node, "min_gram_length");
     if (!expect_range(builder->error, "min_gram_length", shortest, 1, INT32_MAX) ||
         !expect_range(builder->error, "max_gram_length", attr_int(node, "max_gram_length"),
@@ -100,8 +132,10 @@ static bool infer_ngrams(const struct call *call)
 {
     if (!expect_rank(call, 0, "X", 1, 2))
         return false;
+    if (call->in[0]->dtype == DTYPE_BYTES)
+        return call_fail(call, "strings are counted only where the type is known at load");
     struct shape *to = &call->out[0]->shape;
-    *to = call->in[0]->shape;
+    *to = call->in[1] ? *SHAPE(call_length(call, 1), 0) : call->in[0]->shape;
     to->dims[to->rank - 1] = column_count(call->node);
     return true;
 }
@@ -152,13 +186,18 @@ static bool run_ngrams(const struct call *call)
 {
     const struct tensor *x = call->in[0], *y = call->out[0];
     const struct attr *weights = attr_find(call->node, "weights");
-    int last = x->shape.rank - 1, mode = attr_choice(call->node, "mode");
-    int64_t length = x->shape.dims[last], columns = y->shape.dims[last];
+    int last = y->shape.rank - 1, mode = attr_choice(call->node, "mode");
+    int64_t columns = y->shape.dims[last], start = 0;
+    const int64_t *lengths = call->in[1] ? ragged_lengths(call) : NULL;
+    if (call->in[1] && !lengths)
+        return false;
     memset(y->data, 0, tensor_bytes(y));
-    for (int64_t row = 0; row < shape_span(&x->shape, 0, last); row++) {
+    for (int64_t row = 0; row < shape_span(&y->shape, 0, last); row++) {
         float *counts = (float *)y->data + row * columns;
-        if (!count_row(call, row * length, length, counts))
+        int64_t length = lengths ? lengths[row] : x->shape.dims[last];
+        if (!count_row(call, start, length, counts))
             return false;
+        start += length;
         for (int64_t i = 0; mode != MODE_TF && i < columns; i++) {
             float weight = weights && weights->count ? weights->floats[i] : 1;
             if (counts[i] > 0)
@@ -171,13 +210,14 @@ static bool run_ngrams(const struct call *call)
 static int batch_ngrams(const struct node *node, int input, int axis, int output)
 {
     (void)output;
-    return axis < value_rank(node->inputs[input]) - 1 ? axis : BATCH_MIXED;
+    return input == 1 || axis < value_rank(node->inputs[input]) - 1 ? axis : BATCH_MIXED;
 }
 
 const struct op ngram_ops[] = {
-    {"TfIdfVectorizer", "i -> f",
+    {"TfIdfVectorizer", "T ~l? -> f", .types = {DTYPES(I32) | DTYPES(I64) | DTYPES(BYTES)},
      .attributes = "mode:s=TF|IDF|TFIDF min_gram_length:i! max_gram_length:i! max_skip_count:i! "
-                   "ngram_counts:I! ngram_indexes:I! pool_int64s:I! weights:F",
-     .import = import_ngrams, .infer = infer_ngrams, .run = run_ngrams, .batch_axis = batch_ngrams},
+                   "ngram_counts:I! ngram_indexes:I! pool_int64s:I pool_strings:S weights:F",
+     .flags = OP_TAKES_ITEMS, .import = import_ngrams, .infer = infer_ngrams, .run = run_ngrams,
+     .batch_axis = batch_ngrams},
     {0},
 };

@@ -7,6 +7,7 @@
 #define INFERD_PROCESSING_IMAGE_H
 
 #include "engine/engine.h"
+#include "engine/image/file.h"
 #include "server/common/config.h"
 
 /* ---- The config ------------------------------------------------------------------------------ */
@@ -16,11 +17,6 @@ enum image_filter { FILTER_BILINEAR, FILTER_BICUBIC, FILTER_LANCZOS, FILTER_NEAR
 enum image_layout { IMAGE_AUTO, IMAGE_NCHW, IMAGE_NHWC, IMAGE_NHW, IMAGE_CHW, IMAGE_HWC };
 
 enum { IMAGE_MAX_SIZE = 16384 }; /* the longest side that a config or a model may ask for */
-
-/* In pixels. Where a size is asked for, 0 leaves it open. */
-struct image_size {
-    int height, width;
-};
 
 /* An `image` block. Plain data; zeroed, it stands for a config without one. */
 struct image_config {
@@ -71,28 +67,6 @@ bool image_transform_bind(struct image_transform *transform, const struct image_
 enum image_layout image_layout_of(const struct port *input);
 
 /* ---- Files ----------------------------------------------------------------------------------- */
-
-/* "PNG", "JPEG" or "WebP"; "HEIC", "GIF" and others that are refused; NULL if it is no image. */
-const char *image_format_name(const void *bytes, size_t size_bytes);
-
-struct image_file {
-    const uint8_t *bytes; /* borrowed */
-    size_t size_bytes;
-    const struct image_codec *codec;
-    struct image_size size; /* as stored */
-    size_t scratch_bytes;   /* what the decoder allocates for itself, beyond a few rows */
-    int kept_rows;          /* that must be decoded before the first can be resampled */
-    int shrink;             /* the decoder divides each side by this; image_plan chooses it */
-    int orientation;        /* EXIF's, from 1 to 8; image_plan reads it */
-    bool is_deep; /* of 16 bits a sample; image_plan clears it if the input has room for only 8 */
-};
-
-/*
- * Reads the header alone. A format other than PNG, JPEG and WebP is an ERROR_UNSUPPORTED that
- * names it, more than `max_pixels` is an ERROR_LIMIT, and a broken header is an ERROR_INVALID.
- */
-bool image_probe(struct image_file *file, const void *bytes, size_t size_bytes, int64_t max_pixels,
-                 struct error *error);
 
 /*
  * Where one file lands in its tensor. A point of the upright image is at

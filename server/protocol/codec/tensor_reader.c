@@ -1,6 +1,5 @@
 #include "server/protocol/codec/tensor_reader.h"
 
-#include "server/common/base64.h"
 #include "server/common/json/number.h"
 #include "server/common/utf8.h"
 

@@ -1,7 +1,6 @@
 /* Object detection, image segmentation and token classification. */
 #include "server/protocol/huggingface/huggingface.h"
 
-#include "server/common/base64.h"
 #include "server/processing/detect/detect.h"
 #include "server/processing/entities/entities.h"
 #include "server/processing/segment/segment.h"

@@ -1,5 +1,4 @@
 /* OpenAI's embeddings. Its list of models is part of TensorFlow Serving's, at the same path. */
-#include "server/common/base64.h"
 #include "server/processing/text/embedding.h"
 #include "server/processing/text/text.h"
 #include "server/protocol/codec/writer.h"

@@ -18,13 +18,11 @@ NUMPY_TYPES = {
 }
 TRAINING_OR_RANDOM = ("training", "bernoulli")
 
-TEXT_OPERATORS = ("String", "RegexFullMatch", "TfIdfVectorizer", "Cast")
-
 # These are for training too, and so are not counted. They must pass all the same.
 LOSSES = ("nllloss", "sce")
 
-# A case with one of these operators is refused, and by this name.
-REFUSED_OPERATORS = {"ImageDecoder"}
+# Files in the formats that inferd does not decode are refused, by the format's name.
+REFUSED_FORMATS = {"bmp": "BMP", "jpeg2k": "JPEG 2000", "pnm": "PPM", "tiff": "TIFF"}
 
 # Where the suite and ONNX Runtime disagree, the answer is ONNX Runtime's.
 AS_ONNX_RUNTIME = {"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
@@ -44,8 +42,7 @@ def is_in_scope(test):
 
 
 def refusal_of(test):
-    operators = REFUSED_OPERATORS & {node.op_type for node in test.model.graph.node}
-    return min(operators, default=None)
+    return REFUSED_FORMATS.get(test.name.removeprefix("image_decoder_decode_").split("_")[0])
 
 
 def ask(test, server):
@@ -72,20 +69,18 @@ def test_node(trial, trial_server):  # noqa: F811
         if not load_error(trial_server, trial.name) and ask(trial, trial_server).status != 400:
             check_answer(trial, trial_server)
     elif refusal_of(trial):
-        assert refusal_of(trial) in load_error(trial_server, trial.name)
+        assert refusal_of(trial) in ask(trial, trial_server).error
     else:
         check_answer(trial, trial_server)
 
 
-def only_moves_strings(test):
+def has_strings(test):
     graph = test.model.graph
     types = {v.type.tensor_type.elem_type for v in [*graph.input, *graph.output]}
-    return types - NUMPY_TYPES == {TensorProto.STRING} and not any(
-        node.domain or node.op_type.startswith(TEXT_OPERATORS) for node in graph.node
-    )
+    return types - NUMPY_TYPES == {TensorProto.STRING} and not any(node.domain for node in graph.node)
 
 
-@pytest.mark.parametrize("trial", [test for test in TESTS if only_moves_strings(test)], ids=str)
+@pytest.mark.parametrize("trial", [test for test in TESTS if has_strings(test)], ids=str)
 def test_node_with_strings(trial, trial_server):  # noqa: F811
     check_answer(trial, trial_server)
 

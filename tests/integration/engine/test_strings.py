@@ -1,75 +1,113 @@
-"""String tensors in operators, constants and batches, against ONNX Runtime."""
+"""ONNX's operators on strings and image files, against ONNX Runtime and Pillow."""
+
+import json
+import random
 
 import graphs
+import harness
 import numpy as np
 import pytest
-from differential import assert_close, case, load_error, trial_server, trials  # noqa: F401
-from harness import as_bytes, fake_gpus, in_parallel, run
+from differential import case, trial_server, trials  # noqa: F401
 from onnx import TensorProto, helper
+from pictures import encode, noise
 
-STEMS = ["", "a", "naïve", "猫", "longer than any element is wide", "a b"]
+UTF8 = "C.UTF-8"  # ONNX Runtime's default locale is on few machines
 
 
-def words(*shape, start=0):
-    numbers = range(start, start + int(np.prod(shape)))
-    items = [STEMS[n % len(STEMS)] + str(n) * (n % 4 > 0) for n in numbers]
+def texts(*items, shape=-1):
     return np.array(items, object).reshape(shape)
 
 
-def ints(*values):
-    return np.int64(values)
+def prose(count, seed=0):
+    pieces = ["a", "b", "ab", "The", "the", "É", "é", "ß", "Ⱥ", "ΟΣ", "日本", " ", " ", "  ", ",", "7"]
+    draw = random.Random(seed)
+    return texts(*("".join(draw.choices(pieces, k=draw.randrange(9))) for _ in range(count)))
 
 
-X, ROW, ONE = words(3, 4), words(4, start=5), np.array("?", object)
-LARGE = words(40, 50)  # too many elements for the planner to work out
-BLOCKS = words(1, 4, 2, 2)
-CASES = [
-    case("Identity", X),
-    case("Shape", X),
-    case("Size", X),
-    case("Reshape", X, ints(2, -1)),
-    case("Flatten", words(2, 3, 2)),
-    case("Squeeze", words(1, 3), ints(0)),
-    case("Unsqueeze", X, ints(1)),
-    *(case("Transpose", x) for x in (X, LARGE, words(0, 2))),
-    *(case("Gather", x, ints(2, -1, 0), axis=1) for x in (X, LARGE)),
-    # ONNX Runtime copies only the first string of each row.
-    case("Gather", X, ints(2, -1, 0), expected=[X[[2, -1, 0]]]),
-    case("Gather", X, ints(3), refused="index 3"),
-    case("GatherElements", X, np.int64([[0, 2, 1, 0]])),
-    case("GatherND", X, np.int64([[0, 1], [2, 3]])),
-    case("ScatterElements", X, np.int64([[0, 2, 1, 0]]), ROW[None]),
-    case("ScatterND", X, np.int64([[1]]), ROW[None]),
-    case("ScatterND", X, np.int64([[1]]), ROW[None], reduction="max", refused="STRING"),
-    *(case("Concat", x, x[::-1], axis=axis) for x in (X, LARGE) for axis in (0, 1)),
-    case("Split", X, ints(1, 3), axis=1, outputs=2),
-    *(case("Slice", x, ints(-1), ints(0), ints(1), ints(-2)) for x in (X, LARGE)),
-    case("Tile", X, ints(2, 3)),
-    *(case("Expand", x, ints(2, 3, 4)) for x in (ROW, ONE)),
-    case("Where", np.bool_([[1], [0], [1]]), X, ROW),
-    case("Compress", X, np.bool_([1, 0, 1]), axis=0),
-    case("ReverseSequence", X, ints(3, 1, 2, 3)),
-    case("OneHot", ints(1, 0), np.int64(3), words(2, start=1)),
-    *(case("Equal", X, other) for other in (words(3, 4, start=12), words(4), X[1, 1:2], X)),
-    # ONNX Runtime has no kernel of these for strings.
-    case("Pad", ROW, ints(1, 2), expected=[np.array(["", *ROW, "", ""], object)]),
-    case("Pad", ROW, ints(1, 0), ONE, expected=[np.array(["?", *ROW], object)]),
-    case("Pad", X, ints(1, 2, 0, 1), mode="edge", expected=[np.pad(X, [(1, 0), (2, 1)], "edge")]),
-    case("CenterCropPad", ROW, ints(6), expected=[np.array(["", *ROW, ""], object)]),
-    case("Trilu", X, expected=[np.where(np.triu(np.ones(X.shape, bool)), X, "")]),
-    case(
-        "DepthToSpace",
-        BLOCKS,
-        blocksize=2,
-        expected=[BLOCKS.reshape(2, 2, 2, 2).transpose(2, 0, 3, 1).reshape(1, 1, 4, 4)],
-    ),
-    *(case(op, X, refused=f"{op} node.*STRING") for op in ("Unique", "NonZero", "ReduceMax")),
-    case("Less", X, X, refused="Less node.*STRING"),
-    case("Cast", X, to=1, refused="Cast node.*STRING"),
-    case("Cast", ints(1), to=8, refused="Cast node.*STRING"),
-    case("CastLike", ints(1), X, refused="CastLike node.*STRING"),
-    case("StringConcat", X, X, refused="StringConcat node.*not supported"),
-]
+def normalizer_cases():
+    for action in ["NONE", "LOWER", "UPPER"]:
+        yield case("StringNormalizer", prose(30), case_change_action=action, locale=UTF8)
+        for x in [texts("The", "é", "É", "", "the", "x"), texts("the", "É", shape=(1, 2))]:
+            for sensitive in [0, 1]:
+                yield case(
+                    "StringNormalizer",
+                    x,
+                    case_change_action=action,
+                    is_case_sensitive=sensitive,
+                    stopwords=["the", "É"],
+                    locale=UTF8,
+                )
+    yield case("StringNormalizer", texts("I"), locale="tr_TR.UTF-8", refused="locale")
+
+
+def splitting_cases():
+    for delimiter in [{}, {"delimiter": ","}, {"delimiter": "ab"}]:
+        for most in [{}, {"maxsplit": 0}, {"maxsplit": 1}]:
+            yield case("StringSplit", prose(40).reshape(8, 5), outputs=2, **delimiter, **most)
+    ways = [
+        {"tokenexp": r"[a-zA-Z0-9_]+"},
+        {"tokenexp": r"a|ab|\pL\b"},
+        {"tokenexp": "."},
+        {"separators": [" ", ",", "b+"]},
+        {"separators": [""]},
+    ]
+    for way in ways:
+        for mark, least in [(0, 1), (1, 1), (0, 2)]:
+            if least == 1 or way not in ways[2::2]:
+                options = {"mark": mark, "mincharnum": least, "pad_value": "#", **way}
+                yield case("com.microsoft.Tokenizer", prose(30), **options)
+                yield case("com.microsoft.Tokenizer", texts("", "", shape=(1, 2)), **options)
+    options = {"mark": 0, "mincharnum": 1, "pad_value": ""}
+    yield case("com.microsoft.Tokenizer", texts(b"\xff"), tokenexp="a", refused="UTF-8", **options)
+    yield case("com.microsoft.Tokenizer", texts("a"), tokenexp="(?=a)", refused="RE2", **options)
+
+
+def cast_cases():
+    floats = np.float32([0, -0.0, 1, 0.1, 1e-20, 123456789, np.nan, np.inf, -np.inf])
+    for x in [floats, floats.astype(np.float64) / 3, np.int64([-(2**63), 7]), np.uint8([255])]:
+        yield case("Cast", x, to=TensorProto.STRING)
+    yield case("Cast", np.uint64([2**64 - 1]), to=TensorProto.STRING)
+    yield case("Cast", np.array([True, False]), to=TensorProto.STRING)
+    for to in [TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16]:
+        yield case("Cast", texts("1", "-2.5", "1e-3", " 4", "NaN", "+INF", "-inf"), to=to)
+    for to in [TensorProto.INT64, TensorProto.INT32, TensorProto.INT8]:
+        yield case("Cast", texts("1", "-2.5", "+100", "007"), to=to)
+    for wrong in ["", "one", "1 2", "9" * 30]:
+        yield case("Cast", texts(wrong), to=TensorProto.INT64, refused="is no INT64")
+
+
+POOL = {
+    "pool_strings": ["a", "b", "the", "a", "b", "b", "a", "the", "a"],
+    "ngram_counts": [0, 3],
+    "ngram_indexes": [0, 1, 2, 5, 4, 3],
+    "weights": [0.5, 1.0, 2.0, 3.0, 4.0, 5.0],
+    "min_gram_length": 1,
+    "max_gram_length": 2,
+}
+
+
+def other_cases():
+    yield case("StringConcat", prose(6).reshape(2, 1, 3), prose(4, 1).reshape(4, 1))
+    for pattern in [r"\w*", r"(?i).*THE.*", r"(a|b| )*$", r"\pL+\s*.?", ""]:
+        yield case("RegexFullMatch", prose(60), pattern=pattern)
+    yield case("RegexFullMatch", texts("a" * 100_000), pattern="(a*)*b")  # no backtracking
+    yield case("RegexFullMatch", texts("aa"), pattern=r"(a)\1", refused="RE2")
+    words = np.random.default_rng(0).choice(texts("a", "b", "the", "other"), (3, 12))
+    for mode, skips in [("TF", 0), ("IDF", 1), ("TFIDF", 2)]:
+        for x in [words, words[0]]:
+            yield case("TfIdfVectorizer", x, mode=mode, max_skip_count=skips, **POOL)
+
+
+def image_cases():
+    for format in ["JPEG", "PNG", "WEBP"]:
+        file = np.frombuffer(encode(noise(21, 34), format), np.uint8)
+        for pixels in ["RGB", "BGR", "Grayscale"]:
+            yield case("ImageDecoder", file, pixel_format=pixels)
+        yield case("ImageDecoder", file[: len(file) // 2], refused="cut off")
+    yield case("ImageDecoder", np.uint8([1, 2, 3]), refused="not an image")
+
+
+CASES = [*normalizer_cases(), *splitting_cases(), *cast_cases(), *other_cases(), *image_cases()]
 
 
 @pytest.mark.parametrize("trial", trials(CASES), ids=str)
@@ -77,194 +115,67 @@ def test_operator(trial, trial_server):  # noqa: F811
     trial.check(trial_server)
 
 
-def model(body, **weights):
-    return graphs.model(f"(string[N,W] x) => (string[?,?] y) {{ {body} }}", opset=19, **weights)
+def counting_model(pad_value):
+    """As skl2onnx writes a TfidfVectorizer."""
+    cut = {"mark": 0, "mincharnum": 1, "pad_value": pad_value, "tokenexp": "[a-z]+"}
+    nodes = [
+        helper.make_node("Reshape", ["x", "flat"], ["list"]),
+        helper.make_node(
+            "StringNormalizer", ["list"], ["lower"], case_change_action="LOWER", locale=UTF8
+        ),
+        helper.make_node("Tokenizer", ["lower"], ["tokens"], domain="com.microsoft", **cut),
+        helper.make_node("Flatten", ["tokens"], ["rows"]),
+        helper.make_node("TfIdfVectorizer", ["rows"], ["y"], mode="TF", max_skip_count=0, **POOL),
+    ]
+    model = graphs.model("(string[N,1] x) => (float[N,6] y) { y = Identity(x) }", flat=[-1])
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return model
 
 
-GRAPHS = {
-    "constants": model(
-        """a = Constant<value_strings=["p", ""]>()  b = Constant<value_string="q">()
-        c = Unsqueeze(b, zero)  d = Concat<axis=0>(a, c, w)  e = Unsqueeze(d, zero)
-        y = Concat<axis=0>(e, x)""",
-        w=words(1, start=2),
-        zero=[0],
-    ),
-    "constant_output": model("y = Transpose(w)", w=X),
-    "alike_constants": model(
-        "a = Equal(x, p)  b = Equal(x, q)  c = Where(a, q, x)  y = Where(b, p, c)",
-        p=np.array("a1", object),
-        q=np.array("猫3", object),
-    ),
-    "shaped_by_text": model(
-        """a = Equal(x, p)  b = Cast<to=7>(a)  c = ReduceSum<keepdims=0>(b)  d = Add(c, ones)
-        y = Tile(x, d)""",
-        p=np.array("a1", object),
-        ones=[1, 1],
-    ),
-    "sequence": model(
-        """s = SplitToSequence(x)  first = SequenceAt(s, zero)  e = SequenceEmpty<dtype=8>()
-        t = SequenceInsert(e, first)  u = SequenceInsert(s, first)
-        a = ConcatFromSequence<axis=0>(t)
-        b = ConcatFromSequence<axis=0>(u)  y = Concat<axis=0>(a, b)""",
-        zero=np.int64(0),
-    ),
-    "branch": model(
-        """a = Gather(x, zero)  b = Gather(a, zero)  c = Equal(b, p)
-        y = If<then_branch = t() => (string[?,?] r) { r = Transpose(x) },
-               else_branch = e() => (string[?,?] s) { s = Identity(w) }>(c)""",
-        zero=np.int64(0),
-        p=np.array("", object),
-        w=X,
-    ),
-    "scan": model(
-        """y = Scan<num_scan_inputs=1, scan_input_directions=[1],
-                    body = b(string[?] r) => (string[?] s) { s = Concat<axis=0>(r, r) }>(x)"""
-    ),
-}
+@pytest.mark.parametrize(("pad_value", "mode"), [("#", "merged"), ("a", "none")])
+def test_counts_are_merged_unless_the_padding_is_counted(pad_value, mode, tmp_path, serve):
+    model = counting_model(pad_value)
+    folder = graphs.save(tmp_path, "m", model)
+    report = json.loads(harness.run("inspect", "--json", folder).stdout)
+    assert report["batching"]["mode"] == mode, report["batching"]
+    server, reference = serve(tmp_path), graphs.reference(model)
 
-LOOP = model(
-    """z, y = Loop<body = b(int64 i, bool c, string[?,?] v)
-            => (bool d, string[?,?] u, string[?] r)
-            { d = Identity(c)  u = Concat<axis=0>(v, x)  r = Gather(u, i) }>(three, yes, x)""",
-    three=np.int64(3),
-    yes=np.bool_(True),
-)
-ECHO = model("y = Concat<axis=1>(x, x)")
-MASKED = graphs.model(
-    """(string[N,T] x, bool[N,T] mask) => (string[N,T] y, int64[N] hits) {
-        y = Where(mask, x, p)  same = Equal(x, p)  kept = And(same, mask)  n = Cast<to=7>(kept)
-        hits = ReduceSum<keepdims=0>(n, one) }""",
-    opset=19,
-    p=np.array("", object),
-    one=[1],
-)
+    def check(seed):
+        inputs = {"x": prose(1 + seed % 4, seed).reshape(-1, 1)}
+        np.testing.assert_array_equal(server.infer("m", inputs)["y"], reference(inputs)["y"])
+
+    harness.in_parallel(check, range(16))
 
 
-def padded(**padding):
-    padding = {"mask": "mask", "values": {}, **padding}
-    return {"batching": {"max_size": 4, "max_wait_us": 10**7, "padding": padding}}
+def test_new_strings_outlive_plans_and_later_steps(tmp_path, serve):
+    """The planner works out what depends on shapes alone, but must not keep a run's strings."""
+    body = "s = Shape(x)  t = Cast<to=8>(s)  u = StringConcat(t, x)  y = StringConcat(u, t)"
+    graphs.save(tmp_path, "m", graphs.model(f"(string[N] x) => (string[N] y) {{ {body} }}", 20))
+    server = serve(tmp_path)
+    for x in [texts("a", "b"), texts("c" * 40_000), texts("d", "e"), texts(*"f" * 5000)]:
+        expected = [f"{len(x)}{each}{len(x)}".encode() for each in x]
+        assert server.infer("m", {"x": x})["y"].tolist() == expected
 
 
-def with_tensor(**fields):
-    proto = model("y = Identity(w)")
-    proto.graph.initializer.add(name="w", data_type=TensorProto.STRING, **fields)
-    return proto
+def test_new_strings_count_against_the_models_limit(tmp_path, serve):
+    lines = " ".join(f"x{i + 1} = StringConcat(x{i}, x{i})" for i in range(16))
+    model = graphs.model(f"(string[N] x0) => (string[N] x16) {{ {lines} }}", 20)
+    graphs.save(tmp_path, "m", model, config={"memory_limit_bytes": 4 << 20})
+    server = serve(tmp_path)
+    assert server.try_infer("m", {"x0": texts("a" * 1000)}).status == 413
+    assert server.infer("m", {"x0": texts("a")})["x16"].tolist() == [b"a" * 2**16]
 
 
-@pytest.fixture(scope="module")
-def server(serve_for_module, tmp_path_factory):
-    root = tmp_path_factory.mktemp("models")
-    for name, proto in GRAPHS.items():
-        graphs.save(root, name, proto)
-    graphs.save(root, "loop", LOOP)
-    graphs.save(root, "merged", ECHO, config={"batching": {"max_size": 6, "max_wait_us": 10**7}})
-    graphs.save(root, "split", ECHO, config={"batching": {"max_size": 2}})
-    graphs.save(root, "padded", MASKED, config=padded(values={"x": ""}))
-    graphs.save(root, "pad_number", MASKED, config=padded(values={"x": 1}))
-    graphs.save(root, "pad_word", MASKED, config=padded(values={"x": "[PAD]"}))
-    graphs.save(root, "string_mask", MASKED, config=padded(mask="x"))
-    unmasked = graphs.model(
-        "(string[N,T] x, bool[N,T] mask) => (string[N] y) { y = Gather<axis=1>(x, last) }",
-        last=np.int64(-1),
-    )
-    graphs.save(root, "unmasked", unmasked, config=padded())
-    graphs.save(root, "short", with_tensor(dims=[1, 2], string_data=[b"a"]))
-    graphs.save(root, "raw", with_tensor(dims=[1, 1], raw_data=b"\1" * 16))
-    odd = with_tensor(dims=[1, 2], string_data=[b"a\0b", b"\xff"])
-    odd.graph.node.append(helper.make_node("Constant", [], ["z"], value_strings=[b"\0c", b""]))
-    odd.graph.output.append(helper.make_empty_tensor_value_info("z"))
-    graphs.save(root, "odd", odd)
-    repeat = model("y = Tile(x, times)", times=[1, 1000])
-    graphs.save(root, "repeat", repeat, config={"memory_limit_bytes": "1M"})
-    initial = graphs.model(
-        "(string[N] x, string[1] w) => (string[?] y) { y = Concat<axis=0>(x, w) }",
-        w=np.array(["usual"], object),
-    )
-    graphs.save(root, "initial", initial, config={"overridable": ["w"]})
-    return serve_for_module(root)
+def test_the_limit_on_pixels_holds_inside_a_graph(tmp_path, serve):
+    model = graphs.model("(uint8[N] x) => (uint8[H,W,3] y) { y = ImageDecoder(x) }", 20)
+    graphs.save(tmp_path, "m", model)
+    server = serve(tmp_path, "--max-image-pixels", "100")
 
+    def send(image, format="PNG"):
+        return server.try_infer("m", {"x": np.frombuffer(encode(image, format), np.uint8)})
 
-def check(outputs, proto, inputs):
-    for name, expected in graphs.reference(proto)(inputs).items():
-        assert_close(outputs[name], expected, 0, 0)
-
-
-@pytest.mark.parametrize("name", GRAPHS)
-def test_graph(server, name):
-    """Requests of one shape share a plan, which must keep nothing of the first."""
-    for x in (X, words(3, 4, start=7), X):
-        check(server.infer(name, {"x": x}), GRAPHS[name], {"x": x})
-
-
-def test_loop(server):
-    """ONNX Runtime aborts on this one."""
-    assert_close(server.infer("loop", {"x": X[:2]})["y"], X[[0, 1, 0]], 0, 0)
-
-
-def test_constants_keep_every_byte(server):
-    outputs = server.infer("odd", {"x": X})
-    assert outputs["y"].tolist() == [[b"a\0b", b"\xff"]] and outputs["z"].tolist() == [b"\0c", b""]
-
-
-def test_an_initializer_may_be_overridden(server):
-    assert server.infer("initial", {"x": ONE[None]})["y"].tolist() == [b"?", b"usual"]
-    assert server.infer("initial", {"x": ONE[None], "w": ONE[None]})["y"].tolist() == [b"?"] * 2
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("short", "1 elements in string_data"),
-        ("raw", "0 elements in string_data"),
-        ("pad_number", 'padded with ""'),
-        ("pad_word", 'padded with ""'),
-        ("string_mask", "not strings"),
-        ("unmasked", "padding changes output 'y'"),
-    ],
-)
-def test_refused_at_load(server, name, cause):
-    assert cause in load_error(server, name)
-
-
-def check_together(server, name, proto, requests):
-    answers = in_parallel(lambda inputs: server.infer(name, inputs), requests)
-    for inputs, outputs in zip(requests, answers, strict=True):
-        check(outputs, proto, inputs)
-    return server.get(f"/v2/models/{name}/stats").json()["model_stats"][0]["execution_count"]
-
-
-def test_merged_batch(server):
-    requests = [{"x": words(rows, 3, start=100 * rows)} for rows in (1, 2, 3)]
-    assert check_together(server, "merged", ECHO, requests) == 1
-
-
-def test_split_request(server):
-    assert check_together(server, "split", ECHO, [{"x": words(7, 3)}]) == 4
-
-
-def test_padded_batch(server):
-    requests = [{"x": words(1, n, start=n), "mask": np.ones((1, n), bool)} for n in (1, 2, 5, 9)]
-    assert check_together(server, "padded", MASKED, requests) == 1
-
-
-def test_repeated_strings_count_against_the_limit(server):
-    assert server.infer("repeat", {"x": as_bytes([["a" * 100]])})["y"].shape == (1, 1000)
-    reply = server.try_infer("repeat", {"x": as_bytes([["a" * 2000]])})
-    assert reply.status == 413 and "memory_limit_bytes" in reply.error
-
-
-def test_strings_stay_on_the_cpu(serve, tmp_path):
-    folder = graphs.save(tmp_path, "m", MASKED, config={"devices": ["gpu:0"]})
-    inputs = {"x": X, "mask": X != "a1"}
-    server = serve(folder, env=fake_gpus())
-    check(server.infer("m", inputs), MASKED, inputs)
-    body = {"inputs": {name: array.tolist() for name, array in inputs.items()}}
-    steps = server.post("/v1/models/m:profile", body).json()["steps"]
-    devices = {step["op"]: step["device"][:3] for step in steps}
-    assert (devices["Where"], devices["Equal"], devices["And"]) == ("cpu", "cpu", "gpu")
-
-
-def test_commands_make_up_strings(tmp_path):
-    folder = graphs.save(tmp_path, "m", GRAPHS["alike_constants"])
-    assert "BYTES" in run("inspect", folder).stdout
-    assert "Where" in run("bench", folder, "--requests", 2, "--profile").stdout
+    assert send(noise(10, 10)).outputs()["y"].shape == (10, 10, 3)
+    assert (send(noise(10, 11)).status, send(noise(2, 2), "BMP").status) == (413, 415)
+    assert "--max-image-pixels" in send(noise(10, 11)).error

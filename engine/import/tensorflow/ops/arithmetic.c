@@ -114,8 +114,10 @@ static bool as_bound(const struct value *value, double *bound)
 static bool is_at_least(const struct value *x, const struct value *bound)
 {
     const struct node *floor = value_rank(x) == 0 ? value_made_by(x, "Max") : NULL;
-    return floor && value_rank(bound) == 0 && dim_is_constant(known_dim(bound)) &&
-           known_dim(floor->inputs[0]) >= known_dim(bound);
+    if (!floor || value_rank(bound) != 0)
+        return false;
+    int64_t least = known_dim(floor->inputs[0]), most = known_dim(bound);
+    return dim_same(least, most) || (dim_is_constant(most) && least >= most);
 }
 
 /* Beside a constant this is a Clip, which a layer can apply. tf.clip_by_value is two of them. */

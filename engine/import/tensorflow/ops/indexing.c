@@ -1,5 +1,5 @@
 /* Gathers and scatters, and the segments, partitions and counts that are made of them. */
-#include "engine/import/tensorflow/ops/phrases.h"
+#include "engine/import/tensorflow/ops/rows.h"
 
 #include <float.h>
 #include <math.h>
@@ -214,7 +214,13 @@ static bool lower_bincount(struct tf_node *node)
     x = emit(builder, "Min", emit_indices(builder, x), size);
     bool is_binary = tf_bool(node, "binary_output", false);
     struct value *shape = emit(builder, "Shape", x);
-    if (is_binary || known_dim(emit(builder, "Size", weights)) == 0)
+    bool has_weights = known_dim(emit(builder, "Size", weights)) != 0;
+    struct value *lengths = lengths_behind_ids(node->in[0], node->in[1]);
+    if (lengths && !is_binary && !has_weights) {
+        node->out[0] = emit_cast_like(builder, lengths, weights);
+        return true;
+    }
+    if (is_binary || !has_weights)
         weights = emit_filled(builder, weights, 1, shape);
     struct value *bins = emit_concat(
         builder, 0, VALUES(emit_dims(builder, x, 0, -1), emit_by(builder, "Add", size, 1)));

@@ -1,5 +1,4 @@
 /* Turns the normalizers and pre-tokenizers of tokenizer.json into rules. */
-#include "server/common/base64.h"
 #include "server/processing/text/tokenizer/loader.h"
 
 /* One component of a file, and the list that its rules go to. */

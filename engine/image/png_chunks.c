@@ -1,4 +1,4 @@
-#include "server/processing/image/png_chunks.h"
+#include "engine/image/png_chunks.h"
 
 #include <ctype.h>
 #include <png.h>

@@ -1,8 +1,8 @@
 /* The decoders, one to a file format. */
-#ifndef INFERD_PROCESSING_IMAGE_CODEC_H
-#define INFERD_PROCESSING_IMAGE_CODEC_H
+#ifndef INFERD_IMAGE_CODEC_H
+#define INFERD_IMAGE_CODEC_H
 
-#include "server/processing/image/image.h"
+#include "engine/image/file.h"
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
@@ -63,7 +63,7 @@ struct row_sink {
 };
 
 struct image_codec {
-    /* Fills in the file's size, `is_deep`, `scratch_bytes` and `kept_rows`. */
+    /* Fills in the file's size, `channels`, `is_deep`, `scratch_bytes` and `kept_rows`. */
     bool (*probe)(struct image_file *file, struct error *error);
 
     /* From 1 to 8, or 0 if the file does not say. */

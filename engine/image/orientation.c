@@ -1,5 +1,5 @@
 /* Which way is up, by the rules of Pillow's exif_transpose: EXIF if it has the tag, else XMP. */
-#include "server/processing/image/metadata.h"
+#include "engine/image/metadata.h"
 
 enum { ORIENTATION_TAG = 0x0112, HEADER_BYTES = 8, ENTRY_BYTES = 12, INLINE_BYTES = 4 };
 

@@ -1,6 +1,6 @@
 /* JPEG, through libjpeg-turbo. */
-#include "server/processing/image/codec.h"
-#include "server/processing/image/metadata.h"
+#include "engine/image/codec.h"
+#include "engine/image/metadata.h"
 
 #include <stdio.h> /* which jpeglib.h needs, and does not include */
 
@@ -136,6 +136,7 @@ static bool read_header(struct reader *reader, struct image_file *file)
     reader_open(reader, file);
     jpeg_read_header(&reader->jpeg, TRUE);
     file->size = (struct image_size){reader->jpeg.image_height, reader->jpeg.image_width};
+    file->channels = reader->jpeg.num_components == 1 ? 1 : 3;
     file->scratch_bytes = coefficient_bytes(&reader->jpeg);
     return true;
 }
@@ -148,18 +149,28 @@ static bool probe(struct image_file *file, struct error *error)
     return ok;
 }
 
-/* The inks are stored inverted, as Photoshop writes them and as every reader expects. */
-static void cmyk_to_rgb(uint32_t *pixels, size_t count)
+/* The inks are usually stored inverted, as Photoshop writes them. */
+static void cmyk_to_rgb(uint32_t *pixels, size_t count, bool is_inverted, uint32_t rounding)
 {
     for (size_t i = 0; i < count; i++) {
-        uint32_t rgb[3], white = pixel_channel(pixels[i], 3);
+        uint32_t pixel = is_inverted ? pixels[i] : ~pixels[i];
+        uint32_t rgb[3], white = pixel_channel(pixel, 3);
         for (int c = 0; c < 3; c++)
-            rgb[c] = (pixel_channel(pixels[i], c) * white + 127) / 255;
+            rgb[c] = (pixel_channel(pixel, c) * white + rounding) / 255;
         pixels[i] = pixel_make(rgb[RED], rgb[GREEN], rgb[BLUE]);
     }
 }
 
-static bool read_rows(struct jpeg_decompress_struct *jpeg, struct row_sink *sink)
+/* The row starts with a byte for each pixel. */
+static void grey_to_rgb(uint32_t *pixels, size_t count)
+{
+    while (count-- > 0) {
+        uint32_t level = ((const uint8_t *)pixels)[count];
+        pixels[count] = pixel_make(level, level, level);
+    }
+}
+
+static bool read_rows(struct jpeg_decompress_struct *jpeg, bool as_tf, struct row_sink *sink)
 {
     JDIMENSION left = max_i64(sink->needed.left - CROP_MARGIN, 0);
     JDIMENSION width = min_i64(sink->needed.right + CROP_MARGIN, jpeg->output_width) - left;
@@ -170,7 +181,9 @@ static bool read_rows(struct jpeg_decompress_struct *jpeg, struct row_sink *sink
         uint32_t *row = (uint32_t *)sink->row + left;
         jpeg_read_scanlines(jpeg, &(JSAMPROW){(JSAMPROW)row}, 1);
         if (jpeg->out_color_space == JCS_CMYK)
-            cmyk_to_rgb(row, width);
+            cmyk_to_rgb(row, width, !as_tf || jpeg->saw_Adobe_marker, as_tf ? 0 : 127);
+        else if (jpeg->out_color_space == JCS_GRAYSCALE)
+            grey_to_rgb(row, width);
         if (!sink->take(sink, y))
             return false;
     }
@@ -201,13 +214,15 @@ static bool read_image(struct reader *reader, const struct image_file *file, str
     reader->jpeg.progress = &reader->progress;
     jpeg_read_header(&reader->jpeg, TRUE);
     if (reader->jpeg.out_color_space != JCS_CMYK)
-        reader->jpeg.out_color_space = JCS_EXT_RGBA;
+        reader->jpeg.out_color_space = file->decoding.is_grey ? JCS_GRAYSCALE : JCS_EXT_RGBA;
+    reader->jpeg.dct_method = file->decoding.uses_fast_dct ? JDCT_IFAST : JDCT_ISLOW;
+    reader->jpeg.do_fancy_upsampling = !file->decoding.repeats_chroma;
     reader->jpeg.scale_denom = file->shrink;
     reader->may_end = !reader->jpeg.arith_code; /* whose decoder makes up zeros in silence */
     jpeg_start_decompress(&reader->jpeg);
     if (!has_all_scans(reader))
         return error_fail(reader->error, ERROR_INVALID, "the JPEG is cut off");
-    return read_rows(&reader->jpeg, sink);
+    return read_rows(&reader->jpeg, file->decoding.takes_inks_as_tf, sink);
 }
 
 static bool decode(const struct image_file *file, struct row_sink *sink)

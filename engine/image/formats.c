@@ -1,5 +1,5 @@
 /* Tells a file's format from its first bytes, and checks its header against the limits. */
-#include "server/processing/image/codec.h"
+#include "engine/image/codec.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -54,6 +54,18 @@ static const struct format *format_find(const char *bytes, size_t size_bytes)
             return format;
     }
     return NULL;
+}
+
+static _Atomic int64_t pixel_limit = INT64_MAX;
+
+void image_set_max_pixels(int64_t max_pixels)
+{
+    pixel_limit = max_pixels;
+}
+
+int64_t image_max_pixels(void)
+{
+    return pixel_limit;
 }
 
 const char *image_format_name(const void *bytes, size_t size_bytes)

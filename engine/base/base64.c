@@ -1,4 +1,6 @@
-#include "server/common/base64.h"
+#include "engine/base/base64.h"
+
+#include "engine/base/numbers.h"
 
 enum { NOT_A_DIGIT = 0xff };
 

@@ -1,7 +1,9 @@
-#ifndef INFERD_COMMON_BASE64_H
-#define INFERD_COMMON_BASE64_H
+#ifndef INFERD_BASE_BASE64_H
+#define INFERD_BASE_BASE64_H
 
-#include "engine/engine.h"
+#include "engine/base/arena.h"
+#include "engine/base/span.h"
+#include "engine/base/text.h"
 
 /*
  * Decodes into the arena. It takes both alphabets, white space anywhere, padding or none, and the

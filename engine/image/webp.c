@@ -1,6 +1,6 @@
 /* Still WebP, lossy or lossless, through libwebp. */
-#include "server/processing/image/codec.h"
-#include "server/processing/image/metadata.h"
+#include "engine/image/codec.h"
+#include "engine/image/metadata.h"
 
 #include <webp/decode.h>
 #include <webp/demux.h>
@@ -24,6 +24,7 @@ static bool probe(struct image_file *file, struct error *error)
         return error_fail(error, ERROR_UNSUPPORTED,
                           "animated WebP images are not supported: send one frame");
     file->size = (struct image_size){features.height, features.width};
+    file->channels = features.has_alpha ? 4 : 3;
     file->kept_rows = features.height; /* the library writes only whole pictures */
 
     /* A lossless picture, or a lossy one's alpha, is first decoded whole into 4 bytes a pixel. */

@@ -1,10 +1,26 @@
 /* PNG, through libpng. A file is taken if its pixels are whole, whatever is wrong around them. */
-#include "server/processing/image/codec.h"
-#include "server/processing/image/png_chunks.h"
+#include "engine/image/codec.h"
+#include "engine/image/png_chunks.h"
 
 #include <png.h>
 
-enum { IHDR_BYTES = 13, IHDR_DEPTH = 8, IHDR_INTERLACE = 12, INTERLACE_PASSES = 7 };
+enum {
+    IHDR_BYTES = 13,
+    IHDR_DEPTH = 8,
+    IHDR_COLOUR = 9,
+    IHDR_INTERLACE = 12,
+    INTERLACE_PASSES = 7
+};
+
+static int count_channels(const struct image_file *file, struct chunk chunk, int colour)
+{
+    if (colour != PNG_COLOR_TYPE_PALETTE)
+        return (colour & PNG_COLOR_MASK_COLOR ? 3 : 1) + !!(colour & PNG_COLOR_MASK_ALPHA);
+    while (chunk_next(file, &chunk) && !chunk_is(&chunk, "IDAT"))
+        if (chunk_is(&chunk, "tRNS"))
+            return 4;
+    return 3;
+}
 
 /* A file that ends later than its header is left to the decoder, after the size is judged. */
 static bool probe(struct image_file *file, struct error *error)
@@ -20,6 +36,7 @@ static bool probe(struct image_file *file, struct error *error)
         return error_fail(error, ERROR_INVALID, "the PNG is broken: its size is %ux%u", width,
                           height);
     file->size = (struct image_size){(int)height, (int)width};
+    file->channels = count_channels(file, header, data[IHDR_COLOUR]);
     file->is_deep = data[IHDR_DEPTH] == 16;
     file->kept_rows = data[IHDR_INTERLACE] ? (int)(height - height / 2) : 0;
     return true;
@@ -57,6 +74,13 @@ static uint32_t usable_length(png_structp png, const struct source *source)
     return min_i64(source->chunk.data.size_bytes, has_alphas ? entries : INT64_MAX);
 }
 
+/* libpng mixes grey in linear light, if the file says how to get there. */
+static bool bears_on_grey(const struct source *source)
+{
+    return source->file->decoding.is_grey &&
+           (chunk_is(&source->chunk, "gAMA") || chunk_is(&source->chunk, "sRGB"));
+}
+
 /*
  * Gives libpng the start of the next chunk that bears on the pixels, with the length that is there.
  * Gamma and profiles go unread: the levels are used as stored, as in training.
@@ -67,7 +91,8 @@ static void next_header(png_structp png, struct source *source, png_bytep header
         if (!chunk_next(source->file, &source->chunk))
             cut_off(png);
         source->in_pixels |= chunk_is(&source->chunk, "IDAT");
-    } while (!source->in_pixels && !chunk_describes_pixels(&source->chunk));
+    } while (!source->in_pixels && !chunk_describes_pixels(&source->chunk) &&
+             !bears_on_grey(source));
     memcpy(header, source->chunk.start, CHUNK_DATA);
     png_save_uint_32(header, usable_length(png, source));
     source->at = source->chunk.data.bytes - source->file->bytes;
@@ -113,6 +138,8 @@ static bool start_reading(png_structp png, png_infop info, const struct image_fi
         png_set_swap(png);
     else
         png_set_scale_16(png);
+    if (file->decoding.is_grey && file->channels > 2)
+        png_set_rgb_to_gray(png, PNG_ERROR_ACTION_NONE, 0.299, 0.587);
     png_set_gray_to_rgb(png);
     png_set_add_alpha(png, 0xFFFF, PNG_FILLER_AFTER);
     png_set_interlace_handling(png);

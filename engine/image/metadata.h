@@ -1,8 +1,8 @@
 /* What a file says about its picture, beside the pixels. */
-#ifndef INFERD_PROCESSING_IMAGE_METADATA_H
-#define INFERD_PROCESSING_IMAGE_METADATA_H
+#ifndef INFERD_IMAGE_METADATA_H
+#define INFERD_IMAGE_METADATA_H
 
-#include "server/processing/image/image.h"
+#include "engine/image/file.h"
 
 #include <string.h>
 

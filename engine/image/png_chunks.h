@@ -1,8 +1,8 @@
 /* The chunks of a PNG, walked in place: libpng shows those after the pixels only by decoding. */
-#ifndef INFERD_PROCESSING_IMAGE_PNG_CHUNKS_H
-#define INFERD_PROCESSING_IMAGE_PNG_CHUNKS_H
+#ifndef INFERD_IMAGE_PNG_CHUNKS_H
+#define INFERD_IMAGE_PNG_CHUNKS_H
 
-#include "server/processing/image/metadata.h"
+#include "engine/image/metadata.h"
 
 /* A chunk is its length, its type, its data and a checksum of the last two. */
 enum { SIGNATURE_BYTES = 8, CHUNK_TYPE = 4, CHUNK_DATA = 8, CHUNK_OVERHEAD = 12 };
