@@ -126,6 +126,20 @@ static void on_warning(png_structp png, png_const_charp message)
     (void)message;
 }
 
+/* libpng then gives grey and alpha: it cannot always make RGB of that again. */
+static bool mixes_grey(const struct image_file *file)
+{
+    return file->decoding.is_grey && file->channels > 2;
+}
+
+static void spread_grey(uint8_t *row, size_t width, size_t sample_bytes)
+{
+    while (width-- > 0)
+        for (int c = ALPHA; c >= RED; c--)
+            memmove(row + (4 * width + c) * sample_bytes,
+                    row + (2 * width + (c == ALPHA)) * sample_bytes, sample_bytes);
+}
+
 static bool start_reading(png_structp png, png_infop info, const struct image_file *file)
 {
     if (setjmp(png_jmpbuf(png)))
@@ -138,9 +152,10 @@ static bool start_reading(png_structp png, png_infop info, const struct image_fi
         png_set_swap(png);
     else
         png_set_scale_16(png);
-    if (file->decoding.is_grey && file->channels > 2)
+    if (mixes_grey(file))
         png_set_rgb_to_gray(png, PNG_ERROR_ACTION_NONE, 0.299, 0.587);
-    png_set_gray_to_rgb(png);
+    else
+        png_set_gray_to_rgb(png);
     png_set_add_alpha(png, 0xFFFF, PNG_FILLER_AFTER);
     png_set_interlace_handling(png);
     png_read_update_info(png, info);
@@ -179,7 +194,11 @@ static bool read_rows(png_structp png, const struct image_file *file, struct row
     for (int y = 0; y < file->size.height; y++) {
         if (even_rows && y % 2 == 0)
             memcpy(sink->row, even_rows + y / 2 * row_bytes, row_bytes);
-        if (!read_row(png, sink->row) || !sink->take(sink, y))
+        if (!read_row(png, sink->row))
+            return false;
+        if (mixes_grey(file))
+            spread_grey(sink->row, file->size.width, pixel_bytes(file) / 4);
+        if (!sink->take(sink, y))
             return false;
     }
     return true;

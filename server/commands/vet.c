@@ -1,6 +1,7 @@
 #include "server/commands/vet.h"
 
 #include "server/commands/checks.h"
+#include "server/commands/replay.h"
 #include "server/repository/manifest.h"
 
 static bool vet(void *service, struct servable *servable, const struct manifest *manifest,
@@ -8,7 +9,10 @@ static bool vet(void *service, struct servable *servable, const struct manifest 
 {
     struct front front = {service, .is_local = true};
     const char *checks_path = manifest_checks_path(manifest);
-    return !checks_path || checks_run(&front, servable, checks_path, error);
+    const char *warm_up_path = part_path(&manifest->parts[OWN_WARM_UP]);
+    return (!warm_up_path || front.service->settings->peer.skips_warmup ||
+            replay_run(&front, servable, warm_up_path, error)) &&
+           (!checks_path || checks_run(&front, servable, checks_path, error));
 }
 
 void vet_all_loads(struct service *service)

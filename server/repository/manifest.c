@@ -123,6 +123,11 @@ void manifest_finish(struct manifest *manifest, const struct manifest *before, b
                      struct arena *arena)
 {
     const struct part *weights = &manifest->parts[PART_WEIGHTS];
+    const char *name = basename(weights->path);
+    if (strcmp(name, "saved_model.pb") == 0)
+        manifest->parts[OWN_WARM_UP] =
+            part_find(arena_printf(arena, "%.*sassets.extra/tf_serving_warmup_requests",
+                                   (int)(name - weights->path), weights->path));
     /* Two snapshots may link to one list of shards, and yet to different shards. */
     bool is_same = before && before->parts[PART_WEIGHTS].stamp == weights->stamp &&
                    strcmp(before->parts[PART_WEIGHTS].path, weights->path) == 0;

@@ -20,6 +20,7 @@ enum part_role {
     OWN_CONFIG,
     OWN_LABELS,
     OWN_CHECKS,
+    OWN_WARM_UP, /* of a SavedModel */
     MODEL_CONFIG,
     MODEL_TRITON, /* config.pbtxt */
     MODEL_LABELS,

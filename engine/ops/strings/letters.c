@@ -66,6 +66,8 @@ static bool change_fully(const struct call *call, bool is_upper, struct span x, 
 static bool change_case(const struct call *call, const void *context, struct span x, void *y)
 {
     const struct casing *casing = context;
+    if (casing->letters == LETTERS_FULL) /* TensorFlow gives ICU a C string */
+        x.size = strnlen(x.data, x.size);
     if (casing->letters == LETTERS_ASCII || is_ascii(x))
         return change_ascii(call, casing->is_upper, x, y);
     return (casing->letters == LETTERS_SIMPLE ? change_simply

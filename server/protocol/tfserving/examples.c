@@ -3,8 +3,7 @@
 bool examples_are_taken(const struct exchange *exchange)
 {
     const struct pipeline *pipeline = inference_pipeline(&exchange->inference);
-    const char *platform = exchange->inference.signature->batching->info->platform;
-    return span_starts(span_of(platform), "tensorflow") && pipeline->inputs.count == 1 &&
+    return exchange->inference.signature->declared && pipeline->inputs.count == 1 &&
            pipeline->ports[0].dtype == DTYPE_BYTES && !strcmp(pipeline->ports[0].name, "inputs");
 }
 

@@ -104,28 +104,45 @@ static json_t *describe_shape(const struct port *port)
     return json_pack("{so sb}", "dim", dims, "unknown_rank", port->shape.rank == RANK_UNKNOWN);
 }
 
+static void add_port(json_t **json, const struct port *port, const char *tensor_name)
+{
+    json_t *key = utf8_json(port->name);
+    const char *dtype = port->dtype != DTYPE_NONE ? TYPE_NAMES[port->dtype] : "DT_INVALID";
+    json_object_add(json, json_string_value(key),
+                    json_pack("{ss so so}", "dtype", dtype, "tensor_shape", describe_shape(port),
+                              "name", utf8_json(tensor_name)));
+    json_decref(key);
+}
+
 static json_t *describe_ports(struct port_list ports)
 {
     json_t *json = json_object();
-    for (const struct port *port = ports.items; port < ports.items + ports.count; port++) {
-        json_t *name = utf8_json(port->name);
-        const char *dtype = port->dtype != DTYPE_NONE ? TYPE_NAMES[port->dtype] : "DT_INVALID";
-        json_object_add(&json, json_string_value(name),
-                        json_pack("{ss so sO}", "dtype", dtype, "tensor_shape",
-                                  describe_shape(port), "name", name));
-        json_decref(name);
-    }
+    for (const struct port *port = ports.items; port < ports.items + ports.count; port++)
+        add_port(&json, port, port->name);
     return json;
 }
 
-static json_t *describe_signature(struct exchange *exchange, const struct pipeline *pipeline)
+static json_t *describe_declared(const struct declared_port *ports, int count)
 {
+    json_t *json = json_object();
+    for (const struct declared_port *port = ports; port < ports + count; port++)
+        add_port(&json, &(struct port){port->name, port->dtype, port->shape}, port->tensor_name);
+    return json;
+}
+
+/* A SavedModel's is as its file declares it, and any other as it was loaded. */
+static json_t *describe_signature(struct exchange *exchange, const struct signature *signature)
+{
+    const struct signature_info *info = signature->declared;
     struct port_list inputs, outputs;
-    if (!outputs_list_ports(exchange, pipeline, &inputs, &outputs))
+    if (!info && !outputs_list_ports(exchange, &signature->pipeline, &inputs, &outputs))
         return NULL;
-    return json_pack("{so so ss s{}}", "inputs", describe_ports(inputs), "outputs",
-                     describe_ports(outputs), "method_name", "tensorflow/serving/predict",
-                     "defaults");
+    return json_pack(
+        "{so so so s{}}", "inputs",
+        info ? describe_declared(info->inputs, info->input_count) : describe_ports(inputs),
+        "outputs",
+        info ? describe_declared(info->outputs, info->output_count) : describe_ports(outputs),
+        "method_name", utf8_json(info ? info->method : "tensorflow/serving/predict"), "defaults");
 }
 
 json_t *v1_describe_signatures(struct exchange *exchange)
@@ -134,7 +151,7 @@ json_t *v1_describe_signatures(struct exchange *exchange)
     json_t *signatures = json_object();
     for (int i = 0; i < servable->signature_names.count; i++)
         json_object_add(&signatures, servable->signatures[i].name,
-                        describe_signature(exchange, &servable->signatures[i].pipeline));
+                        describe_signature(exchange, &servable->signatures[i]));
     return json_pack("{so}", "signature_def", signatures);
 }
 
@@ -143,7 +160,10 @@ bool v1_write_metadata(struct exchange *exchange)
     const struct servable *servable = exchange->inference.servable;
     json_t *spec = json_pack("{ss ss so}", "name", servable->name, "signature_name", "", "version",
                              json_sprintf("%" PRId64, servable->version));
-    return reply_json(exchange, json_pack("{so s{so} s{ss}}", "model_spec", spec, "metadata",
-                                          "signature_def", v1_describe_signatures(exchange),
-                                          "properties", "precision", servable->precision));
+    json_t *json = json_pack("{so s{so}}", "model_spec", spec, "metadata", "signature_def",
+                             v1_describe_signatures(exchange));
+    /* A client of TensorFlow Serving may parse this as protobuf, which takes no other key. */
+    if (!servable->signatures->declared)
+        json_object_add(&json, "properties", json_pack("{ss}", "precision", servable->precision));
+    return reply_json(exchange, json);
 }

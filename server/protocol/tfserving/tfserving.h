@@ -3,11 +3,13 @@
 #define INFERD_PROTOCOL_TFSERVING_H
 
 #include "server/protocol/inputs.h"
+#include "server/protocol/tfserving/examples.h"
 
 struct v1_state {
     struct inputs inputs;
-    bool is_columnar; /* the tensors came as "inputs" */
-    bool is_traced;   /* :profile is to answer with a trace */
+    bool is_columnar;  /* the tensors came as "inputs" */
+    bool has_examples; /* they came as "examples", which the model itself parses */
+    bool is_traced;    /* :profile is to answer with a trace */
 
     int output_count;
     int *outputs; /* the values that :predict answers with */
@@ -24,6 +26,11 @@ static inline struct v1_state *v1_state(struct exchange *exchange)
 
 /* Gives the body's tensors to the inference. Each verb's own `read` starts with this. */
 handler v1_read_tensors;
+
+/* json_examples.c. The first chooses the body's signature, and sets `has_examples`. */
+bool v1_sees_examples(struct exchange *exchange);
+bool v1_read_examples(struct exchange *exchange, enum example_method method);
+void v1_write_class_rows(struct text *out, const struct example_results *results);
 
 handler v1_read_predict, v1_write_predictions;
 handler v1_read_classify, v1_write_classes;

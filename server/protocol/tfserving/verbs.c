@@ -159,36 +159,32 @@ bool v1_read_classify(struct exchange *exchange)
     static const struct field QUERY[] = {{"top_k", FIELD_COUNT, .fact = FACT_TOP_K},
                                          {NULL, FIELD_MORE, .fields = COMMON_QUERY},
                                          {0}};
+    if (v1_sees_examples(exchange))
+        return v1_read_examples(exchange, EXAMPLES_CLASSIFY);
     return v1_read_tensors(exchange) && classes_want(exchange) &&
            fields_read_query(exchange, QUERY);
 }
 
 bool v1_write_classes(struct exchange *exchange)
 {
-    const struct tensor *labels = inference_fact(&exchange->inference, FACT_LABELS);
-    const struct span *label = labels->data;
-    const float *score = inference_fact(&exchange->inference, FACT_SCORES)->data;
-    struct text *out = &exchange->out;
-    write_make_room(out, labels);
-    text_puts(out, "{\"results\":[");
-    for (int64_t row = 0; row < labels->shape.dims[0] && !out->failed; row++) {
-        write_comma(out, row);
-        text_puts(out, "[");
-        for (int64_t i = 0; i < labels->shape.dims[1]; i++) {
-            text_puts(out, i ? ",[" : "[");
-            write_text(out, *label++);
-            text_puts(out, ",");
-            write_number(out, DTYPE_F32, score++);
-            text_puts(out, "]");
-        }
-        text_puts(out, "]");
+    struct example_results results;
+    if (!v1_state(exchange)->has_examples) {
+        const struct tensor *labels = inference_fact(&exchange->inference, FACT_LABELS);
+        write_make_room(&exchange->out, labels);
+        results =
+            (struct example_results){labels->shape.dims[0], labels->shape.dims[1], labels->data,
+                                     inference_fact(&exchange->inference, FACT_SCORES)->data};
+    } else if (!examples_take(exchange, EXAMPLES_CLASSIFY, &results)) {
+        return false;
     }
-    text_puts(out, "]}\n");
+    v1_write_class_rows(&exchange->out, &results);
     return true;
 }
 
 bool v1_read_regress(struct exchange *exchange)
 {
+    if (v1_sees_examples(exchange))
+        return v1_read_examples(exchange, EXAMPLES_REGRESS);
     if (!v1_read_tensors(exchange))
         return false;
     inference_want_fact(&exchange->inference, FACT_REGRESSION);
@@ -197,8 +193,14 @@ bool v1_read_regress(struct exchange *exchange)
 
 bool v1_write_regression(struct exchange *exchange)
 {
+    struct example_results results = {0};
+    bool has_examples = v1_state(exchange)->has_examples;
+    if (has_examples && !examples_take(exchange, EXAMPLES_REGRESS, &results))
+        return false;
+    struct tensor own = {DTYPE_F32, {1, {results.rows}}, (void *)results.scores};
     text_puts(&exchange->out, "{\"results\":");
-    write_tensor(&exchange->out, inference_fact(&exchange->inference, FACT_REGRESSION));
+    write_tensor(&exchange->out,
+                 has_examples ? &own : inference_fact(&exchange->inference, FACT_REGRESSION));
     text_puts(&exchange->out, "}\n");
     return true;
 }

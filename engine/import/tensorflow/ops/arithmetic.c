@@ -127,8 +127,8 @@ static bool lower_extreme(struct tf_node *node)
     int side = as_bound(node->in[0], &bound);
     struct value *x = node->in[side], *other = node->in[!side];
     bool is_min = strcmp(node->op->onto, "Min") == 0;
-    if (is_min && is_at_least(x, other)) {
-        node->out[0] = other;
+    if (is_min && is_at_least(node->in[1], node->in[0])) {
+        node->out[0] = node->in[0];
         return true;
     }
     if (!is_float(x) || !as_bound(other, &bound))
