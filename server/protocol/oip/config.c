@@ -119,7 +119,7 @@ static json_t *describe_batching(const struct exchange *exchange)
 static json_t *describe_wires(const struct ensemble *ensemble, struct wires wires)
 {
     json_t *map = json_object();
-    for (const struct wire *wire = wires.items; wire < wires.items + wires.count; wire++)
+    for (const struct wiring *wire = wires.items; wire < wires.items + wires.count; wire++)
         json_object_add(&map, wire->port, json_string(ensemble->ports[wire->value].name));
     return map;
 }
