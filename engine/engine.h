@@ -32,7 +32,13 @@ struct gpu {
     char name[96]; /* as in "NVIDIA H100 PCIe, compute capability 9.0" */
     size_t memory_bytes;
     const struct backend *backend;
+    int capability; /* 90 is 9.0 */
 };
+
+static inline bool gpu_has_tf32_and_bf16(const struct gpu *gpu)
+{
+    return gpu->capability >= 80;
+}
 
 struct gpu_survey {
     int count;
@@ -56,6 +62,23 @@ struct gpu_usage {
 
 struct gpu_usage gpu_usage(const struct gpu *gpu);
 
+/* What changes a GPU's speed, and fails no run. */
+enum gpu_event {
+    GPU_RECORDING,
+    GPU_FAILED_RECORDING,
+    GPU_REPLAY,
+    GPU_SEARCH,
+    GPU_FAILED_SEARCH,  /* no algorithm could be timed */
+    GPU_DROPPED_ENGINE, /* for a wrong answer */
+    GPU_FALLBACK,       /* from a fast path to the plain one */
+    GPU_EVENT_COUNT
+};
+
+int64_t gpu_event_count(const struct gpu *gpu, enum gpu_event event);
+
+/* Appends a line for each thing that has gone amiss since the last call. */
+void gpu_take_warnings(const struct gpu *gpu, struct text *warnings);
+
 /* ---- Models ---------------------------------------------------------------------------------- */
 
 /* An optimized graph with packed weights. Any number of threads may run one at once. */
@@ -72,7 +95,7 @@ struct placement {
 /* How products are computed. Sums are kept in 32 bits. */
 enum precision {
     PRECISION_FP32,
-    PRECISION_BF16, /* on a CPU */
+    PRECISION_BF16, /* on a GPU, values between layers are BF16 too */
     PRECISION_TF32, /* on a GPU */
     PRECISION_FP16, /* on a GPU; values between layers are FP16 too */
     PRECISION_INT8, /* on a CPU */
@@ -86,9 +109,6 @@ struct model_options {
     /* Runs each node that it has a kernel for. The others, or all if it is NULL, run on the CPU. */
     const struct gpu *gpu;
     enum precision precision; /* one that no device of the model has fails the load */
-
-    /* The largest batch to expect. A GPU's libraries choose their algorithms at load, up to it. */
-    int64_t max_rows;
 
     /* Do not compare a GPU's answer to a made-up input with the CPU's. */
     bool skip_gpu_check;
@@ -179,7 +199,7 @@ struct model_info {
     bool batchable;
     const char *batching_reason; /* why or why not, naming the node that mixes rows */
 
-    bool takes_packs; /* see run_options */
+    bool takes_packs, skips_padding; /* see run_options */
 
     /*
      * Its format does not hold inputs to their shapes. If it is small, it then has a second graph
@@ -295,12 +315,16 @@ struct executor *executor_create(void);        /* NULL when memory is short */
 void executor_free(struct executor *executor); /* accepts NULL */
 
 struct executor_usage {
-    size_t held_bytes, needed_bytes; /* on the host; the second by the runs since the last call */
+    /* Of what executor_shed frees. The second was needed by the runs since the last call. */
+    size_t held_bytes, needed_bytes;
 };
 
 struct executor_usage executor_take_usage(struct executor *executor);
 
-/* Frees the host's memory that it keeps for its next run. Any thread may, between runs. */
+/*
+ * Frees the host's memory that it keeps for its next run, and a large share of a GPU's that no
+ * rehearsal has needed. Any thread may, between runs.
+ */
 void executor_shed(struct executor *executor, bool keeps_outputs);
 
 /* Opens its stream on a GPU now, which is slow, rather than in its first run there. */
@@ -313,6 +337,20 @@ struct step_profile {
     double flops, bytes; /* the arithmetic, and the size of the inputs and outputs */
     int64_t setup_ns;    /* spent before start_ns, only because the step is being timed */
 };
+
+/* Lets an input of floats be given as UINT8, whose levels stand for values of the input's type. */
+struct image_levels {
+    int input;
+    int axis;                      /* of at most 3 channels; -1 if there is only one */
+    const uint64_t (*values)[256]; /* by channel and level, each in the first bytes of its word */
+};
+
+/*
+ * Whether a GPU of the model gains by taking that input so: it makes the same values of levels of
+ * this shape as the host does, and gets them sooner. If it tries and does not, it has a warning.
+ */
+bool model_confirm_levels(const struct model *model, const struct image_levels *levels,
+                          const struct shape *shape);
 
 struct run_options {
     struct team team; /* the threads that may share each step, and the flag that stops the run */
@@ -333,10 +371,21 @@ struct run_options {
     /*
      * If set, each input is [1, tokens], and each text gets the answer that it would alone. An
      * output is then [1, tokens, ...] if it has the length of a text, and otherwise [texts, ...].
+     *
+     * A model that skips padding takes [texts, length] all the same. Only so many tokens of each
+     * row as the pack says are then sure to be computed.
      */
     const struct pack *pack;
 
     bool repeats_draws; /* random numbers are the same in every such run, to compare two models */
+
+    const struct image_levels *levels; /* may be NULL */
+
+    /*
+     * Part of a load, on a shape that requests will have. A GPU chooses its algorithms for it if
+     * it has not yet, and the executor keeps what it records.
+     */
+    bool is_rehearsal;
 };
 
 /*

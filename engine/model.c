@@ -11,6 +11,7 @@
 #include "engine/passes/passes.h"
 #include "engine/runtime/cross_check.h"
 #include "engine/runtime/executor.h"
+#include "engine/runtime/levels.h"
 #include "engine/runtime/placement.h"
 #include "engine/runtime/trial.h"
 
@@ -47,8 +48,7 @@ static bool try_out(const struct load *load)
     struct model *model = load->model;
     struct error error;
     bool uses_gpu = placement_uses_gpu(load->options);
-    struct trial_options options = {model->info.batchable, uses_gpu ? load->options->max_rows : 0,
-                                    note_shares, model};
+    struct trial_options options = {model->info.batchable, note_shares, model};
     enum trial_result result = trial_run(model->program, &options, &error);
     /* These are the fault of the moment or the device, and not that of the inputs. */
     bool blames_gpu = uses_gpu && (error.code == ERROR_FATAL || error.code == ERROR_SYSTEM ||
@@ -78,11 +78,12 @@ static size_t memory_limit_bytes(const struct model_options *options)
 static bool check_precision(const struct model_options *options, struct error *error)
 {
     bool needs_gpu = options->precision == PRECISION_TF32 || options->precision == PRECISION_FP16;
-    if (options->precision == PRECISION_FP32 || needs_gpu == placement_uses_gpu(options))
+    if (options->precision == PRECISION_FP32 || options->precision == PRECISION_BF16 ||
+        needs_gpu == placement_uses_gpu(options))
         return true;
     return error_fail(error, ERROR_UNSUPPORTED,
                       needs_gpu ? "tf32 and fp16 are for models on a GPU"
-                                : "bf16 and int8 are for models that run wholly on CPUs");
+                                : "int8 is for models that run wholly on CPUs");
 }
 
 static bool is_on_gpu(const struct node *node, const void *options)
@@ -95,16 +96,17 @@ static bool optimize(const struct load *load)
     const struct model_options *options = load->options;
     struct graph *graph = load->model->graph;
     enum pass_phase phase = load->phase | (load->survey ? PHASE_INT8 : 0);
-    if (options->takes_texts && load->phase == PHASE_CPU && !load->is_surveyed)
-        phase |= PHASE_TEXTS;
+    if (options->takes_texts && !load->is_surveyed)
+        phase |= load->phase == PHASE_CPU ? PHASE_TEXTS : PHASE_GPU_TEXTS;
     if (load->phase == PHASE_CPU && cpu_has_wide_vectors(cpu_backend(NULL)) &&
         options->precision != PRECISION_BF16)
         phase |= PHASE_WIDE;
     if (load->phase == PHASE_CPU && options->precision == PRECISION_FP32 && cpu_has_spare_adders())
         phase |= PHASE_PAIRS;
-    if (options->precision == PRECISION_BF16 && cpu_has_bf16())
+    bool is_bf16_on_cpu = options->precision == PRECISION_BF16 && load->phase == PHASE_CPU;
+    if (is_bf16_on_cpu && cpu_has_bf16())
         phase |= PHASE_BF16;
-    else if (options->precision == PRECISION_BF16)
+    else if (is_bf16_on_cpu)
         text_puts(
             &load->report->warnings,
             "runs in fp32, as bf16 needs a CPU with AVX512_BF16, and INFERD_ISA not lowered\n");
@@ -114,9 +116,11 @@ static bool optimize(const struct load *load)
         return int8_add_probes(graph, load->survey, load->error);
     if (load->survey)
         int8_settle(graph, load->survey, &load->model->info.quantizing);
-    return options->precision != PRECISION_FP16 ||
-           (narrow_floats(graph, is_on_gpu, options, load->error) &&
-            passes_run(graph, PHASE_FP16, options->disabled_passes, load->error));
+    enum dtype narrow = options->precision == PRECISION_FP16                      ? DTYPE_F16
+                        : options->precision == PRECISION_BF16 && !is_bf16_on_cpu ? DTYPE_BF16
+                                                                                  : DTYPE_NONE;
+    return !narrow || (narrow_floats(graph, narrow, is_on_gpu, options, load->error) &&
+                       passes_run(graph, PHASE_FP16, options->disabled_passes, load->error));
 }
 
 static struct model *load_model(struct load load);
@@ -130,6 +134,7 @@ static bool check_against_cpu(const struct load *load)
                                     .overridable = load->options->overridable,
                                     .overridable_count = load->options->overridable_count,
                                     .allow_newer_opset = load->options->allow_newer_opset,
+                                    .takes_texts = load->options->takes_texts,
                                     .omits_head = load->options->omits_head,
                                     .skip_trial = true};
     struct load_report report = {0};
@@ -173,6 +178,7 @@ static bool build(void *context)
     if (!optimize(load))
         return false;
     model->info.takes_packs = graph->takes_packs;
+    model->info.skips_padding = node_is(graph->first, "PlaceTokens");
     origins_settle(graph);
     if (!placements_check(graph, load->options, &load->report->warnings, error) ||
         !program_build(graph, cpu_backend(NULL), load->options, &model->program, error))
@@ -243,11 +249,33 @@ static bool add_loose(struct model *model, struct load load)
     return true;
 }
 
+/* The first of the model's GPUs that lacks its precision, or NULL. */
+static const struct gpu *find_old_gpu(const struct model_options *options)
+{
+    bool needs_new = options->precision == PRECISION_TF32 || options->precision == PRECISION_BF16;
+    for (int i = -1; needs_new && i < options->placement_count; i++) {
+        const struct gpu *gpu = i < 0 ? options->gpu : options->placements[i].gpu;
+        if (gpu && !gpu_has_tf32_and_bf16(gpu))
+            return gpu;
+    }
+    return NULL;
+}
+
 struct model *model_load(const char *path, const struct model_options *options,
                          struct load_report *report, struct error *error)
 {
     if (!check_precision(options, error))
         return NULL;
+    struct model_options in_fp32 = *options;
+    const struct gpu *old = find_old_gpu(options);
+    if (old) {
+        text_printf(&report->warnings,
+                    "runs in fp32 on gpu:%d, as tf32 and bf16 need compute capability 8.0; its "
+                    "tensor cores have fp16\n",
+                    old->index);
+        in_fp32.precision = PRECISION_FP32;
+        options = &in_fp32;
+    }
     enum pass_phase phase = placement_uses_gpu(options) ? PHASE_GPU : PHASE_CPU;
     struct load load = {NULL, path, options, report, error, phase};
     bool is_int8 = options->precision == PRECISION_INT8 && cpu_favours_int8();
@@ -312,31 +340,42 @@ bool model_check_input(const struct model *model, int index, const struct tensor
                       dtype_name(tensor->dtype), shape_string(&tensor->shape));
 }
 
-static bool check_inputs(const struct model *model, const struct tensor *inputs,
-                         struct error *error)
+bool model_confirm_levels(const struct model *model, const struct image_levels *levels,
+                          const struct shape *shape)
 {
-    for (int i = 0; i < model->info.input_count; i++)
-        if (!model_check_input(model, i, &inputs[i], error))
+    return levels_confirm(model->program, levels, shape);
+}
+
+static bool check_inputs(const struct model *model, const struct tensor *inputs,
+                         const struct image_levels *levels, struct error *error)
+{
+    for (int i = 0; i < model->info.input_count; i++) {
+        struct tensor input = inputs[i];
+        if (levels && levels->input == i)
+            input.dtype = model->info.inputs[i].dtype;
+        if (!model_check_input(model, i, &input, error))
             return false;
+    }
     return true;
 }
 
 bool model_takes_other_shapes(const struct model *model, const struct tensor *inputs)
 {
-    return model->loose && check_inputs(model->loose, inputs, &(struct error){0});
+    return model->loose && check_inputs(model->loose, inputs, NULL, &(struct error){0});
 }
 
 bool executor_run(struct executor *executor, const struct model *model, const struct tensor *inputs,
                   struct tensor *outputs, const struct run_options *options, struct error *error)
 {
-    if (check_inputs(model, inputs, error))
-        return executor_run_program(executor, model->program, inputs, outputs, options, error);
-    if (!model_takes_other_shapes(model, inputs))
+    __auto_type run = options->levels ? executor_run_on_levels : executor_run_program;
+    if (check_inputs(model, inputs, options->levels, error))
+        return run(executor, model->program, inputs, outputs, options, error);
+    if (!model->loose || !check_inputs(model->loose, inputs, options->levels, &(struct error){0}))
         return false;
-    if (executor_run_program(executor, model->loose->program, inputs, outputs, options, error))
+    if (run(executor, model->loose->program, inputs, outputs, options, error))
         return true;
     /* The declared shape says more than the node at which another came to grief. */
     if (error->code == ERROR_INVALID)
-        check_inputs(model, inputs, error);
+        check_inputs(model, inputs, options->levels, error);
     return false;
 }

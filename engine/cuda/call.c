@@ -18,5 +18,5 @@ bool cuda_launched(const struct call *call, int status)
     if (status == LAUNCH_TOO_LARGE)
         return error_fail(call->error, ERROR_LIMIT,
                           "on a GPU, a tensor may have at most %d elements", LAUNCH_MAX_ELEMENTS);
-    return cuda_check(status, "launch a kernel", call->error);
+    return cuda_check(status, "launch a kernel (cudaLaunchKernel)", call->error);
 }

@@ -13,6 +13,14 @@ struct device {
     void *nvml; /* its handle there, or NULL */
     struct choices choices;
 
+    /* Once a wait has lasted this long, CUDA is called no more, as any call might never return. */
+    int64_t patience_ns;
+    _Atomic bool has_hung;
+
+    /* See libraries/compiled_attention.c. */
+    pthread_mutex_t compiled_lock;
+    struct compiled_attention *compiled;
+
     /*
      * A call that waits for the whole device spoils a recording that any thread is making. So this
      * is held over recordings, and over whatever makes or frees memory or a library's handle.

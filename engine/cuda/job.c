@@ -1,12 +1,11 @@
 #include "engine/cuda/job.h"
 
 #include "engine/base/map.h"
+#include "engine/cuda/search.h"
 #include "engine/cuda/stream.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum { TIMED_PER_FORM = 8, LAUNCHES_TIMED = 2, TIMINGS = 3 };
 
 struct method {
     struct method *next;
@@ -36,86 +35,17 @@ struct offer *offer_create(struct error *error)
     return offer;
 }
 
-/* Any other failure may be one algorithm's alone. */
-static bool is_lost(const struct job *job)
-{
-    return job->call->error->code == ERROR_FATAL;
-}
-
-/* ---- Searching ------------------------------------------------------------------------------- */
-
-struct attempt {
-    const struct job *job;
-    int form, index;
-    struct offer *offer;
-};
-
-static bool launch_again(void *context)
-{
-    const struct attempt *attempt = context;
-    for (int i = 0; i < LAUNCHES_TIMED; i++)
-        if (!attempt->job->launch(attempt->job, attempt->form, attempt->offer, attempt->index))
-            return false;
-    return true;
-}
-
-/*
- * Timed as a replay, since that is how it will run, and since a small job takes the host longer to
- * queue than the device to do. INT64_MAX if it fails.
- */
-static int64_t time_ns(struct attempt *attempt)
-{
-    struct stream *stream = attempt->job->call->stream;
-    struct error *error = attempt->job->call->error;
-    if (!attempt->job->launch(attempt->job, attempt->form, attempt->offer, attempt->index))
-        return INT64_MAX;
-    struct recording *recording = cuda_streams.record(stream, launch_again, attempt);
-    bool has_run = recording && cuda_streams.mark(stream, 0, error);
-    for (int i = 1; has_run && i <= TIMINGS; i++)
-        has_run =
-            cuda_streams.replay(stream, recording, error) && cuda_streams.mark(stream, i, error);
-    has_run = stream_drain(stream, error) && has_run;
-    if (recording)
-        cuda_streams.forget(stream, recording);
-
-    int64_t least_ns = INT64_MAX;
-    for (int i = 1; has_run && i <= TIMINGS; i++)
-        least_ns = min_i64(least_ns, cuda_streams.since_first_ns(stream, i) -
-                                         cuda_streams.since_first_ns(stream, i - 1));
-    return least_ns;
-}
-
-/* Leaves the choice as it is if nothing could be timed. */
-static void search(const struct job *job, uint64_t hash, struct choice *choice)
-{
-    int64_t least_ns = INT64_MAX;
-    for (int form = 0; form < job->form_count && !is_lost(job); form++) {
-        struct offer *offer = job->ask(job, form, NULL);
-        for (int i = 0, timed = 0;
-             offer && i < offer->count && timed < TIMED_PER_FORM && !is_lost(job); i++) {
-            int64_t taken_ns = time_ns(&(struct attempt){job, form, i, offer});
-            timed += taken_ns < INT64_MAX;
-            if (taken_ns < least_ns) {
-                least_ns = taken_ns;
-                *choice = (struct choice){hash, job->size, form, offer->algorithms[i]};
-            }
-        }
-        if (offer)
-            offer->free(offer);
-    }
-    if (least_ns < INT64_MAX)
-        choices_add(&job->call->stream->device->choices, choice);
-}
-
 /* ---- Choosing -------------------------------------------------------------------------------- */
 
 /* A library may refuse only at the launch what it has offered, so the test is to launch. */
 static bool launch_first_that_works(const struct job *job, int form, const struct algorithm *only,
                                     struct method *method)
 {
-    struct offer *offer = is_lost(job) ? NULL : job->ask(job, form, only);
-    for (int i = 0; offer && i < offer->count && !is_lost(job); i++) {
-        if (job->launch(job, form, offer, i)) {
+    struct offer *offer = job_is_lost(job) ? NULL : job->ask(job, form, only);
+    for (int i = 0; offer && i < offer->count && !job_is_lost(job); i++) {
+        struct choice choice = {method->hash, job->size, form, offer->algorithms[i]};
+        if (choices_allow(&job->call->stream->device->choices, &choice) &&
+            job->launch(job, form, offer, i)) {
             method->form = form;
             method->index = i;
             method->offer = offer;
@@ -127,7 +57,7 @@ static bool launch_first_that_works(const struct job *job, int form, const struc
     return false;
 }
 
-static struct method *launch_new(const struct job *job, uint64_t hash, bool may_search)
+static struct method *launch_new(struct job *job, uint64_t hash, bool may_search)
 {
     struct stream *stream = job->call->stream;
     struct method *method = malloc(sizeof *method + job->key_bytes);
@@ -142,12 +72,13 @@ static struct method *launch_new(const struct job *job, uint64_t hash, bool may_
               "NVIDIA's libraries have no algorithm for these sizes; place the node on the CPU");
     struct choice choice = choices_recall(&stream->device->choices, hash, job->size);
     if (may_search && choice.size != job->size)
-        search(job, hash, &choice);
+        search_algorithms(job, hash, &choice);
     method->is_searched = may_search || choice.size == job->size;
     bool has_launched = choice.size > 0 && choice.form < job->form_count &&
                         launch_first_that_works(job, choice.form, &choice.algorithm, method);
-    for (int form = 0; !has_launched && form < job->form_count; form++)
-        has_launched = launch_first_that_works(job, form, NULL, method);
+    for (int form = job->shortcut != NULL; !has_launched && form < job->form_count; form++)
+        has_launched = !(job->activating_forms >> form & 1) &&
+                       launch_first_that_works(job, form, NULL, method);
     if (!has_launched) {
         free(method);
         return NULL;
@@ -190,7 +121,7 @@ static bool hold(struct holdings *holdings, struct method *method, struct error 
     return true;
 }
 
-bool job_run(const struct job *job)
+bool job_run(struct job *job)
 {
     struct holdings *holder = job->call->stream->holder;
     bool may_search = job->call->may_search && !holder;

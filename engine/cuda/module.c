@@ -6,11 +6,12 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-enum { OLDEST_DRIVER = 13000, OLDEST_CUDNN = 91200 };
+/* Up to 9.15, cuDNN gets some large 3-D convolutions wrong. This is the oldest that is tested. */
+enum { OLDEST_DRIVER = 13000, OLDEST_CUDNN = 91900 };
 
 #define NEEDED_DRIVER "an NVIDIA driver of release 580 or later"
 #define CUDNN_FIX                                                                               \
-    "Install cuDNN 9.12 or later for CUDA 13, and put the folder with all its libraries first " \
+    "Install cuDNN 9.19 or later for CUDA 13, and put the folder with all its libraries first " \
     "in LD_LIBRARY_PATH"
 
 struct versions {
@@ -70,6 +71,16 @@ static bool check_driver(const struct versions *found, int *count, struct error 
         return error_fail(error, ERROR_NOT_FOUND,
                           "the NVIDIA driver shows this process no GPU. Check nvidia-smi, "
                           "CUDA_VISIBLE_DEVICES, and the GPUs given to the container");
+    /* CUDA starts once in a process, so only a restart finds the machine ready. */
+    if (status == cudaErrorSystemNotReady)
+        return error_fail(error, ERROR_FATAL,
+                          "the GPUs are not ready (CUDA error 802), though nvidia-smi may work. On "
+                          "a machine with NVSwitch, start nvidia-fabricmanager before inferd");
+    if (status == cudaErrorUnknown)
+        return error_fail(error, ERROR_UNSUPPORTED,
+                          "the NVIDIA driver does not start (CUDA error 999), though nvidia-smi "
+                          "may work. It needs the kernel module nvidia-uvm and /dev/nvidia-uvm, "
+                          "which 'nvidia-modprobe -u -c 0' makes as root");
     if (status != cudaSuccess)
         return error_fail(error, ERROR_UNSUPPORTED,
                           "the NVIDIA driver, which is for CUDA %d.%d, does not start: %s (CUDA "
@@ -84,7 +95,12 @@ static bool check_cudnn(const struct versions *found, struct error *error)
     if (found->cudnn == 0)
         return error_fail(error, ERROR_UNSUPPORTED, "a part of cuDNN is missing: %s. " CUDNN_FIX,
                           found->cudnn_failure);
-    if (found->cudnn < OLDEST_CUDNN || found->cudnn_runtime / 1000 != found->runtime / 1000)
+    if (found->cudnn < OLDEST_CUDNN)
+        return error_fail(error, ERROR_UNSUPPORTED,
+                          "the cuDNN that was found is %d.%d.%d, and older ones than 9.19 may "
+                          "compute convolutions wrongly. " CUDNN_FIX,
+                          LIBRARY_PARTS(found->cudnn));
+    if (found->cudnn_runtime / 1000 != found->runtime / 1000)
         return error_fail(error, ERROR_UNSUPPORTED,
                           "the cuDNN that was found is %d.%d.%d for CUDA %d. " CUDNN_FIX,
                           LIBRARY_PARTS(found->cudnn), found->cudnn_runtime / 1000);

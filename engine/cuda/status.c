@@ -5,6 +5,7 @@ static bool is_sticky(cudaError_t status)
 {
     switch (status) {
     case cudaErrorECCUncorrectable:
+    case cudaErrorNvlinkUncorrectable:
     case cudaErrorContained:
     case cudaErrorIllegalAddress:
     case cudaErrorLaunchTimeout:

@@ -4,17 +4,30 @@
 #include "engine/cuda/status.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* To be woken takes tens of microseconds, which a short run notices and a long one does not. */
-enum { SPIN_NS = 1500000 };
+enum { SPIN_NS = 1500000, LONGEST_NAP_NS = 10000000 };
 
 /* ---- Opening and closing --------------------------------------------------------------------- */
 
+static bool fail_as_hung(const struct device *device, struct error *error)
+{
+    return error_fail(error, ERROR_FATAL,
+                      "gpu:%d has hung: its work did not end within %g s (INFERD_GPU_TIMEOUT_S)",
+                      device->gpu.index, (double)device->patience_ns / 1e9);
+}
+
 static bool use_device(struct stream *stream, struct error *error)
 {
-    return cuda_check(cudaSetDevice(stream->device->gpu.index), "use the device", error);
+    if (stream->device->has_hung)
+        return fail_as_hung(stream->device, error);
+    return cuda_check(cudaSetDevice(stream->device->gpu.index), "use the device (cudaSetDevice)",
+                      error);
 }
 
 static bool enter(struct stream *stream, struct error *error)
@@ -36,15 +49,14 @@ static void leave(struct stream *stream)
 
 static bool create_signal(cudaEvent_t *event, struct error *error)
 {
-    return cuda_check(
-        cudaEventCreateWithFlags(event, cudaEventBlockingSync | cudaEventDisableTiming),
-        "create an event", error);
+    return cuda_check(cudaEventCreateWithFlags(event, cudaEventDisableTiming), "create an event",
+                      error);
 }
 
 static bool pin(void **memory, size_t size_bytes, unsigned flags, struct error *error)
 {
     cudaError_t status = cudaHostAlloc(memory, size_bytes, flags);
-    if (cuda_check(status, "pin memory", error))
+    if (cuda_check(status, "pin memory (cudaHostAlloc)", error))
         return true;
     *memory = NULL;
     if (status == cudaErrorMemoryAllocation)
@@ -77,17 +89,17 @@ static bool fill(struct stream *stream, struct error *error)
     for (int i = 0; i < STAGE_COUNT; i++)
         if (!create_signal(&stream->stage_copied[i], error))
             return false;
-    return cuda_check(cudaMalloc(&stream->workspace, STREAM_WORKSPACE_BYTES), "open a stream",
-                      error) &&
-           stream_check_cublas(stream, cublasLtCreate(&stream->cublas), "start", error) &&
-           stream_check_cudnn(stream, start_cudnn(stream), "start", error);
+    return cuda_check(cudaMalloc(&stream->workspace, STREAM_WORKSPACE_BYTES),
+                      "open a stream (cudaMalloc)", error) &&
+           stream_check_cublas(stream, cublasLtCreate(&stream->cublas), "start (cublasLtCreate)",
+                               error) &&
+           stream_check_cudnn(stream, start_cudnn(stream), "start (cudnnCreate)", error);
 }
 
 /* Failures are ignored: the device may be lost, and there is nothing more to do about them. */
-static void close_stream(struct stream *stream)
+static void empty(struct stream *stream)
 {
     struct device *device = stream->device;
-    leave(stream);
     pthread_mutex_lock(&device->recording_lock);
     cudaSetDevice(device->gpu.index);
     methods_trim(stream, 0);
@@ -111,6 +123,13 @@ static void close_stream(struct stream *stream)
         cudaStreamDestroy(stream->queue);
     cudaGetLastError();
     pthread_mutex_unlock(&device->recording_lock);
+}
+
+static void close_stream(struct stream *stream)
+{
+    leave(stream);
+    if (!stream->device->has_hung)
+        empty(stream);
     free(stream->marks);
     free(stream);
 }
@@ -151,25 +170,54 @@ void *stream_spare(struct stream *stream, size_t size_bytes, struct error *error
 
 /* ---- Waiting --------------------------------------------------------------------------------- */
 
-static bool await(cudaEvent_t event, struct error *error)
+/* CUDA's own handlers would wait for the card. This one is newer, and so runs before them. */
+static void exit_at_once(int status, void *unused)
 {
-    int64_t until_ns = clock_now_ns() + SPIN_NS;
-    cudaError_t status = cudaEventQuery(event);
-    while (status == cudaErrorNotReady) {
+    (void)unused;
+    fflush(NULL);
+    _exit(status);
+}
+
+/* CUDA has no wait with a deadline. Each nap is a small share of the wait so far. */
+static bool await(struct stream *stream, cudaEvent_t event, struct error *error)
+{
+    struct device *device = stream->device;
+    int64_t start_ns = clock_now_ns();
+    cudaError_t status;
+    while ((status = cudaEventQuery(event)) == cudaErrorNotReady) {
         cudaGetLastError();
-        status = clock_now_ns() < until_ns ? cudaEventQuery(event) : cudaEventSynchronize(event);
+        int64_t waited_ns = clock_now_ns() - start_ns;
+        if (waited_ns > device->patience_ns && !atomic_exchange(&device->has_hung, true))
+            on_exit(exit_at_once, NULL);
+        if (device->has_hung)
+            return fail_as_hung(device, error);
+        if (waited_ns > SPIN_NS)
+            nanosleep(&(struct timespec){0, min_i64(waited_ns / 64, LONGEST_NAP_NS)}, NULL);
     }
-    return cuda_check(status, "finish the work on the GPU", error);
+    return cuda_check(status, "finish the work on the GPU (cudaEventQuery)", error);
 }
 
 static bool signal_at_end(struct stream *stream, cudaEvent_t event, struct error *error)
 {
-    return cuda_check(cudaEventRecord(event, stream->queue), "queue an event", error);
+    return cuda_check(cudaEventRecord(event, stream->queue), "queue an event (cudaEventRecord)",
+                      error);
+}
+
+static bool drain_once(struct stream *stream, struct error *error)
+{
+    return use_device(stream, error) && signal_at_end(stream, stream->drained, error) &&
+           await(stream, stream->drained, error);
 }
 
 bool stream_drain(struct stream *stream, struct error *error)
 {
-    return signal_at_end(stream, stream->drained, error) && await(stream->drained, error);
+    struct error again;
+    if (drain_once(stream, error))
+        return true;
+    /* A card that has left its bus gives no code that says so, but gives the same one for ever. */
+    if (error->code == ERROR_SYSTEM && !drain_once(stream, &again))
+        error->code = ERROR_FATAL;
+    return false;
 }
 
 /* The end of a wait or a download, which has left the stream idle if it went well. */
@@ -190,7 +238,7 @@ static bool settle(struct stream *stream, bool went_well, struct error *error)
 
 static bool wait_until_idle(struct stream *stream, struct error *error)
 {
-    return settle(stream, use_device(stream, error) && stream_drain(stream, error), error);
+    return settle(stream, stream_drain(stream, error), error);
 }
 
 static bool library_failed(struct stream *stream, struct error *error)
@@ -229,7 +277,8 @@ static size_t piece_bytes(size_t size_bytes, size_t offset)
 static bool queue_copy(struct stream *stream, int stage, void *to, const void *from,
                        size_t size_bytes, enum cudaMemcpyKind kind, struct error *error)
 {
-    return cuda_check(cudaMemcpyAsync(to, from, size_bytes, kind, stream->queue), "copy", error) &&
+    return cuda_check(cudaMemcpyAsync(to, from, size_bytes, kind, stream->queue),
+                      "copy (cudaMemcpyAsync)", error) &&
            signal_at_end(stream, stream->stage_copied[stage], error);
 }
 
@@ -242,7 +291,7 @@ static bool upload(struct stream *stream, void *to, const void *from, size_t siz
         int stage = stream->next_stage;
         stream->next_stage = (stage + 1) % STAGE_COUNT;
         /* An event that was never queued counts as done. */
-        if (!await(stream->stage_copied[stage], error))
+        if (!await(stream, stream->stage_copied[stage], error))
             return false;
         size_t bytes = piece_bytes(size_bytes, offset);
         memcpy(stage_memory(stream, stage), (const char *)from + offset, bytes);
@@ -253,22 +302,46 @@ static bool upload(struct stream *stream, void *to, const void *from, size_t siz
     return true;
 }
 
+/* The table and the levels pass through the workspace, which no kernel holds from step to step. */
+static bool upload_levels(struct stream *stream, void *to, const uint8_t *from, int64_t count,
+                          const struct level_table *table, struct error *error)
+{
+    enum { PIECE_BYTES = STREAM_WORKSPACE_BYTES / 2 };
+    uint8_t *levels = (uint8_t *)stream->workspace + PIECE_BYTES;
+    bool ok = upload(stream, stream->workspace, table->values,
+                     table->channels * sizeof *table->values, error);
+    for (int64_t first = 0; ok && first < count; first += PIECE_BYTES) {
+        struct widening widening = {levels,
+                                    stream->workspace,
+                                    (char *)to + first * table->item_bytes,
+                                    table->item_bytes,
+                                    min_i64(count - first, PIECE_BYTES),
+                                    first % (table->run * table->channels),
+                                    table->run,
+                                    table->channels};
+        ok = upload(stream, levels, from + first, widening.count, error) &&
+             cuda_check(launch_widening(stream->queue, &widening),
+                        "normalize the images (cudaLaunchKernel)", error);
+    }
+    return ok;
+}
+
 /* An upload that still reads a stage is earlier in the queue, so it needs no waiting for. */
-static bool fetch(struct stream *stream, char *to, const char *from, size_t size_bytes,
+bool stream_fetch(struct stream *stream, void *to, const void *from, size_t size_bytes,
                   struct error *error)
 {
     for (size_t queued = 0, taken = 0; taken < size_bytes; taken += STAGE_BYTES) {
         for (; queued < size_bytes && queued - taken < (size_t)STAGE_COUNT * STAGE_BYTES;
              queued += STAGE_BYTES) {
             int stage = (int)(queued / STAGE_BYTES % STAGE_COUNT);
-            if (!queue_copy(stream, stage, stage_memory(stream, stage), from + queued,
+            if (!queue_copy(stream, stage, stage_memory(stream, stage), (const char *)from + queued,
                             piece_bytes(size_bytes, queued), cudaMemcpyDeviceToHost, error))
                 return false;
         }
         int stage = (int)(taken / STAGE_BYTES % STAGE_COUNT);
-        if (!await(stream->stage_copied[stage], error))
+        if (!await(stream, stream->stage_copied[stage], error))
             return false;
-        memcpy(to + taken, stage_memory(stream, stage), piece_bytes(size_bytes, taken));
+        memcpy((char *)to + taken, stage_memory(stream, stage), piece_bytes(size_bytes, taken));
     }
     return true;
 }
@@ -276,7 +349,7 @@ static bool fetch(struct stream *stream, char *to, const char *from, size_t size
 static bool download(struct stream *stream, void *to, const void *from, size_t size_bytes,
                      struct error *error)
 {
-    return settle(stream, enter(stream, error) && fetch(stream, to, from, size_bytes, error),
+    return settle(stream, enter(stream, error) && stream_fetch(stream, to, from, size_bytes, error),
                   error);
 }
 
@@ -289,7 +362,7 @@ struct recording {
 
 static void forget(struct stream *stream, struct recording *recording)
 {
-    if (recording->graph) {
+    if (recording->graph && !stream->device->has_hung) {
         cudaSetDevice(stream->device->gpu.index);
         cudaGraphExecDestroy(recording->graph);
     }
@@ -298,31 +371,36 @@ static void forget(struct stream *stream, struct recording *recording)
     free(recording);
 }
 
-static cudaGraphExec_t capture(struct stream *stream, bool (*launch)(void *context), void *context)
+static cudaGraphExec_t capture(struct stream *stream, bool (*launch)(void *context), void *context,
+                               struct error *error)
 {
     /* In the default mode, other threads could not so much as ask about their own events. */
-    if (cudaSetDevice(stream->device->gpu.index) != cudaSuccess ||
-        cudaStreamBeginCapture(stream->queue, cudaStreamCaptureModeThreadLocal) != cudaSuccess)
+    if (!use_device(stream, error) ||
+        !cuda_check(cudaStreamBeginCapture(stream->queue, cudaStreamCaptureModeThreadLocal),
+                    "record (cudaStreamBeginCapture)", error))
         return NULL;
-    bool has_launched = launch(context);
+    bool ok = launch(context);
     cudaGraph_t graph = NULL;
     cudaGraphExec_t ready = NULL;
-    if (cudaStreamEndCapture(stream->queue, &graph) != cudaSuccess)
-        return NULL;
-    if (has_launched && cudaGraphInstantiate(&ready, graph, 0) != cudaSuccess)
-        ready = NULL;
-    cudaGraphDestroy(graph);
-    return ready;
+    cudaError_t status = cudaStreamEndCapture(stream->queue, &graph);
+    ok = ok && cuda_check(status, "record (cudaStreamEndCapture)", error) &&
+         cuda_check(cudaGraphInstantiate(&ready, graph, 0), "record (cudaGraphInstantiate)", error);
+    if (status == cudaSuccess)
+        cudaGraphDestroy(graph);
+    return ok ? ready : NULL;
 }
 
-static struct recording *record(struct stream *stream, bool (*launch)(void *context), void *context)
+static struct recording *record(struct stream *stream, bool (*launch)(void *context), void *context,
+                                struct error *error)
 {
     struct recording *recording = calloc(1, sizeof *recording);
-    if (!recording)
+    if (!recording) {
+        error_no_memory(error);
         return NULL;
+    }
     pthread_mutex_lock(&stream->device->recording_lock);
     stream->holder = &recording->holdings;
-    recording->graph = capture(stream, launch, context);
+    recording->graph = capture(stream, launch, context, error);
     stream->holder = NULL;
     pthread_mutex_unlock(&stream->device->recording_lock);
     if (recording->graph)
@@ -333,8 +411,8 @@ static struct recording *record(struct stream *stream, bool (*launch)(void *cont
 
 static bool replay(struct stream *stream, struct recording *recording, struct error *error)
 {
-    return enter(stream, error) &&
-           cuda_check(cudaGraphLaunch(recording->graph, stream->queue), "replay a graph", error);
+    return enter(stream, error) && cuda_check(cudaGraphLaunch(recording->graph, stream->queue),
+                                              "replay a graph (cudaGraphLaunch)", error);
 }
 
 /* ---- Marks ----------------------------------------------------------------------------------- */
@@ -369,6 +447,7 @@ const struct stream_functions cuda_streams = {
     .close = close_stream,
     .enter = enter,
     .upload = upload,
+    .upload_levels = upload_levels,
     .download = download,
     .wait = wait_until_idle,
     .record = record,

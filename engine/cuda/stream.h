@@ -43,8 +43,13 @@ struct stream {
 
 extern const struct stream_functions cuda_streams;
 
-/* Returns when the stream is idle. Unlike `wait`, it leaves a fault for later. */
+/* Returns when the stream is idle. Unlike `wait`, it leaves a fault for later. A failure that a
+ * second try repeats is an ERROR_FATAL. */
 bool stream_drain(struct stream *stream, struct error *error);
+
+/* Likewise, a download. */
+bool stream_fetch(struct stream *stream, void *to, const void *from, size_t size_bytes,
+                  struct error *error);
 
 /*
  * Device memory for a kernel that is never recorded, and learns only as it runs how much it needs.

@@ -36,6 +36,8 @@ enum op_flags {
     OP_INTERNAL = 1 << 6,
     /* It makes new strings, which last only as long as the run, so no plan may hold its result. */
     OP_MAKES_STRINGS = 1 << 12,
+    /* Where input 1 is empty, the output is input 0, and `run` is not called. */
+    OP_VIEW_IF_EMPTY = 1 << 13,
     /* Its result differs in each run, so it is never folded, shared or kept in a plan. */
     OP_RANDOM = 1 << 7,
     /*

@@ -1,7 +1,7 @@
 /*
- * Convolutions, matrix products and attention get FP16 copies of their inputs. What follows them
- * stays in FP16 if it moves, adds, gates or normalizes. Powers, quotients, exponentials, sums along
- * an axis and recurrent layers need more range, and stay in FP32.
+ * Convolutions, matrix products and attention get 16-bit copies of their inputs. What follows them
+ * stays so if it moves, adds, gates or normalizes. Powers, quotients, exponentials, sums along
+ * an axis and recurrent layers need more range or digits, and stay in FP32.
  */
 #include "engine/passes/passes.h"
 
@@ -13,13 +13,14 @@
 #define LARGEST_HALF 65504.0
 
 struct narrowing {
+    enum dtype dtype;
     node_filter *filter;
     const void *context;
     struct builder builder;
     int first_new_id;
 };
 
-/* The FP16 value that this pass widened to make `value`, or NULL. */
+/* The narrow value that this pass widened to make `value`, or NULL. */
 static struct value *narrow_source(const struct narrowing *narrowing, const struct value *value)
 {
     const struct node *cast = value_made_by(value, "Cast");
@@ -100,7 +101,7 @@ static bool should_narrow(const struct narrowing *narrowing, const struct node *
         const struct value *input = node->inputs[i];
         if (!is_operand(node, i))
             continue;
-        if (value_is_constant(input) ? !fits(&input->tensor)
+        if (value_is_constant(input) ? narrowing->dtype == DTYPE_F16 && !fits(&input->tensor)
                                      : !is_leader && !narrow_source(narrowing, input))
             return false;
         follows |= !value_is_constant(input);
@@ -117,7 +118,7 @@ static void narrow(struct narrowing *narrowing, struct node *node)
             continue;
         struct value *source = narrow_source(narrowing, node->inputs[i]);
         node_set_input(builder->graph, node, i,
-                       source ? source : emit_cast(builder, node->inputs[i], DTYPE_F16));
+                       source ? source : emit_cast(builder, node->inputs[i], narrowing->dtype));
     }
     struct value **old = node_renew_outputs(builder, node);
     for (int i = 0; i < node->output_count; i++)
@@ -126,10 +127,11 @@ static void narrow(struct narrowing *narrowing, struct node *node)
                           emit_cast(builder, node->outputs[i], old[i]->tensor.dtype));
 }
 
-bool narrow_floats(struct graph *graph, node_filter *filter, const void *context,
+bool narrow_floats(struct graph *graph, enum dtype dtype, node_filter *filter, const void *context,
                    struct error *error)
 {
-    struct narrowing narrowing = {filter, context, {graph, .error = error}, graph->value_count};
+    struct narrowing narrowing = {
+        dtype, filter, context, {graph, .error = error}, graph->value_count};
     graph_each_node(node, graph) {
         if (node->op->flags & OP_READS_SHAPE && narrow_source(&narrowing, node->inputs[0]))
             node_set_input(graph, node, 0, narrow_source(&narrowing, node->inputs[0]));
@@ -137,7 +139,7 @@ bool narrow_floats(struct graph *graph, node_filter *filter, const void *context
             narrow(&narrowing, node);
         for (int i = 0; node->op->flags & OP_DYNAMIC && i < node->attr_count; i++)
             if (node->attrs[i].kind == ATTR_KIND_GRAPH &&
-                !narrow_floats(node->attrs[i].graph, filter, context, error))
+                !narrow_floats(node->attrs[i].graph, dtype, filter, context, error))
                 return false;
     }
     return !narrowing.builder.failed;

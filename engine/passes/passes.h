@@ -13,12 +13,13 @@ enum pass_phase {
     PHASE_GPU = 4,
     PHASE_OPTIMIZE = PHASE_CPU | PHASE_GPU, /* for a pass that is in both */
     PHASE_FP16 = 8,                         /* tidies up after narrow_floats */
-    PHASE_QDQ = 16,    /* with PHASE_SIMPLIFY, where integers multiply faster than floats */
-    PHASE_BF16 = 32,   /* with PHASE_CPU, if that precision is asked for */
-    PHASE_INT8 = 64,   /* likewise */
-    PHASE_TEXTS = 128, /* with PHASE_CPU, for a model that takes texts */
-    PHASE_WIDE = 256,  /* with PHASE_CPU, if that has wide vectors */
-    PHASE_PAIRS = 512, /* with PHASE_CPU, if that has adders to spare */
+    PHASE_QDQ = 16,         /* with PHASE_SIMPLIFY, where integers multiply faster than floats */
+    PHASE_BF16 = 32,        /* with PHASE_CPU, if that precision is asked for */
+    PHASE_INT8 = 64,        /* likewise */
+    PHASE_TEXTS = 128,      /* with PHASE_CPU, for a model that takes texts */
+    PHASE_WIDE = 256,       /* with PHASE_CPU, if that has wide vectors */
+    PHASE_PAIRS = 512,      /* with PHASE_CPU, if that has adders to spare */
+    PHASE_GPU_TEXTS = 1024, /* with PHASE_GPU, for a model that takes texts */
 };
 
 /*
@@ -29,10 +30,11 @@ bool passes_run(struct graph *graph, enum pass_phase phase, const char *disabled
                 struct error *error);
 
 /*
- * Computes in FP16, among the nodes that a filter accepts, those that suit it. PHASE_FP16 follows.
+ * Computes in FP16 or BF16, among the nodes that a filter accepts, those that suit it. PHASE_FP16
+ * follows.
  */
 typedef bool node_filter(const struct node *node, const void *context);
-bool narrow_floats(struct graph *graph, node_filter *filter, const void *context,
+bool narrow_floats(struct graph *graph, enum dtype dtype, node_filter *filter, const void *context,
                    struct error *error);
 
 /* ---- The passes, one to a file ---- */
@@ -55,6 +57,8 @@ void keep_low_bits(struct builder *builder);
 void expand_low_bits(struct builder *builder);
 void fuse_epilogues(struct builder *builder);
 void pack_texts(struct builder *builder);
+void join_projections(struct builder *builder);
+void skip_padding(struct builder *builder);
 void pair_products(struct builder *builder);
 void use_bf16(struct builder *builder);
 void use_int8(struct builder *builder);

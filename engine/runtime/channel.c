@@ -1,6 +1,7 @@
 #include "engine/runtime/channel.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct channel *channel_find(struct channel *list, const struct gpu *gpu)
 {
@@ -38,15 +39,21 @@ static void forget(const struct channel *channel, struct replay *replay)
     *replay = (struct replay){0};
 }
 
-/* Recordings hold addresses in the arena, so they go with it. */
-static void release_arena(struct channel *channel)
+/* Recordings hold addresses in an arena, so they go with it. */
+static void release_arena(struct channel *channel, int index)
 {
+    struct device_arena *arena = &channel->arenas[index];
     for (int i = 0; i < CHANNEL_REPLAYS; i++)
-        forget(channel, &channel->replays[i]);
-    if (channel->arena)
-        channel->gpu->backend->release(channel->gpu->backend, channel->arena);
-    channel->arena = NULL;
-    channel->arena_bytes = 0;
+        if (channel->replays[i].arena == arena->memory)
+            forget(channel, &channel->replays[i]);
+    channel->gpu->backend->release(channel->gpu->backend, arena->memory);
+    memmove(arena, arena + 1, (--channel->arena_count - index) * sizeof *arena);
+}
+
+static void release_arenas(struct channel *channel)
+{
+    while (channel->arena_count > 0)
+        release_arena(channel, 0);
 }
 
 void channels_close(struct channel **list)
@@ -54,49 +61,83 @@ void channels_close(struct channel **list)
     for (struct channel *channel; (channel = *list); free(channel)) {
         *list = channel->next;
         channel->functions->wait(channel->stream, &(struct error){0});
-        release_arena(channel);
+        release_arenas(channel);
         channel->functions->close(channel->stream);
     }
 }
 
-bool channel_reserve(struct channel *channel, size_t size_bytes, struct error *error)
+static bool allocate_arena(struct channel *channel, size_t size_bytes)
 {
-    if (channel->arena && channel->arena_bytes >= size_bytes)
-        return true;
+    char *memory = channel->gpu->backend->allocate(channel->gpu->backend, size_bytes);
+    if (memory)
+        channel->arenas[channel->arena_count++] = (struct device_arena){memory, size_bytes};
+    return memory;
+}
+
+static bool add_arena(struct channel *channel, size_t size_bytes, struct error *error)
+{
     const struct gpu *gpu = channel->gpu;
     if (size_bytes > gpu->memory_bytes)
         return error_fail(error, ERROR_LIMIT, "the run needs %zu MB on gpu:%d, which has %zu MB",
                           size_bytes >> 20, gpu->index, gpu->memory_bytes >> 20);
-    release_arena(channel);
+    for (int i = channel->arena_count - 1; i >= 0; i--)
+        if (!channel->arenas[i].is_rehearsed || (i == 0 && channel->arena_count == CHANNEL_ARENAS))
+            release_arena(channel, i);
     /* With room for inputs that grow a little at a time, if there is any. */
-    const size_t sizes[] = {size_bytes + size_bytes / 4, size_bytes};
-    for (int i = 0; i < COUNT_OF(sizes); i++) {
-        channel->arena = gpu->backend->allocate(gpu->backend, sizes[i]);
-        if (channel->arena) {
-            channel->arena_bytes = sizes[i];
-            return true;
-        }
-    }
-    return channel_fail_allocation(channel, size_bytes, error);
+    if (allocate_arena(channel, size_bytes + size_bytes / 4) || allocate_arena(channel, size_bytes))
+        return true;
+    release_arenas(channel);
+    caches_reclaim(); /* which trims the channels of idle workers */
+    return allocate_arena(channel, size_bytes) ||
+           channel_fail_allocation(channel, size_bytes, error);
+}
+
+bool channel_reserve(struct channel *channel, size_t size_bytes, bool is_rehearsal,
+                     struct error *error)
+{
+    /* Each of the workers keeps such an arena for good. */
+    if (is_rehearsal && size_bytes > channel->gpu->memory_bytes / 4)
+        return error_fail(error, ERROR_LIMIT, "it needs over a quarter of the memory of gpu:%d",
+                          channel->gpu->index);
+    int index = 0;
+    while (index < channel->arena_count && channel->arenas[index].size_bytes < size_bytes)
+        index++;
+    if (index == channel->arena_count && !add_arena(channel, size_bytes, error))
+        return false;
+    struct device_arena *arena = &channel->arenas[min_i64(index, channel->arena_count - 1)];
+    arena->is_rehearsed |= is_rehearsal;
+    channel->arena = arena->memory;
+    channel->needed_bytes = max_i64((int64_t)channel->needed_bytes, (int64_t)size_bytes);
+    return true;
+}
+
+size_t channel_spare_bytes(const struct channel *channel)
+{
+    if (channel->arena_count == 0)
+        return 0;
+    const struct device_arena *last = &channel->arenas[channel->arena_count - 1];
+    bool is_large = last->size_bytes > channel->gpu->memory_bytes / 8;
+    return is_large && !last->is_rehearsed ? last->size_bytes : 0;
 }
 
 void channel_trim(struct channel *channel)
 {
-    if (channel->arena_bytes > channel->gpu->memory_bytes / 8)
-        release_arena(channel);
+    if (channel_spare_bytes(channel) > 0)
+        release_arena(channel, channel->arena_count - 1);
 }
 
 struct replay *channel_replay(struct channel *channel, uint64_t plan_serial, int first_step)
 {
     struct replay *replay = channel->replays, *oldest = replay, *end = replay + CHANNEL_REPLAYS;
-    for (; replay < end && (replay->plan_serial != plan_serial || replay->first_step != first_step);
+    for (; replay < end && (replay->plan_serial != plan_serial ||
+                            replay->first_step != first_step || replay->arena != channel->arena);
          replay++)
         if (replay->last_use < oldest->last_use)
             oldest = replay;
     if (replay == end) {
         replay = oldest;
         forget(channel, replay);
-        *replay = (struct replay){plan_serial, first_step};
+        *replay = (struct replay){plan_serial, first_step, .arena = channel->arena};
     }
     replay->last_use = ++channel->use_count;
     return replay;

@@ -3,6 +3,7 @@
 #include "engine/graph/conform.h"
 #include "engine/graph/datum.h"
 #include "engine/graph/infer.h"
+#include "engine/runtime/levels.h"
 #include "engine/runtime/steps.h"
 
 #include <stdlib.h>
@@ -197,8 +198,35 @@ bool executor_run_program(struct executor *executor, const struct program *progr
     bool ok = executor->outputs &&
               (program->shares_inputs ? run_on_copies : run_program)(&run, inputs, outputs) &&
               keep_outputs(&run, outputs, count);
-    for (struct channel *channel = executor->channels; channel; channel = channel->next)
-        channel_trim(channel);
+    return ok;
+}
+
+bool executor_run_on_levels(struct executor *executor, const struct program *program,
+                            const struct tensor *inputs, struct tensor *outputs,
+                            const struct run_options *options, struct error *error)
+{
+    const struct image_levels *levels = options->levels;
+    struct workspace *workspace = &executor->workspace;
+    size_t list_bytes = round_up(program->graph->input_count * (int64_t)sizeof *inputs, 64);
+    struct tensor input = inputs[levels->input];
+    input.dtype = program->graph->inputs[levels->input]->tensor.dtype;
+    bool is_for_gpu = levels_reach_gpu(program, levels);
+    workspace->limit_bytes = program->graph->memory_limit_bytes;
+    struct tensor *given =
+        workspace_take(workspace, list_bytes + (is_for_gpu ? 0 : tensor_bytes(&input)), error);
+    if (!given)
+        return false;
+    memcpy(given, inputs, program->graph->input_count * sizeof *inputs);
+    given[levels->input] = input; /* whose upload knows that it has levels for data */
+    struct run_options used = *options;
+    if (!is_for_gpu) {
+        struct level_table table = levels_table(levels, &input);
+        levels_widen(given[levels->input].data = (char *)given + list_bytes, input.data,
+                     tensor_count(&input), &table);
+        used.levels = NULL;
+    }
+    bool ok = executor_run_program(executor, program, given, outputs, &used, error);
+    workspace_drop(workspace, given);
     return ok;
 }
 
@@ -221,6 +249,12 @@ struct executor_usage executor_take_usage(struct executor *executor)
         usage.needed_bytes += workspace->peak_bytes;
         workspace->peak_bytes = 0;
     }
+    for (struct channel *channel = executor->channels; channel; channel = channel->next) {
+        size_t spare_bytes = channel_spare_bytes(channel);
+        usage.held_bytes += spare_bytes;
+        usage.needed_bytes += spare_bytes ? channel->needed_bytes : 0;
+        channel->needed_bytes = 0;
+    }
     return usage;
 }
 
@@ -232,6 +266,8 @@ void executor_shed(struct executor *executor, bool keeps_outputs)
     executor_release_arena(executor);
     for (int i = 0; i < executor->lane_count; i++)
         workspace_shed(&executor->lanes[i].workspace);
+    for (struct channel *channel = executor->channels; channel; channel = channel->next)
+        channel_trim(channel);
 }
 
 struct executor *executor_create(void)

@@ -8,6 +8,11 @@ bool executor_run_program(struct executor *executor, const struct program *progr
                           const struct tensor *inputs, struct tensor *outputs,
                           const struct run_options *options, struct error *error);
 
+/* The same where the options have levels. */
+bool executor_run_on_levels(struct executor *executor, const struct program *program,
+                            const struct tensor *inputs, struct tensor *outputs,
+                            const struct run_options *options, struct error *error);
+
 /* Lets kernels take the time to try algorithms, as they may at load. */
 void executor_allow_search(struct executor *executor);
 

@@ -11,8 +11,6 @@
 
 #define MODULE_NAME "libinferd-cuda.so"
 
-enum { MAX_GPUS = 64 };
-
 static struct {
     pthread_once_t once;
     const struct gpu_module *module; /* NULL if it did not start */

@@ -8,6 +8,8 @@
 
 #include "engine/runtime/backend.h"
 
+enum { MAX_GPUS = 64 };
+
 struct gpu_module {
     const char *version; /* INFERD_VERSION; a module of another release is refused */
 
@@ -26,5 +28,9 @@ struct gpu_module {
 };
 
 extern const struct gpu_module inferd_gpu_module;
+
+/* Both count an event, on any thread. A warning that is already waiting is not repeated. */
+void gpu_note(const struct gpu *gpu, enum gpu_event event);
+void gpu_warn(const struct gpu *gpu, enum gpu_event event, const char *format, ...) PRINTF_LIKE(3);
 
 #endif

@@ -1,20 +1,44 @@
 /* Runs the steps of a plan that are on a GPU: copies, and kernels, which it replays if it can. */
+#include "engine/runtime/gpu_module.h"
+#include "engine/runtime/levels.h"
 #include "engine/runtime/stretch.h"
 
 /* ---- Copies ---------------------------------------------------------------------------------- */
+
+static bool has_levels(const struct stretch *stretch, const struct operand *operand)
+{
+    const struct image_levels *levels = stretch->run->options->levels;
+    return levels && operand->place == PLACE_INPUT &&
+           stretch->stage->inputs[operand->where].slot == levels->input;
+}
+
+static bool queue_copy(const struct stretch *stretch, struct channel *channel,
+                       const struct step *step, size_t size_bytes)
+{
+    const struct run *run = stretch->run;
+    const struct stream_functions *functions = channel->functions;
+    void *from = operand_address(run, stretch->stage, &step->operands[0]);
+    void *to = operand_address(run, stretch->stage, &step->operands[1]);
+    if (!has_levels(stretch, step->operands))
+        return (step->operands[1].gpu ? functions->upload : functions->download)(
+            channel->stream, to, from, size_bytes, run->error);
+    const struct image_levels *levels = run->options->levels;
+    struct level_table table = levels_table(levels, &run->slots[levels->input]);
+    return functions->upload_levels(channel->stream, to, from, (int64_t)size_bytes, &table,
+                                    run->error);
+}
 
 static bool run_copy(const struct stretch *stretch, struct channel *channel,
                      const struct step *step)
 {
     const struct run *run = stretch->run;
     const struct stream_functions *functions = channel->functions;
-    size_t size_bytes = tensor_bytes(&step->operands[0].tensor);
+    const struct tensor *tensor = &step->operands[0].tensor;
+    size_t size_bytes =
+        has_levels(stretch, step->operands) ? (size_t)tensor_count(tensor) : tensor_bytes(tensor);
     bool is_upload = step->operands[1].gpu;
     int64_t start_ns = clock_now_ns();
-    if (size_bytes > 0 &&
-        !(is_upload ? functions->upload : functions->download)(
-            channel->stream, operand_address(run, stretch->stage, &step->operands[1]),
-            operand_address(run, stretch->stage, &step->operands[0]), size_bytes, run->error))
+    if (size_bytes > 0 && !queue_copy(stretch, channel, step, size_bytes))
         return false;
     if (!run->options->on_step)
         return true;
@@ -42,7 +66,8 @@ static struct call bind(const struct launch *launch, const struct step *step)
     struct call call = stretch_bind(launch->stretch, step, 0);
     call.stream = launch->channel->stream;
     call.device_scratch = launch->channel->arena + step->scratch_offset;
-    call.may_search = launch->stretch->run->executor->may_search;
+    const struct run *run = launch->stretch->run;
+    call.may_search = run->executor->may_search || run->options->is_rehearsal;
     return call;
 }
 
@@ -61,6 +86,22 @@ static bool queue_steps(void *context)
     return true;
 }
 
+static void record(struct launch *launch, struct replay *replay)
+{
+    struct channel *channel = launch->channel;
+    struct error *error = launch->stretch->run->error;
+    replay->recording = channel->functions->record(channel->stream, queue_steps, launch, error);
+    if (replay->recording)
+        gpu_note(channel->gpu, GPU_RECORDING);
+    else if (team_is_cancelled(&launch->stretch->run->options->team))
+        return; /* it was cut short, and is tried again */
+    else
+        gpu_warn(channel->gpu, GPU_FAILED_RECORDING, "steps run with no CUDA Graph: %s",
+                 error->message);
+    error->code = ERROR_NONE;
+    replay->runs++;
+}
+
 /* A shape's first run lets the libraries set themselves up, and its second is recorded. */
 static bool run_or_replay(struct launch *launch)
 {
@@ -70,15 +111,13 @@ static bool run_or_replay(struct launch *launch)
         return queue_steps(launch);
     struct replay *replay =
         channel_replay(channel, plan->serial, (int)(launch->steps - plan->steps));
-    if (replay->runs == 1) {
-        replay->recording = channel->functions->record(channel->stream, queue_steps, launch);
-        /* A recording that was cut short is tried again. */
-        replay->runs +=
-            replay->recording || !team_is_cancelled(&launch->stretch->run->options->team);
-    }
-    if (replay->recording)
+    if (replay->runs == 1)
+        record(launch, replay);
+    if (replay->recording) {
+        gpu_note(channel->gpu, GPU_REPLAY);
         return channel->functions->replay(channel->stream, replay->recording,
                                           launch->stretch->run->error);
+    }
     bool ok = queue_steps(launch);
     if (ok && replay->runs == 0)
         replay->runs++;

@@ -95,7 +95,8 @@ static bool plan_unit(struct planner *planner, const struct unit *unit)
     struct call call;
     if (!infer_unit(planner, unit, &call))
         return call_blame(&call);
-    if (unit->node->op->flags & OP_VIEW) {
+    enum op_flags flags = unit->node->op->flags;
+    if (flags & OP_VIEW || (flags & OP_VIEW_IF_EMPTY && tensor_count(call.in[1]) == 0)) {
         const struct local *source = local_of(planner, unit, 0);
         struct local *view = output_of(planner, unit, 0);
         view->tensor.data = call.in[0]->data;

@@ -5,15 +5,14 @@
 
 #include <string.h>
 
-/* Plans are worth more than their size: a GPU's recordings go with them. */
 enum { IDLE_BYTES = 8 << 20 };
 
 struct plan_cache {
     struct cache memory; /* first, so that either leads to the other */
     size_t size_bytes;
     uint64_t hits, misses;
-    int count;
-    struct plan *plans[PLAN_CACHE_SIZE]; /* the latest first */
+    int count, capacity;
+    struct plan **plans; /* the latest first */
 };
 
 static void empty(struct cache *memory)
@@ -29,10 +28,13 @@ static void leave(struct plan_cache *cache, bool is_needed)
     cache_leave(&cache->memory, cache->size_bytes, is_needed ? cache->size_bytes : 0);
 }
 
-struct plan_cache *plan_cache_create(struct arena *arena)
+/* A GPU's recordings go with their plans, so those stay however long they are idle. */
+struct plan_cache *plan_cache_create(struct arena *arena, bool uses_gpu)
 {
     struct plan_cache *cache = arena_new(arena, struct plan_cache, 1);
-    cache->memory = (struct cache){empty, IDLE_BYTES};
+    cache->memory = (struct cache){empty, uses_gpu ? SIZE_MAX : IDLE_BYTES};
+    cache->capacity = uses_gpu ? GPU_PLAN_CACHE_SIZE : PLAN_CACHE_SIZE;
+    cache->plans = arena_new(arena, struct plan *, cache->capacity);
     return cache;
 }
 
@@ -74,7 +76,7 @@ void plan_cache_add(struct plan_cache *cache, struct plan *plan)
 {
     /* Two workers may have planned one shape at once. The spare plan ages out like any other. */
     cache_enter(&cache->memory);
-    struct plan *evicted = cache->count == PLAN_CACHE_SIZE ? cache->plans[--cache->count] : NULL;
+    struct plan *evicted = cache->count == cache->capacity ? cache->plans[--cache->count] : NULL;
     put_first(cache, cache->count++, plan);
     cache->size_bytes += plan->memory.size_bytes - (evicted ? evicted->memory.size_bytes : 0);
     leave(cache, true);

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-enum { PLAN_CACHE_SIZE = 64 };
+enum { PLAN_CACHE_SIZE = 64, GPU_PLAN_CACHE_SIZE = 512 };
 
 struct plan;
 struct plan_cache;
@@ -17,7 +17,7 @@ struct plan_key {
     uint64_t hash;
 };
 
-struct plan_cache *plan_cache_create(struct arena *arena);
+struct plan_cache *plan_cache_create(struct arena *arena, bool uses_gpu);
 void plan_cache_release(struct plan_cache *cache);
 
 /* A reference to the plan for this key, or NULL. */

@@ -65,7 +65,8 @@ static bool reserve_arenas(const struct run *run, const struct plan *plan)
     for (int i = 0; i < plan->footprint_count; i++) {
         const struct footprint *footprint = &plan->footprints[i];
         struct channel *channel = channel_open(&executor->channels, footprint->gpu, run->error);
-        if (!channel || !channel_reserve(channel, footprint->arena_bytes, run->error))
+        if (!channel || !channel_reserve(channel, footprint->arena_bytes,
+                                         run->options->is_rehearsal, run->error))
             return false;
     }
     if (!workspace_has_room(&executor->workspace, plan->arena_bytes, run->error))

@@ -2,6 +2,7 @@
 
 #include "engine/graph/infer.h"
 #include "engine/graph/print.h"
+#include "engine/runtime/levels.h"
 #include "engine/runtime/placement.h"
 #include "engine/runtime/stages.h"
 #include "engine/runtime/weights.h"
@@ -91,7 +92,8 @@ static bool build(struct graph *graph, struct program *program, const struct mod
 {
     program->graph = graph;
     program->precision = options->precision;
-    program->inter_op_threads = placement_uses_gpu(options) ? 1 : options->inter_op_threads;
+    program->uses_gpu = placement_uses_gpu(options);
+    program->inter_op_threads = program->uses_gpu ? 1 : options->inter_op_threads;
     graph_each_node(node, graph)
         program->unit_count++;
     struct unit *unit = program->units = arena_new(graph->arena, struct unit, program->unit_count);
@@ -105,6 +107,7 @@ static bool build(struct graph *graph, struct program *program, const struct mod
         if (unit->kernel && !prepare_unit(program, unit, packed_uses, error))
             return false;
     }
+    program->gpu_inputs = levels_find_gpu_inputs(program);
 
     int count = 0;
     for (struct graph *subgraph = graph->first_child; subgraph; subgraph = subgraph->next_sibling)

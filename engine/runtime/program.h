@@ -57,6 +57,7 @@ struct program {
     const struct backend *backend; /* the CPU's */
     enum precision precision;
     int inter_op_threads;
+    bool uses_gpu;
     bool rows_stay_apart; /* once the load has shown it: a batch may then be run in slices */
     struct unit *units;
     struct stage *stages;
@@ -66,6 +67,8 @@ struct program {
     int slot_count;
     int *output_slots;
     bool shares_inputs; /* it may keep references to its inputs, so they must be blobs */
+
+    uint64_t gpu_inputs; /* see levels.h */
 
     struct program *children; /* those of the subgraphs, by their `place` */
     int child_count;

@@ -1,6 +1,7 @@
 #include "engine/runtime/samples.h"
 
 #include <math.h>
+#include <string.h>
 
 /* Made-up inputs may send a loop round for ever. */
 #define LOOP_TIME_NS INT64_C(5000000000)
@@ -25,6 +26,19 @@ static bool make_input(const struct sample *sample, struct tensor *input, struct
                           sample->seed, arena);
 }
 
+/* A mask's zeros go last in each line, as padding's do, which a kernel may have a fast path for. */
+static void sort_mask(const struct tensor *mask)
+{
+    int64_t length = mask->shape.dims[mask->shape.rank - 1];
+    for (int64_t start = 0; start < tensor_count(mask); start += length) {
+        int64_t ones = 0;
+        for (int64_t i = 0; i < length; i++)
+            ones += tensor_get(mask, start + i) != 0;
+        for (int64_t i = 0; i < length; i++)
+            tensor_set(mask, start + i, i < max_i64(ones, 1));
+    }
+}
+
 bool sample_make(struct sample *sample, const struct graph *graph, struct arena *arena,
                  struct error *error)
 {
@@ -34,6 +48,10 @@ bool sample_make(struct sample *sample, const struct graph *graph, struct arena 
         sample->inputs[i] = initial ? *initial : graph->inputs[i]->tensor;
         if (!initial && !make_input(sample, &sample->inputs[i], arena, error))
             return false;
+        if (!initial && strstr(graph->inputs[i]->name ?: "", "mask") &&
+            sample->inputs[i].shape.rank == 2 &&
+            dtype_in(sample->inputs[i].dtype, DTYPES_INTEGER | DTYPES(BOOL)))
+            sort_mask(&sample->inputs[i]);
     }
     return true;
 }

@@ -163,7 +163,7 @@ void stages_cut(struct program *program)
 
     for (int i = 0; i < program->stage_count; i++) {
         if (!is_dynamic(program->stages[i].units)) {
-            program->stages[i].plans = plan_cache_create(graph->arena);
+            program->stages[i].plans = plan_cache_create(graph->arena, program->uses_gpu);
             mark_shape_deciders(&cutter, i);
         }
         number_stage(&cutter, i);

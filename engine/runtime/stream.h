@@ -17,6 +17,13 @@ struct backend;
 struct stream;
 struct recording;
 
+/* As in struct image_levels. Element i is of channel i / run % channels. */
+struct level_table {
+    const uint64_t (*values)[256];
+    size_t item_bytes;
+    int64_t run, channels;
+};
+
 struct stream_functions {
     struct stream *(*open)(const struct backend *backend, struct error *error);
     void (*close)(struct stream *stream); /* it is idle, and its recordings are forgotten */
@@ -27,6 +34,10 @@ struct stream_functions {
     /* Sizes are above 0. `from` may be reused on return, though the copy may come later. */
     bool (*upload)(struct stream *stream, void *to, const void *from, size_t size_bytes,
                    struct error *error);
+
+    /* The same for levels, which the device turns into their values. */
+    bool (*upload_levels)(struct stream *stream, void *to, const uint8_t *from, int64_t count,
+                          const struct level_table *table, struct error *error);
 
     /* Also does what `wait` does. */
     bool (*download)(struct stream *stream, void *to, const void *from, size_t size_bytes,
@@ -40,11 +51,12 @@ struct stream_functions {
 
     /*
      * Keeps the work that `launch` queues, and does none of it. The same kernels have run on this
-     * stream before, at the same addresses. NULL if it cannot, or if `launch` fails; the stream is
-     * then as it was. A recording may outlive its model, but is not replayed after that.
+     * stream before, at the same addresses. NULL if `launch` fails or, with the error set, if it
+     * cannot; the stream is then as it was. A recording may outlive its model, but is not replayed
+     * after that.
      */
-    struct recording *(*record)(struct stream *stream, bool (*launch)(void *context),
-                                void *context);
+    struct recording *(*record)(struct stream *stream, bool (*launch)(void *context), void *context,
+                                struct error *error);
     bool (*replay)(struct stream *stream, struct recording *recording, struct error *error);
     void (*forget)(struct stream *stream, struct recording *recording);
 

@@ -49,21 +49,6 @@ static enum trial_result compare_with_lone_row(struct trial *trial, const struct
     return TRIAL_PASSED;
 }
 
-/* A batch that is too large to run ends the search, and is no fault of the model's. */
-static enum trial_result search_batches(struct trial *trial, struct sample sample)
-{
-    struct error error = {0};
-    for (bool ok = true; ok && sample.rows < trial->options.search_rows;) {
-        sample.rows = min_i64(sample.rows * 2, trial->options.search_rows);
-        ok = sample_make(&sample, trial->program->graph, &trial->arena, &error) &&
-             sample_run(&sample, trial->program, trial->executor, &trial->arena, &error);
-    }
-    if (error.code != ERROR_FATAL)
-        return TRIAL_PASSED;
-    *trial->error = error;
-    return TRIAL_NOT_RUN;
-}
-
 static bool attempt(void *context)
 {
     struct trial *trial = context;
@@ -75,8 +60,6 @@ static bool attempt(void *context)
         trial->options.on_output(trial->options.context, i, &sample.outputs[i]);
     trial->result =
         trial->options.compare_rows ? compare_with_lone_row(trial, &sample) : TRIAL_PASSED;
-    if (trial->options.compare_rows && trial->result == TRIAL_PASSED)
-        trial->result = search_batches(trial, sample);
     return true;
 }
 

@@ -6,12 +6,7 @@
 enum trial_result { TRIAL_PASSED, TRIAL_NOT_RUN, TRIAL_ROWS_DIFFER };
 
 struct trial_options {
-    /*
-     * Also check that a row gives the same answer beside another as it does alone, and then let the
-     * kernels choose their algorithms for batches of up to `search_rows`.
-     */
-    bool compare_rows;
-    int64_t search_rows;
+    bool compare_rows; /* check that a row gives the same answer beside another as it does alone */
 
     /* Is shown each output of the first run. */
     void (*on_output)(void *context, int index, const struct tensor *output);

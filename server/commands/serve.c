@@ -106,6 +106,16 @@ static void *stop_on_signal(void *argument)
     return NULL;
 }
 
+static void warn_of_unused_gpus(const struct service *service)
+{
+    int count = scheduler_count_unused_gpus(service->scheduler, "/dev");
+    if (count > 0 && !service->settings->default_devices)
+        log_printf(LOG_WARNING,
+                   "no model uses %d of this machine's GPUs: give --default-devices gpu, or "
+                   "\"devices\" in a model's config. --default-devices cpu ends this warning",
+                   count);
+}
+
 static bool serve_until_stopped(struct stopper *stopper, struct error *error)
 {
     struct service *service = stopper->service;
@@ -120,7 +130,9 @@ static bool serve_until_stopped(struct stopper *stopper, struct error *error)
     scheduler_set_alarm(service->scheduler, begin_to_stop);
     bool ok = repository_load_all(service->repository, error);
     stopper->has_failed_to_start = !ok;
-    if (!ok)
+    if (ok)
+        warn_of_unused_gpus(service);
+    else
         begin_to_stop();
     /* Even after a failure, the orders that were accepted must be answered. */
     repository_watch(service->repository, ok ? service->settings->poll_ms : 0);

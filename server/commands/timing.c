@@ -88,6 +88,8 @@ static void on_answer(struct task *task, const struct team *team)
     struct crowd *crowd = client->crowd;
     int64_t now_ns = clock_now_ns();
     task_end(task);
+    if (crowd->timing->on_outputs && !task->error.code)
+        crowd->timing->on_outputs(crowd->timing->context, task->outputs);
     arena_free(&client->arena);
     if (crowd->timing->profile)
         profile_end_run(crowd->timing->profile, task);
@@ -143,7 +145,8 @@ static void run_clients(struct crowd *crowd, struct client *clients)
 
 bool timing_run(const struct timing *timing, struct timing_result *result, struct error *error)
 {
-    if (!timing->request && !queue_check_inputs(timing->queue, timing->inputs, &(int){0}, error))
+    if (!timing->request &&
+        !queue_check_inputs(timing->queue, timing->inputs, NULL, &(int){0}, error))
         return false;
     struct client *clients = calloc(timing->client_count, sizeof *clients);
     if (!clients)

@@ -20,6 +20,9 @@ struct timing {
      */
     bool (*request)(void *context, struct error *error);
     void *context;
+
+    /* If set, it is shown the outputs of each run of `inputs`, on any thread. */
+    void (*on_outputs)(void *context, const struct tensor *outputs);
 };
 
 struct timing_result {

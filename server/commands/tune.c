@@ -4,6 +4,8 @@
 #include "server/commands/samples.h"
 #include "server/commands/search.h"
 #include "server/commands/timing.h"
+#include "server/common/utf8.h"
+#include "server/repository/model_config.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -23,6 +25,17 @@ struct tune_options {
     bool json;
 };
 
+/* Those of a GPU, with the one that the others are compared to first. */
+static const enum precision PRECISIONS[] = {PRECISION_FP32, PRECISION_TF32, PRECISION_FP16,
+                                            PRECISION_BF16};
+
+struct precision_outcome {
+    const char *name;
+    struct outcome outcome;
+    double error;        /* the greatest relative L2 error of an output */
+    const char *failure; /* if it did not load, and so has no figures */
+};
+
 struct tuner {
     const struct invocation *invocation;
     const struct tune_options *options;
@@ -36,7 +49,14 @@ struct tuner {
     const struct tensor *inputs;
     struct search search;
 
+    const struct gpu *gpu; /* the first that it runs on, or NULL */
+
+    struct tensor *exact_outputs;
+    struct precision_outcome precisions[COUNT_OF(PRECISIONS)];
+    int precision_count;
+
     /* The choice that is loaded. */
+    const char *precision; /* NULL leaves the config's */
     struct choice choice;
     struct invocation variant;
     struct service service;
@@ -87,6 +107,8 @@ static bool make_variant(struct tuner *tuner, const int *knobs)
     for (int i = 0; i < knobs[KNOB_REPLICAS]; i++)
         ok &= append(tuner, &variant->settings.cpu_devices,
                      replica_cores(tuner, i, knobs[KNOB_REPLICAS]));
+    if (tuner->precision)
+        ok &= append(tuner, &variant->set, arena_printf(arena, "precision=%s", tuner->precision));
     if (knobs[KNOB_THREADS])
         ok &= append(tuner, &variant->set,
                      arena_printf(arena, "intra_op_threads=%d", knobs[KNOB_THREADS]));
@@ -198,6 +220,9 @@ static bool prepare(struct tuner *tuner, struct error *error)
         return false;
 
     const struct scheduler *scheduler = tuner->service.scheduler;
+    const struct model *model = tuner->servable->signatures->model;
+    for (int i = 0; model && !tuner->gpu && i < model_node_count(model); i++)
+        tuner->gpu = model_node(model, i).gpu;
     tuner->cores = *scheduler_device_cores(scheduler, 0);
     int workers = tuner->cores.worker_count;
     bool may_split = scheduler_device_count(scheduler) == 1 && tuner->cores.is_pinned;
@@ -218,6 +243,57 @@ static bool prepare(struct tuner *tuner, struct error *error)
     return tuner->name || error_no_memory(error);
 }
 
+/* ---- A GPU's precisions ---------------------------------------------------------------------- */
+
+static void compare_outputs(void *context, const struct tensor *outputs)
+{
+    struct tuner *tuner = context;
+    struct precision_outcome *found = &tuner->precisions[tuner->precision_count - 1];
+    int count = tuner->servable->signatures->batching->info->output_count;
+    if (found == tuner->precisions)
+        tuner->exact_outputs = arena_new(&tuner->arena, struct tensor, count);
+    for (int i = 0; tuner->exact_outputs && i < count; i++) {
+        if (found != tuner->precisions)
+            found->error =
+                fmax(found->error, tensor_difference(&outputs[i], &tuner->exact_outputs[i]));
+        else if (!tensor_copy(&tuner->exact_outputs[i], &outputs[i], &tuner->arena))
+            tuner->exact_outputs = NULL;
+    }
+}
+
+static bool measure_precision(struct tuner *tuner, struct outcome *outcome, struct error *error)
+{
+    if (!load(tuner, &outcome->choice, error))
+        return false;
+    struct timing once = {
+        tuner->servable->signatures->queue, tuner->inputs, 1, 0, 1, .context = tuner,
+        .on_outputs = compare_outputs};
+    return timing_run(&once, &(struct timing_result){0}, error) &&
+           (tuner->exact_outputs || error_no_memory(error)) &&
+           run_trial(tuner, outcome->clients, &(struct timing_result){0}, error) &&
+           measure(tuner, outcome, error);
+}
+
+/* With the best settings. One that fails is reported, unless it is FP32 or the GPU is lost. */
+static bool try_precisions(struct tuner *tuner, const struct outcome *best, struct error *error)
+{
+    for (int i = 0; tuner->gpu && i < COUNT_OF(PRECISIONS); i++) {
+        bool needs_new = PRECISIONS[i] == PRECISION_TF32 || PRECISIONS[i] == PRECISION_BF16;
+        if (needs_new && !gpu_has_tf32_and_bf16(tuner->gpu))
+            continue;
+        struct precision_outcome *found = &tuner->precisions[tuner->precision_count++];
+        *found =
+            (struct precision_outcome){tuner->precision = PRECISION_NAMES[PRECISIONS[i]], *best};
+        if (measure_precision(tuner, &found->outcome, error))
+            continue;
+        if (i == 0 || error->code == ERROR_FATAL)
+            return false;
+        if (!(found->failure = arena_printf(&tuner->arena, "%s", error->message)))
+            return error_no_memory(error);
+    }
+    return true;
+}
+
 /* ---- Reports --------------------------------------------------------------------------------- */
 
 /* Latencies are null where the load was refused. */
@@ -230,15 +306,35 @@ static json_t *outcome_json(struct tuner *tuner, const struct outcome *outcome)
                      json_real(outcome->p50_us), "p99", json_real(outcome->p99_us));
 }
 
+/* NULL unless the model uses a GPU. An error is null if integers differ, or a value overflows. */
+static json_t *precisions_json(const struct tuner *tuner)
+{
+    json_t *list = tuner->precision_count ? json_array() : NULL;
+    for (int i = 0; i < tuner->precision_count; i++) {
+        const struct precision_outcome *each = &tuner->precisions[i];
+        const struct outcome *outcome = &each->outcome;
+        json_array_append_new(
+            list, each->failure
+                      ? json_pack("{s:s, s:o}", "precision", each->name, "failure",
+                                  utf8_json(each->failure))
+                      : json_pack("{s:s, s:f, s:{s:o?, s:o?}, s:o?}", "precision", each->name,
+                                  "requests_per_second", outcome->requests_per_second, "latency_us",
+                                  "p50", json_real(outcome->p50_us), "p99",
+                                  json_real(outcome->p99_us), "error", json_real(each->error)));
+    }
+    return list;
+}
+
 static bool print_json(struct tuner *tuner, const struct findings *findings, struct error *error)
 {
     json_t *tried = json_array();
     for (int i = 0; i < findings->tried_count; i++)
         json_array_append_new(tried, outcome_json(tuner, &findings->tried[i]));
-    return command_print_json(json_pack("{s:s, s:f, s:o, s:o, s:o}", "model", tuner->name,
+    return command_print_json(json_pack("{s:s, s:f, s:o, s:o, s:o, s:o*}", "model", tuner->name,
                                         "max_latency_us", tuner->search.max_latency_us, "defaults",
                                         outcome_json(tuner, &findings->defaults), "best",
-                                        outcome_json(tuner, &findings->best), "tried", tried),
+                                        outcome_json(tuner, &findings->best), "tried", tried,
+                                        "precisions", precisions_json(tuner)),
                               error);
 }
 
@@ -265,6 +361,24 @@ static void write_keys(struct text *text, const char *title, json_t *keys)
     json_decref(keys);
 }
 
+static void write_precisions(struct text *text, const struct tuner *tuner)
+{
+    if (tuner->precision_count > 0)
+        text_printf(text,
+                    "\nOn the GPU, with the error against fp32 on a made-up input:\n%-9s %11s %9s "
+                    "%9s %9s\n",
+                    "precision", "requests/s", "p50 ms", "p99 ms", "error");
+    for (int i = 0; i < tuner->precision_count; i++) {
+        const struct precision_outcome *each = &tuner->precisions[i];
+        if (each->failure)
+            text_printf(text, "%-9s fails: %s\n", each->name, each->failure);
+        else
+            text_printf(text, "%-9s %11.1f %9.3f %9.3f %9.2g\n", each->name,
+                        each->outcome.requests_per_second, each->outcome.p50_us / 1e3,
+                        each->outcome.p99_us / 1e3, each->error);
+    }
+}
+
 static bool print_text(struct tuner *tuner, const struct findings *findings, struct error *error)
 {
     struct text text = {0};
@@ -283,6 +397,7 @@ static bool print_text(struct tuner *tuner, const struct findings *findings, str
                config_json(findings->best.choice.knobs));
     write_keys(&text, "Add to the server's --config file, in place of any cores:",
                settings_json(tuner, findings->best.choice.knobs));
+    write_precisions(&text, tuner);
     return command_print_text(&text, error);
 }
 
@@ -292,7 +407,8 @@ static bool run_tune(const struct invocation *invocation, struct error *error)
     struct tuner tuner = {invocation, options, .shows_progress = isatty(STDERR_FILENO)};
     sched_getaffinity(0, sizeof tuner.affinity, &tuner.affinity);
     struct findings findings;
-    bool ok = prepare(&tuner, error) && search_run(&tuner.search, &findings, error);
+    bool ok = prepare(&tuner, error) && search_run(&tuner.search, &findings, error) &&
+              try_precisions(&tuner, &findings.best, error);
     if (tuner.shows_progress)
         fputs("\r\033[K", stderr);
     ok = ok && (options->json ? print_json : print_text)(&tuner, &findings, error) &&

@@ -29,6 +29,9 @@ const struct option_spec SETTINGS[] = {
      .placeholder = "LIST", .is_for_all = true},
     {SETTING(cpu_devices), OPTION_DEVICES, NULL, "Cores of cpu:0, cpu:1 and so on, such as 0-3:4-7",
      .is_for_all = true},
+    {SETTING(default_devices), OPTION_STRING, NULL,
+     "For models that name none: cpu, gpu, or such as gpu:0,cpu (cpu)", .placeholder = "LIST",
+     .is_for_all = true},
     {SETTING(pin_threads), OPTION_CHOICE, "auto", "Whether each worker is tied to one core",
      .choices = PINNINGS, .is_for_all = true},
 

@@ -49,6 +49,7 @@ struct settings {
 
     const char *cores;              /* NULL is all that are usable */
     struct string_list cpu_devices; /* the cores of each */
+    const char *default_devices;    /* names, with commas between; NULL is "cpu" */
     int pin_threads;                /* enum pinning */
 
     int64_t max_memory_bytes;

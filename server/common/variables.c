@@ -14,7 +14,7 @@
 enum { MAX_TYPING_ERRORS = 2 };
 
 /* The patterns are matched against NAME=VALUE. These are read by the engine and its modules. */
-static const char OTHERS[] = "^" PREFIX "(ISA|EMULATE|GPU_MODULE|FAKE_GPU)=";
+static const char OTHERS[] = "^" PREFIX "(ISA|EMULATE|GPU_MODULE|GPU_BAN|GPU_TIMEOUT_S|FAKE_GPU)=";
 
 /* What Kubernetes sets in every pod beside a Service named inferd, or inferd-something. */
 static const char OF_A_SERVICE[] =

@@ -279,10 +279,14 @@ static bool call_function(struct inference *inference, const struct pipeline_ste
                         inference_item_count(inference),
                         inference->service->settings,
                         inference->servable->series,
-                        inference->error};
+                        inference->error,
+                        step->levels && !inference->is_dry_run &&
+                            !inference->state.is_wanted[step->outputs[0]]};
     struct tensor *tensors = gather(inference, step, step->output_count);
     bool ok = tensors && step->run(step->state, tensors, tensors + step->input_count, &work);
     inference_lap(inference, step->stage);
+    if (ok && work.may_give_levels && tensors[step->input_count].dtype == DTYPE_U8)
+        inference->state.task.levels = step->levels;
     if (ok)
         end_step(inference, tensors + step->input_count);
     else
@@ -304,7 +308,7 @@ static bool prepare_run(struct inference *inference, const struct pipeline_step 
     int wrong;
     if (!(task->inputs = gather(inference, step, 0)))
         return false;
-    if (queue_check_inputs(step->queue, task->inputs, &wrong, inference->error))
+    if (queue_check_inputs(step->queue, task->inputs, task->levels, &wrong, inference->error))
         return task_set_texts(task, step->queue, texts_of(step, task->inputs), inference->error);
     /* The outputs may then have other shapes too, which no later step would expect. */
     if (inference->state.next_step + 1 == inference->state.step_count &&

@@ -6,6 +6,7 @@
 #include "server/common/thread.h"
 #include "server/metrics/exposition.h"
 #include "server/metrics/triton.h"
+#include "server/repository/device_names.h"
 
 static struct queue *create_lobby(const struct service *service)
 {
@@ -32,6 +33,9 @@ bool service_start(struct service *service, const struct settings *settings,
         return error_no_memory(error);
     service->has_tidier = thread_start(&service->tidier, "tidier", caches_tidy, NULL, error);
     if (!service->has_tidier || !(service->scheduler = scheduler_create(settings, error)))
+        return false;
+    if (!device_set_read(&(struct device_set){0}, settings->default_devices,
+                         scheduler_cpu_count(service->scheduler), error))
         return false;
     struct repository_options options = {
         paths, overrides, service->scheduler, service->metrics, settings->name, &settings->peer};

@@ -30,6 +30,7 @@ struct work {
     const struct settings *settings;
     struct series *series;
     struct error *error;
+    bool may_give_levels; /* see a step's `levels` */
 };
 
 /* An optional input that nothing supplied is zeroed. Outputs may point into the inputs. */
@@ -55,6 +56,12 @@ struct pipeline_step {
      */
     bool has_lengths;
     const struct pooler *pooler;
+
+    /*
+     * A function's first output, which is an input of the model, may be UINT8 that stands for
+     * these. Other steps then have only its shape to go by.
+     */
+    const struct image_levels *levels;
 };
 
 /* A named column of an input that is a matrix. */

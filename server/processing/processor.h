@@ -18,6 +18,7 @@ struct binding {
     struct error *error;
 
     const char *folder; /* of the model's own files, such as tokenizer.json; NULL for a lone file */
+    const struct model *model; /* whose inputs are the pipeline's; may be NULL */
 
     /* What a config.pbtxt says. Labels name an output's classes by index, whatever their count. */
     const struct string_list *output_labels; /* for each output, or NULL */

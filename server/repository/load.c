@@ -68,7 +68,7 @@ struct servable *version_load(struct version_load *load, struct error *error)
                                  .is_versioned = parts[OWN_CONFIG].path,
                                  .triton = part_path(&parts[MODEL_TRITON]),
                                  .peer = options->peer};
-    struct model_config config = {0};
+    struct model_config config = {.default_devices = scheduler_default_devices(options->scheduler)};
     bool ok = manifest_check(load->manifest, error) &&
               model_config_read(&config, paths, options->overrides,
                                 scheduler_cpu_count(options->scheduler), error);
@@ -102,6 +102,7 @@ bool policy_read(struct model_config *config, const struct repository_options *o
     for (int i = 0; i < source->version_count; i++)
         is_partial |= source->versions[i].parts[OWN_CONFIG].presence != PART_ABSENT ||
                       may_have_own_keys(&source->versions[i]);
+    config->default_devices = scheduler_default_devices(options->scheduler);
     return (is_partial ? model_config_read_versions(config, paths, options->overrides, error)
                        : model_config_read(config, paths, options->overrides,
                                            scheduler_cpu_count(options->scheduler), error)) &&

@@ -27,6 +27,7 @@ static const char *all_keys[] = {
     "inter_op_threads",
     "precision",
     "gpu_check",
+    "typical_shapes",
     "disabled_passes",
     "memory_limit_bytes",
     "version_policy",
@@ -81,43 +82,40 @@ static bool read_batching(struct config_value block, struct batching *batching, 
     return config_bool(config_get(block, "adaptive"), &batching->is_adaptive, error);
 }
 
+static bool blame(struct config_value value, struct error *error)
+{
+    config_blame(value, error);
+    return false;
+}
+
 static bool read_device(struct config_value value, int cpu_count, struct device_name *device,
                         struct device_set *set, struct error *error)
 {
     const char *name = "";
-    if (!config_string(value, &name, error))
-        return false;
-    device->is_gpu = strncmp(name, "gpu", 3) == 0;
-    for (device->index = 0; device->index < (device->is_gpu ? MAX_DEVICES : cpu_count);
-         device->index++) {
-        char known[16];
-        snprintf(known, sizeof known, "%s:%d", device->is_gpu ? "gpu" : "cpu", device->index);
-        if (strcmp(name, known) == 0) {
-            *(device->is_gpu ? &set->gpus : &set->cpus) |= UINT64_C(1) << device->index;
-            return true;
-        }
-    }
-    if (device->is_gpu)
-        return config_fail(value, error,
-                           "there is no device \"%.40s\"; GPUs are \"gpu:0\", \"gpu:1\" and so on",
-                           name);
-    return config_fail(value, error,
-                       "there is no device \"%.40s\"; the server's last CPU is \"cpu:%d\", and its "
-                       "cpu_devices setting makes more. The first GPU is \"gpu:0\"",
-                       name, cpu_count - 1);
+    return config_string(value, &name, error) &&
+           (device_name_read(name, cpu_count, device, set, error) || blame(value, error));
 }
 
-static bool read_devices(struct config_value list, int cpu_count, struct device_set *devices,
+/* A model in int8 can only be meant for CPUs, whatever the server's default. */
+static bool read_devices(struct config_value root, int cpu_count, struct model_config *config,
                          struct error *error)
 {
+    struct config_value list = config_get(root, "devices");
+    const char *precision = json_string_value(config_get(root, "precision").json) ?: "";
     int count = 0;
     if (!config_list(list, 1, MAX_LIST_ITEMS, &count, error))
         return false;
-    devices->cpus = count ? 0 : UINT64_MAX >> (MAX_DEVICES - cpu_count);
-    for (int i = 0; i < count; i++)
-        if (!read_device(config_at(list, i), cpu_count, &(struct device_name){0}, devices, error))
+    for (int i = 0; i < count; i++) {
+        const char *name = "";
+        if (!config_string(config_at(list, i), &name, error))
             return false;
-    return true;
+        if (!device_set_add(&config->devices, name, cpu_count, error))
+            return blame(config_at(list, i), error);
+    }
+    config->has_default_devices = count == 0;
+    bool is_int8 = strcmp(precision, PRECISION_NAMES[PRECISION_INT8]) == 0;
+    return count > 0 || device_set_read(&config->devices, is_int8 ? NULL : config->default_devices,
+                                        cpu_count, error);
 }
 
 /* jansson keeps an object's keys in the order of the file. */
@@ -146,13 +144,14 @@ static bool read_placement(struct config_value block, int cpu_count, struct mode
 
 static bool is_for_cpus(enum precision precision)
 {
-    return precision == PRECISION_BF16 || precision == PRECISION_INT8;
+    return precision == PRECISION_INT8;
 }
 
 enum precision model_config_precision(const struct model_config *config, bool is_gpu)
 {
     bool uses_gpu = is_gpu || config->placed_devices.gpus;
-    bool suits = uses_gpu != is_for_cpus(config->options.precision);
+    bool suits = config->options.precision == PRECISION_BF16 ||
+                 uses_gpu != is_for_cpus(config->options.precision);
     return suits ? config->options.precision : PRECISION_FP32;
 }
 
@@ -169,7 +168,7 @@ static bool read_precision(struct config_value value, struct model_config *confi
     if (is_for_cpus(precision))
         return config_fail(value, error,
                            "\"%s\" is for CPUs alone, and the model runs on GPUs, which have "
-                           "\"fp32\", \"tf32\" and \"fp16\"",
+                           "\"fp32\", \"tf32\", \"fp16\" and \"bf16\"",
                            PRECISION_NAMES[precision]);
     return config_fail(value, error,
                        "\"%s\" is for GPUs, and the model's devices are CPUs, which have "
@@ -201,7 +200,6 @@ static bool read_engine_options(struct config_value root, struct model_config *c
                      error))
         return false;
     config->options.skip_gpu_check = !checks_gpu;
-    config->options.max_rows = config->batching.max_size;
     config->options.memory_limit_bytes = limit_bytes;
     config->batching.max_output_bytes = limit_bytes ?: INT64_MAX;
     return true;
@@ -335,7 +333,7 @@ bool model_config_read(struct model_config *config, struct config_paths paths,
     config->options.omits_head =
         task == TASK_FEATURE_EXTRACTION || task == TASK_IMAGE_FEATURE_EXTRACTION;
     return read_batching(config_get(root, "batching"), &config->batching, error) &&
-           read_devices(config_get(root, "devices"), cpu_count, &config->devices, error) &&
+           read_devices(root, cpu_count, config, error) &&
            read_placement(config_get(root, "placement"), cpu_count, config, error) &&
            config_int(config_get(root, "intra_op_threads"), 0, CPU_SETSIZE, &config->threads,
                       error) &&

@@ -2,6 +2,7 @@
 #ifndef INFERD_REPOSITORY_MODEL_CONFIG_H
 #define INFERD_REPOSITORY_MODEL_CONFIG_H
 
+#include "server/repository/device_names.h"
 #include "server/repository/peers/triton.h"
 #include "server/repository/servable.h"
 #include "server/repository/traffic.h"
@@ -11,16 +12,6 @@ extern const char *const PRECISION_NAMES[]; /* ends with NULL */
 struct version_label {
     const char *name;
     int64_t version;
-};
-
-struct device_name {
-    bool is_gpu;
-    int index;
-};
-
-/* A bit for each index. */
-struct device_set {
-    uint64_t cpus, gpus;
 };
 
 struct named_placement {
@@ -37,7 +28,9 @@ struct model_config {
     struct model_options options; /* all but the devices */
     int threads;
 
+    const char *default_devices; /* as in the settings; set it before the config is read */
     struct device_set devices, placed_devices;
+    bool has_default_devices;
     int placement_count;
     struct named_placement *placements;
     bool allows_zero_weights;

@@ -17,11 +17,16 @@ static bool open_devices(const struct load *load, struct error *error)
 {
     const struct model_config *config = load->config;
     load->replicas->devices = config->devices.cpus;
+    struct gpu_survey survey = {0};
+    if (config->devices.has_every_gpu)
+        gpu_survey(&survey, error); /* a failure comes again from the first GPU */
     for (int index = 0, device; index < MAX_DEVICES; index++) {
-        if (!(config->devices.gpus >> index & 1))
+        if (index >= survey.count && !(config->devices.gpus >> index & 1))
             continue;
         if (!scheduler_open_gpu(load->scheduler, index, &device, error))
-            return false;
+            return config->has_default_devices &&
+                   error_wrap(error,
+                              "--default-devices puts it on a GPU (give it \"cpu\" for none)");
         load->replicas->devices |= UINT64_C(1) << device;
     }
     for (int i = 0; i < config->placement_count; i++) {
@@ -113,6 +118,29 @@ static int rank(const struct load *load, int device)
            (scheduler_device_gpu(load->scheduler, device) != NULL);
 }
 
+/* Whoever has written a precision, even the default, has chosen. */
+static void mention_tensor_cores(const struct load *load)
+{
+    const struct model *model = load->replicas->by_device[load->replicas->first_device];
+    if (config_get(config_root(&load->config->document), "precision").json)
+        return;
+    for (int i = 0; i < model_node_count(model); i++) {
+        struct node_info node = model_node(model, i);
+        if (!node.gpu || (strcmp(node.op, "Conv") != 0 && strcmp(node.op, "MatMul") != 0))
+            continue;
+        struct text line = {0};
+        text_printf(&line,
+                    "runs in true fp32, without the GPU's tensor cores, which \"precision\": %s "
+                    "would use; 'inferd tune' reports the speed and error of each, and \"fp32\" "
+                    "ends this note\n",
+                    gpu_has_tf32_and_bf16(node.gpu) ? "\"tf32\", \"fp16\" or \"bf16\""
+                                                    : "\"fp16\"");
+        add_new_lines(&load->report->warnings, &line);
+        text_free(&line);
+        return;
+    }
+}
+
 static bool load_all(const struct load *load, struct error *error)
 {
     struct replicas *replicas = load->replicas;
@@ -126,6 +154,7 @@ static bool load_all(const struct load *load, struct error *error)
         if (rank(load, i) > rank(load, replicas->first_device))
             replicas->first_device = i;
     }
+    mention_tensor_cores(load);
     return true;
 }
 

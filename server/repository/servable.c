@@ -3,6 +3,7 @@
 #include "server/repository/labels.h"
 #include "server/repository/load.h"
 #include "server/repository/own/own.h"
+#include "server/repository/repertoire.h"
 #include "server/repository/replicas.h"
 #include "server/repository/triton_ports.h"
 
@@ -150,6 +151,7 @@ static bool build_pipeline(void *context)
                               &no_labels,
                               .has_rows = signature_max_batch_size(load->signature) > 0,
                               .runs_texts = load->signature->batching->texts != NULL,
+                              .model = load->signature->model,
                               .warnings = &load->report->warnings,
                               .error = load->error};
     if (is_default(load) && !bind_default(load, &ports, &binding))
@@ -236,6 +238,20 @@ static bool load_model(struct load *load)
     return true;
 }
 
+static bool rehearse(const struct load *load)
+{
+    struct config_value list = config_get(config_root(&load->config->document), "typical_shapes");
+    struct repertoire repertoire;
+    struct arena arena = {0};
+    bool ok =
+        repertoire_find(&repertoire, load->signature,
+                        is_default(load) ? list : (struct config_value){0}, &arena, load->error) &&
+        queue_rehearse(load->backing->queue, &load->backing->batching, &repertoire,
+                       &load->report->warnings, load->error);
+    arena_free(&arena);
+    return ok;
+}
+
 static bool load_signature(struct load *load)
 {
     struct loaded *loaded = load->loaded;
@@ -250,9 +266,10 @@ static bool load_signature(struct load *load)
     struct queue_options options = {&backing->batching, backing->replicas.by_device,
                                     load->config->threads, servable->series};
     signature->queue = backing->queue = queue_create(load->options->scheduler, &options);
-    return servable->series && signature->queue
-               ? arena_guard(&loaded->arena, build_pipeline, load, load->error)
-               : error_no_memory(load->error);
+    if (!servable->series || !signature->queue)
+        return error_no_memory(load->error);
+    return arena_guard(&loaded->arena, build_pipeline, load, load->error) &&
+           (!signature->model || rehearse(load));
 }
 
 /* Swaps the signature that the config names with the first. */
@@ -372,6 +389,7 @@ struct servable *servable_load(const struct version_load *version,
                         config, version->report, error,         &version->members};
     bool ok = load_all(&load);
     own_layer_free(&load.own);
+    scheduler_take_gpu_warnings(options->scheduler, &load.report->warnings);
     if (ok)
         return &loaded->servable;
     scheduler_report(options->scheduler, error);

@@ -1,5 +1,6 @@
 #include "server/scheduler/batch.h"
 
+#include "server/scheduler/buckets.h"
 #include "server/scheduler/texts.h"
 
 #include <inttypes.h>
@@ -96,6 +97,20 @@ bool runner_open_stream(struct runner *runner, const struct gpu *gpu, struct err
     return ok;
 }
 
+bool runner_rehearse(struct runner *runner, const struct model *model, const struct tensor *inputs,
+                     const struct pack *pack, bool is_recorded, struct error *error)
+{
+    struct run_options options = {.pack = pack, .is_rehearsal = true};
+    cache_enter(&runner->memory);
+    bool ok =
+        has_executor(runner, error) &&
+        reserve(&runner->tensors, model_info(model)->output_count * sizeof(struct tensor), error);
+    for (int run = 0; ok && run <= is_recorded; run++)
+        ok = executor_run(runner->executor, model, inputs, runner->tensors, &options, error);
+    leave(runner);
+    return ok;
+}
+
 void runner_free(struct runner *runner)
 {
     cache_close(&runner->memory);
@@ -113,6 +128,7 @@ struct run {
     struct runner *runner;
     struct tensor *inputs, *outputs;
     int64_t rows;          /* 0 for a task that runs as it came */
+    int64_t filled_rows;   /* those, and the copies of the first that fill a bucket */
     int64_t length;        /* that it is padded to */
     struct text_run texts; /* if its tasks have lengths */
 };
@@ -141,12 +157,12 @@ static bool stage_inputs(const struct run *run, size_t first_bytes, struct error
 static bool join_texts(struct run *run, struct error *error)
 {
     const struct batch *batch = run->batch;
-    run->texts = (struct text_run){batch->batching, batch->tasks, batch->count};
+    run->texts = (struct text_run){batch->batching, batch->tasks, batch->count, batch->is_on_gpu};
     texts_measure(&run->texts);
     run->rows = run->texts.text_count;
     for (int i = 0; i < batch->batching->info->input_count; i++)
         run->inputs[i] = (struct tensor){batch->tasks[0]->inputs[i].dtype, run->texts.shape};
-    if (!stage_inputs(run, (run->rows + 2) * sizeof(int64_t), error))
+    if (!stage_inputs(run, texts_start_count(&run->texts) * sizeof(int64_t), error))
         return false;
     texts_join(&run->texts, run->inputs, run->runner->staging);
     return true;
@@ -157,7 +173,7 @@ static bool join_inputs(struct run *run, struct error *error)
     const struct batch *batch = run->batch;
     const struct batching *batching = batch->batching;
     for (int i = 0; i < batching->info->input_count; i++) {
-        run->inputs[i] = slice_rows(&batch->tasks[0]->inputs[i], 0, run->rows);
+        run->inputs[i] = slice_rows(&batch->tasks[0]->inputs[i], 0, run->filled_rows);
         if (batching_is_padded(batching, i))
             run->inputs[i].shape.dims[PADDED_AXIS] = run->length;
     }
@@ -165,13 +181,18 @@ static bool join_inputs(struct run *run, struct error *error)
         return false;
     for (int i = 0; i < batching->info->input_count; i++) {
         for (int64_t t = 0, row = 0; t < batch->count; row += batch->tasks[t++]->state.rows) {
-            const struct tensor *given = &batch->tasks[t]->inputs[i];
-            struct tensor part = slice_rows(&run->inputs[i], row, given->shape.dims[0]);
-            if (!shape_equal(&part.shape, &given->shape))
+            const struct task *task = batch->tasks[t];
+            struct tensor given = slice_rows(&task->inputs[i], task->state.rows_done,
+                                             batching_next_rows(batching, task));
+            struct tensor part = slice_rows(&run->inputs[i], row, given.shape.dims[0]);
+            if (!shape_equal(&part.shape, &given.shape))
                 for (int64_t e = 0, count = tensor_count(&part); e < count; e++)
                     tensor_set(&part, e, batching->padding->values[i]);
-            copy_corner(&part, given);
+            copy_corner(&part, &given);
         }
+        for (int64_t row = run->rows; row < run->filled_rows; row++)
+            memcpy(slice_rows(&run->inputs[i], row, 1).data, run->inputs[i].data,
+                   span_bytes(&run->inputs[i], 1));
     }
     return true;
 }
@@ -188,7 +209,9 @@ static bool gather_inputs(struct run *run, struct error *error)
         if (task->state.rows)
             run->length = max_i64(run->length, batching_length_of(batch->batching, task->inputs));
     }
-    if (batch->count > 1)
+    run->filled_rows =
+        batch->is_on_gpu && run->rows ? bucket_of_rows(batch->batching, run->rows) : run->rows;
+    if (batch->count > 1 || run->filled_rows > run->rows)
         return join_inputs(run, error);
     for (int i = 0; i < batch->batching->info->input_count; i++)
         run->inputs[i] = run->rows
@@ -204,14 +227,21 @@ static bool execute(struct run *run, struct error *error)
                                   .on_step = batch->tasks[0]->on_step,
                                   .context = batch->tasks[0]->context,
                                   .run_on = batch->run_on,
-                                  .devices = batch->devices};
+                                  .devices = batch->devices,
+                                  .levels = batch->tasks[0]->levels};
     if (run->texts.batching && batch->batching->texts->layout == TEXTS_PACKED)
         options.pack = &run->texts.pack;
+    else if (run->texts.computed.count && model_info(batch->model)->skips_padding)
+        options.pack = &run->texts.computed;
 
     int64_t start_ns = clock_now_ns();
     bool ok = executor_run(run->runner->executor, batch->model, run->inputs, run->outputs, &options,
                            error);
     int64_t elapsed_ns = clock_now_ns() - start_ns;
+    for (int i = 0; ok && run->filled_rows > run->rows && i < batch->batching->info->output_count;
+         i++)
+        if (run->outputs[i].shape.rank > 0 && run->outputs[i].shape.dims[0] == run->filled_rows)
+            run->outputs[i].shape.dims[0] = run->rows;
     for (int t = 0; t < batch->count; t++) {
         batch->tasks[t]->compute_ns += elapsed_ns;
         batch->tasks[t]->batch_rows = run->rows ?: 1;

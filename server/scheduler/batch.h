@@ -28,6 +28,10 @@ struct runner {
 };
 
 bool runner_open_stream(struct runner *runner, const struct gpu *gpu, struct error *error);
+
+/* Runs a shape as often as it takes a GPU to record it, or with no `is_recorded` only once. */
+bool runner_rehearse(struct runner *runner, const struct model *model, const struct tensor *inputs,
+                     const struct pack *pack, bool is_recorded, struct error *error);
 void runner_free(struct runner *runner);
 
 struct batch {
@@ -42,6 +46,8 @@ struct batch {
     void (*run_on)(void *devices, int device, void (*job)(void *argument, const struct team *team),
                    void *argument);
     void *devices;
+
+    bool is_on_gpu; /* so its shape is rounded up to a bucket */
 };
 
 /*

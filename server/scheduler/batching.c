@@ -60,7 +60,8 @@ bool batching_is_mergeable(const struct batching *batching, const struct task *t
 
 bool batching_can_merge(const struct batching *batching, const struct task *a, const struct task *b)
 {
-    if (!batching_is_mergeable(batching, a) || !batching_is_mergeable(batching, b))
+    if (!batching_is_mergeable(batching, a) || !batching_is_mergeable(batching, b) ||
+        a->levels != b->levels)
         return false;
     if (a->texts.lengths || b->texts.lengths)
         return a->texts.lengths && b->texts.lengths && texts_can_merge(batching, a, b);

@@ -38,9 +38,9 @@ struct text_rule {
     bool *has_length; /* for each output: whether its second axis is the tokens */
 
     /* For TEXTS_PADDED. */
-    int bucket;     /* requests are merged if their lengths round up to the same multiple of this */
-    int padding;    /* the tokens that a run may always have of it */
-    bool rounds_up; /* a run is as long as that multiple */
+    int bucket;  /* requests are merged if their lengths round up to the same multiple of this */
+    int padding; /* the tokens that a run may always have of it */
+    bool skips_padding; /* the model is told the lengths */
 };
 
 /* How a model's requests become runs. */
@@ -53,6 +53,7 @@ struct batching {
     const struct padding *padding; /* may be NULL */
     const struct text_rule *texts; /* NULL unless it takes texts, and can run each at its length */
     int max_tokens;                /* in a run of texts, unless it is of one alone */
+    int64_t longest_text;          /* that a GPU has rehearsed; 0 leaves its texts out of buckets */
     size_t max_output_bytes;       /* of each output of a request that is split */
 
     /* Each is 0 if there is none. */

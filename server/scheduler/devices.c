@@ -127,6 +127,11 @@ int scheduler_cpu_count(const struct scheduler *scheduler)
     return scheduler->cpu_count;
 }
 
+const char *scheduler_default_devices(const struct scheduler *scheduler)
+{
+    return scheduler->settings->default_devices;
+}
+
 int scheduler_device_count(const struct scheduler *scheduler)
 {
     return scheduler->device_count;
@@ -189,6 +194,30 @@ static void write_gpu_metrics(const struct scheduler *scheduler, struct text *te
     }
 }
 
+static void write_gpu_events(const struct scheduler *scheduler, struct text *text)
+{
+    static const char *const EVENTS[GPU_EVENT_COUNT] = {[GPU_RECORDING] = "recording",
+                                                        [GPU_FAILED_RECORDING] = "failed_recording",
+                                                        [GPU_REPLAY] = "replay",
+                                                        [GPU_SEARCH] = "search",
+                                                        [GPU_FAILED_SEARCH] = "failed_search",
+                                                        [GPU_DROPPED_ENGINE] = "dropped_engine",
+                                                        [GPU_FALLBACK] = "fallback"};
+    const char *name = "inferd_gpu_events_total";
+    if (scheduler->cpu_count < scheduler->device_count)
+        exposition_family(text, name, "counter",
+                          "CUDA Graphs, searches and what gave way on each GPU.");
+    for (int i = scheduler->cpu_count; i < scheduler->device_count; i++) {
+        const struct device *device = scheduler->devices[i];
+        for (int event = 0; event < GPU_EVENT_COUNT; event++) {
+            char labels[64];
+            snprintf(labels, sizeof labels, "device=\"%s\",event=\"%s\"", device->name,
+                     EVENTS[event]);
+            exposition_sample(text, name, labels, (double)gpu_event_count(device->gpu, event));
+        }
+    }
+}
+
 void scheduler_write_metrics(const struct scheduler *scheduler, struct text *text)
 {
     const char *name = "inferd_core_busy_seconds_total";
@@ -204,4 +233,5 @@ void scheduler_write_metrics(const struct scheduler *scheduler, struct text *tex
         }
     }
     write_gpu_metrics(scheduler, text);
+    write_gpu_events(scheduler, text);
 }

@@ -281,10 +281,15 @@ static void run(struct turn *turn, int count)
     struct worker *worker = turn->worker;
     struct queue *queue = turn->queue;
     struct placer placer = {worker, queue};
-    struct batch batch = {queue->batching,  queue->replicas[worker->device->index].model,
-                          queue->series,    turn->team,
-                          worker->tasks,    count,
-                          placement_run_on, &placer};
+    struct batch batch = {queue->batching,
+                          queue->replicas[worker->device->index].model,
+                          queue->series,
+                          turn->team,
+                          worker->tasks,
+                          count,
+                          placement_run_on,
+                          &placer,
+                          queue->replicas[worker->device->index].uses_gpu};
     int64_t start_ns = run_clock_ns(turn);
     if (!batch_run(&batch, &worker->runner) && count > 1 && !team_is_cancelled(&turn->team))
         run_apart(&batch, worker);

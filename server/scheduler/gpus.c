@@ -2,7 +2,10 @@
 #include "server/scheduler/devices.h"
 #include "server/scheduler/wake.h"
 
+#include <glob.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* Each has a stream, so that one batch is copied while another is computed. */
 enum { GPU_WORKERS = 2 };
@@ -25,6 +28,11 @@ bool scheduler_open_gpu(struct scheduler *scheduler, int index, int *device, str
     return device_start(scheduler, gpu, &cores, error);
 }
 
+static bool open_stream(struct runner *runner, const void *gpu, struct error *error)
+{
+    return runner_open_stream(runner, gpu, error);
+}
+
 /* One worker at a time, so that the others go on serving. */
 bool scheduler_open_streams(struct scheduler *scheduler, int index, const struct gpu *gpu,
                             struct error *error)
@@ -33,8 +41,35 @@ bool scheduler_open_streams(struct scheduler *scheduler, int index, const struct
     if (device->streams >> gpu->index & 1)
         return true;
     for (int w = 0; w < device->cores.worker_count; w++)
-        if (!wake_for_stream(&device->workers[w], gpu, error))
+        if (!wake_for_errand(&device->workers[w], open_stream, gpu, error))
             return false;
     device->streams |= UINT64_C(1) << gpu->index;
     return true;
+}
+
+void scheduler_take_gpu_warnings(const struct scheduler *scheduler, struct text *warnings)
+{
+    for (int i = scheduler->cpu_count; i < scheduler->device_count; i++)
+        gpu_take_warnings(scheduler->devices[i]->gpu, warnings);
+}
+
+/* A container has the files of only the cards that it was given. */
+static int count_card_files(const char *folder)
+{
+    char pattern[PATH_MAX];
+    snprintf(pattern, sizeof pattern, "%s/nvidia[0-9]*", folder);
+    glob_t found = {0};
+    int count = glob(pattern, GLOB_NOSORT, NULL, &found) == 0 ? (int)found.gl_pathc : 0;
+    globfree(&found);
+    return count;
+}
+
+int scheduler_count_unused_gpus(const struct scheduler *scheduler, const char *device_folder)
+{
+    int used = scheduler->device_count - scheduler->cpu_count;
+    struct gpu_survey survey;
+    if (used > 0 && gpu_survey(&survey, &(struct error){0}))
+        return survey.count - used;
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    return visible && (!*visible || *visible == '-') ? 0 : count_card_files(device_folder);
 }

@@ -61,10 +61,11 @@ void scheduler_end_burst(struct scheduler *scheduler);
 
 /*
  * As model_check_input() for each, but it allows many rows where the model has a fixed batch of 1.
- * On failure, `wrong` is the input whose own type or shape is at fault, or -1.
+ * On failure, `wrong` is the input whose own type or shape is at fault, or -1. `levels` is as in a
+ * task.
  */
-bool queue_check_inputs(const struct queue *queue, const struct tensor *inputs, int *wrong,
-                        struct error *error);
+bool queue_check_inputs(const struct queue *queue, const struct tensor *inputs,
+                        const struct image_levels *levels, int *wrong, struct error *error);
 
 /* ---- Set-up ---------------------------------------------------------------------------------- */
 
@@ -79,6 +80,7 @@ enum { MAX_DEVICES = 64 }; /* so that a set of them is a uint64_t */
 
 /* Device `i` is "cpu:i" up to the count of those. GPUs follow in the order of their first use. */
 int scheduler_cpu_count(const struct scheduler *scheduler);
+const char *scheduler_default_devices(const struct scheduler *scheduler); /* as in the settings */
 int scheduler_device_count(const struct scheduler *scheduler);
 const char *scheduler_device_name(const struct scheduler *scheduler, int device);
 const struct gpu *scheduler_device_gpu(const struct scheduler *scheduler, int device); /* or NULL */
@@ -103,6 +105,12 @@ bool scheduler_open_gpu(struct scheduler *scheduler, int index, int *device, str
 bool scheduler_open_streams(struct scheduler *scheduler, int device, const struct gpu *gpu,
                             struct error *error);
 
+void scheduler_take_gpu_warnings(const struct scheduler *scheduler, struct text *warnings);
+
+/* Until a GPU has been opened it goes by the files in this folder, such as /dev, and loads no CUDA.
+ */
+int scheduler_count_unused_gpus(const struct scheduler *scheduler, const char *device_folder);
+
 /* Keeps the first ERROR_FATAL, and ignores other errors. Runs report their own. */
 void scheduler_report(struct scheduler *scheduler, const struct error *error);
 const struct error *scheduler_fatal_error(const struct scheduler *scheduler); /* or NULL */
@@ -122,5 +130,21 @@ struct queue_options {
 
 struct queue *queue_create(struct scheduler *scheduler, const struct queue_options *options);
 void queue_free(struct queue *queue); /* accepts NULL; its tasks must have ended */
+
+/* What requests are expected to be like. Where rows are merged, their number does not count. */
+struct repertoire {
+    const struct shape *shapes; /* for each kind of request, those of all the inputs */
+    int count;
+    int64_t longest_text; /* or 0 */
+};
+
+/*
+ * Before the queue's first task, has its GPUs choose algorithms for every bucket of those, and
+ * record it. What cannot be run is left out with a warning; only a fault of a GPU fails.
+ * `batching` is the queue's own, and gets its `longest_text`.
+ */
+bool queue_rehearse(struct queue *queue, struct batching *batching,
+                    const struct repertoire *repertoire, struct text *warnings,
+                    struct error *error);
 
 #endif

@@ -99,7 +99,7 @@ struct worker {
     int64_t borrowed_ns;
 
     int64_t free_at_ns;            /* under the lock: when its turn should end, or 0 */
-    struct errand *_Atomic errand; /* a stream to open before its next turn */
+    struct errand *_Atomic errand; /* to do before its next turn */
 };
 
 struct device {

@@ -75,12 +75,15 @@ static bool check_input(const struct queue *queue, int index, const struct tenso
     return model_check_input(queue->model, index, tensor, error);
 }
 
-bool queue_check_inputs(const struct queue *queue, const struct tensor *inputs, int *wrong,
-                        struct error *error)
+bool queue_check_inputs(const struct queue *queue, const struct tensor *inputs,
+                        const struct image_levels *levels, int *wrong, struct error *error)
 {
     const struct model_info *info = queue->batching->info;
     for (int i = 0; i < info->input_count; i++) {
-        *wrong = check_input(queue, i, &inputs[i], error) ? -1 : i;
+        struct tensor input = inputs[i];
+        if (levels && levels->input == i)
+            input.dtype = info->inputs[i].dtype;
+        *wrong = check_input(queue, i, &input, error) ? -1 : i;
         if (*wrong >= 0)
             return false;
         int64_t rows = inputs[i].shape.dims[0];

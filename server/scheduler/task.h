@@ -40,8 +40,9 @@ struct task {
 
     bool is_trial; /* its runs are not counted */
 
-    const struct tensor *inputs; /* for task_run(), in the order of the model's ports */
-    struct arena *arena;         /* for task_run(); it receives the outputs */
+    const struct tensor *inputs;       /* for task_run(), in the order of the model's ports */
+    const struct image_levels *levels; /* as in run_options */
+    struct arena *arena;               /* for task_run(); it receives the outputs */
 
     /* Set by task_set_texts(), if the inputs are texts that are padded on the right. */
     struct task_texts {

@@ -12,7 +12,7 @@ static const int64_t LENGTHS[] = {SHORT_LENGTH, LONG_LENGTH};
  * thousands to be busy, and pays for each new shape.
  */
 static const struct text_rule CPU_RULE = {.bucket = 8, .padding = 8};
-static const struct text_rule GPU_RULE = {.bucket = 32, .padding = 2048, .rounds_up = true};
+static const struct text_rule GPU_RULE = {.bucket = 32, .padding = 2048};
 enum { CPU_MAX_TOKENS = 512, GPU_MAX_TOKENS = 16384 };
 
 struct trial {
@@ -34,18 +34,21 @@ static bool takes_tokens(const struct model_info *info)
 }
 
 /* Ids stay small, for the sake of small vocabularies, and clear of the usual ones for padding. */
+struct spread texts_made_up(const struct port *input)
+{
+    if (strstr(input->name, "mask"))
+        return (struct spread){1, 1};
+    bool is_type = strstr(input->name, "type") || strstr(input->name, "segment");
+    return is_type ? (struct spread){0, 0} : (struct spread){4, 10};
+}
+
 static bool make_task(struct trial *trial, struct task *task, int64_t rows, int64_t length)
 {
     const struct model_info *info = trial->batching.info;
     struct tensor *inputs = arena_new(&trial->arena, struct tensor, info->input_count);
     for (int i = 0; inputs && i < info->input_count; i++) {
-        const char *name = info->inputs[i].name;
-        struct spread spread = strstr(name, "mask") ? (struct spread){1, 1}
-                               : strstr(name, "type") || strstr(name, "segment")
-                                   ? (struct spread){0, 0}
-                                   : (struct spread){4, 10};
         inputs[i] = (struct tensor){info->inputs[i].dtype, {2, {rows, length}}};
-        if (!tensor_make_up(&inputs[i], spread, 0, &trial->arena))
+        if (!tensor_make_up(&inputs[i], texts_made_up(&info->inputs[i]), 0, &trial->arena))
             return false;
     }
     *task = (struct task){.inputs = inputs, .arena = &trial->arena};
@@ -106,6 +109,11 @@ static bool choose_layout(struct trial *trial, struct text_rule *rule, double to
         return false;
     const struct tensor *alone = run_texts(trial, rule, TEXTS_EQUAL);
     bool can_merge = alone && trial->batching.rule == ROWS_MERGED;
+    rule->skips_padding = can_merge && trial->batching.info->skips_padding;
+    if (rule->skips_padding &&
+        agrees(trial, run_texts(trial, rule, TEXTS_PADDED), alone, tolerance))
+        return true;
+    rule->skips_padding = false;
     if (!can_merge || !((trial->batching.info->takes_packs &&
                          agrees(trial, run_texts(trial, rule, TEXTS_PACKED), alone, tolerance)) ||
                         agrees(trial, run_texts(trial, rule, TEXTS_PADDED), alone, tolerance)))

@@ -1,5 +1,7 @@
 #include "server/scheduler/texts.h"
 
+#include "server/scheduler/buckets.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -37,7 +39,7 @@ bool texts_begin(const struct batching *batching, struct task *task, struct erro
 }
 
 /* Padding may add this share to a run, or else a bucket, which is about what another run costs. */
-enum { PADDING_DIVISOR = 16 };
+enum { PADDING_DIVISOR = 16, SKIPPED_PADDING_DIVISOR = 2 };
 
 void texts_plan_run(const struct batching *batching, struct task *task)
 {
@@ -48,8 +50,8 @@ void texts_plan_run(const struct batching *batching, struct task *task)
     for (; rows < most_rows; rows++) {
         int64_t length = length_at(task, state->rows_done + rows);
         int64_t grown = tokens + (rule->layout == TEXTS_PACKED ? length : longest);
-        int64_t most_padding =
-            rule->layout == TEXTS_PADDED ? max_i64(grown / PADDING_DIVISOR, rule->padding) : 0;
+        int64_t share = grown / (rule->skips_padding ? SKIPPED_PADDING_DIVISOR : PADDING_DIVISOR);
+        int64_t most_padding = rule->layout == TEXTS_PADDED ? max_i64(share, rule->padding) : 0;
         real += length;
         if (grown > batching->max_tokens || grown - real > most_padding)
             break;
@@ -62,6 +64,9 @@ void texts_plan_run(const struct batching *batching, struct task *task)
 bool texts_can_merge(const struct batching *batching, const struct task *a, const struct task *b)
 {
     const struct text_rule *rule = batching->texts;
+    if (batching->longest_text)
+        return bucket_of_length(batching, length_at(a, 0)) ==
+               bucket_of_length(batching, length_at(b, 0));
     int bucket = rule->layout == TEXTS_PADDED ? rule->bucket : 1;
     return rule->layout == TEXTS_PACKED ||
            div_up(length_at(a, 0), bucket) == div_up(length_at(b, 0), bucket);
@@ -79,20 +84,20 @@ static int64_t filled_size(int64_t tokens)
 void texts_measure(struct text_run *run)
 {
     const struct text_rule *rule = run->batching->texts;
-    int64_t tokens = 0, longest = 0, widest = 0;
+    int64_t tokens = 0, longest = 0;
     run->text_count = 0;
     for (int t = 0; t < run->task_count; t++) {
         const struct task *task = run->tasks[t];
         run->text_count += task->state.texts.rows;
         tokens += task->state.texts.tokens;
         longest = max_i64(longest, length_at(task, task->state.rows_done));
-        widest = max_i64(widest, task->inputs->shape.dims[1]);
     }
     if (rule->layout == TEXTS_PACKED)
         run->shape = (struct shape){2, {1, run->text_count > 1 ? filled_size(tokens) : tokens}};
-    else if (rule->layout == TEXTS_PADDED && rule->rounds_up)
-        run->shape =
-            (struct shape){2, {run->text_count, min_i64(round_up(longest, rule->bucket), widest)}};
+    else if (run->is_on_gpu && run->batching->longest_text)
+        run->shape = (struct shape){2,
+                                    {bucket_of_texts(run->batching, run->text_count),
+                                     bucket_of_length(run->batching, longest)}};
     else
         run->shape = (struct shape){2, {run->text_count, longest}};
 }
@@ -101,6 +106,38 @@ static void *item_at(const struct tensor *tensor, int64_t index, int item_axis)
 {
     int64_t size = shape_span(&tensor->shape, item_axis + 1, tensor->shape.rank);
     return (char *)tensor->data + index * size * (int64_t)dtype_size(tensor->dtype);
+}
+
+void texts_fill_up(int64_t *starts, const struct shape *rows, int64_t tokens)
+{
+    int64_t count = rows->dims[0], more = tokens - starts[count];
+    for (int64_t row = 0, added = 0; row < count; row++) {
+        int64_t length = starts[row + 1] + added - starts[row];
+        added += min_i64(more - added, rows->dims[1] - length);
+        starts[row + 1] += added;
+    }
+}
+
+/* A row that only fills the run up counts as a text of one token. */
+static void list_computed(struct text_run *run, int64_t *starts)
+{
+    int count = 0;
+    starts[0] = 0;
+    for (int t = 0; t < run->task_count; t++)
+        for (int64_t n = 0; n < run->tasks[t]->state.texts.rows; n++, count++)
+            starts[count + 1] =
+                starts[count] + length_at(run->tasks[t], run->tasks[t]->state.rows_done + n);
+    for (; count < run->pack.count; count++)
+        starts[count + 1] = starts[count] + 1;
+    if (run->batching->longest_text)
+        texts_fill_up(starts, &run->shape,
+                      bucket_of_tokens(starts[count], shape_count(&run->shape)));
+    run->computed = (struct pack){count, starts};
+}
+
+int64_t texts_start_count(const struct text_run *run)
+{
+    return 2 * (max_i64(run->text_count, run->shape.dims[0]) + 1);
 }
 
 void texts_join(struct text_run *run, const struct tensor *inputs, int64_t *starts)
@@ -125,9 +162,11 @@ void texts_join(struct text_run *run, const struct tensor *inputs, int64_t *star
     for (int64_t token = starts[count]; token < total; token++)
         for (int i = 0; i < input_count; i++)
             memcpy(item_at(&inputs[i], token, 1), inputs[i].data, dtype_size(inputs[i].dtype));
-    if (starts[count] < total)
-        starts[++count] = total;
+    for (; starts[count] < total; count++)
+        starts[count + 1] = is_packed ? total : starts[count] + run->shape.dims[1];
     run->pack = (struct pack){count, starts};
+    if (run->batching->texts->skips_padding)
+        list_computed(run, starts + count + 1);
 }
 
 /* ---- Cutting apart --------------------------------------------------------------------------- */

@@ -21,12 +21,14 @@ void wake_expect_return(const struct device *device)
     returning_to = device;
 }
 
-/* ---- Streams --------------------------------------------------------------------------------- */
+/* ---- Errands --------------------------------------------------------------------------------- */
 
 /* It lives on the stack of the thread that waits for it. */
 struct errand {
-    const struct gpu *gpu;
-    struct error error;
+    errand_function *function;
+    const void *context;
+    struct error *error;
+    bool has_succeeded;
     sem_t done;
 };
 
@@ -35,24 +37,23 @@ bool wake_run_errand(struct worker *worker)
     struct errand *errand = worker->errand;
     if (!errand)
         return false;
-    runner_open_stream(&worker->runner, errand->gpu, &errand->error);
+    errand->has_succeeded = errand->function(&worker->runner, errand->context, errand->error);
     worker->errand = NULL;
     sem_post(&errand->done);
     return true;
 }
 
-bool wake_for_stream(struct worker *worker, const struct gpu *gpu, struct error *error)
+bool wake_for_errand(struct worker *worker, errand_function *function, const void *context,
+                     struct error *error)
 {
-    struct errand errand = {gpu};
+    struct errand errand = {function, context, error};
     sem_init(&errand.done, 0, 0);
     worker->errand = &errand;
     pool_notify(worker->device->pool, worker->device->cores.worker_count);
     while (sem_wait(&errand.done) != 0)
         continue;
     sem_destroy(&errand.done);
-    if (errand.error.code)
-        *error = errand.error;
-    return !errand.error.code;
+    return errand.has_succeeded;
 }
 
 /* ---- The loss of a GPU ----------------------------------------------------------------------- */

@@ -13,8 +13,10 @@ void wake_devices(struct scheduler *scheduler, uint64_t devices);
  */
 void wake_expect_return(const struct device *device);
 
-/* Has a worker open its stream on a GPU between two turns, and waits until it has. */
-bool wake_for_stream(struct worker *worker, const struct gpu *gpu, struct error *error);
+/* Has a worker call a function between two turns, and waits until it has. One thread at a time. */
+typedef bool errand_function(struct runner *runner, const void *context, struct error *error);
+bool wake_for_errand(struct worker *worker, errand_function *function, const void *context,
+                     struct error *error);
 
 /* The worker's side of that. False if there is nothing to open. */
 bool wake_run_errand(struct worker *worker);

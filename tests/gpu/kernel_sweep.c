@@ -131,6 +131,11 @@ void kernel_spoil(struct fixture *fixture, const struct value *input)
                    specials[fixture_random(fixture, 0, COUNT_OF(specials) - 1)]);
 }
 
+double kernel_rounding(enum dtype dtype)
+{
+    return dtype == DTYPE_F16 ? 0x1p-10 : dtype == DTYPE_BF16 ? 0x1p-7 : 0;
+}
+
 enum dtype kernel_dtype(struct fixture *fixture, uint32_t dtypes)
 {
     for (;;) {
@@ -240,7 +245,7 @@ static void compare(const struct trial *trial, const struct tensor *actual,
 {
     assert_true(actual->dtype == expected->dtype && shape_equal(&actual->shape, &expected->shape));
     bool is_float = dtype_in(expected->dtype, DTYPES_FLOAT);
-    double rounding = tolerance > 0 && expected->dtype == DTYPE_F16 ? 0x1p-10 : 0;
+    double rounding = tolerance > 0 ? kernel_rounding(expected->dtype) : 0;
     double typical = tolerance > 0 ? typical_size(expected) : 0;
     for (int64_t i = 0; i < tensor_count(expected); i++) {
         double x = tensor_get(actual, i), y = tensor_get(expected, i);

@@ -59,4 +59,7 @@ struct kernel_sweep {
 
 void kernel_sweep(void **state);
 
+/* The last place of a 16-bit float, as a share of it. 0 for any other type. */
+double kernel_rounding(enum dtype dtype);
+
 #endif

@@ -230,7 +230,7 @@ static void epilogues(struct fixture *fixture, int seed)
     kernel_finish_launches();
     for (int64_t i = 0; i < shape_count(&shape); i++)
         assert_true(fabs(tensor_get(y, i) - expected[i]) <=
-                    (dtype == DTYPE_F16 ? 5e-4 : 1e-6) * (1 + fabs(expected[i])));
+                    (kernel_rounding(dtype) / 2 + 1e-6) * (1 + fabs(expected[i])));
 }
 
 int main(void)

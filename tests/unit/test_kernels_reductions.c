@@ -94,7 +94,7 @@ static void masked_softmax(struct fixture *fixture, int seed)
     for (int64_t i = 0; i < tensor_count(y); i++) {
         double error = fabs(tensor_get(y, i) - expected[i]), size = fabs(expected[i]);
         assert_true(isnan(expected[i])      ? isnan(tensor_get(y, i))
-                    : y->dtype == DTYPE_F16 ? error <= 1e-3 * size + 1e-7
+                    : y->dtype != DTYPE_F32 ? error <= kernel_rounding(y->dtype) * size + 1e-7
                                             : error <= 1e-5 * size);
     }
 }

@@ -9,6 +9,7 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -393,6 +394,26 @@ static void a_task_may_use_every_worker_but_a_backlog_gets_one_each(void **state
     assert_int_equal(limited->place, 1);
 }
 
+static void cards_are_counted_by_their_files_until_one_is_opened(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"nvidia0", "nvidia3", "nvidiactl", "nvidia-uvm"};
+    char folder[] = "/tmp/inferd-dev-XXXXXX", paths[COUNT_OF(names)][64];
+    assert_non_null(mkdtemp(folder));
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    assert_int_equal(scheduler_count_unused_gpus(world.scheduler, folder), 0);
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        snprintf(paths[i], sizeof paths[i], "%s/%s", folder, names[i]);
+        assert_int_equal(symlink("/dev/null", paths[i]), 0);
+    }
+    assert_int_equal(scheduler_count_unused_gpus(world.scheduler, folder), 2);
+    setenv("CUDA_VISIBLE_DEVICES", "", 1);
+    assert_int_equal(scheduler_count_unused_gpus(world.scheduler, folder), 0);
+    for (int i = 0; i < COUNT_OF(names); i++)
+        unlink(paths[i]);
+    rmdir(folder);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -408,6 +429,7 @@ int main(void)
         TEST(a_callback_is_cancelled_by_its_client_or_by_a_deadline_that_it_learns),
         TEST(one_large_request_is_no_backlog_to_a_small_one),
         TEST(nothing_waits_past_twice_the_limit),
+        TEST(cards_are_counted_by_their_files_until_one_is_opened),
         TEST(bounds_the_bytes_of_each_model),
         TEST(refuses_by_the_expected_wait_and_then_keeps_the_queue_short),
         cmocka_unit_test_prestate_setup_teardown(

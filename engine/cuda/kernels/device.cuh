@@ -7,6 +7,7 @@
 
 #include "engine/cuda/kernels/launch.h"
 
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <math.h>
 
@@ -89,9 +90,9 @@ static inline bool is_aligned(const void *data, size_t bytes)
     return (uintptr_t)data % bytes == 0;
 }
 
-static inline bool is_float(enum dtype dtype)
+static __host__ __device__ inline bool is_float(enum dtype dtype)
 {
-    return dtype == DTYPE_F32 || dtype == DTYPE_F16;
+    return LAUNCH_FLOATS >> dtype & 1;
 }
 
 /* True for NULL, which stands for an operand that is left out. */
@@ -101,9 +102,10 @@ static inline bool can_be_wide(const void *data, enum dtype dtype)
 }
 
 /* The instance of a `template <enum dtype DTYPE, int WIDTH>` kernel. */
-#define FLOAT_KERNEL(name, dtype, is_wide)                                             \
-    ((dtype) == DTYPE_F16 ? either(is_wide, name<DTYPE_F16, WIDE>, name<DTYPE_F16, 1>) \
-                          : either(is_wide, name<DTYPE_F32, WIDE>, name<DTYPE_F32, 1>))
+#define FLOAT_KERNEL(name, dtype, is_wide)                                                  \
+    ((dtype) == DTYPE_F16    ? either(is_wide, name<DTYPE_F16, WIDE>, name<DTYPE_F16, 1>)   \
+     : (dtype) == DTYPE_BF16 ? either(is_wide, name<DTYPE_BF16, WIDE>, name<DTYPE_BF16, 1>) \
+                             : either(is_wide, name<DTYPE_F32, WIDE>, name<DTYPE_F32, 1>))
 
 template <class Job> static auto either(bool is_first, void (*first)(Job), void (*second)(Job))
 {
@@ -126,12 +128,16 @@ template <int WIDTH, class T> DEVICE pack<T, WIDTH> repeat(T value)
     return values;
 }
 
-/* FP32 or FP16. `index` counts elements. A constant `dtype` leaves no branch between two loads. */
+/* Any of LAUNCH_FLOATS. `index` counts elements. A constant `dtype` leaves no branch between two
+ * loads. */
 template <int WIDTH>
 DEVICE pack<float, WIDTH> load_floats(const void *data, enum dtype dtype, int64_t index)
 {
     if (dtype == DTYPE_F16)
         return convert<float>(*(const pack<__half, WIDTH> *)((const __half *)data + index));
+    if (dtype == DTYPE_BF16)
+        return convert<float>(
+            *(const pack<__nv_bfloat16, WIDTH> *)((const __nv_bfloat16 *)data + index));
     return *(const pack<float, WIDTH> *)((const float *)data + index);
 }
 
@@ -140,6 +146,9 @@ DEVICE void store_floats(void *data, enum dtype dtype, int64_t index, pack<float
 {
     if (dtype == DTYPE_F16)
         *(pack<__half, WIDTH> *)((__half *)data + index) = convert<__half>(values);
+    else if (dtype == DTYPE_BF16)
+        *(pack<__nv_bfloat16, WIDTH> *)((__nv_bfloat16 *)data + index) =
+            convert<__nv_bfloat16>(values);
     else
         *(pack<float, WIDTH> *)((float *)data + index) = values;
 }
@@ -149,6 +158,7 @@ template <class Value> DEVICE Value load(const void *data, enum dtype dtype, int
 {
     switch (dtype) {
     case DTYPE_F32:
+    case DTYPE_BF16:
     case DTYPE_F16: return (Value)load_floats<1>(data, dtype, index).at[0];
     case DTYPE_I64: return (Value)((const int64_t *)data)[index];
     case DTYPE_I32: return (Value)((const int32_t *)data)[index];
@@ -173,6 +183,7 @@ template <class Value> DEVICE void store(void *data, enum dtype dtype, int64_t i
 {
     switch (dtype) {
     case DTYPE_F32:
+    case DTYPE_BF16:
     case DTYPE_F16: store_floats(data, dtype, index, repeat<1>((float)value)); break;
     case DTYPE_BOOL: ((uint8_t *)data)[index] = value != 0; break;
     case DTYPE_I64: ((int64_t *)data)[index] = to_integer(value); break;

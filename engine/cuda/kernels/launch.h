@@ -1,7 +1,7 @@
 /*
  * Our own GPU kernels, as C sees them. Each function queues work on a stream and neither waits nor
  * allocates, so all can be recorded. Pointers are addresses on the device, aligned for their type.
- * Floats are stored as FP32 or FP16, and arithmetic is FP32. Strides count elements.
+ * Floats are stored as FP32, FP16 or BF16, and arithmetic is FP32. Strides count elements.
  *
  * A function returns a cudaError_t, or LAUNCH_TOO_LARGE. It does nothing if its output is empty.
  */
@@ -20,7 +20,7 @@ extern "C" {
 enum { LAUNCH_TOO_LARGE = -1, LAUNCH_MAX_ELEMENTS = INT32_MAX };
 
 /* The types that kernels compute with. Those that only move elements take any. */
-#define LAUNCH_FLOATS (DTYPES(F32) | DTYPES(F16))
+#define LAUNCH_FLOATS (DTYPES(F32) | DTYPES(F16) | DTYPES(BF16))
 #define LAUNCH_DTYPES \
     (LAUNCH_FLOATS | DTYPES(I64) | DTYPES(I32) | DTYPES(I8) | DTYPES(U8) | DTYPES(BOOL))
 
@@ -33,6 +33,7 @@ struct CUstream_st; /* what a cudaStream_t points to */
 struct launch_fault {
     const struct node *node; /* an address on the host; NULL if there is no fault */
     int64_t index, size;     /* the index should be in [-size, size) */
+    int32_t differs;         /* for an audit */
 };
 
 /* ---- Element by element: map.cu -------------------------------------------------------------- */
@@ -129,6 +130,20 @@ int launch_cast(struct CUstream_st *stream, const struct tensor *to, const struc
 int launch_range(struct CUstream_st *stream, const struct tensor *y, const struct tensor *start,
                  const struct tensor *delta);
 
+/*
+ * Makes values of UINT8 levels, by a table that is laid out as in struct image_levels. Element i is
+ * of channel (first + i) / run % channels.
+ */
+struct widening {
+    const uint8_t *levels;
+    const uint64_t *table;
+    void *y;
+    size_t item_bytes;
+    int64_t count, first, run, channels;
+};
+
+int launch_widening(struct CUstream_st *stream, const struct widening *widening);
+
 /* ---- Row by row: rows.cu --------------------------------------------------------------------- */
 
 /*
@@ -210,14 +225,16 @@ int launch_running_sum(struct CUstream_st *stream, const struct running_sum *sum
 
 enum slide_kind { SLIDE_MAX, SLIDE_AVERAGE, SLIDE_AVERAGE_WITH_PADS, SLIDE_DEPTHWISE };
 
+struct slide_axis {
+    int64_t input, output, kernel, stride, dilation, pad_before, pad_after;
+};
+
 /* Pooling or depthwise convolution of [batch, height, width, channels]. */
 struct slide {
     enum slide_kind kind;
     enum dtype dtype;
     int64_t batch, channels;
-    struct slide_axis {
-        int64_t input, output, kernel, stride, dilation, pad_before, pad_after;
-    } height, width;
+    struct slide_axis height, width;
     const void *x;
     void *y;
 
@@ -302,6 +319,76 @@ int launch_border(struct CUstream_st *stream, const struct bordering *bordering)
 /* Trilu: keeps what is on diagonal `k`, and above or below it. `y` may be `x`. */
 int launch_triangle(struct CUstream_st *stream, const struct tensor *y, const struct tensor *x,
                     int64_t k, bool is_upper);
+
+/* ---- Checking the libraries' results: audit.cu ----------------------------------------------- */
+
+/*
+ * An audit works out a result by its definition, and sets `*differs` if what the library left is
+ * further from that than rounding explains. Of a large result it takes elements at even distances.
+ * With no `differs`, it spoils those elements instead, for the library to write afresh.
+ */
+struct audited_sums {
+    int32_t *differs;
+    enum dtype dtype, y_dtype;
+    bool is_tf32;
+    float slack; /* a further error, for a library's own form of the activation */
+
+    /* As in an epilogue. Where the bias is NaN, so must the result be. */
+    const void *bias, *residual;
+    void *y;
+    struct activation activation;
+};
+
+struct product_audit {
+    struct audited_sums sums;
+    int64_t count, rows, depth, columns;
+    const void *a, *b;
+    int64_t a_strides[3], b_strides[3], y_strides[3]; /* of matrices, rows and columns */
+};
+
+int launch_product_audit(struct CUstream_st *stream, const struct product_audit *audit);
+
+/* Channels last, with weights as [filter][tap][channel of the group]. */
+struct conv_audit {
+    struct audited_sums sums;
+    int64_t batch, in_channels, out_channels, groups;
+    struct slide_axis axes[3];
+    const void *x, *weights;
+};
+
+int launch_conv_audit(struct CUstream_st *stream, const struct conv_audit *audit);
+
+/* ---- Beside cuDNN's attention, which takes lengths and no mask: attend.cu -------------------- */
+
+enum { ATTENDING_MAX_DEPTH = 128, ATTENDING_PARTS = 32 };
+
+struct attended {
+    void *data;
+    int64_t strides[4]; /* of rows, heads, tokens and, for the FP32 mask, keys */
+};
+
+/* Softmax(scale * q k' + mask) v, of 16-bit floats. No size is 0. */
+struct attending {
+    enum dtype dtype;
+    int64_t rows, heads, queries, keys;
+    int64_t depth, width; /* multiples of 8, as are the strides and addresses of all but the mask */
+    struct attended q, k, v, mask, y;
+    float scale;
+    bool nan_to_zero;
+
+    /* Only with a mask: for each row a count of each kind, and ATTENDING_PARTS flags. */
+    int32_t *query_counts, *key_counts, *is_irregular;
+};
+
+/* Counts each row's keys that the mask shows, and flags a row in which it does more than pad. */
+int launch_mask_reading(struct CUstream_st *stream, const struct attending *attending);
+
+/* Computes the rows that were flagged, and leaves the others. */
+int launch_irregular_rows(struct CUstream_st *stream, const struct attending *attending);
+
+/* As the audits above. */
+int launch_attention_audit(struct CUstream_st *stream, const struct attending *attending,
+                           int32_t *differs);
 
 #ifdef __cplusplus
 }

@@ -246,7 +246,7 @@ KERNEL(fill_range, range_job)
     int64_t i = thread_number();
     if (i >= job.count)
         return;
-    if (job.dtype == DTYPE_F32 || job.dtype == DTYPE_F16)
+    if (is_float(job.dtype))
         store(job.y, job.dtype, i, (float)(job.start + (double)i * job.delta));
     else
         store(job.y, job.dtype, i, plus(job.whole_start, times(i, job.whole_delta)));
@@ -263,4 +263,28 @@ int launch_range(CUstream_st *stream, const struct tensor *y, const struct tenso
                      tensor_get_int(start, 0),
                      tensor_get_int(delta, 0)};
     return launch_threads(fill_range, stream, tensor_count(y), job);
+}
+
+/* ---- Levels ---------------------------------------------------------------------------------- */
+
+struct widening_job : widening {
+    divisor by_run, by_channels;
+};
+
+KERNEL(widen_levels, widening_job)
+{
+    uint32_t index = thread_number();
+    if (index >= job.count)
+        return;
+    uint32_t runs = quotient(index + (uint32_t)job.first, job.by_run);
+    const uint64_t *value = &job.table[take_digit(runs, job.by_channels) * 256 + job.levels[index]];
+    move_word((char *)job.y + index * job.item_bytes, value, (int)job.item_bytes);
+}
+
+int launch_widening(CUstream_st *stream, const struct widening *widening)
+{
+    if (widening->first + widening->count > LAUNCH_MAX_ELEMENTS)
+        return LAUNCH_TOO_LARGE;
+    widening_job job = {*widening, divisor_of(widening->run), divisor_of(widening->channels)};
+    return launch_threads(widen_levels, stream, job.count, job);
 }

@@ -41,7 +41,7 @@ DEVICE int32_t rank_of(float x)
 /* ArgMax and ArgMin find the largest of these: the element's rank, and below it its place. */
 DEVICE int64_t key_of(const reduce_job &job, int32_t offset, uint32_t place)
 {
-    bool is_whole = job.x_dtype != DTYPE_F32 && job.x_dtype != DTYPE_F16;
+    bool is_whole = !is_float(job.x_dtype);
     int64_t rank = is_whole ? load<int64_t>(job.x, job.x_dtype, offset)
                             : rank_of(load<float>(job.x, job.x_dtype, offset));
     return (job.kind == REDUCE_ARG_MIN ? ~rank : rank) * (INT64_C(1) << 32) +
@@ -242,14 +242,19 @@ static bool job_of(const struct reduction *reduction, reduce_job *job)
     return true;
 }
 
+template <class Value> static auto reducer_of_floats(enum dtype dtype)
+{
+    return either(dtype == DTYPE_F16, reduce_terms<Value, DTYPE_F16>,
+                  either(dtype == DTYPE_BF16, reduce_terms<Value, DTYPE_BF16>,
+                         reduce_terms<Value, DTYPE_F32>));
+}
+
 static int launch_job(CUstream_st *stream, const struct reduction *reduction, const reduce_job &job)
 {
-    auto on_floats = either(job.x_dtype == DTYPE_F16, reduce_terms<float, DTYPE_F16>,
-                            reduce_terms<float, DTYPE_F32>);
+    auto on_floats = reducer_of_floats<float>(job.x_dtype);
     if (job.kind == REDUCE_MEAN)
         on_floats = either(job.x_dtype == DTYPE_F64, reduce_terms<double, DTYPE_F64>,
-                           either(job.x_dtype == DTYPE_F16, reduce_terms<double, DTYPE_F16>,
-                                  reduce_terms<double, DTYPE_F32>));
+                           reducer_of_floats<double>(job.x_dtype));
     return launch_blocks(
         either(is_on_floats(reduction), on_floats, reduce_terms<int64_t, DTYPE_NONE>), stream,
         (int64_t)job.blocks_in_part.value * job.parts, job);

@@ -85,7 +85,7 @@ template <enum dtype DTYPE, int WIDTH> KERNEL(slide_window, slide_job)
 }
 
 /* False unless every place along the axis, those in the pads too, fits in 32 bits. */
-static bool narrow_axis(const slide::slide_axis &axis, window_axis_job *job)
+static bool narrow_axis(const slide_axis &axis, window_axis_job *job)
 {
     int64_t span = axis.pad_before + axis.input + axis.pad_after;
     if (max_i64(span, max_i64(axis.kernel, max_i64(axis.stride, axis.dilation))) > INT32_MAX ||

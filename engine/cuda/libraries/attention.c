@@ -1,7 +1,9 @@
 /*
  * FusedAttention as two batched products with a masked softmax between them. The scores are FP32
  * whatever the operands are. They grow with the square of the length, so long inputs go in slices.
+ * Where cuDNN can do it all in one kernel, a search chooses between the two.
  */
+#include "engine/cuda/libraries/compiled_attention.h"
 #include "engine/cuda/libraries/stack.h"
 #include "engine/cuda/library_kernels.h"
 #include "engine/cuda/nodes/call.h"
@@ -22,6 +24,9 @@ struct geometry {
     int64_t length;
     int64_t row_stride; /* tensor cores need rows on 16 bytes */
     size_t copy_offsets[ATTENTION_PARTS], scores_offset, weights_offset;
+
+    bool may_be_compiled;
+    size_t counts_offset;
 };
 
 static bool accepts(const struct node *node)
@@ -79,13 +84,17 @@ static void plan(const struct call *call, struct kernel_plan *plan)
         if (part == ATTENTION_MASK) {
             stack.shape.dims[stack.shape.rank - 1] = geometry->row_stride;
             geometry->scores_offset = scratch_reserve(plan, DTYPE_F32, &stack.shape);
-            geometry->weights_offset = call->out[0]->dtype == DTYPE_F32
-                                           ? geometry->scores_offset
-                                           : scratch_reserve(plan, DTYPE_F16, &stack.shape);
+            geometry->weights_offset =
+                call->out[0]->dtype == DTYPE_F32
+                    ? geometry->scores_offset
+                    : scratch_reserve(plan, call->out[0]->dtype, &stack.shape);
         } else if (!(part == ATTENTION_Y ? is_writable : stack_as_matrices)(&stack, &matrices)) {
             geometry->copy_offsets[part] = scratch_reserve(plan, stack.dtype, &stack.shape);
         }
     }
+    geometry->may_be_compiled = compiled_attention_applies(call, &geometry->attention);
+    if (geometry->may_be_compiled)
+        geometry->counts_offset = compiled_attention_reserve(&geometry->attention, plan);
     plan->params = geometry;
 }
 
@@ -151,20 +160,18 @@ static void *slice_data(const struct call *call, enum attention_part part, int64
     if (!tensor || tensor_count(tensor) == 0)
         return NULL;
     const struct shape *rows = &geometry->rows;
-    int64_t offset = 0;
+    int64_t offset = geometry->attention.views[part].start;
     for (int i = geometry->axis; i >= 0; place /= rows->dims[i--])
         if (i < rows->rank - 1 || (part != ATTENTION_K && part != ATTENTION_V))
             offset += place % rows->dims[i] * geometry->attention.views[part].strides[i];
     return element_at(tensor, offset);
 }
 
-static bool run(const struct call *call)
+static bool run_plainly(const struct call *call)
 {
     const struct geometry *geometry = call->params;
     int64_t along = geometry->rows.dims[geometry->axis];
     int64_t places = shape_span(&geometry->rows, 0, geometry->axis + 1);
-    if (!call_is_indexable(call))
-        return false;
     for (int64_t place = 0, length; place < places; place += length) {
         length = min_i64(geometry->length, along - place % along);
         struct stack stacks[ATTENTION_PARTS];
@@ -176,6 +183,17 @@ static bool run(const struct call *call)
             return false;
     }
     return true;
+}
+
+static bool run(const struct call *call)
+{
+    const struct geometry *geometry = call->params;
+    if (!call_is_indexable(call))
+        return false;
+    return geometry->may_be_compiled
+               ? compiled_attention_run(call, &geometry->attention,
+                                        scratch_at(call, geometry->counts_offset), run_plainly)
+               : run_plainly(call);
 }
 
 const struct kernel cublas_attention = {"cublas-attention", accepts, prepare_precision, plan, run};

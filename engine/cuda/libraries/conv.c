@@ -6,7 +6,6 @@
 #include "engine/cuda/stream.h"
 #include "engine/ops/common/walk.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 enum { INPUT_W = 1, INPUT_BIAS, INPUT_RESIDUAL };
@@ -69,12 +68,6 @@ static bool prepare(struct preparation *preparation)
 
 /* ---- Planning -------------------------------------------------------------------------------- */
 
-static bool is_relu(const struct activation *activation)
-{
-    return activation->kind == ACTIVATION_CLIP && activation->alpha == 0 &&
-           activation->beta == INFINITY;
-}
-
 static bool is_product(const struct conv_problem *problem)
 {
     for (int i = 0; i < problem->rank; i++) {
@@ -94,7 +87,8 @@ static void list_forms(const struct call *call, struct geometry *geometry)
     bool is_product_best = problem->dtype == DTYPE_F32 && !problem->allows_tf32;
     if (is_product(problem) && is_product_best)
         geometry->forms[geometry->form_count++] = FORM_PRODUCT;
-    if (geometry->has_bias && (activation->kind == ACTIVATION_NONE || is_relu(activation)))
+    if (geometry->has_bias &&
+        (activation->kind == ACTIVATION_NONE || activation_is_relu(activation)))
         geometry->forms[geometry->form_count++] = FORM_FUSED;
     geometry->forms[geometry->form_count++] = FORM_BARE;
     if (is_product(problem) && !is_product_best)
@@ -169,19 +163,42 @@ static bool launch(const struct job *job, int form, struct offer *offer, int ind
         return run_as_product(call);
 
     const struct tensor *y = call->out[0];
-    void *operands[CONV_OPERANDS] = {call->in[0]->data, (void *)conv->weights,
-                                     data_or_null(call->in[INPUT_BIAS]),
+    void *operands[CONV_OPERANDS] = {call->in[0]->data, (void *)conv->weights, (void *)job->bias,
                                      data_or_null(call->in[INPUT_RESIDUAL]), y->data};
     bool is_large = conv_workspace_bytes(&geometry->problem, job->size) > STREAM_WORKSPACE_BYTES;
     cudnnStatus_t status = conv_engines_launch(
         offer, index, operands, is_large ? call->device_scratch : call->stream->workspace);
-    if (!stream_check_cudnn(call->stream, status, "convolve", call->error))
+    if (!stream_check_cudnn(call->stream, status, "convolve (cudnnBackendExecute)", call->error))
         return false;
     int64_t channels = geometry->problem.out_channels;
     struct epilogue epilogue = {y->dtype, tensor_count(y) / channels, channels,
                                 y->data,  operands[CONV_BIAS],        operands[CONV_RESIDUAL],
                                 y->data,  call->node->activation};
     return geometry->forms[form] == FORM_FUSED || finish_in_place(call, &epilogue);
+}
+
+static bool audit(const struct job *job, int form, int32_t *differs)
+{
+    (void)form;
+    const struct call *call = job->call;
+    const struct conv *conv = call->state;
+    const struct conv_problem *problem = &((const struct geometry *)call->params)->problem;
+    struct conv_audit audited = {{differs, problem->dtype, problem->dtype, problem->allows_tf32, 0,
+                                  job->bias, data_or_null(call->in[INPUT_RESIDUAL]),
+                                  call->out[0]->data, call->node->activation},
+                                 job->size,
+                                 problem->in_channels,
+                                 problem->out_channels,
+                                 problem->groups,
+                                 .x = call->in[0]->data,
+                                 conv->weights};
+    for (int i = 0; i < CONV_MAX_AXES; i++) {
+        struct window_axis axis =
+            i < problem->rank ? problem->axes[i] : (struct window_axis){1, 1, 1, 1, 1};
+        audited.axes[i] = (struct slide_axis){axis.input,  axis.output,   axis.kernel,
+                                              axis.stride, axis.dilation, axis.pad_before};
+    }
+    return cuda_launched(call, launch_conv_audit(cuda_stream(call), &audited));
 }
 
 static bool run(const struct call *call)
@@ -191,8 +208,21 @@ static bool run(const struct call *call)
         return false;
     if (tensor_count(call->in[0]) == 0)
         return run_as_product(call);
-    return job_run(&(struct job){call, geometry, sizeof *geometry, call->in[0]->shape.dims[0],
-                                 (int)geometry->form_count, ask, launch});
+    struct job job = {call,
+                      geometry,
+                      sizeof *geometry,
+                      call->in[0]->shape.dims[0],
+                      (int)geometry->form_count,
+                      .bias = data_or_null(call->in[INPUT_BIAS]),
+                      .bias_bytes =
+                          geometry->problem.out_channels * dtype_size(call->out[0]->dtype),
+                      ask,
+                      launch,
+                      audit};
+    for (int form = 0; form < job.form_count; form++)
+        if (geometry->forms[form] == FORM_FUSED && geometry->activation_kind != ACTIVATION_NONE)
+            job.activating_forms = 1U << form;
+    return job_run(&job);
 }
 
 const struct kernel cudnn_conv = {"cudnn-conv", accepts, prepare, plan, run};

@@ -22,7 +22,8 @@ struct key {
     int64_t dtype, y_dtype, allows_tf32;
     int64_t count, depth, columns;
     struct layout a, b, y;
-    int64_t has_bias, has_residual, has_activation;
+    int64_t has_bias, has_residual, activation_kind;
+    int64_t epilogue; /* of the first of two forms */
 };
 
 struct product_job {
@@ -57,7 +58,7 @@ struct description {
 
 static cudaDataType_t type_of(int64_t dtype)
 {
-    return dtype == DTYPE_F16 ? CUDA_R_16F : CUDA_R_32F;
+    return dtype == DTYPE_F16 ? CUDA_R_16F : dtype == DTYPE_BF16 ? CUDA_R_16BF : CUDA_R_32F;
 }
 
 /* Of our matrices of `rows` by `columns`. */
@@ -87,7 +88,7 @@ static cublasStatus_t describe_operation(cublasLtMatmulDesc_t operation, const s
     } settings[] = {
         {CUBLASLT_MATMUL_DESC_TRANSA, key->b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N},
         {CUBLASLT_MATMUL_DESC_TRANSB, key->a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N},
-        {CUBLASLT_MATMUL_DESC_EPILOGUE, bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT},
+        {CUBLASLT_MATMUL_DESC_EPILOGUE, bias ? (int32_t)key->epilogue : CUBLASLT_EPILOGUE_DEFAULT},
     };
     cublasStatus_t status = cublasLtMatmulDescInit(
         operation, key->allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
@@ -101,10 +102,25 @@ static cublasStatus_t describe_operation(cublasLtMatmulDesc_t operation, const s
     return status;
 }
 
-/*
- * In the first of two forms, cuBLASLt adds the bias and the residual. It never applies the
- * activation: its Relu turns NaN into 0, and its Gelu is only the tanh form.
+/* cuBLASLt's GELU is the tanh form, which is this near to the other, and so within 16 bits' error.
  */
+#define GELU_SLACK 1e-3f
+
+/* CUBLASLT_EPILOGUE_DEFAULT if it has none that adds a bias and then applies the activation. */
+static cublasLtEpilogue_t epilogue_for(const struct multiplication *work)
+{
+    enum activation_kind kind = work->activation.kind;
+    if (work->bias && kind == ACTIVATION_NONE)
+        return CUBLASLT_EPILOGUE_BIAS;
+    if (work->bias && activation_is_relu(&work->activation))
+        return CUBLASLT_EPILOGUE_RELU_BIAS;
+    if (work->bias && work->y_dtype != DTYPE_F32 &&
+        (kind == ACTIVATION_GELU || kind == ACTIVATION_GELU_TANH))
+        return CUBLASLT_EPILOGUE_GELU_BIAS;
+    return CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+/* In the first of two forms, cuBLASLt does it all. */
 static bool is_fused(const struct job *job, int form)
 {
     return form < job->form_count - 1;
@@ -117,7 +133,7 @@ static cublasStatus_t describe(const struct product_job *product, int form,
     int32_t count = (int32_t)key->count;
     int64_t rows = product->work.rows;
     cublasStatus_t status = describe_operation(
-        &description->operation, key, is_fused(&product->job, form) ? product->work.bias : NULL);
+        &description->operation, key, is_fused(&product->job, form) ? product->job.bias : NULL);
     if (!status)
         status = describe_matrices(&description->a, &key->a, key->dtype, count, rows, key->depth);
     if (!status)
@@ -140,7 +156,7 @@ static cublasStatus_t describe_limits(cublasLtMatmulPreference_t limits, const s
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, key->y.alignment_bytes},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, key->y.alignment_bytes},
         /* The other schemes keep partial sums in the type of the output. */
-        {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, key->y_dtype == DTYPE_F16
+        {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, key->y_dtype != DTYPE_F32
                                                          ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
                                                          : CUBLASLT_REDUCTION_SCHEME_MASK},
     };
@@ -158,7 +174,16 @@ static cublasStatus_t describe_limits(cublasLtMatmulPreference_t limits, const s
 
 /* ---- The job --------------------------------------------------------------------------------- */
 
-_Static_assert(sizeof(cublasLtMatmulAlgo_t) <= sizeof(struct algorithm), "one holds the other");
+_Static_assert(sizeof(cublasLtMatmulAlgo_t) <= sizeof(((struct algorithm){0}).words), "it fits");
+
+static struct algorithm name_of(const cublasLtMatmulAlgo_t *given)
+{
+    struct algorithm algorithm = {LIBRARY_CUBLAS};
+    cublasLtMatmulAlgoConfigGetAttribute(given, CUBLASLT_ALGO_CONFIG_ID, &algorithm.number,
+                                         sizeof algorithm.number, NULL);
+    memcpy(algorithm.words, given, sizeof *given);
+    return algorithm;
+}
 
 /*
  * The heuristic is quick, so an algorithm from another size counts only if it is suggested again.
@@ -177,13 +202,16 @@ static struct offer *ask(const struct job *job, int form, const struct algorithm
     if (!status)
         status = cublasLtMatmulAlgoGetHeuristic(stream->cublas, &of.operation, &of.b, &of.a, &of.y,
                                                 &of.y, &limits, SUGGESTIONS, results, &count);
-    if (!stream_check_cublas(stream, status, "plan the product", job->call->error))
+    if (!stream_check_cublas(stream, status, "plan the product (cublasLtMatmulAlgoGetHeuristic)",
+                             job->call->error))
         return NULL;
     struct offer *offer = offer_create(job->call->error);
-    for (int i = 0; offer && i < count; i++)
+    for (int i = 0; offer && i < count; i++) {
+        struct algorithm algorithm = name_of(&results[i].algo);
         if (results[i].state == CUBLAS_STATUS_SUCCESS &&
-            (!only || memcmp(only, &results[i].algo, sizeof results[i].algo) == 0))
-            memcpy(&offer->algorithms[offer->count++], &results[i].algo, sizeof results[i].algo);
+            (!only || memcmp(only, &algorithm, sizeof algorithm) == 0))
+            offer->algorithms[offer->count++] = algorithm;
+    }
     return offer;
 }
 
@@ -210,7 +238,7 @@ static bool launch(const struct job *job, int form, struct offer *offer, int ind
     const void *addend = is_fused(job, form) ? work->residual : NULL;
     float alpha = 1, beta = addend ? 1 : 0;
     cublasLtMatmulAlgo_t algorithm;
-    memcpy(&algorithm, &offer->algorithms[index], sizeof algorithm);
+    memcpy(&algorithm, offer->algorithms[index].words, sizeof algorithm);
     struct description of = {0};
     cublasStatus_t status = describe(product, form, &of);
     if (!status)
@@ -218,30 +246,75 @@ static bool launch(const struct job *job, int form, struct offer *offer, int ind
             cublasLtMatmul(stream->cublas, &of.operation, &alpha, work->b.data, &of.b, work->a.data,
                            &of.a, &beta, addend ? addend : work->y.data, &of.y, work->y.data, &of.y,
                            &algorithm, stream->workspace, STREAM_WORKSPACE_BYTES, stream->queue);
-    return stream_check_cublas(stream, status, "multiply", job->call->error) &&
+    return stream_check_cublas(stream, status, "multiply (cublasLtMatmul)", job->call->error) &&
            (is_fused(job, form) || finish(job->call, work));
+}
+
+static bool audit(const struct job *job, int form, int32_t *differs)
+{
+    const struct product_job *product = (const struct product_job *)job;
+    const struct multiplication *work = &product->work;
+    const struct matrices *a = &work->a, *b = &work->b, *y = &work->y;
+    bool has_own_gelu = is_fused(job, form) && product->key.epilogue == CUBLASLT_EPILOGUE_GELU_BIAS;
+    struct product_audit audited = {
+        {differs, work->dtype, work->y_dtype, product->key.allows_tf32,
+         has_own_gelu ? GELU_SLACK : 0, job->bias, work->residual, y->data, work->activation},
+        work->count,
+        work->rows,
+        work->depth,
+        work->columns,
+        a->data,
+        b->data,
+        {a->matrix_stride, a->row_stride, a->column_stride},
+        {b->matrix_stride, b->row_stride, b->column_stride},
+        {y->matrix_stride, y->row_stride, 1},
+    };
+    return cuda_launched(job->call, launch_product_audit(cuda_stream(job->call), &audited));
 }
 
 static bool multiply_at_once(const struct call *call, const struct multiplication *work)
 {
     struct product_job product = {
-        {call, &product.key, sizeof product.key, work->rows, 1, ask, launch},
+        {call, &product.key, sizeof product.key, work->rows, 1, .bias = work->bias,
+         .bias_bytes = work->columns * dtype_size(work->y_dtype), ask, launch, audit},
         {work->dtype, work->y_dtype, work->allows_tf32 && work->dtype == DTYPE_F32, work->count,
          work->depth, work->columns,
          layout_of(&work->a, work->dtype, work->count, work->rows, work->depth),
          layout_of(&work->b, work->dtype, work->count, work->depth, work->columns),
          layout_of(&work->y, work->y_dtype, work->count, work->rows, work->columns),
-         work->bias != NULL, work->residual != NULL, work->activation.kind != ACTIVATION_NONE},
+         work->bias != NULL, work->residual != NULL, work->activation.kind, epilogue_for(work)},
         *work,
     };
-    if ((work->bias || work->residual) && !product.key.has_activation && work->count == 1)
+    bool is_activated = work->activation.kind != ACTIVATION_NONE;
+    if (work->count == 1 &&
+        (product.key.epilogue != CUBLASLT_EPILOGUE_DEFAULT || (work->residual && !is_activated))) {
         product.job.form_count = 2;
+        product.job.activating_forms = is_activated;
+        if (product.key.epilogue == CUBLASLT_EPILOGUE_GELU_BIAS)
+            product.job.shortcut = "the GELU in cuBLASLt's epilogue";
+    }
     return job_run(&product.job);
 }
 
 static void *skip(const void *data, enum dtype dtype, int64_t count)
 {
     return data ? (char *)data + count * (int64_t)dtype_size(dtype) : NULL;
+}
+
+static bool overlap(const struct matrices *matrices, int64_t rows, int64_t columns)
+{
+    return matrices->matrix_stride <=
+           (rows - 1) * matrices->row_stride + (columns - 1) * matrices->column_stride;
+}
+
+/* On capability 12, cuBLAS 13.1 may read out of bounds if the matrices of an operand overlap. */
+static int64_t most_at_once(const struct call *call, const struct multiplication *all)
+{
+    bool is_risky =
+        call->stream->device->gpu.capability / 10 == 12 &&
+        (overlap(&all->a, all->rows, all->depth) || overlap(&all->b, all->depth, all->columns) ||
+         overlap(&all->y, all->rows, all->columns));
+    return is_risky ? 1 : MOST_MATRICES;
 }
 
 bool multiply(const struct call *call, const struct multiplication *multiplication)
@@ -256,9 +329,9 @@ bool multiply(const struct call *call, const struct multiplication *multiplicati
                                      .to_strides = {all->y.matrix_stride, all->y.row_stride, 1}};
         return cuda_launched(call, launch_copy(cuda_stream(call), &zeros)) && finish(call, all);
     }
-    for (int64_t first = 0; first < all->count; first += MOST_MATRICES) {
+    for (int64_t first = 0, most = most_at_once(call, all); first < all->count; first += most) {
         struct multiplication some = *all;
-        some.count = min_i64(MOST_MATRICES, all->count - first);
+        some.count = min_i64(most, all->count - first);
         some.a.data = skip(all->a.data, all->dtype, first * all->a.matrix_stride);
         some.b.data = skip(all->b.data, all->dtype, first * all->b.matrix_stride);
         some.y.data = skip(all->y.data, all->y_dtype, first * all->y.matrix_stride);

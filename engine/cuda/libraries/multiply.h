@@ -4,6 +4,8 @@
 
 #include "engine/cuda/nodes/call.h"
 
+#include <math.h>
+
 /* Matrices at even distances. Either the rows or the columns are contiguous, and do not overlap. */
 struct matrices {
     void *data;
@@ -14,7 +16,7 @@ struct matrices {
  * y = activation(a b + bias + residual), `count` times. Sums are FP32. No size is past INT32_MAX.
  */
 struct multiplication {
-    enum dtype dtype, y_dtype; /* both FP32, both FP16, or FP16 into FP32 */
+    enum dtype dtype, y_dtype; /* both of one type, or 16 bits into FP32 */
     bool allows_tf32;
     int64_t count, rows, depth, columns;
     struct matrices a, b, y; /* the rows of y are contiguous, and it is none of the others */
@@ -25,6 +27,12 @@ struct multiplication {
 };
 
 bool multiply(const struct call *call, const struct multiplication *multiplication);
+
+static inline bool activation_is_relu(const struct activation *activation)
+{
+    return activation->kind == ACTIVATION_CLIP && activation->alpha == 0 &&
+           activation->beta == INFINITY;
+}
 
 /* Launches an epilogue whose `x` is its `y`, unless it would change nothing. */
 bool finish_in_place(const struct call *call, const struct epilogue *epilogue);

@@ -103,7 +103,8 @@ static bool upload_weights(struct packing *packing, struct error *error)
     for (int i = 0; !status && i < packing->rnn->directions * 2 * gates; i++)
         status = place_gate(packing, i / gates / 2, i / gates % 2, i % gates, image);
     bool ok =
-        stream_check_cudnn(packing->stream, status, "place the weights", error) &&
+        stream_check_cudnn(packing->stream, status, "place the weights (cudnnGetRNNWeightParams)",
+                           error) &&
         cuda_streams.upload(packing->stream, layer->weights, image, layer->weight_bytes, error) &&
         cuda_streams.wait(packing->stream, error);
     if (packing->matrix)
@@ -233,7 +234,8 @@ static bool forward(const struct call *call, const struct recurrence *rnn,
     cudnnStatus_t status = cudnnGetRNNTempSpaceSizes(
         stream->cudnn, of->layer, CUDNN_FWD_MODE_INFERENCE, of->x, &work_bytes, &reserve_bytes);
     void *work;
-    if (!stream_check_cudnn(stream, status, "plan the layer", call->error) ||
+    if (!stream_check_cudnn(stream, status, "plan the layer (cudnnGetRNNTempSpaceSizes)",
+                            call->error) ||
         !(work = stream_spare(stream, work_bytes, call->error)))
         return false;
     bool has_c = rnn->cell == CELL_LSTM;
@@ -244,7 +246,7 @@ static bool forward(const struct call *call, const struct recurrence *rnn,
                         of->state, has_c ? data_or_null(call->in[RECURRENT_INITIAL_C]) : NULL,
                         has_c ? data_or_null(call->out[2]) : NULL, layer->weight_bytes,
                         layer->weights, work_bytes, work, 0, NULL);
-    return stream_check_cudnn(stream, status, "run the layer", call->error);
+    return stream_check_cudnn(stream, status, "run the layer (cudnnRNNForward)", call->error);
 }
 
 static bool clear_states(const struct call *call)

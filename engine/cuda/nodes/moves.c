@@ -148,6 +148,24 @@ static bool run_gather(const struct call *call)
 
 const struct kernel cuda_gather = {"gather", accepts_gather, .run = run_gather};
 
+static bool accepts_pick(const struct node *node)
+{
+    return node_is(node, "PickTokens");
+}
+
+static bool run_pick(const struct call *call)
+{
+    struct tensor x = *call->in[0];
+    x.shape = (struct shape){2, {shape_span(&x.shape, 0, 2), x.shape.dims[2]}};
+    struct gathering gathering = {
+        &x, call->in[1], call->out[0], .width = 1, .fault = cuda_fault(call), .node = call->node};
+    gather_slabs(&gathering, 0);
+    return cuda_launched(call, launch_gather(cuda_stream(call), &gathering));
+}
+
+/* The other list is there only for its shape, but to be recorded a step needs it on the device. */
+const struct kernel cuda_pick = {"gather", accepts_pick, .run = run_pick};
+
 /* ---- Pad, Tile and Trilu --------------------------------------------------------------------- */
 
 static bool accepts_pad(const struct node *node)

@@ -3,9 +3,10 @@
 const struct kernel *cuda_own_kernel(const struct node *node)
 {
     static const struct kernel *const kernels[] = {
-        &cuda_elementwise, &cuda_range, &cuda_softmax,   &cuda_layer_norm, &cuda_reduce,
-        &cuda_running_sum, &cuda_pool,  &cuda_depthwise, &cuda_resize,     &cuda_copy,
-        &cuda_concat,      &cuda_split, &cuda_gather,    &cuda_pad,        &cuda_triangle,
+        &cuda_elementwise, &cuda_range,       &cuda_softmax,  &cuda_layer_norm,
+        &cuda_reduce,      &cuda_running_sum, &cuda_pool,     &cuda_depthwise,
+        &cuda_resize,      &cuda_copy,        &cuda_concat,   &cuda_split,
+        &cuda_gather,      &cuda_pad,         &cuda_triangle, &cuda_pick,
     };
     for (int i = 0; i < COUNT_OF(kernels); i++)
         if (kernels[i]->accepts(node))

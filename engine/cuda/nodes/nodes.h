@@ -23,5 +23,6 @@ extern const struct kernel cuda_elementwise, cuda_range;
 extern const struct kernel cuda_softmax, cuda_layer_norm, cuda_reduce, cuda_running_sum;
 extern const struct kernel cuda_pool, cuda_depthwise, cuda_resize;
 extern const struct kernel cuda_copy, cuda_concat, cuda_split, cuda_gather, cuda_pad, cuda_triangle;
+extern const struct kernel cuda_pick;
 
 #endif

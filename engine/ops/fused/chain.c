@@ -135,7 +135,7 @@ static double flops(const struct call *call)
 }
 
 const struct op chain_ops[] = {
-    {"Chain", "T* -> T", .types = {DTYPES(F32) | DTYPES(F16)}, .attributes = "body:g!",
-     .flags = OP_INTERNAL | OP_ELEMENTWISE, .run = run, .flops = flops},
+    {"Chain", "T* -> T", .types = {DTYPES(F32) | DTYPES(F16) | DTYPES(BF16)},
+     .attributes = "body:g!", .flags = OP_INTERNAL | OP_ELEMENTWISE, .run = run, .flops = flops},
     {0},
 };

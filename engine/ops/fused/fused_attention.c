@@ -12,6 +12,13 @@ static const int64_t *perm_of(const struct node *node, enum attention_part part)
     return attr_find(node, names[part])->ints;
 }
 
+static int64_t length_of(const struct call *call, enum attention_part part, int axis)
+{
+    int64_t length = call->in[part]->shape.dims[axis];
+    return axis == attr_int(call->node, "joined_axis") && dim_is_constant(length) ? length / 3
+                                                                                  : length;
+}
+
 /* The shapes after the inputs' Transposes and before the result's; the mask's is the scores'. */
 static bool shapes_of(const struct call *call, struct shape shapes[ATTENTION_PARTS])
 {
@@ -21,7 +28,7 @@ static bool shapes_of(const struct call *call, struct shape shapes[ATTENTION_PAR
             return false;
         shapes[part].rank = rank;
         for (int i = 0; i < rank; i++)
-            shapes[part].dims[i] = call->in[part]->shape.dims[perm_of(call->node, part)[i]];
+            shapes[part].dims[i] = length_of(call, part, (int)perm_of(call->node, part)[i]);
     }
     struct shape q = shapes[ATTENTION_Q], k = shapes[ATTENTION_K], v = shapes[ATTENTION_V];
     struct shape *scores = &shapes[ATTENTION_MASK], *y = &shapes[ATTENTION_Y];
@@ -72,6 +79,10 @@ struct fused_attention fused_attention_of(const struct call *call)
     attention.heads.rank -= 2;
     for (int part = ATTENTION_Q; part <= ATTENTION_V; part++) {
         struct view dense = view_dense(&call->in[part]->shape);
+        int joined = (int)attr_int(call->node, "joined_axis");
+        if (joined >= 0)
+            attention.views[part].start =
+                part * length_of(call, part, joined) * dense.strides[joined];
         for (int i = 0; i < rank; i++)
             if (shapes[part].dims[i] != 1)
                 attention.views[part].strides[i] = dense.strides[perm_of(call->node, part)[i]];
@@ -106,7 +117,8 @@ struct attention_matrix attention_text_matrix(const struct fused_attention *atte
 {
     const struct shape *heads = &attention->heads;
     const int64_t *strides = attention->views[part].strides;
-    struct attention_matrix matrix = {0, strides[heads->rank], strides[heads->rank + 1]};
+    struct attention_matrix matrix = {attention->views[part].start, strides[heads->rank],
+                                      strides[heads->rank + 1]};
     if (part != ATTENTION_K)
         matrix.offset += text.start * matrix.row_stride;
     if (part == ATTENTION_K || part == ATTENTION_MASK)
@@ -197,8 +209,8 @@ static double flops(const struct call *call)
 const struct op fused_attention_ops[] = {
     {"FusedAttention",
      "T T T f? -> T",
-     {DTYPES(F32) | DTYPES(F16)},
-     .attributes = "scale:f=1 nan_to_zero:i=0 per_text:i=0 "
+     {DTYPES(F32) | DTYPES(F16) | DTYPES(BF16)},
+     .attributes = "scale:f=1 nan_to_zero:i=0 per_text:i=0 joined_axis:i=-1 "
                    "q_perm:I! k_perm:I! v_perm:I! y_perm:I!",
      .flags = OP_INTERNAL,
      .infer = infer,

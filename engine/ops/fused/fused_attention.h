@@ -2,7 +2,8 @@
  * FusedAttention, which a pass makes of Softmax(scale * Q K + mask) V. Here K has a column for each
  * key. Q, K and V each go through a Transpose first, and the result through one after. With
  * nan_to_zero, a row of the Softmax that is NaN counts as 0. With per_text, a query sees only the
- * keys of its own text, in a run that has a pack.
+ * keys of its own text, in a run that has a pack. With a joined_axis, Q, K and V are the thirds
+ * of their inputs along it, so that all three may be one tensor.
  */
 #ifndef INFERD_OPS_FUSED_FUSED_ATTENTION_H
 #define INFERD_OPS_FUSED_FUSED_ATTENTION_H

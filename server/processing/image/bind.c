@@ -152,3 +152,29 @@ bool image_transform_bind(struct image_transform *transform, const struct image_
     return error_wrap(error, "input '%s' (%s %s) cannot take an image", input->name,
                       dtype_name(input->dtype), shape_string(&input->shape));
 }
+
+struct image_transform image_transform_to_levels(const struct image_transform *transform)
+{
+    struct image_transform bytes = *transform;
+    bytes.dtype = DTYPE_U8;
+    for (int c = 0; c < 3; c++)
+        for (int level = 0; level < 256; level++)
+            tensor_set(&(struct tensor){DTYPE_U8, .data = &bytes.levels[c][level]}, 0, level);
+    return bytes;
+}
+
+bool image_usual_shape(const struct image_transform *transform, struct shape *shape)
+{
+    enum { EXAMPLE_SIDE = 224 };
+    const struct image_config *config = &transform->config;
+    bool fills_size = config->resize == RESIZE_EXACT ||
+                      (config->resize == RESIZE_LETTERBOX && !config->pad_multiple);
+    struct image_size size = size_is_open(config->crop) && fills_size ? config->size : config->crop;
+    struct layout_axes axes = layout_axes(config->layout);
+    *shape = (struct shape){axes.rank, {1}};
+    if (axes.channels >= 0)
+        shape->dims[axes.channels] = transform->channels;
+    shape->dims[axes.height] = size.height ?: EXAMPLE_SIDE;
+    shape->dims[axes.width] = size.width ?: EXAMPLE_SIDE;
+    return size.height && size.width;
+}

@@ -63,6 +63,12 @@ struct image_transform {
 bool image_transform_bind(struct image_transform *transform, const struct image_config *config,
                           const struct port *input, struct error *error);
 
+/* The same for a UINT8 input of its shape, which is given the levels as they are. */
+struct image_transform image_transform_to_levels(const struct image_transform *transform);
+
+/* That of one image. False if it depends on the file, and the shape is then only an example. */
+bool image_usual_shape(const struct image_transform *transform, struct shape *shape);
+
 /* IMAGE_NCHW or the like if a port has the shape of images, or else IMAGE_AUTO. */
 enum image_layout image_layout_of(const struct port *input);
 

@@ -1,5 +1,6 @@
 #include "server/processing/image/step.h"
 
+#include "server/processing/image/layout.h"
 #include "server/processing/processor.h"
 
 #include <inttypes.h>
@@ -8,6 +9,7 @@
 struct image_step {
     const char *input_name;
     struct image_transform transform;
+    const struct image_transform *to_levels; /* if a GPU does the normalizing */
 };
 
 struct decoding {
@@ -153,11 +155,26 @@ static bool place_all(const struct decoding *decoding, struct tensor *placement)
     return row || error_no_memory(decoding->work->error);
 }
 
+/* A file of 16 bits a sample has more levels than a byte. One that is broken fails later. */
+static bool are_all_shallow(const struct decoding *decoding)
+{
+    for (int64_t i = 0; i < decoding->count; i++) {
+        struct image_file file;
+        if (!image_probe(&file, decoding->files[i].data, decoding->files[i].size, INT64_MAX,
+                         &(struct error){0}) ||
+            file.is_deep)
+            return false;
+    }
+    return true;
+}
+
 static bool decode(const void *state, const struct tensor *in, struct tensor *out,
                    const struct work *work)
 {
     const struct image_step *step = state;
     struct decoding decoding = {&step->transform, work, in->data, tensor_count(in), .tensor = out};
+    if (work->may_give_levels && are_all_shallow(&decoding))
+        decoding.transform = step->to_levels;
     bool ok = decoding.count > 0
                   ? plan_all(&decoding) && convert_all(&decoding) && place_all(&decoding, &out[1])
                   : error_fail(work->error, ERROR_INVALID, "the shape %s holds no image",
@@ -182,6 +199,29 @@ const struct image_transform *image_transform_of(const struct pipeline *pipeline
 
 /* ---- Binding --------------------------------------------------------------------------------- */
 
+/* NULL unless a GPU is better off with this input as bytes. A run has at most one such. */
+static const struct image_levels *offer_levels(const struct binding *binding, int input,
+                                               struct image_step *state)
+{
+    enum { TRIAL_IMAGES = 8 };
+    const struct image_transform *transform = &state->transform;
+    bool is_open = binding->model && transform->dtype != DTYPE_U8;
+    for (int i = 0; i < binding->pipeline->step_count; i++)
+        is_open &= !binding->pipeline->steps[i].levels;
+    struct image_levels levels = {input, layout_axes(transform->config.layout).channels,
+                                  transform->levels};
+    struct shape shape;
+    image_usual_shape(transform, &shape);
+    if (binding->has_rows)
+        shape.dims[0] = TRIAL_IMAGES;
+    if (!is_open || !model_confirm_levels(binding->model, &levels, &shape))
+        return NULL;
+    struct image_transform to_levels = image_transform_to_levels(transform);
+    state->to_levels = arena_copy(binding->arena, &to_levels, sizeof to_levels);
+    levels.values = arena_copy(binding->arena, transform->levels, sizeof transform->levels);
+    return arena_copy(binding->arena, &levels, sizeof levels);
+}
+
 /* False, with `problem` set, if the input takes no images. It has a step either way. */
 static bool bind_input(const struct binding *binding, const struct image_config *config, int input,
                        struct error *problem)
@@ -190,6 +230,7 @@ static bool bind_input(const struct binding *binding, const struct image_config 
     struct arena *arena = binding->arena;
     struct image_step state = {pipeline->ports[input].name};
     bool ok = image_transform_bind(&state.transform, config, &pipeline->ports[input], problem);
+    const struct image_levels *levels = ok ? offer_levels(binding, input, &state) : NULL;
     int files = pipeline_add_fact(pipeline, arena, input,
                                   (struct port){FACT_FILES, DTYPE_BYTES, {1, {-1}}});
     int placement = pipeline_add_fact(
@@ -200,7 +241,7 @@ static bool bind_input(const struct binding *binding, const struct image_config 
         (struct pipeline_step){1, 2, &files, (int[]){input, placement}, .run = ok ? decode : refuse,
                                .state = ok ? arena_copy(arena, &state, sizeof state)
                                            : arena_printf(arena, "%s", problem->message),
-                               .stage = STAGE_DECODE});
+                               .stage = STAGE_DECODE, .levels = levels});
     return ok;
 }
 

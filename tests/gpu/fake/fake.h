@@ -8,6 +8,13 @@
  *     memory_mb=N   of each device; 1024 by default
  *     lacks=OP      it has no kernel for this operator
  *     wrong=OP      the results of this one are wrong
+ *     from_rows=N   ...only if they have so many rows
+ *     when_crowded=1  ...only while another stream is at work
+ *     wrong=levels, slow=levels   images that come as bytes get other values, or take longer
+ *     loses_nans=1  a NaN in a result becomes 0
+ *     no_graphs=1   every recording fails
+ *     no_timings=1  every search fails
+ *     capability=N  90 by default
  *     noise=X       all float results are larger by this share
  *     stale=N       replays do nothing, from the N-th on
  *     fatal=X       both devices are lost when an FP32 input of a kernel starts with this number

@@ -37,7 +37,7 @@ static const struct gpu *open_gpu(int index, struct error *error)
     device->backend =
         (struct backend){"fake", select_kernel, device_allocate, device_release, &fake_streams};
     device->gpu = (struct gpu){index, "Fake GPU", (size_t)(setting("memory_mb", 1024) * (1 << 20)),
-                               &device->backend};
+                               &device->backend, (int)setting("capability", 90)};
     return &device->gpu;
 }
 

@@ -14,7 +14,7 @@ struct job {
     struct call call; /* of a kernel, with the device's addresses */
     struct tensor *tensors;
     void *to, *staged; /* of an upload */
-    size_t size_bytes;
+    size_t size_bytes, bus_bytes;
     int mark;
     const struct recording *recording;
 };
@@ -30,10 +30,12 @@ struct stream {
     struct workspace workspace;
     struct error fault;
     int64_t *marks_ns;
+    int64_t bus_ns; /* made up, and added to the clock that marks read */
     int recording_count;
 };
 
 atomic_bool is_lost;
+static atomic_int busy_streams;
 static _Thread_local const struct stream *entered;
 
 /* ---- Doing jobs ------------------------------------------------------------------------------ */
@@ -45,10 +47,15 @@ static bool is_on_device(const struct node *node, int operand)
 
 static void spoil(const struct node *node, const struct tensor *result)
 {
-    bool is_wrong = setting_names("wrong", node->op->name);
+    bool is_wrong = setting_names("wrong", node->op->name) &&
+                    (result->shape.rank ? result->shape.dims[0] : 1) >= setting("from_rows", 0) &&
+                    (!setting("when_crowded", 0) || busy_streams > 1);
     double noise = dtype_in(result->dtype, DTYPES_FLOAT) ? setting("noise", 0) : 0;
     for (int64_t i = 0; (is_wrong || noise) && i < tensor_count(result); i++)
         tensor_set(result, i, tensor_get(result, i) * (1 + noise) + (is_wrong && i % 2 == 0));
+    for (int64_t i = 0, count = setting("loses_nans", 0) ? tensor_count(result) : 0; i < count; i++)
+        if (isnan(tensor_get(result, i)))
+            tensor_set(result, i, 0);
 }
 
 static void compute(struct stream *stream, const struct job *job)
@@ -92,8 +99,9 @@ static void do_jobs(struct stream *stream, const struct recording *jobs)
         switch (job->kind) {
         case JOB_KERNEL: compute(stream, job); break;
         case JOB_REPLAY: do_jobs(stream, job->recording); break;
-        case JOB_MARK: stream->marks_ns[job->mark] = clock_now_ns(); break;
+        case JOB_MARK: stream->marks_ns[job->mark] = clock_now_ns() + stream->bus_ns; break;
         case JOB_UPLOAD:
+            stream->bus_ns += 1000 * (int64_t)job->bus_bytes;
             memcpy(device_resolve(stream->device, job->to, job->size_bytes), job->staged,
                    job->size_bytes);
         }
@@ -109,7 +117,9 @@ static bool wait_for(struct stream *stream, struct error *error)
 {
     require(stream->target == &stream->pending, "nothing waits during a recording");
     int64_t start_ns = clock_now_ns();
+    busy_streams++;
     do_jobs(stream, &stream->pending);
+    busy_streams--;
     stream->device->busy_ns += clock_now_ns() - start_ns;
     arena_free(&stream->pending.arena);
     stream->pending = (struct recording){0};
@@ -147,6 +157,9 @@ bool stream_launch(const struct call *call)
         if (operand && !is_on_device(node, i))
             job->tensors[i].data = arena_copy(arena, operand->data, tensor_bytes(operand));
     }
+    if (call->may_search && (node_is(node, "MatMul") || node_is(node, "Conv")) &&
+        stream->target == &stream->pending)
+        gpu_note(&stream->device->gpu, setting("no_timings", 0) ? GPU_FAILED_SEARCH : GPU_SEARCH);
     log_event(stream->device, "%s %s %s %s", call->may_search ? "search" : "kernel", node->op->name,
               call->out[0] ? dtype_name(call->out[0]->dtype) : "",
               call->out[0] ? shape_string(&call->out[0]->shape) : "");
@@ -158,7 +171,24 @@ static bool upload(struct stream *stream, void *to, const void *from, size_t siz
 {
     log_event(stream->device, "upload %zu", size_bytes);
     void *staged = arena_copy(&stream->pending.arena, from, size_bytes);
-    add_job(stream, (struct job){JOB_UPLOAD, .to = to, .staged = staged, .size_bytes = size_bytes});
+    add_job(stream, (struct job){JOB_UPLOAD, .to = to, .staged = staged, .size_bytes = size_bytes,
+                                 .bus_bytes = size_bytes});
+    return is_alive(error);
+}
+
+static bool upload_levels(struct stream *stream, void *to, const uint8_t *from, int64_t count,
+                          const struct level_table *table, struct error *error)
+{
+    log_event(stream->device, "levels %zu", (size_t)count);
+    bool is_wrong = setting_names("wrong", "levels");
+    char *staged = arena_alloc(&stream->pending.arena, count, table->item_bytes);
+    for (int64_t i = 0; i < count; i++)
+        memcpy(staged + i * table->item_bytes,
+               &table->values[i / table->run % table->channels][from[i] ^ is_wrong],
+               table->item_bytes);
+    add_job(stream, (struct job){JOB_UPLOAD, .to = to, .staged = staged,
+                                 .size_bytes = count * table->item_bytes,
+                                 .bus_bytes = setting_names("slow", "levels") ? 8 * count : count});
     return is_alive(error);
 }
 
@@ -181,9 +211,14 @@ static void forget(struct stream *stream, struct recording *recording)
     free(recording);
 }
 
-static struct recording *record(struct stream *stream, bool (*launch)(void *context), void *context)
+static struct recording *record(struct stream *stream, bool (*launch)(void *context), void *context,
+                                struct error *error)
 {
     log_event(stream->device, "record");
+    if (setting("no_graphs", 0)) {
+        error_set(error, ERROR_SYSTEM, "cannot record (fakeEndCapture)");
+        return NULL;
+    }
     struct recording *recording = stream->target = calloc(1, sizeof *recording);
     stream->recording_count++;
     bool ok = launch(context);
@@ -245,6 +280,6 @@ static void close_stream(struct stream *stream)
 }
 
 const struct stream_functions fake_streams = {
-    open_stream, close_stream, enter,  upload, download,       wait_for,
-    record,      replay,       forget, mark,   since_first_ns,
+    open_stream, close_stream, enter,  upload, upload_levels, download,
+    wait_for,    record,       replay, forget, mark,          since_first_ns,
 };

@@ -14,24 +14,36 @@ const struct gpu *rig_gpu(int index)
     return gpus[index];
 }
 
+int64_t rig_events(enum gpu_event event)
+{
+    return gpu_event_count(rig_gpu(1), event);
+}
+
 void rig_start(struct rig *rig, uint64_t seed, enum precision precision)
 {
     *rig = (struct rig){.precision = precision};
     fixture_start(&rig->fixture, current_seed = seed);
 }
 
+enum dtype rig_dtype(enum precision precision)
+{
+    return precision == PRECISION_FP16   ? DTYPE_F16
+           : precision == PRECISION_BF16 ? DTYPE_BF16
+                                         : DTYPE_F32;
+}
+
 struct value *rig_input(struct rig *rig, const struct shape *shape)
 {
     struct value *value = fixture_input(&rig->fixture, shape);
-    return rig->precision == PRECISION_FP16 ? emit_cast(&rig->fixture.builder, value, DTYPE_F16)
-                                            : value;
+    return rig_dtype(rig->precision) == DTYPE_F32
+               ? value
+               : emit_cast(&rig->fixture.builder, value, rig_dtype(rig->precision));
 }
 
 struct value *rig_constant(struct rig *rig, const struct shape *shape)
 {
     struct value *value =
-        graph_add_constant(rig->fixture.builder.graph,
-                           rig->precision == PRECISION_FP16 ? DTYPE_F16 : DTYPE_F32, shape);
+        graph_add_constant(rig->fixture.builder.graph, rig_dtype(rig->precision), shape);
     for (int64_t i = 0; i < shape_count(shape); i++)
         tensor_set(&value->tensor, i, (double)fixture_random(&rig->fixture, -99999, 99999) / 2e5);
     return value;
@@ -71,8 +83,10 @@ bool rig_run(struct rig *rig, struct executor *executor)
     if (!executor_run_program(executor, rig->program, f->inputs, outputs, &(struct run_options){0},
                               &f->error))
         return false;
-    /* The first is far below what TF32 gives. */
-    double tolerance = rig->precision == PRECISION_FP32 ? 3e-6 : 5e-3;
+    /* The first is far below what TF32 gives. BF16 has three bits fewer than FP16. */
+    double tolerance = rig->precision == PRECISION_FP32   ? 3e-6
+                       : rig->precision == PRECISION_BF16 ? 4e-2
+                                                          : 5e-3;
     for (int i = 0; i < f->builder.graph->sink.input_count; i++) {
         double error = relative_error(&outputs[i], &rig->expected[i]);
         if (!(error <= tolerance))
@@ -91,11 +105,15 @@ void rig_check(struct rig *rig, struct value *result, const char *kernel)
 {
     rig_load(rig, result, kernel);
     struct executor *executor = executor_create();
+    int64_t dropped = rig_events(GPU_DROPPED_ENGINE);
+    if (rig->searches)
+        executor_allow_search(executor);
     for (int run = 0; run < 2; run++)
         if (!rig_run(rig, executor))
             fail_msg("seed %" PRIu64 ": %s", current_seed, rig->fixture.error.message);
     executor_free(executor);
     rig_end(rig);
+    assert_int_equal(rig_events(GPU_DROPPED_ENGINE), dropped);
     assert_int_equal(machine.used_bytes[1], 0);
     assert_int_equal(machine.live_plans, 0);
 }

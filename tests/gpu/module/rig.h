@@ -13,11 +13,15 @@ const struct gpu *rig_gpu(int index);
 struct rig {
     struct fixture fixture;
     enum precision precision;
+    bool searches; /* in rig_check, where no engine may then be dropped */
     struct program *program;
     struct tensor expected[FIXTURE_MAX_PORTS];
 };
 
-/* With FP16 the operands are of that type, and otherwise FP32. */
+int64_t rig_events(enum gpu_event event); /* on gpu:1 */
+
+/* The operands are of the type that the first gives. */
+enum dtype rig_dtype(enum precision precision);
 void rig_start(struct rig *rig, uint64_t seed, enum precision precision);
 struct value *rig_input(struct rig *rig, const struct shape *shape);
 struct value *rig_constant(struct rig *rig, const struct shape *shape);

@@ -40,7 +40,9 @@ static void each_refusal_gives_the_cause_and_the_fix(void **state)
     ASSERT_REFUSED(missing_library, "libcudnn_graph.so.9", no, "*cuDNN is missing*Install*");
     assert_non_null(strstr(survey.versions, "no cuDNN"));
     ASSERT_REFUSED(missing_library, "libcudnn_adv.so.9", no, "libcudnn_adv.so.9 is missing*");
-    ASSERT_REFUSED(cudnn_version, 90501, no, "*is 9.5.1 for CUDA 13*9.12 or later*");
+    ASSERT_REFUSED(cudnn_version, 91300, no, "*is 9.13.0*wrongly*9.19 or later*");
+    ASSERT_REFUSED(start_status, cudaErrorSystemNotReady, ERROR_FATAL, "*802*fabricmanager*");
+    ASSERT_REFUSED(start_status, cudaErrorUnknown, no, "*999*nvidia-uvm*");
     ASSERT_REFUSED(cudnn_runtime_version, 12090, no, "*for CUDA 12. Install*for CUDA 13*");
     ASSERT_REFUSED(capability, 70, no, "*Host H100 is too old*7.0*7.5*");
     ASSERT_REFUSED(launch_status, cudaErrorNoKernelImageForDevice, no, "*no code*CUDA_TARGETS*");
@@ -97,6 +99,40 @@ static void copies_of_any_size_arrive_whole(void **state)
     cuda_streams.close(other);
 }
 
+static void levels_become_the_values_that_the_host_makes(void **state)
+{
+    (void)state;
+    static const struct {
+        int64_t count, run, channels;
+        size_t item_bytes;
+    } cases[] = {{1, 1, 1, 4}, {3 * 35 * 2, 35, 3, 4}, {999, 1, 3, 2}, {700, 700, 1, 8}};
+    uint64_t values[3][256];
+    for (int i = 0; i < 3 * 256; i++)
+        values[i / 256][i % 256] = UINT64_C(0x9e3779b97f4a7c15) * (i + 1);
+    struct stream *stream = open_stream(0);
+    const struct backend *backend = rig_gpu(0)->backend;
+    struct error error;
+    for (int c = 0; c < COUNT_OF(cases); c++) {
+        struct level_table table = {values, cases[c].item_bytes, cases[c].run, cases[c].channels};
+        size_t size_bytes = cases[c].count * table.item_bytes;
+        uint8_t *levels = test_malloc(cases[c].count), *found = test_malloc(size_bytes);
+        void *made = backend->allocate(backend, size_bytes);
+        for (int64_t i = 0; i < cases[c].count; i++)
+            levels[i] = (uint8_t)(i * 37);
+        assert_true(
+            cuda_streams.upload_levels(stream, made, levels, cases[c].count, &table, &error));
+        assert_true(cuda_streams.download(stream, found, made, size_bytes, &error));
+        for (int64_t i = 0; i < cases[c].count; i++)
+            assert_memory_equal(found + i * table.item_bytes,
+                                &values[i / table.run % table.channels][levels[i]],
+                                table.item_bytes);
+        backend->release(backend, made);
+        test_free(levels);
+        test_free(found);
+    }
+    cuda_streams.close(stream);
+}
+
 static bool allocate_inside(void *context)
 {
     const struct backend *backend = context;
@@ -114,8 +150,9 @@ static void a_spoiled_recording_leaves_the_stream_as_it_was(void **state)
     (void)state;
     struct stream *stream = open_stream(0);
     struct error error;
-    assert_null(cuda_streams.record(stream, allocate_inside, (void *)rig_gpu(0)->backend));
-    assert_null(cuda_streams.record(stream, fail_inside, NULL));
+    assert_null(cuda_streams.record(stream, allocate_inside, (void *)rig_gpu(0)->backend, &error));
+    assert_error(&error, ERROR_SYSTEM, "*cudaStreamEndCapture*");
+    assert_null(cuda_streams.record(stream, fail_inside, NULL, &error));
     assert_int_equal(cudaGetLastError(), cudaSuccess);
     for (int mark = 0; mark < 3; mark++)
         assert_true(cuda_streams.mark(stream, mark, &error));
@@ -254,7 +291,7 @@ static void recordings_and_unloads_do_not_meet(void **state)
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, open_and_close, (void *)&is_done), 0);
     for (int i = 0; i < 10; i++) {
-        cuda_streams.forget(stream, cuda_streams.record(stream, dawdle, NULL));
+        cuda_streams.forget(stream, cuda_streams.record(stream, dawdle, NULL, &(struct error){0}));
         dawdle(NULL);
     }
     is_done = true;
@@ -306,17 +343,31 @@ static void a_library_that_fails_is_fatal_only_if_the_device_is_lost(void **stat
     cuda_streams.close(stream);
 }
 
+static void an_unlisted_error_that_repeats_is_fatal(void **state)
+{
+    (void)state;
+    struct stream *stream = open_stream(0);
+    struct error error;
+    machine.lost = cudaErrorUnknown;
+    assert_false(cuda_streams.wait(stream, &error));
+    assert_error(&error, ERROR_FATAL, "*CUDA error 999*");
+    machine.lost = cudaSuccess;
+    cuda_streams.close(stream);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_refusal_gives_the_cause_and_the_fix),
         cmocka_unit_test(copies_of_any_size_arrive_whole),
+        cmocka_unit_test(levels_become_the_values_that_the_host_makes),
         cmocka_unit_test(a_spoiled_recording_leaves_the_stream_as_it_was),
         cmocka_unit_test(usage_is_measured),
         cmocka_unit_test(what_a_load_finds_serves_other_streams_and_sizes),
         cmocka_unit_test(a_stream_keeps_few_methods_but_all_that_are_recorded),
         cmocka_unit_test(recordings_and_unloads_do_not_meet),
         cmocka_unit_test(lack_of_memory_passes_and_a_lost_device_is_fatal),
+        cmocka_unit_test(an_unlisted_error_that_repeats_is_fatal),
         cmocka_unit_test(a_library_that_fails_is_fatal_only_if_the_device_is_lost),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -7,7 +7,8 @@
 
 static enum precision precision_of(int seed)
 {
-    return (enum precision[]){PRECISION_FP32, PRECISION_TF32, PRECISION_FP16}[seed % 3];
+    enum precision narrow = seed % 2 ? PRECISION_FP16 : PRECISION_BF16;
+    return (enum precision[]){PRECISION_FP32, PRECISION_TF32, narrow}[seed % 3];
 }
 
 static void finish_node(struct rig *rig, struct value *y)
@@ -32,6 +33,7 @@ static void convolutions_match(void **state)
         rig_start(&rig, seed, precision_of(seed));
         struct fixture *f = &rig.fixture;
         int rank = 1 + seed / 3 % 3;
+        rig.searches = seed % 5 == 0;
         bool is_pointwise = seed / 9 % 4 == 0;
         int64_t groups = sweep_pick(f, 1, 1, 2), channels = sweep_pick(f, 2, 3, 8);
         struct shape x = {rank + 2, {fixture_random(f, 1, 3)}};
@@ -89,6 +91,7 @@ static void products_match(void **state)
         rig_start(&rig, seed, precision_of(seed));
         struct fixture *f = &rig.fixture;
         machine.refuses_epilogues = seed % 4 == 0;
+        rig.searches = seed % 5 < 2;
         int64_t depth = sweep_pick(f, 0, 1, 7, 16, 33), batch[] = {3, 2, 4};
         struct shape shapes[2];
         for (int i = 0; i < 2; i++) {
@@ -113,6 +116,18 @@ static void more_matrices_than_a_grid_holds(void **state)
     struct rig rig;
     rig_start(&rig, 1, PRECISION_FP32);
     check_product(&rig, SHAPE(66000, 1, 2), SHAPE(66000, 2, 1));
+}
+
+/* The stand-in aborts on those that do. */
+static void on_capability_12_no_batch_has_matrices_that_overlap(void **state)
+{
+    (void)state;
+    struct rig rig;
+    struct gpu *gpu = (struct gpu *)rig_gpu(1);
+    gpu->capability = machine.capability = 120;
+    rig_start(&rig, 1, PRECISION_FP32);
+    check_product(&rig, SHAPE(5, 7), SHAPE(3, 7, 4));
+    gpu->capability = machine.capability = 90;
 }
 
 /* ---- FusedAttention -------------------------------------------------------------------------- */
@@ -298,6 +313,7 @@ int main(void)
         cmocka_unit_test(an_image_that_is_all_padding_gives_the_bias),
         cmocka_unit_test(products_match),
         cmocka_unit_test(more_matrices_than_a_grid_holds),
+        cmocka_unit_test(on_capability_12_no_batch_has_matrices_that_overlap),
         cmocka_unit_test(attention_matches),
         cmocka_unit_test(attention_in_slices_matches),
         cmocka_unit_test(recurrent_layers_match_on_cudnn),

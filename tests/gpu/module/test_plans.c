@@ -1,4 +1,6 @@
-/* The real cuDNN plans the convolutions of well-known networks for an H100. */
+/* The real cuDNN plans the convolutions and the attention of well-known networks, for three cards.
+ */
+#include "engine/cuda/libraries/compiled_attention.h"
 #include "engine/cuda/libraries/conv_engines.h"
 #include "engine/cuda/stream.h"
 #include "tests/gpu/module/rig.h"
@@ -78,8 +80,8 @@ static struct conv_problem problem_of(const struct layer *layer, enum precision 
     struct window_axis axis = {
         layer->size, div_up(layer->size, layer->stride), layer->kernel, layer->stride, 1, pad, pad};
     struct window window = {2, true, 1, layer->in_channels, layer->out_channels, 1, {axis, axis}};
-    struct conv_problem problem = conv_problem_of(
-        &window, precision == PRECISION_FP16 ? DTYPE_F16 : DTYPE_F32, precision == PRECISION_TF32);
+    struct conv_problem problem =
+        conv_problem_of(&window, rig_dtype(precision), precision == PRECISION_TF32);
     problem.has_bias = layer->ending != BARE;
     problem.has_residual = layer->ending >= RESIDUAL;
     problem.has_relu = layer->ending == RELU || layer->ending == RESIDUAL_RELU;
@@ -121,24 +123,91 @@ static void every_convolution_has_an_engine(void **state)
     machine.skips_convolving = true;
     struct stream *stream = cuda_streams.open(rig_gpu(0)->backend, &(struct error){0});
     assert_non_null(stream);
-    static const enum precision precisions[] = {PRECISION_FP32, PRECISION_TF32, PRECISION_FP16};
-    for (int i = 0; i < 3 * layer_count; i++) {
-        struct conv_problem problem = problem_of(&layers[i / 3], precisions[i % 3]);
-        int64_t batch = i % 2 ? 1 : 64, nearby = i % 2 ? 2 : 47;
+    /* A T4 has only the first two. Each layer is tried on each card, in a precision by turns. */
+    static const enum precision precisions[] = {PRECISION_FP32, PRECISION_FP16, PRECISION_TF32,
+                                                PRECISION_BF16};
+    static const int capabilities[] = {90, 90, 90, 90, 80, 75};
+    for (int i = 0; i < COUNT_OF(capabilities) * layer_count; i++) {
+        int layer = i / COUNT_OF(capabilities), turn = i % COUNT_OF(capabilities);
+        machine.capability = capabilities[turn];
+        enum precision precision = precisions[(layer + turn) % (machine.capability < 80 ? 2 : 4)];
+        struct conv_problem problem = problem_of(&layers[layer], precision);
+        bool is_small = (layer / 4 + turn) % 2;
+        int64_t batch = is_small ? 1 : 64, nearby = is_small ? 2 : 47;
         struct algorithm best, again;
         if (!plans(stream, &problem, batch, NULL, &best))
-            fail_msg("layer %d has no engine in precision %d", i / 3, i % 3);
+            fail_msg("on %d, layer %d has no engine in precision %d", machine.capability, layer,
+                     precision);
         if (!plans(stream, &problem, nearby, &best, &again))
-            fail_msg("in precision %d, the engine of layer %d does not carry over to %" PRId64
+            fail_msg("on %d in precision %d, the engine of layer %d does not carry over to %" PRId64
                      " rows",
-                     i % 3, i / 3, nearby);
+                     machine.capability, precision, layer, nearby);
         assert_memory_equal(&best, &again, sizeof best);
+    }
+    cuda_streams.close(stream);
+}
+
+static void a_large_stem_needs_a_bounded_workspace(void **state)
+{
+    (void)state;
+    struct stream *stream = cuda_streams.open(rig_gpu(0)->backend, &(struct error){0});
+    struct conv_problem stem = problem_of(&(struct layer){640, 3, 32, 3, 2, BARE}, PRECISION_FP32);
+    machine.capability = 75;
+    assert_true(conv_workspace_bytes(&stem, 32) <= 256 << 20);
+    assert_true(plans(stream, &stem, 32, NULL, &(struct algorithm){0}));
+    cuda_streams.close(stream);
+}
+
+/* With Q, K and V as the thirds of one product. */
+static struct attention_problem attention_of(enum dtype dtype, int64_t tokens, int64_t depth,
+                                             bool is_masked)
+{
+    enum { HEADS = 12 };
+    struct attention_problem problem = {dtype, HEADS, tokens, tokens, depth, depth, is_masked};
+    for (int part = 0; part < ATTENTION_PARTS; part++) {
+        int64_t width = (part == ATTENTION_Y ? 1 : 3) * depth * HEADS;
+        memcpy(problem.strides[part], (int64_t[]){tokens * width, depth, width},
+               sizeof(int64_t[3]));
+    }
+    return problem;
+}
+
+/* cuDNN compiles each, which takes half a second. */
+static void attention_is_compiled_from_capability_80_on(void **state)
+{
+    (void)state;
+    static const struct {
+        int capability;
+        enum dtype dtype;
+        int64_t rows, tokens, depth;
+        bool is_masked;
+    } cases[] = {
+        {90, DTYPE_F16, 64, 128, 32, true},  /* MiniLM */
+        {90, DTYPE_BF16, 1, 197, 64, false}, /* ViT */
+        {80, DTYPE_BF16, 32, 512, 64, true}, /* BERT */
+        {80, DTYPE_F16, 1, 197, 64, false},  {75, DTYPE_F16, 64, 128, 32, true},
+    };
+    struct stream *stream = cuda_streams.open(rig_gpu(0)->backend, &(struct error){0});
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        machine.capability = cases[i].capability;
+        struct attention_problem problem =
+            attention_of(cases[i].dtype, cases[i].tokens, cases[i].depth, cases[i].is_masked);
+        struct error error = {0};
+        struct offer *offer = attention_compile(stream->cudnn, &problem, cases[i].rows, &error);
+        if (!offer != (machine.capability < 80))
+            fail_msg("case %d: %s", i, error.message);
+        if (offer)
+            offer->free(offer);
     }
     cuda_streams.close(stream);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_convolution_has_an_engine)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_convolution_has_an_engine),
+        cmocka_unit_test(a_large_stem_needs_a_bounded_workspace),
+        cmocka_unit_test(attention_is_compiled_from_capability_80_on),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

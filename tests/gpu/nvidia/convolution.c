@@ -49,15 +49,13 @@ static int read_tensor(struct plan *plan, descriptor operation, cudnnBackendAttr
 {
     descriptor tensor = descriptor_link(operation, name);
     struct operand operand = {0};
-    cudnnDataType_t type = CUDNN_DATA_FLOAT;
+    operand.dtype = descriptor_dtype(tensor);
     descriptor_recall(tensor, CUDNN_ATTR_TENSOR_UNIQUE_ID, &operand.uid);
     descriptor_recall(tensor, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, &operand.alignment_bytes);
     descriptor_recall(tensor, CUDNN_ATTR_TENSOR_IS_VIRTUAL, &operand.is_virtual);
-    descriptor_recall(tensor, CUDNN_ATTR_TENSOR_DATA_TYPE, &type);
     descriptor_recall(tensor, CUDNN_ATTR_TENSOR_STRIDES, operand.strides);
     operand.shape.rank =
         (int)descriptor_recall(tensor, CUDNN_ATTR_TENSOR_DIMENSIONS, operand.shape.dims);
-    operand.dtype = type == CUDNN_DATA_HALF ? DTYPE_F16 : DTYPE_F32;
     int index = tensor_with(plan, operand.uid);
     plan->tensors[index] = operand;
     plan->tensor_count += index == plan->tensor_count;
@@ -241,10 +239,13 @@ static void run_plan(const void *closure)
     int64_t place[MAX_RANK] = {0};
     do {
         double value = convolve(run, place);
+        if (place[0] == y->shape.dims[0] - 1 &&
+            is_faulty(machine.faults.convolution, y->shape.dims[0], plan->identity))
+            value += 1;
         for (int i = 0; i < plan->pointwise_count; i++) {
             int addend = plan->addends[i];
             value = addend < 0
-                        ? fmax(value, 0)
+                        ? relu_of_algorithm(value, plan->identity)
                         : value + element_get(run->data[addend], plan->tensors[addend].dtype,
                                               index_in(&plan->tensors[addend], place), false);
         }
@@ -280,6 +281,8 @@ REPLACES(cudnnBackendExecute);
 cudnnStatus_t STAND_IN(cudnnBackendExecute)(cudnnHandle_t handle, descriptor described,
                                             descriptor pack)
 {
+    if (attention_is_planned(described))
+        return attention_execute(handle, described, pack);
     struct execution run = {find_plan(described)};
     if (!run.plan)
         run.plan = read_plan(described);

@@ -1,11 +1,14 @@
-/* cublasLtMatmul as documented: D = alpha op(A) op(B) + beta C + bias, all column-major. */
+/* cublasLtMatmul as documented: D = alpha op(A) op(B) + beta C + bias, and the activation, all
+ * column-major. */
+#include "engine/base/numbers.h"
 #include "tests/gpu/nvidia/machine.h"
 #include "tests/gpu/shim/shim.h"
 
 #include <cublasLt.h>
+#include <math.h>
 #include <stdlib.h>
 
-enum { ALGORITHMS = 3 };
+static const uint64_t NUMBERS[] = {1, 2, 3, 66};
 
 struct cublasLtContext {
     int device;
@@ -44,12 +47,19 @@ static struct matrix matrix_of(cublasLtMatrixLayout_t layout)
     READ_LAYOUT(LD, matrix.leading);
     READ_LAYOUT(BATCH_COUNT, matrix.batch_count);
     READ_LAYOUT(STRIDED_BATCH_OFFSET, matrix.batch_stride);
-    require(order == CUBLASLT_ORDER_COL && (type == CUDA_R_32F || type == CUDA_R_16F),
+    require(order == CUBLASLT_ORDER_COL &&
+                (type == CUDA_R_32F || type == CUDA_R_16F || type == CUDA_R_16BF),
             "a matrix is column-major floats, the only kind that takes epilogues");
     require(matrix.rows > 0 && matrix.columns > 0 && matrix.leading >= matrix.rows,
             "a matrix is not empty, and its columns do not overlap");
-    matrix.dtype = type == CUDA_R_16F ? DTYPE_F16 : DTYPE_F32;
+    matrix.dtype = type == CUDA_R_16F ? DTYPE_F16 : type == CUDA_R_16BF ? DTYPE_BF16 : DTYPE_F32;
     return matrix;
+}
+
+static bool lie_apart(const struct matrix *matrix)
+{
+    return matrix->batch_count == 1 ||
+           matrix->batch_stride >= (matrix->columns - 1) * matrix->leading + matrix->rows;
 }
 
 static struct matmul matmul_of(cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a,
@@ -74,12 +84,18 @@ static struct matmul matmul_of(cublasLtMatmulDesc_t operation, cublasLtMatrixLay
                 it.c.batch_count == it.d.batch_count && it.d.batch_count <= UINT16_MAX,
             "all four have one batch count, which a grid can hold");
     require(scale_type == CUDA_R_32F && it.a.dtype == it.b.dtype && it.c.dtype == it.d.dtype &&
-                (it.a.dtype == DTYPE_F16 || it.d.dtype == DTYPE_F32) &&
+                (it.a.dtype == it.d.dtype || it.d.dtype == DTYPE_F32) &&
                 (it.compute_type == CUBLAS_COMPUTE_32F ||
                  (it.compute_type == CUBLAS_COMPUTE_32F_FAST_TF32 && it.a.dtype == DTYPE_F32)),
             "the types are a row of cublasLtMatmul's table");
-    require(it.epilogue == (it.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT),
-            "the epilogue is one that keeps NaN, and has its pointer");
+    require(it.bias ? it.epilogue == CUBLASLT_EPILOGUE_BIAS ||
+                          it.epilogue == CUBLASLT_EPILOGUE_RELU_BIAS ||
+                          it.epilogue == CUBLASLT_EPILOGUE_GELU_BIAS
+                    : it.epilogue == CUBLASLT_EPILOGUE_DEFAULT,
+            "an epilogue starts with a bias, and has its pointer");
+    require(machine.capability / 10 != 12 ||
+                (lie_apart(&it.a) && lie_apart(&it.b) && lie_apart(&it.d)),
+            "on capability 12, the matrices of a batch do not overlap");
     return it;
 }
 
@@ -107,7 +123,15 @@ static double element_of_d(const struct matmul *it, int64_t batch, int64_t row, 
     if (it->beta != 0)
         sum += it->beta *
                element_get(it->c.data, it->c.dtype, index_in(&it->c, batch, row, column), false);
-    return it->bias ? sum + element_get(it->bias, it->d.dtype, row, false) : sum;
+    sum += it->bias ? element_get(it->bias, it->d.dtype, row, false) : 0;
+    if (column == it->d.columns - 1 &&
+        is_faulty(machine.faults.product, it->d.columns, it->algorithm))
+        sum += 1;
+    if (it->epilogue == CUBLASLT_EPILOGUE_GELU_BIAS && !(isnan(sum) && machine.loses_nans))
+        return sum / 2 * (1 + tanh(M_2_SQRTPI * M_SQRT1_2 * (sum + 0.044715 * sum * sum * sum)));
+    return it->epilogue & (CUBLASLT_EPILOGUE_RELU | CUBLASLT_EPILOGUE_GELU)
+               ? relu_of_algorithm(sum, it->algorithm)
+               : sum;
 }
 
 static void run_matmul(const void *closure)
@@ -167,10 +191,21 @@ STAND_IN(cublasLtMatmulAlgoGetHeuristic)(cublasLtHandle_t handle, cublasLtMatmul
     }
     READ(cublasLtMatmulPreferenceGetAttribute, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
          algorithm.data[5]);
-    for (*count = 0; *count < most && *count < ALGORITHMS; ++*count) {
-        algorithm.data[0] = *count + 1;
+    for (*count = 0; *count < most && *count < COUNT_OF(NUMBERS); ++*count) {
+        algorithm.data[0] = NUMBERS[*count];
         results[*count] = (cublasLtMatmulHeuristicResult_t){algorithm, algorithm.data[5]};
     }
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+REPLACES(cublasLtMatmulAlgoConfigGetAttribute);
+cublasStatus_t STAND_IN(cublasLtMatmulAlgoConfigGetAttribute)(
+    const cublasLtMatmulAlgo_t *algorithm, cublasLtMatmulAlgoConfigAttributes_t name, void *value,
+    size_t size_bytes, size_t *written_bytes)
+{
+    require(name == CUBLASLT_ALGO_CONFIG_ID && size_bytes == sizeof(int32_t), "an id has 32 bits");
+    (void)written_bytes;
+    *(int32_t *)value = (int32_t)algorithm->data[0];
     return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -1,9 +1,11 @@
 /* The real cuDNN plans for a card that it is given a description of, in place of a handle. */
 #include "tests/gpu/nvidia/descriptors.h"
 
+#include "engine/base/numbers.h"
 #include "tests/gpu/nvidia/machine.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,32 +37,59 @@ cudnnStatus_t STAND_IN(cudnnBackendFinalize)(descriptor finished)
 
 /* ---- The card -------------------------------------------------------------------------------- */
 
-static descriptor card;
+/* From NVIDIA's data sheets, and the limits of each compute capability. */
+static struct card {
+    const char *name;
+    int capability, multiprocessors, clock_mhz, memory_clock_mhz, bus_bits, memory_gib, cache_mib;
+    int threads_per_multiprocessor, blocks_per_multiprocessor, shared_kib, reserved_shared_bytes;
+    descriptor described;
+} cards[] = {
+    {"Tesla T4", 75, 40, 1590, 5001, 256, 16, 4, 1024, 16, 64, 0},
+    {"NVIDIA A100", 80, 108, 1410, 1593, 5120, 80, 40, 2048, 32, 163, 1024},
+    {"NVIDIA H100", 90, 132, 1980, 2619, 5120, 80, 50, 2048, 32, 227, 1024},
+};
 
-/* An H100 SXM, from its data sheet and the limits of compute capability 9.0. */
-static void describe_card(void)
+static void describe(struct card *card)
 {
-    static const char json[] =
-        "{\"deviceName\": \"NVIDIA H100\", \"deviceVer\": 900, \"driverVer\": 13000,"
-        " \"cudaDeviceId\": 0, \"pciDeviceId\": 0, \"isTccDriver\": 0, \"supportCoopLaunch\": 1,"
-        " \"multiProcessorCount\": 132, \"smClockRateKHz\": 1980000, \"memClockRateKHz\": 2619000,"
-        " \"totalGlobalMem\": 85899345920, \"l2CacheSize\": 52428800, \"warpSize\": 32,"
+    char json[2048];
+    int length = snprintf(
+        json, sizeof json,
+        "{\"deviceName\": \"%s\", \"deviceVer\": %d0, \"multiProcessorCount\": %d,"
+        " \"smClockRateKHz\": %d000, \"memClockRateKHz\": %d000, \"memoryBusWidth\": %d,"
+        " \"totalGlobalMem\": %lld, \"l2CacheSize\": %d, \"maxThreadsPerSM\": %d,"
+        " \"maxCtasPerSM\": %d, \"maxSharedMemoryPerBlockOptin\": %d,"
+        " \"reservedSharedMemoryPerBlock\": %d, \"driverVer\": 13000, \"cudaDeviceId\": 0,"
+        " \"pciDeviceId\": 0, \"isTccDriver\": 0, \"supportCoopLaunch\": 1, \"warpSize\": 32,"
         " \"maxGridSize\": [2147483647, 65535, 65535], \"maxBlockSize\": [1024, 1024, 64],"
-        " \"maxThreadsPerBlock\": 1024, \"maxThreadsPerSM\": 2048, \"maxCtasPerSM\": 32,"
-        " \"regsPerBlock\": 65536, \"maxRegistersPerSM\": 65536,"
-        " \"maxSharedMemoryPerBlock\": 49152, \"maxSharedMemoryPerBlockOptin\": 232448,"
-        " \"reservedSharedMemoryPerBlock\": 1024}";
-    ASK(cudnnBackendCreateDescriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &card));
-    ASK(REAL(cudnnBackendSetAttribute)(card, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION,
-                                       CUDNN_TYPE_CHAR, sizeof json - 1, json));
-    ASK(cudnnBackendFinalize(card));
+        " \"maxThreadsPerBlock\": 1024, \"regsPerBlock\": 65536, \"maxRegistersPerSM\": 65536,"
+        " \"maxSharedMemoryPerBlock\": 49152, \"oversizedSharedMemoryPerBlock\": 0,"
+        " \"smCountOrigin\": 0}",
+        card->name, card->capability, card->multiprocessors, card->clock_mhz,
+        card->memory_clock_mhz, card->bus_bits, (long long)card->memory_gib << 30,
+        card->cache_mib << 20, card->threads_per_multiprocessor, card->blocks_per_multiprocessor,
+        card->shared_kib << 10, card->reserved_shared_bytes);
+    ASK(cudnnBackendCreateDescriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &card->described));
+    ASK(REAL(cudnnBackendSetAttribute)(card->described, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION,
+                                       CUDNN_TYPE_CHAR, length, json));
+    ASK(cudnnBackendFinalize(card->described));
 }
 
+static void describe_all(void)
+{
+    for (int i = 0; i < COUNT_OF(cards); i++)
+        describe(&cards[i]);
+}
+
+/* The newest that the machine's capability reaches. */
 static cudnnStatus_t attach_card(descriptor to, cudnnBackendAttributeName_t name)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, describe_card);
-    return REAL(cudnnBackendSetAttribute)(to, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &card);
+    pthread_once(&once, describe_all);
+    const struct card *card = &cards[COUNT_OF(cards) - 1];
+    while (card > cards && card->capability > machine.capability)
+        card--;
+    return REAL(cudnnBackendSetAttribute)(to, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                                          &card->described);
 }
 
 /* ---- Attributes ------------------------------------------------------------------------------ */
@@ -120,6 +149,18 @@ descriptor descriptor_link(descriptor from, cudnnBackendAttributeName_t name)
     descriptor to = NULL;
     descriptor_recall(from, name, &to);
     return to;
+}
+
+enum dtype descriptor_dtype(descriptor tensor)
+{
+    cudnnDataType_t type = CUDNN_DATA_FLOAT;
+    descriptor_recall(tensor, CUDNN_ATTR_TENSOR_DATA_TYPE, &type);
+    switch (type) {
+    case CUDNN_DATA_HALF: return DTYPE_F16;
+    case CUDNN_DATA_BFLOAT16: return DTYPE_BF16;
+    case CUDNN_DATA_INT32: return DTYPE_I32;
+    default: return DTYPE_F32;
+    }
 }
 
 descriptor descriptor_graph(descriptor plan)

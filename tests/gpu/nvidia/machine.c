@@ -14,6 +14,25 @@ struct machine machine = {13000, 2, 90, 91900, 13010, .memory_bytes = (size_t)8 
 static _Thread_local int current;
 static _Thread_local cudaError_t last_error;
 
+static int64_t word(const char *key, int64_t otherwise)
+{
+    const char *found = strstr(getenv("INFERD_FAKE_GPU") ?: "", key);
+    return found ? strtoll(found + strlen(key), NULL, 10) : otherwise;
+}
+
+__attribute__((constructor)) static void read_settings(void)
+{
+    machine.capability = (int)word("capability=", machine.capability);
+    machine.start_status = word("start_status=", cudaSuccess);
+    machine.refuses_graphs = word("no_graphs=", false);
+    machine.loses_nans = word("loses_nans=", false);
+    machine.attention_ns = word("attention_ns=", 0);
+    machine.faults =
+        (struct faults){word("wrong_convolutions_from=", 0), word("wrong_products_from=", 0),
+                        word("wrong_attention_from=", 0), word("spares_slow=", false)};
+    machine.hanging_byte_count = word("hangs_on_copy_of=", 0);
+}
+
 void rule_broken(const char *rule)
 {
     fprintf(stderr, "The module broke a rule of CUDA: %s\n", rule);
@@ -37,6 +56,8 @@ double element_get(const void *data, enum dtype dtype, int64_t index, bool as_tf
 {
     if (dtype == DTYPE_F16)
         return f16_to_float(((const uint16_t *)data)[index]);
+    if (dtype == DTYPE_BF16)
+        return bf16_to_float(((const uint16_t *)data)[index]);
     union {
         float value;
         uint32_t bits;
@@ -50,6 +71,8 @@ void element_set(void *data, enum dtype dtype, int64_t index, double value)
 {
     if (dtype == DTYPE_F16)
         ((uint16_t *)data)[index] = f16_from_double(value);
+    else if (dtype == DTYPE_BF16)
+        ((uint16_t *)data)[index] = bf16_from_double(value);
     else
         ((float *)data)[index] = (float)value;
 }

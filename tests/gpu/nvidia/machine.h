@@ -7,6 +7,8 @@
  *
  * CUDA's runtime is replaced as a whole. Work is done as late as the rules allow, and device memory
  * faults at any other time. A call that CUDA forbids, or that would race on a card, aborts.
+ *
+ * For a server, INFERD_FAKE_GPU sets some of the fields below: machine.c lists the words.
  */
 #ifndef INFERD_TESTS_MACHINE_H
 #define INFERD_TESTS_MACHINE_H
@@ -23,12 +25,23 @@ extern struct machine {
     size_t memory_bytes; /* of each device */
 
     cudaError_t start_status, launch_status;
-    cudaError_t lost;       /* the sticky error, once there is one */
-    bool refuses_epilogues; /* cuBLASLt offers algorithms for them, and then declines */
-    bool skips_convolving;  /* so that large ones can be planned without their memory */
+    cudaError_t lost;          /* the sticky error, once there is one */
+    bool refuses_epilogues;    /* cuBLASLt offers algorithms for them, and then declines */
+    _Atomic bool hangs;        /* no work ends */
+    size_t hanging_byte_count; /* a copy of just so many sets that */
+    bool refuses_graphs;       /* every capture is invalidated */
+    bool loses_nans;           /* in every activation of a library; otherwise only in some */
+    int64_t attention_ns;      /* what cuDNN's takes */
+
+    /* A library's work of this kind is wrong from so many rows on; 0 is never. */
+    struct faults {
+        int64_t convolution, product, attention;
+        bool spares_slow; /* ...but not by the algorithms that take longer than the median */
+    } faults;
+    bool skips_convolving; /* so that large ones can be planned without their memory */
 
     /* So far. Each algorithm takes its own made-up time on the device's clock. */
-    _Atomic int64_t heuristics, recordings, live_plans, used_bytes[2];
+    _Atomic int64_t heuristics, recordings, live_plans, attentions, used_bytes[2];
     _Atomic int64_t last_algorithm_ns, least_algorithm_ns;
 } machine;
 
@@ -57,9 +70,12 @@ cudaError_t status_of(cudaError_t status);
 cudaError_t status_of_unsafe_call(void);
 
 /* Called by work as it runs. */
+void spend_ns(int64_t taken_ns);
 void spend_on_algorithm(uint64_t identity);
+bool is_faulty(int64_t from_rows, int64_t rows, uint64_t identity);
+double relu_of_algorithm(double value, uint64_t identity);
 
-/* FP32 or FP16. */
+/* FP32, FP16 or BF16. */
 double element_get(const void *data, enum dtype dtype, int64_t index, bool as_tf32);
 void element_set(void *data, enum dtype dtype, int64_t index, double value);
 

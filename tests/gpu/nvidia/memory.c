@@ -141,6 +141,7 @@ static void run_copy(const void *closure)
 {
     const struct copy *copy = closure;
     memcpy(copy->to, copy->from, copy->size_bytes);
+    spend_ns((int64_t)copy->size_bytes / 10);
 }
 
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
@@ -149,5 +150,6 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     bool is_upload = kind == cudaMemcpyHostToDevice;
     require(lies_in(PINNED, is_upload ? src : dst, count), "a copy that overlaps work is pinned");
     require_on_device(is_upload ? dst : src, count);
+    machine.hangs |= count == machine.hanging_byte_count;
     return host_enqueue(stream, run_copy, &(struct copy){dst, src, count}, sizeof(struct copy));
 }

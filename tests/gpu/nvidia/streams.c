@@ -4,6 +4,7 @@
 #include "engine/base/numbers.h"
 #include "tests/gpu/shim/shim.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,10 +85,33 @@ static void catch_up(cudaStream_t stream, int64_t place)
     memory_expose(false);
 }
 
+void spend_ns(int64_t taken_ns)
+{
+    running->clock_ns += taken_ns;
+}
+
+/* From 1 to 1024. */
+static int64_t microseconds_of(uint64_t identity)
+{
+    return (int64_t)(1 + (identity * UINT64_C(0x9e3779b97f4a7c15) >> 54));
+}
+
+bool is_faulty(int64_t from_rows, int64_t rows, uint64_t identity)
+{
+    return from_rows && rows >= from_rows &&
+           !(machine.faults.spares_slow && microseconds_of(identity) > 512);
+}
+
+double relu_of_algorithm(double value, uint64_t identity)
+{
+    return isnan(value) && !machine.loses_nans && microseconds_of(identity) % 2 ? value
+                                                                                : fmax(value, 0);
+}
+
 void spend_on_algorithm(uint64_t identity)
 {
-    int64_t taken_ns = 1000 * (int64_t)(1 + (identity * UINT64_C(0x9e3779b97f4a7c15) >> 54));
-    running->clock_ns += taken_ns;
+    int64_t taken_ns = 1000 * microseconds_of(identity);
+    spend_ns(taken_ns);
     machine.last_algorithm_ns = taken_ns;
     machine.least_algorithm_ns = min_i64(machine.least_algorithm_ns, taken_ns);
 }
@@ -117,6 +141,7 @@ cudaError_t status_of_unsafe_call(void)
 
 void synchronize_device(void)
 {
+    require(!machine.hangs, "nothing waits without a deadline for a card that has hung");
     pthread_mutex_lock(&lock);
     for (cudaStream_t stream = streams; stream; stream = stream->next) {
         if (stream->device != current_device())
@@ -195,20 +220,16 @@ static void await(cudaEvent_t event)
     pthread_mutex_unlock(&lock);
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t event)
+cudaError_t cudaEventQuery(cudaEvent_t event)
 {
+    if (machine.hangs || !(event->was_asked || capturing)) {
+        event->was_asked = true;
+        return status_of(cudaErrorNotReady);
+    }
     cudaError_t status = status_of_unsafe_call();
     if (status == cudaSuccess)
         await(event);
     return status;
-}
-
-cudaError_t cudaEventQuery(cudaEvent_t event)
-{
-    if (event->was_asked || capturing)
-        return cudaEventSynchronize(event);
-    event->was_asked = true;
-    return status_of(cudaErrorNotReady);
 }
 
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
@@ -237,7 +258,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMo
     pthread_mutex_lock(&lock);
     stream->capture = zeroed(sizeof *stream->capture);
     pthread_mutex_unlock(&lock);
-    stream->is_capture_spoiled = false;
+    stream->is_capture_spoiled = machine.refuses_graphs;
     capturing = stream;
     return cudaSuccess;
 }

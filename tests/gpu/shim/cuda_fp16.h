@@ -15,6 +15,7 @@ extern "C" {
 #include <string.h>
 
 #define __device__
+#define __host__
 #define __global__
 #define __grid_constant__
 #define __launch_bounds__(threads)

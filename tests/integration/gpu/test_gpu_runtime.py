@@ -155,7 +155,7 @@ def test_fp16_keeps_the_types_of_the_ports_and_close_answers(tmp_path, serve):
         actual = server.infer(name, x)["y"]
         assert actual.dtype == np.float32
         assert is_within(actual, graphs.reference(proto)(x)["y"], 5e-3), name
-    assert "kernel Conv FP16" in log.read_text()
+    assert "Conv FP16" in log.read_text()
 
 
 @pytest.mark.parametrize(

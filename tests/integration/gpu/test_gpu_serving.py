@@ -143,7 +143,8 @@ def test_the_commands_show_where_each_node_runs(serve, tmp_path):
         ("fp16", ["gpu:0"], "FP16"),
         ("fp16", ["gpu:0", "cpu:0"], "FP16"),
         ("tf32", ["gpu:0", "cpu:0"], "FP32"),
-        ("bf16", ["gpu:0", "cpu:0"], "FP32"),
+        ("bf16", ["gpu:0", "cpu:0"], "BF16"),
+        ("int8", ["gpu:0", "cpu:0"], "FP32"),
     ],
 )
 def test_a_precision_holds_where_a_device_has_it(serve, tmp_path, precision, devices, gpu_type):
