@@ -17,7 +17,7 @@ inferd ($version) unstable; urgency=medium
 END
 
 install -D -m 644 -t $root/etc/inferd "$here/../inferd.json"
-install -D -m 644 -t $root/lib/systemd/system "$here/inferd.service"
+install -D -m 644 -t $root/lib/systemd/system "$here/inferd.service" "$here/inferd-nvidia.service"
 install -d $root/var/lib/inferd/models
 install -D -m 644 -t $doc "$here/debian/copyright" debian/changelog "$here/../../README.md"
 install -D -m 644 -t $doc/docs "$here"/../../docs/*.*

@@ -102,6 +102,8 @@ def test_the_gpu_overlay_is_accepted(submit):
     container = container_of(objects)
     assert container["image"] == "inferd:cuda"
     assert container["resources"]["limits"]["nvidia.com/gpu"] == 1
+    env = {each["name"]: each["value"] for each in container["env"]}
+    assert (env["INFERD_DEFAULT_DEVICES"], env["INFERD_STRICT_READINESS"]) == ("gpu", "true")
 
 
 def test_the_overlay_in_the_manual_is_accepted(submit, tmp_path):
@@ -151,6 +153,6 @@ def test_a_pod_that_lacks_a_model_is_not_ready(name, tmp_path):
     env = {each["name"]: each["value"] for each in container.get("env", [])}
     shutil.copytree(DIGITS, tmp_path / "digits")
     (tmp_path / "broken.onnx").touch()
-    flags = [*container["args"][2:], "--port=0", "--drain-delay-ms=0"]
+    flags = [*container["args"][2:], "--port=0", "--drain-delay-ms=0", "--default-devices=cpu"]
     with Server(tmp_path, *flags, env=env) as server:
         assert server.get(container["readinessProbe"]["httpGet"]["path"]).status == 503

@@ -13,6 +13,9 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: inferd
+          env:
+            # Models that name no devices run on every GPU of the pod.
+            - {name: INFERD_DEFAULT_DEVICES, value: gpu}
           resources:
             requests: {cpu: "4", memory: 8Gi}
             limits: {cpu: "4", memory: 8Gi, nvidia.com/gpu: 1}
