@@ -5,6 +5,7 @@ already folded, as an exporter leaves it.
 """
 
 import numpy as np
+from onnx_writer import MICROSOFT
 
 
 def image(graph, side):
@@ -128,13 +129,13 @@ def vit(graph, small):
     graph.output(dense(graph, first, width, 1000))
 
 
+def ragged(random, shape):
+    return np.arange(shape[1]) < random.integers(1, shape[1] + 1, (shape[0], 1))
+
+
 def minilm(graph, small):
     """The encoder of all-MiniLM-L6-v2."""
     words, width, heads, layers = (50, 16, 2, 1) if small else (30522, 384, 12, 6)
-
-    def ragged(random, shape):
-        return np.arange(shape[1]) < random.integers(1, shape[1] + 1, (shape[0], 1))
-
     ids = graph.integers(["N", "L"], 0, words, name="input_ids")
     mask = graph.Cast(graph.input(["N", "L"], ragged, np.int64, "attention_mask"), to=1)
     mask = graph.Sub(graph.scalar(1), graph.Unsqueeze(mask, [1, 2]))
@@ -149,6 +150,36 @@ def minilm(graph, small):
     for _ in range(layers):
         x = normalize(graph, graph.Add(attend(graph, x, width, heads, mask), x), width)
         x = normalize(graph, graph.Add(feed_forward(graph, x, width), x), width)
+    graph.output(x)
+
+
+def optimized_bert(graph, small):
+    """The fused operators that ONNX Runtime's optimizer leaves, and a product of 4-bit weights."""
+    words, width, heads, layers = (50, 32, 2, 1) if small else (1000, 384, 12, 2)
+
+    def fused(op, *operands, **attributes):
+        return graph.node(op, *operands, domain=MICROSOFT, **attributes)
+
+    def norm():
+        return 1 + graph.weights(width, deviation=0.1), graph.weights(width, deviation=0.1)
+
+    ids = graph.integers(["N", "L"], 0, words, np.int32, "input_ids")
+    mask = graph.input(["N", "L"], ragged, np.int32, "attention_mask")
+    tables = [graph.weights(count, width, deviation=0.5) for count in (words, 512)]
+    x, lengths = fused(
+        "EmbedLayerNormalization", ids, None, *tables, None, *norm(), mask, results=2
+    )
+    for _ in range(layers):
+        joined = graph.weights(width, 3 * width), graph.weights(3 * width, deviation=0.05)
+        y = fused("Attention", x, *joined, lengths, num_heads=heads)
+        x = fused("SkipLayerNormalization", dense(graph, y, width, width), x, *norm())
+        y = graph.MatMul(x, graph.weights(width, 4 * width))
+        y = fused("BiasGelu", y, graph.weights(4 * width, deviation=0.05))
+        blocks = 4 * width // 32
+        packed = graph.random.integers(0, 256, (width, blocks, 16), np.uint8)
+        scales = np.full(width * blocks, 0.1 / width**0.5, np.float32)
+        y = fused("MatMulNBits", y, packed, scales, K=4 * width, N=width, bits=4, block_size=32)
+        x = fused("SkipLayerNormalization", y, x, *norm())
     graph.output(x)
 
 
@@ -167,4 +198,4 @@ def lstm(graph, small):
     graph.output(graph.Transpose(x, perm=[1, 0, 2]))
 
 
-NETWORKS = [resnet50, mobilenet_v2, efficientnet_b0, vit, minilm, lstm]
+NETWORKS = [resnet50, mobilenet_v2, efficientnet_b0, vit, minilm, optimized_bert, lstm]

@@ -5,6 +5,7 @@ import struct
 import numpy as np
 
 OPSET = 24
+MICROSOFT = "com.microsoft"
 TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int32": 6, "int64": 7, "bool": 9, "float16": 10}
 
 
@@ -39,10 +40,11 @@ class Graph:
     """A model under construction. Each ONNX operator is a method: `graph.Add(x, y)`.
 
     An operand is the name of a value, None, an array, or a list of integers. The last two become
-    constants. A size that is a string is free.
+    constants. A size that is a string is free, unless `sizes` gives it.
     """
 
-    def __init__(self, seed=0, floats=np.float32):
+    def __init__(self, seed=0, floats=np.float32, sizes=None):
+        self.sizes = sizes or {}
         self.random = np.random.default_rng(seed)
         self.floats = floats
         self.nodes, self.constants, self.inputs, self.outputs = [], [], [], []
@@ -52,6 +54,7 @@ class Graph:
     def input(self, shape, make=None, dtype=None, name=None):
         """`make(random, shape)` gives its data, which by default is normally distributed."""
         name, dtype = name or f"x{len(self.inputs)}", np.dtype(dtype or self.floats)
+        shape = [self.sizes.get(size, size) for size in shape]
         dims = [message({2 if isinstance(size, str) else 1: size}) for size in shape]
         tensor = message({1: TYPES[dtype.name], 2: message({1: dims})})
         self.inputs.append(message({1: name, 2: message({1: tensor})}))
@@ -79,12 +82,12 @@ class Graph:
         self.constants.append(message(fields))
         return name
 
-    def node(self, op, *operands, results=1, **attributes):
+    def node(self, op, *operands, results=1, domain="", **attributes):
         name = f"{op}_{len(self.nodes)}"
         outputs = [name] + [f"{name}_{i}" for i in range(1, results)]
         inputs = [self.operand(each) for each in operands]
         listed = [attribute(*each) for each in attributes.items()]
-        self.nodes.append(message({1: inputs, 2: outputs, 3: name, 4: op, 5: listed}))
+        self.nodes.append(message({1: inputs, 2: outputs, 3: name, 4: op, 5: listed, 7: domain}))
         self.ops.add(op)
         return outputs if results > 1 else name
 
@@ -106,4 +109,5 @@ class Graph:
     def serialize(self):
         outputs = [message({1: name}) for name in self.outputs]
         graph = message({1: self.nodes, 2: "g", 5: self.constants, 11: self.inputs, 12: outputs})
-        return message({1: 11, 7: graph, 8: message({2: OPSET})})
+        opsets = [message({2: OPSET}), message({1: MICROSOFT, 2: 1})]
+        return message({1: 11, 7: graph, 8: opsets})

@@ -10,6 +10,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 MOST_BYTES = 60_000_000
 
+SUPPORT = ("harness.py", "tiny_models.py", "numpy_networks.py")
+
 # The machine has these, from its driver or with PyTorch.
 NVIDIA = re.compile(r"lib(cu|nv)")
 
@@ -41,7 +43,7 @@ def libraries(program, module):
 def pack(bundle, program, module, compression=zipfile.ZIP_DEFLATED):
     files = {path.name: path for path in HERE.glob("*.py") if path.name != "pack.py"}
     files["__main__.py"] = files.pop("unpack.py")
-    files["harness.py"] = HERE.parents[1] / "support" / "harness.py"
+    files |= {name: HERE.parents[1] / "support" / name for name in SUPPORT}
     files |= {"inferd": program, "libinferd-cuda.so": module} | libraries(program, module)
     with zipfile.ZipFile(bundle, "w", compression, strict_timestamps=False) as archive:
         archive.writestr("libc/version", os.confstr("CS_GNU_LIBC_VERSION"))

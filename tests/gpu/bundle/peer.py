@@ -38,7 +38,7 @@ def measure(device, name, precision, batch):
         raise ImportError("PyTorch sees no GPU")
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    dtype = torch.float16 if precision == "fp16" else torch.float32
+    dtype = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision, torch.float32)
     if name == "resnet50":
         inputs = [torch.randn(batch, 3, 224, 224)]
         layouts = [torch.contiguous_format, torch.channels_last]

@@ -3,9 +3,9 @@
 import json
 import sys
 
-from answers import install, on_gpu
 from machine import HERE
 from report import Skipped
+from subjects import install, of_one_shape, on_gpu
 
 TIMED = ("resnet50", "minilm")
 
@@ -14,12 +14,12 @@ TARGETS = {1: 3.0, 64: 1.3}
 
 
 def time_inferd(machine, subject, precision, batch, small, row):
+    subject = of_one_shape(subject, batch)
     config = {**on_gpu(machine, subject, precision), "gpu_check": False}
-    config["batching"] = {"max_size": batch}
     folder = subject.path.with_name(f"{subject.name}-{precision}-{batch}")
-    amount = ["--requests=1", "--length=4"] if small else ["--seconds=1", "--length=128"]
+    amount = "--requests=1" if small else "--seconds=1"
     result = machine.inferd(
-        "bench", install(subject, folder, config), f"--batch={batch}", *amount, "--json"
+        "bench", install(subject.path, folder, config), f"--batch={batch}", amount, "--json"
     )
     assert result.returncode == 0, result.stderr
     row["inferd_ms"] = json.loads(result.stdout)["latency_us"]["p50"] / 1e3

@@ -57,8 +57,20 @@ def failures(checks):
 
 
 def test_the_packed_bundle_passes_on_a_sound_gpu(bundle, tmp_path):
-    checks = check(tmp_path, "--gpu 1 --precisions fp16 --parts answers", {}, 0, bundle)
-    assert [each["outcome"] for name, each in checks.items() if "fp16" in name] == ["passed"] * 13
+    checks = check(tmp_path, "--gpu 1 --precisions fp16 --parts answers pipelines", {}, 0, bundle)
+    assert [each["outcome"] for name, each in checks.items() if "fp16" in name] == ["passed"] * 20
+
+
+def test_the_host_is_timed_with_no_gpu(tmp_path):
+    checks = check(tmp_path, "--only minilm --parts cpu", fake_gpus("broken=1"), 0)
+    assert (
+        checks["cpu minilm fp32 1"]["outcome"]
+        == checks["ONNX Runtime minilm"]["outcome"]
+        == "passed"
+    )
+    assert {"cpu minilm int8 1", "cpu minilm bf16 1"} <= set(checks)
+    rows = json.loads((tmp_path / "gpu-check" / "report.json").read_text())["cpu"]
+    assert max(row["cores"] for row in rows) == len(os.sched_getaffinity(0))
 
 
 def test_timings_go_on_without_pytorch(tmp_path):
@@ -87,17 +99,39 @@ def test_the_bundle_needs_no_library_of_the_machine(bundle, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "name", "message"),
     [
-        ("wrong=Pad", "moves", r"differs from the CPU .*: Pad_\d+ by"),
+        ("wrong=Pad", "moves", r"differs from the CPU .*step Pad_\d+, Pad on fake, by cudaLaunch"),
         ("noise=0.0003", "lstm", "differs from the CPU"),
         ("wrong=LSTM", "lstm", r"first step that differs.*LSTM_\d+"),
         ("lacks=Tile", "moves", r"not on gpu:0: Tile_\d+"),
-        # The first replay may be one of the runs that are compared with the CPU.
-        ("stale=2", "windows", r"repeat \d+ differs from the first run"),
+        ("stale=8", "windows", r"repeat \d+ differs from the first run, by cudaGraphLaunch"),
+        ("no_graphs=1", "minilm", r"Graph was not recorded.*fakeEndCapture"),
+        ("no_timings=1", "products", "search for algorithms failed"),
+        ("wrong=MaxPool from_rows=64", "resnet50", r"batch 64.*first step that differs.*MaxPool"),
+        (
+            "wrong=MatMul when_crowded=1 delay_us=200",
+            "products",
+            "one of concurrent requests differs",
+        ),
+        ("loses_nans=1", "convolutions", r"a NaN is lost in \w+ \(step"),
     ],
 )
 def test_a_faulty_gpu_fails(tmp_path, settings, name, message):
     options = f"--only {name} --precisions fp32 --parts answers"
     checks = check(tmp_path, options, fake_gpus(settings), 1)
+    assert re.search(message, failures(checks)[f"{name} fp32"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "message"),
+    [
+        ("wrong=levels", "photo_to_label", "normalizing images on the card gives way.*differ"),
+        ("noise=0.0003", "text_to_vector", "the vector of one of .* differs from the CPU"),
+    ],
+)
+def test_a_faulty_pipeline_fails(tmp_path, settings, name, message):
+    checks = check(
+        tmp_path, "--precisions fp32 --parts pipelines --only lstm", fake_gpus(settings), 1
+    )
     assert re.search(message, failures(checks)[f"{name} fp32"])
 
 
