@@ -133,8 +133,7 @@ static bool translate_devices(const struct translation *t, int cpu_count)
     const char *precision = string_at(t->layer->document->root, "precision");
     uint64_t gpus = 0;
     bool uses_cpu = false;
-    if (groups.json && (strcmp(precision, "int8") == 0 || strcmp(precision, "bf16") == 0) &&
-        !layer_is_covered(t->layer, "devices")) {
+    if (groups.json && strcmp(precision, "int8") == 0 && !layer_is_covered(t->layer, "devices")) {
         warn_idle(t, groups, "the model's precision is for CPUs");
         return true;
     }
