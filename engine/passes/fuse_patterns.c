@@ -276,15 +276,30 @@ static struct value *fuse_layer_norm(struct builder *builder, const struct node 
     return matches && uncentred(node->inputs[0]) == norm.x ? emit_norm(builder, &norm) : NULL;
 }
 
+/* ONNX's version converter flattens the input of an old Softmax, even for the last axis alone. */
+static void unwrap_softmax(struct builder *builder, const struct node *reshape)
+{
+    const struct node *softmax = value_made_by(reshape->inputs[0], "Softmax");
+    const struct node *flatten = softmax ? value_made_by(softmax->inputs[0], "Flatten") : NULL;
+    struct value *x = flatten ? flatten->inputs[0] : NULL;
+    if (x && value_rank(x) > 0 &&
+        shape_same(&x->tensor.shape, &reshape->outputs[0]->tensor.shape) &&
+        axis_of(attr_int(flatten, "axis"), value_rank(x)) == value_rank(x) - 1 &&
+        axis_of(attr_int(softmax, "axis"), 2) == 1)
+        value_replace(builder->graph, reshape->outputs[0], emit(builder, "Softmax", x));
+}
+
 void fuse_patterns(struct builder *builder)
 {
     graph_each_node(node, builder->graph) {
+        builder_aim(builder, node);
+        if (node_is(node, "Reshape"))
+            unwrap_softmax(builder, node);
         bool multiplies = node_is(node, "Mul") || node_is(node, "Div"),
              clips = node_is(node, "Clip");
         if ((!multiplies && !clips && !node_is(node, "Add")) ||
             node->outputs[0]->tensor.dtype != DTYPE_F32)
             continue;
-        builder_aim(builder, node);
         struct value *fused =
             multiplies || clips ? fuse_activation(builder, node->outputs[0]) : NULL;
         if (!fused && !clips)

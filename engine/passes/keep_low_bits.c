@@ -3,6 +3,7 @@
  * the MatMul or Gather that reads them. This has to come before folding, which would make them
  * floats. A GPU multiplies floats much faster, so for one expand_low_bits does the opposite.
  */
+#include "engine/base/map.h"
 #include "engine/ops/common/expect.h"
 #include "engine/ops/lowering.h"
 #include "engine/ops/network/integer.h"
@@ -14,6 +15,7 @@
 enum { SCALE = 1, ZERO_POINT };
 
 struct source {
+    const struct node *node; /* the DequantizeLinear */
     const struct tensor *codes, *scales, *zeros;
     int depth_axis; /* of the codes: the one that a row of the packed matrix lies along */
     int64_t rows, depth, block_size;
@@ -58,7 +60,8 @@ static bool find_source(const struct value *weights, int depth_axis, struct sour
         (in[ZERO_POINT] && !value_is_constant(in[ZERO_POINT])))
         return false;
     const int64_t *dims = in[0]->tensor.shape.dims;
-    *source = (struct source){&in[0]->tensor,
+    *source = (struct source){node,
+                              &in[0]->tensor,
                               &in[SCALE]->tensor,
                               in[ZERO_POINT] ? &in[ZERO_POINT]->tensor : NULL,
                               depth_axis,
@@ -103,24 +106,42 @@ static struct value *by_block(struct graph *graph, const struct source *source,
     return value;
 }
 
-static void pack(struct builder *builder, struct node *node, const struct source *source)
+/* The inputs of a low-bit node, but for the first. Layers that share weights go on sharing them. */
+static struct value **packed_inputs(struct graph *graph, const struct source *source,
+                                    struct map *made)
 {
-    struct graph *graph = builder->graph;
+    const char *key =
+        arena_printf(graph->arena, "%p %d", (const void *)source->node, source->depth_axis);
+    struct value **inputs = map_get(made, key);
+    if (inputs)
+        return inputs;
+    inputs = arena_new(graph->arena, struct value *, LOW_BIT_INPUTS);
+    map_put(made, graph->arena, key, inputs);
+    inputs[LOW_BIT_CODES] = pack_codes(graph, source);
+    inputs[LOW_BIT_SCALES] = by_block(graph, source, source->scales, 0);
+    if (source->zeros || source->least == 0)
+        inputs[LOW_BIT_ZEROS] = by_block(graph, source, source->zeros, -source->least);
+    return inputs;
+}
+
+static void pack(struct builder *builder, struct node *node, const struct source *source,
+                 struct map *made)
+{
     bool is_gather = node_is(node, "Gather");
-    builder_aim(builder, node);
-    struct value *y = emit_with(
-        builder, is_gather ? "LowBitGather" : "LowBitMatMul",
+    struct value **inputs = packed_inputs(builder->graph, source, made);
+    const struct attr *attrs =
         ATTRS(ATTR_INT("bits", source->bits), ATTR_INT("depth", source->depth),
-              ATTR_INT("block_size", source->block_size)),
-        node->inputs[is_gather], pack_codes(graph, source), NULL, NULL,
-        by_block(graph, source, source->scales, 0),
-        source->zeros || source->least == 0 ? by_block(graph, source, source->zeros, -source->least)
-                                            : NULL);
-    value_replace(graph, node->outputs[0], y);
+              ATTR_INT("block_size", source->block_size));
+    inputs[LOW_BIT_X] = node->inputs[is_gather];
+    builder_aim(builder, node);
+    value_replace(builder->graph, node->outputs[0],
+                  emit_node(builder, is_gather ? "LowBitGather" : "LowBitMatMul", attrs, inputs,
+                            LOW_BIT_INPUTS, 1)[0]);
 }
 
 void keep_low_bits(struct builder *builder)
 {
+    struct map made = {0};
     graph_each_node(node, builder->graph) {
         bool is_gather = node_is(node, "Gather") && attr_int(node, "axis") % 2 == 0;
         bool is_product = node_is(node, "MatMul") && !node->inputs[LOW_BIT_BIAS] &&
@@ -128,7 +149,7 @@ void keep_low_bits(struct builder *builder)
         struct source source;
         if ((is_gather || is_product) && node->outputs[0]->tensor.dtype == DTYPE_F32 &&
             find_source(node->inputs[is_product], is_gather, &source))
-            pack(builder, node, &source);
+            pack(builder, node, &source, &made);
     }
 }
 

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import control_cases
+import microsoft_cases
 import numpy as np
 import odd_files
 import onnx
+import optimized_graphs
 import pass_cases
 import tiny_models
 from findings import write_tagger
@@ -192,6 +194,8 @@ def onnx_model() -> Iterator[bytes]:
         c = Concat<axis=0>(a, w)  d = Pad(c, pads)  e = Equal(x, b)  f = Where(e, b, x)
         s = SequenceConstruct(d, f)  y = ConcatFromSequence<axis=0>(s) }"""
     protos.append(model(strings, w=np.array(["word"], object), pads=[1, 1]))
+    protos += [each.model("constant") for each in microsoft_cases.CASES]
+    protos += [*optimized_graphs.LOW_BITS.values(), *optimized_graphs.random_nodes()]
     for test in node_tests():
         # With all inputs but the first as constants, mutations reach shapes, axes and indices.
         for port in test.model.graph.input[1:]:

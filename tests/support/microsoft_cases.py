@@ -152,7 +152,9 @@ def group_query():
             yield ms("RotaryEmbedding", data(*shape), positions, *tables(6, 8), interleaved=mixed)
         part = {"num_heads": 2, "rotary_embedding_dim": 8, "interleaved": mixed}
         yield ms("RotaryEmbedding", data(*shape), positions, *tables(6, 4), **part)
-    yield ms("RotaryEmbedding", data(2, 3, 32), positions, *tables(6, 8), scale=2.0, refused="scale")
+    yield ms(
+        "RotaryEmbedding", data(2, 3, 32), positions, *tables(6, 8), scale=2.0, refused="scale"
+    )
 
 
 def norms():
@@ -166,13 +168,19 @@ def norms():
     yield case("SimplifiedLayerNormalization", x * 1e-2, gamma, opset=17)
     yield case("SimplifiedLayerNormalization", x, data(3, 8), axis=1, epsilon=0.5, opset=17)
 
-    ids, segments, mask = ints(2, 5, high=9), ints(2, 5), np.int32([[1, 1, 1, 0, 0], [1, 0, 1, 2, 1]])
+    ids, segments, mask = (
+        ints(2, 5, high=9),
+        ints(2, 5),
+        np.int32([[1, 1, 1, 0, 0], [1, 0, 1, 2, 1]]),
+    )
     words, places, kinds = data(9, 8), data(7, 8), data(2, 8)
     op = "EmbedLayerNormalization"
     yield ms(op, ids, segments, words, places, kinds, gamma, beta, mask, outputs=3, epsilon=0.1)
     yield ms(op, ids, None, words, places, None, gamma, beta, outputs=2)
     for rows in [1, 2]:
-        yield ms(op, ids, None, words, places, None, gamma, beta, mask, ints(rows, 5, high=7), outputs=2)
+        yield ms(
+            op, ids, None, words, places, None, gamma, beta, mask, ints(rows, 5, high=7), outputs=2
+        )
     yield ms(op, ids, None, words, places[:4], None, gamma, beta, refused="index 4")
     for dtype in [np.uint8, np.int8]:
         parts = [bytes_of(dtype, *each.shape) for each in [words, places, kinds, gamma, beta]]
@@ -187,7 +195,9 @@ def norms():
         return y.transpose(0, 2, 3, 1)
 
     y = grouped(image)
-    yield ms("GroupNorm", image, gamma, beta, groups=2, activation=1, expected=[y / (1 + np.exp(-y))])
+    yield ms(
+        "GroupNorm", image, gamma, beta, groups=2, activation=1, expected=[y / (1 + np.exp(-y))]
+    )
     total = image + bias + skip[:, None, None]
     settings = {"groups": 2, "activation": 0, "outputs": 2, "expected": [grouped(total), total]}
     yield ms("SkipGroupNorm", image, gamma, beta, skip, bias, **settings)
@@ -249,7 +259,9 @@ def byte_weights():
         zero = np.zeros((ways, *columns), np.int8)
         rest = [*state, scales(ways, *columns), zero, scales(ways, *columns), zero]
         settings = {"hidden_size": 6, "direction": direction, "outputs": 3}
-        yield ms("DynamicQuantizeLSTM", data(4, 1, 10), w, r, data(ways, 48), None, *rest, **settings)
+        yield ms(
+            "DynamicQuantizeLSTM", data(4, 1, 10), w, r, data(ways, 48), None, *rest, **settings
+        )
 
 
 def block_weights():
@@ -273,7 +285,9 @@ def block_weights():
     yield ms("MatMulNBits", *given, None, order[::-1], **settings, refused="g_idx")
     yield ms("MatMulNBits", *given, **settings | {"bits": 3}, refused="bits is 3")
     yield ms("MatMulNBits", *given[:2], given[2][1:], **settings, refused="scales")
-    yield ms("MatMulNBits", *given, **settings | {"K": 100}, refused="row of weights|dimension of A")
+    yield ms(
+        "MatMulNBits", *given, **settings | {"K": 100}, refused="row of weights|dimension of A"
+    )
     widened = [x.astype(y.dtype) for x, y in zip(halves(*given), given, strict=True)]
     expected = halves(answer(ms("MatMulNBits", *widened, **settings)))
     yield ms("MatMulNBits", *halves(*given), **settings, expected=expected)

@@ -176,6 +176,10 @@ CASES = {
         "a = Mul(x, c811)  b = Add(a, row)  c = Softplus(b)  d = Tanh(c)  y = Mul(b, d)",
         "Chain Mul Add Softplus Tanh Mul",
     ),
+    "converted_softmax_of_two_axes": (
+        "s = Shape(x)  f = Flatten<axis=2>(x)  p = Softmax(f)  y = Reshape(p, s)",
+        "Softmax",
+    ),
     "chain_cut_by_another_use": (
         "a = Mul(x, c811)  b = Neg(a)  s = Softmax(b)  c = Sub(s, b)  y = Abs(c)",
         "Chain Mul Neg Softmax Chain Sub Abs",

@@ -26,6 +26,7 @@ BY_ONE_EXPORTER = {
     "pretrained": "microsoft_resnet50 minilm",
     "compressed": "resnet18_qdq resnet50_qdq resnet18_qlinear resnet18_fp16 minilm_dynamic_int8 "
     "mobilenet_v2_qdq",
+    "optimized": "minilm_o2 minilm_4bit minilm_4bit_int8",
     "tf2onnx_exports": "keras_cnn keras_cnn_saved_model keras_cnn_frozen keras_masked_lstm "
     "keras_mobilenet_nhwc keras_mobilenet_nchw keras_resnet50 keras_lstm",
 }
@@ -39,6 +40,7 @@ ROUNDED = {
     "mobilenet_v2_qdq": 0.06,
     "resnet18_qlinear": 0.02,
     "minilm_dynamic_int8": 0.2,
+    "minilm_4bit_int8": 0.05,
     "resnet18_fp16": 0.002,
 }
 

@@ -15,6 +15,9 @@ void ROUTINE(gemm)(const struct gemm_block *block)
 
 #else
 
+#define TILE_VECTORS PANEL_VECTORS
+#include "engine/cpu/vector/tile.h"
+
 /* Eight rows use up the general registers, and the ways of a cache set if their stride is 4 KB. */
 #define MAX_TILE_ROWS 8
 #define TILE_ROWS(vectors) ((vectors) == PANEL_VECTORS ? 6 : MAX_TILE_ROWS)
@@ -101,35 +104,6 @@ INLINE void multiply_tile(int rows, int vectors, tile_sums sums, const struct ge
     }
 }
 
-INLINE void store_tile(int rows, int vectors, tile_sums sums, const struct gemm_block *block,
-                       int64_t row, int64_t last_lanes)
-{
-    int64_t stride = block->c_stride;
-    if (block->epilogue.addend) {
-        const float *addend = block->epilogue.addend + row * stride;
-        UNROLL
-        for (int r = 0; r < rows; r++, addend += stride) {
-            UNROLL
-            for (int v = 0; v < vectors; v++)
-                sums[r][v] += vec_load_n(addend + v * LANES, v + 1 < vectors ? LANES : last_lanes);
-        }
-    }
-    if (block->epilogue.activation.kind == ACTIVATION_CLIP) {
-        vec low = vec_of(block->epilogue.activation.alpha);
-        vec high = vec_of(block->epilogue.activation.beta);
-        UNROLL
-        for (int i = 0; i < rows * vectors; i++)
-            sums[i / vectors][i % vectors] = vec_clip(sums[i / vectors][i % vectors], low, high);
-    }
-    float *c = block->c + row * stride;
-    UNROLL
-    for (int r = 0; r < rows; r++, c += stride) {
-        UNROLL
-        for (int v = 0; v < vectors; v++)
-            vec_store_n(c + v * LANES, sums[r][v], v + 1 < vectors ? LANES : last_lanes);
-    }
-}
-
 INLINE void run_tiles(int rows, int vectors, const struct gemm_block *block, int64_t row,
                       int64_t end, struct lookahead ahead)
 {
@@ -146,7 +120,8 @@ INLINE void run_tiles(int rows, int vectors, const struct gemm_block *block, int
                 sums[r][v] = bias;
         }
         multiply_tile(rows, vectors, sums, block, row, &ahead);
-        store_tile(rows, vectors, sums, block, row, last_lanes);
+        store_tile(rows, vectors, sums,
+                   (struct tile_place){block->c, block->c_stride, last_lanes, epilogue}, row);
         if (is_more_than_clip(&epilogue->activation)) {
             float *c = block->c + row * block->c_stride;
             ROUTINE(activate)(&epilogue->activation, c, c, rows, block->columns, block->c_stride);

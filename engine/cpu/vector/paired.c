@@ -1,5 +1,6 @@
 /* The loops of the paired product, which products/paired.h explains. */
-#include "engine/cpu/vector/vector.h"
+#define TILE_VECTORS PAIRED_VECTORS
+#include "engine/cpu/vector/tile.h"
 
 #include "engine/base/numbers.h"
 
@@ -217,11 +218,11 @@ INLINE void multiply_in_pairs(int height, int vectors, tile_sums sums,
     }
 }
 
-INLINE void store_tile(int height, int vectors, tile_sums sums, const struct paired_block *block,
-                       int64_t row)
+INLINE void finish_tile(int height, int vectors, tile_sums sums, const struct paired_block *block,
+                        int64_t row)
 {
     const struct epilogue *epilogue = &block->epilogue;
-    int64_t stride = block->c_stride, last_lanes = block->columns - (vectors - 1) * LANES;
+    int64_t last_lanes = block->columns - (vectors - 1) * LANES;
     UNROLL
     for (int v = 0; v < vectors; v++) {
         int64_t lanes = v + 1 < vectors ? LANES : last_lanes;
@@ -231,28 +232,8 @@ INLINE void store_tile(int height, int vectors, tile_sums sums, const struct pai
         for (int r = 0; r < height; r++)
             sums[r][v] = vec_fma(sums[r][v] * block->rows[row + r].scale, scales, bias);
     }
-    if (epilogue->addend) {
-        const float *addend = epilogue->addend + row * stride;
-        UNROLL
-        for (int r = 0; r < height; r++, addend += stride) {
-            UNROLL
-            for (int v = 0; v < vectors; v++)
-                sums[r][v] += vec_load_n(addend + v * LANES, v + 1 < vectors ? LANES : last_lanes);
-        }
-    }
-    if (epilogue->activation.kind == ACTIVATION_CLIP) {
-        vec low = vec_of(epilogue->activation.alpha), high = vec_of(epilogue->activation.beta);
-        UNROLL
-        for (int i = 0; i < height * vectors; i++)
-            sums[i / vectors][i % vectors] = vec_clip(sums[i / vectors][i % vectors], low, high);
-    }
-    float *c = block->c + row * stride;
-    UNROLL
-    for (int r = 0; r < height; r++, c += stride) {
-        UNROLL
-        for (int v = 0; v < vectors; v++)
-            vec_store_n(c + v * LANES, sums[r][v], v + 1 < vectors ? LANES : last_lanes);
-    }
+    store_tile(height, vectors, sums,
+               (struct tile_place){block->c, block->c_stride, last_lanes, epilogue}, row);
 }
 
 INLINE void run_tile(int height, int vectors, const struct paired_block *block, int64_t row,
@@ -277,7 +258,7 @@ INLINE void run_tile(int height, int vectors, const struct paired_block *block, 
     int64_t pairs = is_paired ? block->depth / 3 : 0;
     multiply_in_pairs(height, vectors, sums, rows, block->b, pairs, ahead);
     multiply_plainly(height, vectors, sums, rows, block->b, 3 * pairs, block->depth, ahead);
-    store_tile(height, vectors, sums, block, row);
+    finish_tile(height, vectors, sums, block, row);
 }
 
 /* clang-format off */

@@ -4,9 +4,12 @@
 #include "engine/ops/network/integer.h"
 #include "engine/ops/network/low_bit.h"
 
+/* Weights that are left as they are can be shared by several layers. */
 static struct value *as_rows(struct builder *builder, struct value *bytes, int64_t rows)
 {
     builder_expect_range(builder, "N", rows, 1, INT32_MAX);
+    if (value_rank(bytes) == 3 && bytes->tensor.shape.dims[0] == rows)
+        return bytes;
     return emit(builder, "Reshape", bytes, emit_ints(builder, INTS(rows, -1)));
 }
 
@@ -139,6 +142,8 @@ static bool import_gather(struct builder *builder, struct node *node, struct val
     int64_t bits = attr_int(node, "bits");
     if (bits != 2 && bits != 4 && bits != 8)
         return builder_refuse(builder, "bits must be 2, 4 or 8");
+    if (data->dtype == DTYPE_NONE)
+        return builder_refuse(builder, "the data is computed; export it as a constant");
     if (data->dtype == DTYPE_U8 && data->shape.rank == 2 && shape_is_constant(&data->shape) &&
         axis_of(attr_int(node, "gather_axis"), 2) == 0 &&
         axis_of(attr_int(node, "quantize_axis"), 2) == 1)

@@ -49,6 +49,7 @@ static bool import_rotary(struct builder *builder, struct node *node, struct val
     bool is_packed = value_rank(x) == 3;
     if (is_packed) {
         /* With nothing turned in part, the tables tell the size of a head. */
+        builder_expect_range(builder, "num_heads", heads, turned > 0, INT32_MAX);
         struct value *width = emit_dim(builder, x, 2);
         struct value *size =
             turned ? emit(builder, "Div", width, emit_int(builder, heads))
@@ -124,8 +125,9 @@ static struct lengths lengths_of(struct builder *builder, const struct node *nod
         emit_reshape(builder, emit_cast(builder, node->inputs[TOTAL], DTYPE_I64), &one, 1);
     struct value *is_first = emit(builder, "Equal", total, fresh);
     struct value *kept = emit(builder, "Sub", last_keys, emit(builder, "Sub", fresh, one));
-    return (struct lengths){fresh, emit(builder, "Max", total, emit_dim(builder, node->inputs[PAST_KEY], 2)),
-                            is_first, emit(builder, "Where", is_first, emit_int(builder, 0), kept)};
+    return (struct lengths){
+        fresh, emit(builder, "Max", total, emit_dim(builder, node->inputs[PAST_KEY], 2)), is_first,
+        emit(builder, "Where", is_first, emit_int(builder, 0), kept)};
 }
 
 /* In a first run, every row counts up from the first position that is given. */
@@ -133,7 +135,8 @@ static struct value *positions_of(struct builder *builder, struct value *given,
                                   struct lengths lengths)
 {
     struct value *first = emit(builder, "GatherND", given, emit_ints(builder, INTS(0, 0)));
-    return emit(builder, "Where", lengths.is_first, all_positions(builder, first, lengths.fresh), given);
+    return emit(builder, "Where", lengths.is_first, all_positions(builder, first, lengths.fresh),
+                given);
 }
 
 /* Each row has what it keeps of its past, then the new ones, and then zeros. */
@@ -218,11 +221,12 @@ static bool import_group_query(struct builder *builder, struct node *node, struc
         emit_plus(builder, emit_unsqueeze(builder, emit_count_to(builder, lengths.fresh), INTS(0)),
                   lengths.kept);
     for (int i = QUERY; i <= KEY && attr_int(node, "do_rotary"); i++)
-        heads[i] = emit_rotated(builder, heads[i],
-                                (struct value *[]){emit_widened(builder, in[COSINES]),
-                                                   emit_widened(builder, in[SINES])},
-                                in[POSITIONS] ? positions_of(builder, in[POSITIONS], lengths) : places,
-                                attr_int(node, "rotary_interleaved"));
+        heads[i] =
+            emit_rotated(builder, heads[i],
+                         (struct value *[]){emit_widened(builder, in[COSINES]),
+                                            emit_widened(builder, in[SINES])},
+                         in[POSITIONS] ? positions_of(builder, in[POSITIONS], lengths) : places,
+                         attr_int(node, "rotary_interleaved"));
     for (int i = KEY; i <= VALUE && lengths.kept; i++)
         heads[i] = emit_cache(builder, in[PAST_KEY + i - KEY], heads[i], lengths);
 

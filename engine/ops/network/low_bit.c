@@ -24,7 +24,7 @@ struct low_bit_matrix low_bit_matrix_of(const struct node *node, const struct te
         (int)attr_int(node, "bits"),
         codes->shape.dims[0],
         depth,
-        codes->shape.dims[1],
+        dim_product(&codes->shape, 1, codes->shape.rank),
         block_size,
         div_up(depth, block_size),
         codes,
@@ -82,7 +82,7 @@ static bool infer_matrix(const struct call *call, struct low_bit_matrix *matrix)
                           "bits is %" PRId64 "; quantize to 2, 4 or 8", bits);
     if (!expect_range(call->error, "block_size", block_size, LEAST_BLOCK_SIZE, INT32_MAX) ||
         !expect_range(call->error, "the depth", attr_int(call->node, "depth"), 1, INT32_MAX) ||
-        !expect_rank(call, LOW_BIT_CODES, "the weights", 2, 2))
+        !expect_rank(call, LOW_BIT_CODES, "the weights", 2, 3))
         return false;
     if (block_size % LEAST_BLOCK_SIZE != 0)
         return call_fail(call, "block_size must be a multiple of %d", LEAST_BLOCK_SIZE);

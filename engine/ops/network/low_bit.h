@@ -16,7 +16,7 @@
 /* The first four are as in MatMul. LowBitGather has indices first, and no bias or residual. */
 enum {
     LOW_BIT_X,
-    LOW_BIT_CODES, /* [rows, bytes] */
+    LOW_BIT_CODES, /* [rows, bytes], or [rows, blocks, bytes] */
     LOW_BIT_BIAS,
     LOW_BIT_RESIDUAL,
     LOW_BIT_SCALES,
