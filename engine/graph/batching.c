@@ -265,13 +265,67 @@ static bool follow_if(const struct node *node, struct rows *rows)
     return ok;
 }
 
+/* Whether it is the number of the iteration, perhaps in another type. */
+static bool is_iteration(const struct graph *body, const struct value *value)
+{
+    const struct node *cast = value_made_by(value, "Cast");
+    return value == body->inputs[0] ||
+           (cast && cast->inputs[0] == body->inputs[0] && value->tensor.dtype == DTYPE_I32);
+}
+
+/* Whether a value is only ever `input` of a Gather of the iteration's row from the batch. */
+static bool only_picks_rows(const struct node *loop, const struct value *value, int input,
+                            const struct rows *rows)
+{
+    const struct graph *body = attr_find(loop, "body")->graph;
+    for (const struct use *use = value->uses; use < value->uses + value->user_count; use++) {
+        const struct node *user = use->node;
+        if (node_is(user, "Cast") && is_iteration(body, user->outputs[0])) {
+            if (!only_picks_rows(loop, user->outputs[0], input, rows))
+                return false;
+            continue;
+        }
+        if (!node_is(user, "Gather") || use->input != input || attr_int(user, "axis") != 0 ||
+            !is_iteration(body, user->inputs[1]))
+            return false;
+        int place = 2;
+        while (place < body->input_count && body->inputs[place] != user->inputs[0])
+            place++;
+        if (place == body->input_count || is_free_of_rows(loop->inputs[place], rows))
+            return false;
+    }
+    return true;
+}
+
+/* A loop that carries nothing, and gives each row an iteration of its own, as map_fn does. */
+static bool follow_map(const struct node *node, struct rows *rows)
+{
+    const struct graph *body = attr_find(node, "body")->graph;
+    int64_t all = dim_symbol(ROWS_SYMBOL);
+    bool ok = attr_int(node, "carried") == 0 && node->output_count > 0 &&
+              value_rank(body->inputs[0]) == 0 && only_picks_rows(node, body->inputs[0], 1, rows);
+    for (int i = 2; ok && i < node->input_count; i++) {
+        struct traced given = trace(node->inputs[i], rows);
+        ok = given.rows.kind == ROWS_NONE ||
+             (given.rows.kind == ROWS_ALONG && given.rows.axis == 0 && rows_dim(given) == all &&
+              only_picks_rows(node, body->inputs[i], 0, rows));
+    }
+    /* Inference gives that length only if nothing can end the loop early. */
+    for (int i = 0; ok && i < node->output_count; i++) {
+        ok = value_rank(node->outputs[i]) > 0 && node->outputs[i]->tensor.shape.dims[0] == all;
+        rows[node->outputs[i]->id] = (struct rows){ROWS_ALONG, 0, 1};
+    }
+    return ok;
+}
+
 /* Every row must go round the same number of times, and come back where it was. */
 static bool follow_loop(const struct node *node, struct rows *rows)
 {
+    if (!is_free_of_rows(node->inputs[0], rows))
+        return follow_map(node, rows);
     struct graph *body = attr_find(node, "body")->graph;
     const struct rows *inner = follow_subgraph(body, 2, node->inputs, rows);
-    bool ok = inner && is_free_of_rows(node->inputs[0], rows) &&
-              is_free_of_rows(node->inputs[1], rows) &&
+    bool ok = inner && is_free_of_rows(node->inputs[1], rows) &&
               is_free_of_rows(body->sink.inputs[0], inner);
     for (int i = 0; ok && i < node->output_count; i++) {
         struct traced result = trace(body->sink.inputs[1 + i], inner);

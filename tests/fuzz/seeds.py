@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import control_cases
 import microsoft_cases
@@ -18,6 +19,8 @@ import odd_files
 import onnx
 import optimized_graphs
 import pass_cases
+import tf_cases
+import tf_files
 import tiny_models
 from findings import write_tagger
 from graphs import model, save
@@ -224,6 +227,19 @@ def safetensors() -> Iterator[bytes]:
     yield b"\0".join([config, b"", b"", tiny_models.join_safetensors(header, data)])
 
 
+def tensorflow() -> Iterator[bytes]:
+    shards = [f"variables/variables.data-0000{i}-of-00002" for i in (0, 1)]
+    names = ["saved_model.pb", "variables/variables.index", *shards, "assets/words.txt"]
+    cases: list[dict[str, Any]] = [case for case, *_ in tf_cases.CASES.values()]
+    twice = dict.fromkeys("ab", tf_files.signature({"x": "x:0"}, {"y": "y:0"}))
+    cases.append(cases[0] | {"signatures": twice, "variables": {"w": tf_cases.W, "s": ["a", ""]}})
+    with mock.patch.object(tf_files, "checksum", return_value=tf_files.checksum(b"")):
+        for case in cases:
+            files = tf_files.saved_model_files(**case | {"shard_count": 2})
+            yield b"PART".join(files.get(name, b"") for name in names)
+            yield tf_files.graph(case["nodes"], case.get("functions", ()))
+
+
 def tokenizer() -> Iterator[bytes]:
     """A tokenizer.json, a tokenizer_config.json, a vocab.txt and a text, with NULs between."""
     text = "The cat <mask> [SEP]  cafe\u0301 ﬁ 東京 don't 12".encode()
@@ -275,7 +291,7 @@ def recorded() -> Iterator[bytes]:
 def main(folder: Path) -> None:
     write_models(folder / "models")
     files = (rows, recorded, config, own_files, image, onnx_model, safetensors, tokenizer)
-    for seeds in (tensor_json, request, door, *files):
+    for seeds in (tensorflow, tensor_json, request, door, *files):
         corpus = folder / "corpus" / seeds.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds()):

@@ -133,7 +133,7 @@ FUNCTIONS = [
     (growing, [X], True),
     (nested_loops, [X], True),
     (loop_in_branch, [X, FLAG], False),
-    (mapped, [X], None),
+    (mapped, [X], True),
     (mapped_over_sizes, [X], False),
     (scanned, [SEQUENCES], True),
     (scanned_backwards, [SEQUENCES], False),
@@ -237,7 +237,7 @@ def guarded_in_a_loop(x):
 @pytest.mark.parametrize("form", ["tf2", "tf1"])
 @pytest.mark.parametrize("function", [guarded, guarded_in_a_loop])
 def test_an_assertion_refuses_a_request(function, form):
-    path = check(flow, form, function.__name__, function, [X], merged=function is guarded).path
+    path = check(flow, form, function.__name__, function, [X], merged=None).path
     with harness.Server(path, "--name", "m") as server:
         reply = server.try_infer("m", {"x0": np.full((2, 4), 11, np.float32)})
     assert reply.status == 400

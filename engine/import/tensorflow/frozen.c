@@ -19,16 +19,25 @@ static void add(struct reader *reader, struct terminal **terminals, int *count,
     (*terminals)[(*count)++] = terminal;
 }
 
-static bool has_code_for_training(const struct body *graph)
+static bool any_is_for_training(Tf__Node **nodes, size_t count)
 {
-    for (size_t i = 0; i < graph->node_count; i++) {
-        const Tf__Node *node = graph->nodes[i];
-        const Tf__Attr *is_training = tf_attr(node, "is_training");
-        if (strstr(node->op, "Random") || strncmp(node->op, "Assign", strlen("Assign")) == 0 ||
-            (strstr(node->op, "BatchNorm") && (!is_training || is_training->b)))
+    for (size_t i = 0; i < count; i++) {
+        const char *op = nodes[i]->op;
+        const Tf__Attr *is_training = tf_attr(nodes[i], "is_training");
+        if (strstr(op, "Random") || span_starts(span_of(op), "Assign") ||
+            (strstr(op, "BatchNorm") && (!is_training || is_training->b)))
             return true;
     }
     return false;
+}
+
+static bool has_code_for_training(const Tf__Graph *graph)
+{
+    for (size_t i = 0; graph->library && i < graph->library->n_functions; i++)
+        if (any_is_for_training(graph->library->functions[i]->nodes,
+                                graph->library->functions[i]->n_nodes))
+            return true;
+    return any_is_for_training(graph->nodes, graph->n_nodes);
 }
 
 static bool is_overridable(const struct model_options *options, const char *name)
@@ -45,7 +54,7 @@ static void find_inputs(struct reader *reader, struct terminals *all)
     enum { TF_BOOL = 10 };
     struct import *import = reader->import;
     const struct body *graph = &reader->graph;
-    bool can_train = has_code_for_training(graph);
+    bool can_train = has_code_for_training(reader->proto);
     const char **fixed = NULL;
     for (size_t i = 0; i < graph->node_count; i++) {
         const Tf__Node *node = graph->nodes[i];

@@ -19,10 +19,16 @@ struct item *item_fault(struct reader *reader)
 
 static struct value *read_item(struct reader *reader, struct place *place, struct item *item)
 {
+    static struct item seeded = {ITEM_SEEDED};
+    if (is_seed(item) && reader->phase == PHASE_SERVE)
+        item = &seeded;
     if (item->resource && !(item = variable_content(reader, item)))
         return NULL;
     if (item->kind == ITEM_FAULT)
         *reader->error = *item->fault;
+    else if (item->kind == ITEM_SEEDED)
+        reader_refuse(reader, "it depends on a random generator whose state each request writes; "
+                              "save the model with training=False");
     else if (item->kind != ITEM_TENSOR)
         reader_refuse(reader, "it is given a list, a handle or a dead branch in place of a tensor");
     if (item->kind != ITEM_TENSOR)

@@ -24,6 +24,7 @@ enum item_kind {
     ITEM_FAULT, /* an error for whoever reads it */
 
     /* A node that is given one of these is not run, and gives the same. The last counts most. */
+    ITEM_SEEDED,    /* it depends on a seed that each run advances */
     ITEM_STAND_IN,  /* for the result of an unsupported node */
     ITEM_UNDECIDED, /* alive only if the predicate `value` is `side` */
     ITEM_DEAD,      /* the side of a Switch that is not taken */
@@ -343,6 +344,12 @@ struct setup {
 
 /* Restores the variables and runs the init op, after which all resources are constants. */
 bool run_setup(struct reader *reader, const struct setup *setup);
+
+/*
+ * Keras 3 draws the masks of a recurrent layer's dropout even when it does not use them. So the
+ * state of its generator may be written, as long as no output depends on it.
+ */
+bool is_seed(const struct item *handle);
 
 /* Whether a file's name stays inside assets/. */
 bool is_asset_name(const char *name);

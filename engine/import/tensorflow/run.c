@@ -86,8 +86,8 @@ struct item *find_obstacle(struct reader *reader, const struct edge *edges, int 
     struct item *worst = NULL;
     for (int i = 0; i < count; i++) {
         struct item *item = edge_item(reader, edges[i]);
-        bool counts = item->kind > ITEM_STAND_IN ||
-                      (item->kind == ITEM_STAND_IN && edges[i].output != CONTROL);
+        bool counts =
+            item->kind > ITEM_STAND_IN || (item->kind >= ITEM_SEEDED && edges[i].output != CONTROL);
         if (counts && (!worst || item->kind > worst->kind))
             worst = item;
     }
@@ -122,7 +122,11 @@ static bool dispatch(struct visit *visit)
         return reader_refuse(visit->reader,
                              "the operator is not supported; save the model without it, or move "
                              "that step to the client (docs/tensorflow.md lists what is)");
-    if (step->builtin && step->builtin->flags & WRITES_STATE && visit->reader->phase == PHASE_SERVE)
+    bool writes =
+        step->builtin && step->builtin->flags & WRITES_STATE && visit->reader->phase == PHASE_SERVE;
+    if (writes && step->input_count > 0 && is_seed(visit->in[0]))
+        return true;
+    if (writes)
         return reader_refuse(visit->reader,
                              "it writes state, so that one request would change the answer to "
                              "another; save the model with its state as inputs and outputs");
@@ -170,7 +174,9 @@ static bool is_stopped_by(const struct reader *reader, const struct step *step,
                       (flags & WRITES_STATE && reader->phase == PHASE_SERVE);
     if (!obstacle || flags & TAKES_DEAD)
         return false;
-    return obstacle->kind != ITEM_STAND_IN || !(is_refused || flags & TAKES_STAND_INS);
+    if (obstacle->kind == ITEM_SEEDED && !step->op && !step->builtin)
+        return true;
+    return obstacle->kind > ITEM_STAND_IN || !(is_refused || flags & TAKES_STAND_INS);
 }
 
 static bool run_step(struct scope *scope, struct step *step, const struct edge *needs, int count)

@@ -60,9 +60,17 @@ struct item *variable_content(struct reader *reader, const struct item *handle)
     return variable && is_filled(reader, variable) ? variable->values : NULL;
 }
 
+bool is_seed(const struct item *handle)
+{
+    return handle->resource && !handle->resource->is_reference && !handle->resource->is_table &&
+           strstr(handle->resource->name, "seed_generator_state");
+}
+
 /* A variable that has no value is no fault until that is needed. */
 static bool run_read(struct visit *visit)
 {
+    if (is_seed(visit->in[0]) && visit->reader->phase == PHASE_SERVE)
+        return (visit->out[0] = item_new(visit->reader, (struct item){ITEM_SEEDED}));
     visit->out[0] = variable_content(visit->reader, visit->in[0]) ?: item_fault(visit->reader);
     return true;
 }
