@@ -16,7 +16,7 @@ struct census {
     int numbered;        /* folders that have a model's file in them */
     bool looks_counted;  /* one of their numbers is like a version's */
     int flat, versioned; /* the models that would stand beside them in a repository */
-    int in_folders;      /* all the models that a repository would have in folders */
+    int in_folders; /* all the models that a repository would have in folders, but SavedModels */
 };
 
 static bool has_version(struct walk *walk, const struct folder *folder)
@@ -36,13 +36,27 @@ bool layout_holds_model(struct walk *walk, const struct folder *folder)
     return model_files_in(walk, folder).count > 0 || has_version(walk, folder);
 }
 
+/* People keep one beside the file that they converted it to. */
+static bool holds_saved_model(struct walk *walk, const struct folder *folder)
+{
+    bool holds = folder_find(folder, SAVED_MODEL_FILE);
+    for (int i = 0; !holds && i < folder->count; i++) {
+        if (!item_is_version(&folder->items[i]))
+            continue;
+        struct folder inner = folder_enter(walk, &folder->items[i]);
+        holds = folder_find(&inner, SAVED_MODEL_FILE);
+    }
+    return holds;
+}
+
 static void count_folder(struct walk *walk, const struct item *item, struct census *census)
 {
     struct folder folder = folder_enter(walk, item);
     struct model_files files =
         (item_is_version(item) ? version_files_in : model_files_in)(walk, &folder);
     bool is_versioned = has_version(walk, &folder);
-    census->in_folders += is_versioned || files.chosen;
+    bool is_source = holds_saved_model(walk, &folder);
+    census->in_folders += (is_versioned || files.chosen) && !is_source;
     if (item_is_version(item) && (folder.problem || files.count > 0)) {
         int64_t number = strtoll(item->name, NULL, 10);
         census->numbered++;
