@@ -46,7 +46,9 @@ def test_mixed_precision_is_within_its_rounding(policy, rounding):
 def transformer_block(layers, x):
     attended = layers.MultiHeadAttention(4, 8, dropout=0.1)(x, x)
     x = layers.LayerNormalization(epsilon=1e-6)(layers.Add()([x, attended]))
-    return layers.LayerNormalization()(layers.Add()([x, layers.Dense(32)(layers.Dense(64, "gelu")(x))]))
+    return layers.LayerNormalization()(
+        layers.Add()([x, layers.Dense(32)(layers.Dense(64, "gelu")(x))])
+    )
 
 
 def text_encoder(folder, library_name):
@@ -139,7 +141,9 @@ def tutorial(folder, form):
             (folder / saved.FROZEN).write_bytes(frozen.SerializeToString())
         else:
             v1.saved_model.simple_save(session, str(folder), {"x": x}, outputs)
-    digits = saved.Input((ROWS, 784), np.float32, lambda r, n: r.normal(r.normal(0, 2, (n[0], 1)), 1, n))
+    digits = saved.Input(
+        (ROWS, 784), np.float32, lambda r, n: r.normal(r.normal(0, 2, (n[0], 1)), 1, n)
+    )
     return saved.samples_of({"x": digits})
 
 
@@ -170,7 +174,9 @@ def detector(folder):
         cells = tf.reshape(tf.nn.conv2d(image - 0.5, weights, 4, "SAME"), [-1, 64, 7])
         centres, sizes = tf.sigmoid(cells[..., :2]), 0.2 * tf.exp(cells[..., 2:4])
         boxes = tf.clip_by_value(tf.concat([centres - sizes, centres + sizes], -1), 0, 1)
-        return tf.map_fn(best_of, (boxes, tf.sigmoid(cells[..., 4:])), fn_output_signature=tf.float32)
+        return tf.map_fn(
+            best_of, (boxes, tf.sigmoid(cells[..., 4:])), fn_output_signature=tf.float32
+        )
 
     return saved.save_function(folder, detect, images(32))
 
@@ -181,7 +187,10 @@ def test_detector():
 
 def noise(folder):
     def draw(x):
-        return tf.random.normal(tf.shape(x), 3, 2), tf.random.uniform(tf.shape(x), 1, 5)
+        shape = tf.shape(x)
+        classes = tf.random.categorical(tf.zeros([shape[0], 3]) + [0, 1, 0.3], 10000)
+        integers = tf.random.uniform(shape, -1, 2, tf.int32)
+        return tf.random.normal(shape, 3, 2), tf.random.uniform(shape, 1, 5), integers, classes
 
     return saved.save_function(folder, draw, floats(ROWS, 10000))
 

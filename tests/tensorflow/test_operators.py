@@ -145,6 +145,10 @@ MERGED = [
     nn.pool(image, [2, 2], "MAX", dilations=[2, 3])
     nn.softmax_cross_entropy_with_logits(unit, x), tf.tensordot(s, w(6, 3), tf.constant([[2], [0]]))
     nn.sparse_softmax_cross_entropy_with_logits(k[:, 0], m)
+    tf.image.rgb_to_hsv(tf.round(3 * unit[..., :3])), tf.image.rgb_to_hsv(x[..., :3])
+    tf.image.hsv_to_rgb(unit[..., :3]), tf.linalg.cross(x[..., :3], y[..., 3:])
+    math.in_top_k(j[:, 0, 0] * 3 - 4, tf.round(m), 2), math.in_top_k(k[:, 0], m, 3)
+    tf.linalg.diag_part(x, k=3), tf.linalg.diag_part(x, k=-1)
     nn.depth_to_space(free, 2), nn.space_to_depth(image[:, :, 1:], 2)
     tf.image.adjust_contrast(image, 1.7), tf.image.per_image_standardization(free)
     tf.image.convert_image_dtype(pixels, tf.float32), tf.image.rgb_to_grayscale(pixels)
@@ -222,6 +226,11 @@ MIXED = [
     tf.rank(tf.squeeze(x))
     tf.squeeze(x)[..., 1], tf.reshape(x[:, :0], [0, 7]), tf.reduce_max(x[:, :0], 1), x[::-1]
     x[:, : k[0, 0]], x[:, k[0, 1]], tf.slice(x, [0, j[0, 0, 0], 0], [-1, j[0, 0, 1] // 2 - 1, 2])
+    tf.linalg.tensor_diag(m[0]), tf.linalg.tensor_diag_part(x[0, :, :4])
+    nn.max_pool_with_argmax(image, 2, 2, "SAME")
+    nn.max_pool_with_argmax(free, 3, 2, "VALID", include_batch_in_index=True)
+    raw.CTCGreedyDecoder(inputs=tf.transpose(x, [2, 0, 1]), sequence_length=3 + j[:, 0, 0])
+    nn.ctc_greedy_decoder(tf.transpose(x, [2, 0, 1]), 3 + j[:, 0, 0], blank_index=0)[0][0].values
     tf.where(p), tf.boolean_mask(x, p[..., 0]), tf.repeat(m, j[0, 0, :5], 1)
     tf.unique(tf.reshape(i, [-1])), tf.unique_with_counts(tf.reshape(k, [-1]), tf.int64)
     tf.scatter_nd(k[..., None], x[:, :3], [5, 6]), math.invert_permutation(tf.argsort(m[0]))

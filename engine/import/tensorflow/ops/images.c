@@ -1,4 +1,4 @@
-/* Operators that resize images, and those that find boxes in them. */
+/* Operators that resize images, change their colours, and find boxes in them. */
 #include "engine/import/tensorflow/ops/phrases.h"
 
 #include <math.h>
@@ -99,6 +99,57 @@ static bool lower_crops(struct tf_node *node)
     return true;
 }
 
+/* ---- Colours --------------------------------------------------------------------------------- */
+
+static struct value *emit_channel(struct builder *builder, struct value *x, int channel)
+{
+    return emit_gather(builder, x, emit_int(builder, channel), -1);
+}
+
+/* a / b where b is above 0, and otherwise 0. */
+static struct value *emit_share(struct builder *builder, struct value *a, struct value *b)
+{
+    return emit(builder, "Where", emit_by(builder, "Greater", b, 0), emit(builder, "Div", a, b),
+                emit_scalar_like(builder, a, 0));
+}
+
+/* The hue is in the third of the circle whose channel is the greatest; red wins a tie. */
+static bool lower_to_hsv(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *x = node->in[0], *last = emit_int(builder, -1), *hue = NULL;
+    struct value *value = emit(builder, "ReduceMax", x, last);
+    struct value *range = emit(builder, "Sub", value, emit(builder, "ReduceMin", x, last));
+    for (int i = 2; i >= 0; i--) {
+        struct value *lean = emit(builder, "Sub", emit_channel(builder, x, (i + 1) % 3),
+                                  emit_channel(builder, x, (i + 2) % 3));
+        struct value *own = emit_by(builder, "Add", emit_share(builder, lean, range), 2 * i);
+        struct value *is_greatest = emit(builder, "Equal", emit_channel(builder, x, i), value);
+        hue = hue ? emit(builder, "Where", is_greatest, own, hue) : own;
+    }
+    hue = emit_by(builder, "Mod", emit_by(builder, "Div", hue, 6), 1);
+    node->out[0] = emit_concat(builder, -1, VALUES(hue, emit_share(builder, range, value), value));
+    return true;
+}
+
+static bool lower_from_hsv(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *x = node->in[0],
+                 *sixths = emit_by(builder, "Mul", emit_channel(builder, x, 0), 6);
+    struct value *centres = emit_cast_like(builder, emit_ints(builder, INTS(3, 2, 4)), x);
+    struct value *slopes = emit_cast_like(builder, emit_ints(builder, INTS(1, -1, -1)), x);
+    struct value *starts = emit_cast_like(builder, emit_ints(builder, INTS(-2, 1, 1)), x);
+    struct value *distance = emit(builder, "Abs", emit(builder, "Sub", sixths, centres));
+    struct value *lack =
+        emit(builder, "Clip", emit(builder, "Add", emit(builder, "Mul", distance, slopes), starts),
+             emit_scalar_like(builder, x, -1), emit_scalar_like(builder, x, 0));
+    struct value *share =
+        emit_by(builder, "Add", emit(builder, "Mul", lack, emit_channel(builder, x, 1)), 1);
+    node->out[0] = emit(builder, "Mul", share, emit_channel(builder, x, 2));
+    return true;
+}
+
 static bool lower_contrast(struct tf_node *node)
 {
     struct builder *builder = node->builder;
@@ -154,6 +205,8 @@ static bool lower_combined_suppression(struct tf_node *node)
 
 const struct tf_op tf_images_ops[] = {
     {"AdjustContrastv2", lower_contrast, 2},
+    {"HSVToRGB", lower_from_hsv, 1},
+    {"RGBToHSV", lower_to_hsv, 1},
     {"CropAndResize", lower_crops, 4},
     {"ResizeArea", lower_resample, 2, "area"},
     {"ResizeBicubic", lower_resample, 2, "stepped_cubic"},

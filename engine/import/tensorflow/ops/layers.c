@@ -90,12 +90,39 @@ static bool lower_set_diagonal(struct tf_node *node)
 static bool lower_diagonal_part(struct tf_node *node)
 {
     struct builder *builder = node->builder;
-    struct value *x = node->in[0];
+    int64_t k = node->input_count > 1 ? tf_number(node, 1, "k") : 0;
+    builder_expect_range(builder, "k", k, -MAX_ELEMENTS, MAX_ELEMENTS);
+    if (builder->failed)
+        return false;
+    struct value *x =
+        emit_slice(builder, node->in[0], k < 0 ? -2 : -1, emit_int(builder, k < 0 ? -k : k),
+                   emit_int(builder, MAX_ELEMENTS));
     struct value *side = emit(builder, "Min", emit_dim(builder, x, -2), emit_dim(builder, x, -1));
     for (int axis = -2; axis < 0; axis++)
         x = emit_slice(builder, x, axis, emit_int(builder, 0), side);
     node->out[0] = emit_with(builder, "Einsum", ATTRS(ATTR_STRING("equation", "...ii->...i")), x);
-    return is_main_diagonal(node, 1);
+    return true;
+}
+
+/* Diag and DiagPart are the same for one matrix, and differ for more axes. */
+static bool lower_plain_diagonal(struct tf_node *node)
+{
+    int rank = node->op->variant;
+    if (tf_rank(node, 0) != rank)
+        return builder_refuse(node->builder, "only the diagonal of a matrix is supported");
+    return rank == 1 ? lower_diagonal(node) : lower_diagonal_part(node);
+}
+
+static bool lower_cross(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *turns[] = {emit_ints(builder, INTS(1, 2, 0)), emit_ints(builder, INTS(2, 0, 1))};
+    struct value *terms[2];
+    for (int i = 0; i < 2; i++)
+        terms[i] = emit(builder, "Mul", emit_gather(builder, node->in[0], turns[i], -1),
+                        emit_gather(builder, node->in[1], turns[!i], -1));
+    node->out[0] = emit(builder, "Sub", terms[0], terms[1]);
+    return true;
 }
 
 /* ---- Biases and normalizations --------------------------------------------------------------- */
@@ -222,6 +249,9 @@ const struct tf_op tf_layers_ops[] = {
     {"BatchMatMulV2", lower_matmul, 2, .variant = true},
     {"BatchMatMulV3", lower_matmul, 2, .variant = true},
     {"Einsum", lower_einsum, 1},
+    {"Cross", lower_cross, 2},
+    {"Diag", lower_plain_diagonal, 1, .variant = 1},
+    {"DiagPart", lower_plain_diagonal, 1, .variant = 2},
     {"MatrixBandPart", lower_band, 3},
     {"MatrixDeterminant", tf_lower_plainly, 1, "Det"},
     {"MatrixDiag", lower_diagonal, 1},

@@ -1,6 +1,8 @@
 /* Operators that reduce, scan, sort or search along an axis. */
 #include "engine/import/tensorflow/ops/phrases.h"
 
+#include <math.h>
+
 static bool lower_reduction(struct tf_node *node)
 {
     const struct attr *attrs = ATTRS(ATTR_INT("keepdims", tf_bool(node, "keep_dims", false)),
@@ -46,6 +48,66 @@ static bool lower_top(struct tf_node *node)
     struct value **top = emit_node(builder, "TopK", NULL, VALUES(node->in[0], k), 2);
     node->out[0] = top[0];
     node->out[1] = emit_cast(builder, top[1], tf_type(node, "index_type", DTYPE_I32));
+    return true;
+}
+
+/* A class that does not exist, or whose score is not finite, is never among the best. */
+static bool lower_in_top(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *scores = node->in[0];
+    struct value *is_target =
+        emit(builder, "Equal", emit_count_to(builder, emit_dim(builder, scores, 1)),
+             emit_unsqueeze(builder, emit_list(builder, node->in[1]), INTS(1)));
+    struct value *own =
+        emit(builder, "Where", is_target, scores, emit_scalar_like(builder, scores, -INFINITY));
+    own = emit(builder, "ReduceMax", own, emit_int(builder, 1));
+    struct value *better = emit_cast(builder, emit(builder, "Greater", scores, own), DTYPE_I64);
+    struct value *is_near =
+        emit(builder, "Less", emit(builder, "ReduceSum", better, emit_int(builder, 1)),
+             emit_list(builder, node->in[2]));
+    struct value *is_finite = emit_by(builder, "Less", emit(builder, "Abs", own), INFINITY);
+    node->out[0] =
+        emit(builder, "Squeeze", emit(builder, "And", is_near, is_finite), emit_int(builder, 1));
+    return true;
+}
+
+/* The best class at each step of [steps, rows, classes], less blanks, as a sparse matrix. */
+static bool lower_greedy_decoder(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *x = emit_transpose(builder, node->in[0], INTS(1, 0, 2)),
+                 *one = emit_int(builder, 1);
+    struct value *best =
+        emit_with(builder, "ArgMax", ATTRS(ATTR_INT("axis", 2), ATTR_INT("keepdims", 0)), x);
+    struct value *is_within =
+        emit(builder, "Less", emit_count_to(builder, emit_dim(builder, x, 1)),
+             emit_unsqueeze(builder, emit_list(builder, node->in[1]), INTS(1)));
+    struct value *blank = emit(builder, "Mod", emit_int(builder, tf_int(node, "blank_index", -1)),
+                               emit_dim(builder, x, 2));
+    struct value *is_dropped = emit(builder, "Equal", best, blank);
+    if (tf_bool(node, "merge_repeated", false)) {
+        struct value *before =
+            emit(builder, "Pad", best, emit_ints(builder, INTS(0, 1, 0, -1)), blank);
+        is_dropped = emit(builder, "Or", is_dropped, emit(builder, "Equal", best, before));
+    }
+    struct value *is_kept = emit(builder, "And", is_within, emit(builder, "Not", is_dropped));
+    struct value *kept = emit_cast(builder, is_kept, DTYPE_I64);
+    struct value *places = emit_transpose(builder, emit(builder, "NonZero", is_kept), INTS(1, 0));
+    struct value *columns =
+        emit_with(builder, "CumSum", ATTRS(ATTR_INT("exclusive", 1)), kept, one);
+    node->out[0] = emit_concat(
+        builder, 1,
+        VALUES(emit_slice(builder, places, 1, emit_int(builder, 0), one),
+               emit_unsqueeze(builder, emit(builder, "GatherND", columns, places), INTS(1))));
+    node->out[1] = emit(builder, "GatherND", best, places);
+    struct value *longest = emit(builder, "ReduceMax", emit(builder, "ReduceSum", kept, one));
+    node->out[2] =
+        emit_concat(builder, 0, VALUES(emit_dim(builder, x, 0), emit_list(builder, longest)));
+    struct value *scores =
+        emit_with(builder, "ReduceMax", ATTRS(ATTR_INT("keepdims", 0)), x, emit_int(builder, 2));
+    scores = emit(builder, "Where", is_within, scores, emit_scalar_like(builder, x, 0));
+    node->out[3] = emit(builder, "Neg", emit(builder, "ReduceSum", scores, one));
     return true;
 }
 
@@ -114,6 +176,9 @@ const struct tf_op tf_reductions_ops[] = {
     {"ArgMin", lower_arg, 2, "ArgMin"},
     {"TopK", lower_top, 1, .outputs = "values indices"},
     {"TopKV2", lower_top, 2, .outputs = "values indices"},
+    {"InTopKV2", lower_in_top, 3},
+    {"CTCGreedyDecoder", lower_greedy_decoder, 2,
+     .outputs = "decoded_indices decoded_values decoded_shape log_probability"},
     {"Bucketize", lower_bucketize, 1},
     {"LowerBound", lower_search, 2, "left"},
     {"UpperBound", lower_search, 2, "right"},

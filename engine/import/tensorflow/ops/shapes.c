@@ -202,6 +202,28 @@ static bool lower_random(struct tf_node *node)
     return true;
 }
 
+static bool lower_random_integers(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *low = node->in[1];
+    struct value *span = emit(builder, "Sub", emit_cast(builder, node->in[2], DTYPE_F64),
+                              emit_cast(builder, low, DTYPE_F64));
+    struct value *drawn =
+        emit_with(builder, "Draw", ATTRS(ATTR_INT("dtype", DTYPE_F64), ATTR_INT("normal", 0)),
+                  emit_list(builder, node->in[0]));
+    node->out[0] =
+        emit(builder, "Add", low, emit_cast_like(builder, emit(builder, "Mul", drawn, span), low));
+    return true;
+}
+
+static bool lower_multinomial(struct tf_node *node)
+{
+    const struct attr *attrs = ATTRS(ATTR_INT("sample_size", tf_number(node, 1, "num_samples")),
+                                     ATTR_INT("dtype", tf_type(node, "output_dtype", DTYPE_I64)));
+    node->out[0] = emit_with(node->builder, "Multinomial", attrs, node->in[0]);
+    return true;
+}
+
 const struct tf_op tf_shapes_ops[] = {
     {"BroadcastArgs", lower_broadcast_args, 2},
     {"ListDiff", lower_list_difference, 2, .outputs = "out idx"},
@@ -221,6 +243,8 @@ const struct tf_op tf_shapes_ops[] = {
     {"OnesLike", lower_filled_like, 1, .variant = 1},
     {"RandomStandardNormal", lower_random, 1, .variant = true},
     {"RandomUniform", lower_random, 1},
+    {"RandomUniformInt", lower_random_integers, 3},
+    {"Multinomial", lower_multinomial, 2},
     {"Range", tf_lower_plainly, 3, "Range"},
     {"Tile", lower_tile, 2},
     {"ZerosLike", lower_filled_like, 1},

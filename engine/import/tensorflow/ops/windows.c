@@ -181,6 +181,32 @@ static bool lower_pool(struct tf_node *node)
     return true;
 }
 
+/* Our indices count through an image with its channels first, and TensorFlow's with them last. */
+static bool lower_pool_with_indices(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct sliding sliding = read_sliding(node, 0);
+    int64_t kernel[MOST_SPATIAL];
+    read_spatial(node, &sliding, "ksize", 0, kernel);
+    const struct attr *attrs =
+        ATTRS(ATTR_INTS("kernel_shape", kernel, 2), ATTR_INTS("strides", sliding.strides, 2),
+              ATTR_STRING("auto_pad", sliding.is_same ? "SAME_UPPER" : "VALID"));
+    struct value *x = node->in[0];
+    struct value **pooled =
+        emit_node(builder, "MaxPool", attrs, VALUES(tf_to_first(node, x, 4)), 2);
+    struct value *index = tf_from_first(node, pooled[1], 4), *channels = emit_dim(builder, x, 3);
+    struct value *pixel = emit(builder, "Mod", index, emit_span(builder, x, 1, 3));
+    struct value *place = emit(builder, "Add", emit(builder, "Mul", pixel, channels),
+                               emit_count_to(builder, channels));
+    if (tf_bool(node, "include_batch_in_index", false)) {
+        struct value *within = emit(builder, "Mod", index, emit_span(builder, x, 1, 4));
+        place = emit(builder, "Add", place, emit(builder, "Sub", index, within));
+    }
+    node->out[0] = tf_from_first(node, pooled[0], 4);
+    node->out[1] = emit_cast(builder, place, tf_type(node, "Targmax", DTYPE_I64));
+    return true;
+}
+
 /* Makes two axes of one: the windows' places, and their taps. */
 static struct value *emit_windows(struct builder *builder, struct value *x,
                                   const struct sliding *sliding, int i, int64_t kernel)
@@ -232,6 +258,7 @@ const struct tf_op tf_windows_ops[] = {
     {"MaxPool", lower_pool, 1, "MaxPool", 2},
     {"MaxPool3D", lower_pool, 1, "MaxPool", 3},
     {"MaxPoolV2", lower_pool, 3, "MaxPool", 2},
+    {"MaxPoolWithArgmax", lower_pool_with_indices, 1, .variant = 2, .outputs = "output argmax"},
     {"ExtractImagePatches", lower_patches, 1, .variant = 2},
     {0},
 };
