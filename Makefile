@@ -129,7 +129,7 @@ $(foreach isa,$(ISAS) $(EXTENSIONS),$(eval $(call vector_rule,$(isa))))
 existing = $(foreach path,$1,$(or $(wildcard $(path)),$(error $(path) does not exist)))
 $(call objects,$(call existing,engine/ops/tensor/unary.c engine/ops/common/walk.c \
 	engine/ops/common/wide.c engine/cpu/narrow/int8.c engine/cpu/narrow/dynamic.c \
-	engine/ops/fused/dynamic.c)): CFLAGS += -O3
+	engine/ops/fused/dynamic.c engine/ops/ml/svm.c)): CFLAGS += -O3
 $(foreach isa,$(ISAS),$(call objects,$(call existing,engine/cpu/vector/convert.c),.$(isa))): \
 	CFLAGS += -O3
 

@@ -162,8 +162,13 @@ struct port {
     bool is_optional;    /* an input that a run may leave out, as a zeroed tensor */
     bool is_probability; /* an output that the graph or a trial shows to hold them already */
 
-    /* An output that is quantized, or in percent, stands for (x - zero_point) * scale. Else 0. */
+    /* An output that is quantized, in percent or negated is (x - zero_point) * scale. Else 0. */
     double scale, zero_point;
+
+    /* The file's names along the last axis: of an input's columns, or an output's classes. */
+    const char *const *labels;
+    int label_count;
+    bool is_sparse; /* an input whose columns are 0 where a row does not name them */
 };
 
 struct model_metadata {
@@ -206,6 +211,8 @@ struct model_info {
      * for those that do not fit their ports, of which `batchable` says nothing.
      */
     bool shapes_are_advice;
+
+    bool is_tabular; /* a classical model, to which NaN and "" are missing values */
 
     size_t weight_bytes;
 

@@ -40,7 +40,7 @@ static void note_shares(void *context, int output, const struct tensor *result)
 {
     struct model *model = context;
     struct port *port = (struct port *)&model->info.outputs[output];
-    port->is_probability |= output_has_shares(result, model->program->precision);
+    port->is_probability |= output_has_shares(result, model->program->precision, port->labels);
 }
 
 static bool try_out(const struct load *load)

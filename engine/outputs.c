@@ -23,8 +23,8 @@ static const struct node **find_quantizers(const struct graph *graph)
 
 static void take_quantization(const struct node *node, struct port *port)
 {
-    if (!node || !value_as_scalar(node->inputs[1], &port->scale) ||
-        (node->inputs[2] && !value_as_scalar(node->inputs[2], &port->zero_point)))
+    if (node && (!value_as_scalar(node->inputs[1], &port->scale) ||
+                 (node->inputs[2] && !value_as_scalar(node->inputs[2], &port->zero_point))))
         port->scale = 0;
 }
 
@@ -63,7 +63,7 @@ void outputs_take_shapes(const struct graph *graph, struct port *ports)
     }
 }
 
-bool output_has_shares(const struct tensor *result, enum precision precision)
+bool output_has_shares(const struct tensor *result, enum precision precision, bool has_classes)
 {
     const struct shape *shape = &result->shape;
     int64_t width = shape_span(shape, shape->rank > 1, shape->rank), count = tensor_count(result);
@@ -84,5 +84,5 @@ bool output_has_shares(const struct tensor *result, enum precision precision)
         if (!(fabs(sum - 1) <= tolerance))
             return false;
     }
-    return has_fraction;
+    return has_fraction || has_classes;
 }

@@ -12,6 +12,6 @@ void outputs_find_meanings(const struct graph *graph, struct port *ports);
 void outputs_take_shapes(const struct graph *graph, struct port *ports);
 
 /* Whether each row of a trial's result is shares of 1, however the graph came by them. */
-bool output_has_shares(const struct tensor *result, enum precision precision);
+bool output_has_shares(const struct tensor *result, enum precision precision, bool has_classes);
 
 #endif

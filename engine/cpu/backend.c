@@ -16,25 +16,19 @@
 
 /* The first that accepts a node runs it. */
 static const struct kernel *const kernels[] = {
-    &cpu_depthwise,      &cpu_winograd,
-    &cpu_direct,         &cpu_wide_direct,
-    &cpu_paired_conv,    &cpu_conv,
-    &cpu_pool,           &cpu_strips,
-    &cpu_paired_matmul,  &cpu_matmul,
-    &cpu_batched_matmul, &cpu_matmul_f64,
-    &cpu_unary,          &cpu_binary,
-    &cpu_chain,          &cpu_reduce,
-    &cpu_running,        &cpu_extreme,
-    &cpu_softmax,        &cpu_layer_norm,
-    &cpu_attention,      &cpu_recurrent,
-    &cpu_transpose,      &cpu_concat,
-    &cpu_resize,         &cpu_int8,
-    &cpu_int8_depthwise, &cpu_int8_add,
-    &cpu_int8_pool,      &cpu_quantize,
-    &cpu_dynamic,        &cpu_low_bit,
-    &cpu_bf16,           &cpu_copy,
-    &cpu_gather,         &cpu_sample,
-    &cpu_mixed,          &cpu_shared_reference,
+    &cpu_depthwise,   &cpu_winograd,       &cpu_direct,
+    &cpu_wide_direct, &cpu_paired_conv,    &cpu_conv,
+    &cpu_pool,        &cpu_strips,         &cpu_paired_matmul,
+    &cpu_matmul,      &cpu_batched_matmul, &cpu_matmul_f64,
+    &cpu_unary,       &cpu_binary,         &cpu_chain,
+    &cpu_reduce,      &cpu_running,        &cpu_extreme,
+    &cpu_softmax,     &cpu_layer_norm,     &cpu_attention,
+    &cpu_recurrent,   &cpu_transpose,      &cpu_concat,
+    &cpu_resize,      &cpu_int8,           &cpu_int8_depthwise,
+    &cpu_int8_add,    &cpu_int8_pool,      &cpu_quantize,
+    &cpu_dynamic,     &cpu_low_bit,        &cpu_bf16,
+    &cpu_forest,      &cpu_copy,           &cpu_gather,
+    &cpu_sample,      &cpu_mixed,          &cpu_shared_reference,
 };
 
 static const struct kernel *select_kernel(const struct backend *backend, const struct node *node)

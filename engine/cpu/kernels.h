@@ -15,6 +15,7 @@ extern const struct kernel cpu_int8_depthwise, cpu_dynamic, cpu_low_bit;
 extern const struct kernel cpu_unary, cpu_binary, cpu_chain, cpu_mixed, cpu_shared_reference;
 extern const struct kernel cpu_reduce, cpu_running, cpu_extreme, cpu_softmax, cpu_layer_norm;
 extern const struct kernel cpu_transpose, cpu_concat, cpu_copy, cpu_gather, cpu_resize, cpu_sample;
+extern const struct kernel cpu_forest;
 
 #define DTYPES_OF_FOUR_BYTES (DTYPES(F32) | DTYPES(I32) | DTYPES(U32))
 

@@ -267,6 +267,30 @@ struct cell_step {
 };
 
 /* In those that have `x` and `y`, the two may be the same. */
+/*
+ * The top of a tree, every split of which is tried on every row, as in QuickScorer. Its exits are
+ * bits, from left to right. A key above a split's threshold closes the exits of its left side, and
+ * a row leaves by the first that is open. Each word of bits has the splits that bear on it.
+ */
+enum { CROWN_WORD_BITS = 32 };
+
+struct crown_split {
+    int32_t column, threshold;
+    uint32_t closes;
+};
+
+struct crown_word {
+    int32_t exits[CROWN_WORD_BITS]; /* the result for each */
+    const struct crown_split *splits;
+    int32_t split_count;
+};
+
+struct crown {
+    const struct crown_word *words;
+    int32_t word_count;
+    bool adds_weights; /* the results are floats, which are added to those that are there */
+};
+
 struct routines {
     int lanes;         /* floats in a vector */
     int panel_columns; /* the most that a gemm_block may have */
@@ -335,6 +359,11 @@ struct routines {
     int64_t (*find_better)(const float *x, int64_t count, int32_t merit, bool wants_least);
     void (*find_best_rows)(const float *x, int64_t rows, int64_t columns, int64_t stride,
                            bool wants_least, int64_t *places);
+
+    /* These two read and write whole vectors. The first is key_of() of trees/layout.h, in place. */
+    void (*order_keys)(int32_t *keys, int64_t count, int32_t missing_key);
+    void (*descend)(const struct crown *crown, const int32_t *keys, int64_t stride, int64_t rows,
+                    void *results);
 
     /*
      * These move bits unchanged, so they serve any type of four bytes. `from` has rows x columns.

@@ -65,7 +65,8 @@ static void copy_payload(struct graph *graph, struct attr *attr)
 
 void attr_set(struct graph *graph, struct node *node, struct attr attr)
 {
-    copy_payload(graph, &attr);
+    if (!attr.is_lent)
+        copy_payload(graph, &attr);
     attr.name = arena_copy(graph->arena, attr.name, strlen(attr.name));
     if (attr.kind == ATTR_KIND_STRING)
         attr.i = conform_choice(node->op, attr.name, attr.s);

@@ -258,6 +258,8 @@ static struct bounds of_node(const struct node *node, const struct bounds *known
         return (struct bounds){-INFINITY, 0};
     if (node_is(node, "Softplus"))
         return (struct bounds){0, INFINITY};
+    if (node_is(node, "Forest"))
+        return (struct bounds){attr_float(node, "low"), attr_float(node, "high")};
     if (node->input_count == 0 || !node->inputs[0] || !node->outputs[0])
         return UNBOUNDED;
     if (node->op->moved_inputs && !(node->op->flags & OP_VIEW))

@@ -57,6 +57,7 @@ struct attr {
     enum attr_kind kind;
     int count;       /* of a list */
     bool is_default; /* not given, but filled in from the operator's definition */
+    bool is_lent;    /* a list that attr_set does not copy, as its node is lowered at once */
     int64_t i;       /* also the place of a string among its declared choices */
     union {
         float f;

@@ -20,7 +20,7 @@ static struct names add_ports(struct pipeline *pipeline, struct arena *arena,
 
 struct pipeline pipeline_start(const struct model_info *info, struct arena *arena)
 {
-    struct pipeline pipeline = {.first_fact = NO_VALUE};
+    struct pipeline pipeline = {.first_fact = NO_VALUE, .is_tabular = info->is_tabular};
     pipeline.inputs = add_ports(&pipeline, arena, info->inputs, info->input_count);
     pipeline.outputs = add_ports(&pipeline, arena, info->outputs, info->output_count);
     pipeline.fixed_inputs =

@@ -24,6 +24,7 @@ static void add_input(struct inputs *inputs, const struct port *port, int value)
     input->reader =
         tensor_reader_start(port->dtype, exchange->front->service->settings->max_tensor_bytes);
     input->reader.account = &exchange->account;
+    input->reader.takes_cells = pipeline_of(inputs)->is_tabular;
 }
 
 bool inputs_start(struct inputs *inputs, struct exchange *exchange)
@@ -75,6 +76,15 @@ static bool make_list(const struct inputs *inputs, const struct input *input, st
     return shape->dims[0] > 0 || input_fail(inputs->exchange, input, "it holds no text");
 }
 
+void input_make_column(const struct input *input, struct shape *shape)
+{
+    const struct shape *wanted = &input->port->shape;
+    bool is_column = wanted->rank == 1 || (wanted->rank == 2 && wanted->dims[1] == 1);
+    bool has_images = input->reader.holds_files && input->port->dtype != DTYPE_BYTES;
+    if (is_column && !has_images && shape->rank < wanted->rank)
+        *shape = (struct shape){wanted->rank, {shape_count(shape), 1}};
+}
+
 bool inputs_give(const struct inputs *inputs)
 {
     if (inputs->texts && !check_texts(inputs))
@@ -86,6 +96,8 @@ bool inputs_give(const struct inputs *inputs)
         struct tensor tensor = input->tensor.dtype != DTYPE_NONE
                                    ? input->tensor
                                    : tensor_reader_result(&input->reader);
+        if (pipeline_of(inputs)->is_tabular)
+            input_make_column(input, &tensor.shape);
         bool is_text = inputs->texts && input >= inputs->texts;
         if ((is_text && !make_list(inputs, input, &tensor.shape)) ||
             !inference_give(&inputs->exchange->inference, input->value, &tensor))

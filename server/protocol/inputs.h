@@ -53,6 +53,9 @@ bool input_borrow(struct exchange *exchange, struct input *input, const struct s
 
 bool input_is_given(const struct input *input);
 
+/* If the input is one column, as [rows, 1] is, a plain value for each row gets that shape. */
+void input_make_column(const struct input *input, struct shape *shape);
+
 /* Checks that a shape that a request claims is valid, and within the limit. */
 bool input_check_size(struct exchange *exchange, const struct input *input,
                       const struct shape *shape);

@@ -22,6 +22,7 @@ from tests.bench import (
     saved_models,
     startup,
     text,
+    trees,
 )
 from tests.bench.contenders import PEERS
 from tests.bench.report import Findings
@@ -51,6 +52,7 @@ PARTS = {
     "score_rows": operations.score_rows,
     "traces": operations.traces,
     "saved_models": saved_models.compare,
+    "trees": trees.compare,
 }
 
 

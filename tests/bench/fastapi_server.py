@@ -1,4 +1,4 @@
-"""The usual Python server, at its fastest: `python -m tests.bench.fastapi_server MODEL SOCKET_FD`.
+"""The usual Python server, at its fastest. Its arguments are MODEL SOCKET_FD NAME.
 
 Its one route is a coroutine with no pydantic model, on uvloop and httptools, and logs nothing.
 """
@@ -15,15 +15,20 @@ from fastapi.responses import JSONResponse
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = 1
 session = onnxruntime.InferenceSession(sys.argv[1], options)
+names = [output.name for output in session.get_outputs()]
+DATATYPES = {np.dtype(np.float32): "FP32", np.dtype(np.int64): "INT64"}
 app = FastAPI()
 
 
-@app.post("/v2/models/mlp/infer")
+@app.post(f"/v2/models/{sys.argv[3]}/infer")
 async def infer(request: Request) -> JSONResponse:
     (x,) = (await request.json())["inputs"]
-    (y,) = session.run(None, {x["name"]: np.array(x["data"], np.float32).reshape(x["shape"])})
-    output = {"name": "y", "datatype": "FP32", "shape": y.shape, "data": y.ravel().tolist()}
-    return JSONResponse({"model_name": "mlp", "outputs": [output]})
+    results = session.run(names, {x["name"]: np.array(x["data"], np.float32).reshape(x["shape"])})
+    outputs = [
+        {"name": name, "datatype": DATATYPES[y.dtype], "shape": y.shape, "data": y.ravel().tolist()}
+        for name, y in zip(names, results, strict=True)
+    ]
+    return JSONResponse({"model_name": sys.argv[3], "outputs": outputs})
 
 
 config = uvicorn.Config(app, loop="uvloop", http="httptools", log_level="error", access_log=False)

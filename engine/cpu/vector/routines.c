@@ -37,6 +37,8 @@ const struct routines SIMD_NAME(routines) = {
     .attend = ROUTINE(attend),
     .find_better = ROUTINE(find_better),
     .find_best_rows = ROUTINE(find_best_rows),
+    .order_keys = ROUTINE(order_keys),
+    .descend = ROUTINE(descend),
     .copy = ROUTINE(copy),
     .transpose = ROUTINE(transpose),
 };

@@ -49,6 +49,8 @@ DECLARE_ROUTINE(softmax_columns);
 DECLARE_ROUTINE(attend);
 DECLARE_ROUTINE(find_better);
 DECLARE_ROUTINE(find_best_rows);
+DECLARE_ROUTINE(order_keys);
+DECLARE_ROUTINE(descend);
 DECLARE_ROUTINE(copy);
 DECLARE_ROUTINE(transpose);
 

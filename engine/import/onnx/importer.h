@@ -14,6 +14,10 @@ struct importer {
     Onnx__Model *model;
     struct map functions;
 
+    /* For tabular.c. */
+    int ml_opset;
+    const struct value *label; /* the last output: exporters put a label before its scores */
+
     /* Functions that call each other can make a small file expand without bound. */
     int depth;
     size_t nodes_left;
@@ -103,6 +107,19 @@ struct value **import_if(const struct source *source);
 struct value **import_loop(const struct source *source);
 struct value **import_scan(const struct source *source);
 struct value **import_sequence_map(const struct source *source);
+
+/* ---- tabular.c ---- */
+
+bool is_ml_domain(const char *domain);
+
+/* Reads the opset of ai.onnx.ml, and whether the model is tabular. */
+bool tabular_start(struct importer *importer);
+
+/* Makes an input that is a map a matrix, with a column for each key that the model knows. */
+bool tabular_read_map(struct importer *importer, const Onnx__ValueInfo *proto, struct port *port);
+
+/* As import_add_output. A ZipMap is left out, and scores get the names of their classes. */
+bool tabular_add_output(struct importer *importer, struct port *port, struct value *value);
 
 /* ---- survey.c ---- */
 

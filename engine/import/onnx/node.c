@@ -161,7 +161,7 @@ static struct value **import_operator(const struct source *source, const struct 
 
     struct node *node = graph_add_node(graph, op, source->input_count, source->output_count, NULL);
     node->name = source->name;
-    node->opset = scope->opset;
+    node->opset = is_ml_domain(proto->domain) ? scope->importer->ml_opset : scope->opset;
     for (int i = 0; i < source->input_count; i++)
         node_set_input(graph, node, i, source->inputs[i]);
     for (int i = 0; i < source->output_count; i++)
@@ -176,6 +176,8 @@ static struct value **import_operator(const struct source *source, const struct 
             return NULL;
         if (attr.kind == ATTR_KIND_STRING && !*attr.s)
             attr.s = meaning_of_empty(op->name, attr.name);
+        /* A forest's lists are ten times the size of what they are lowered to. */
+        attr.is_lent = attr.count > 0 && !op->infer && is_ml_domain(proto->domain);
         attr_set(graph, node, attr);
     }
     struct value **results = builder_adopt(builder, node);
@@ -312,10 +314,6 @@ static struct value **translate(const struct source *source)
         error_set(importer->error, ERROR_UNSUPPORTED,
                   "the operator is not supported; export without it, or move that step to the "
                   "client (docs/operators.md lists what is)");
-    else if (strcmp(proto->domain, "ai.onnx.ml") == 0)
-        error_set(importer->error, ERROR_UNSUPPORTED,
-                  "it is from the domain 'ai.onnx.ml', of trees and other classical models, which "
-                  "inferd does not run; move that step to the client, or use another runtime");
     else if (strcmp(proto->domain, "com.microsoft.nchwc") == 0 ||
              strcmp(proto->domain, "com.ms.internal.nhwc") == 0)
         error_set(importer->error, ERROR_UNSUPPORTED,

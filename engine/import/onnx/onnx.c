@@ -63,7 +63,8 @@ static bool import_input(struct importer *importer, struct scope *scope,
     if (map_get(&scope->names, name))
         return error_fail(importer->error, ERROR_INVALID, "two inputs are named '%s'", name);
     struct port port;
-    bool ok = read_port(proto, &port, importer->error);
+    bool ok = proto->type && proto->type->map_type ? tabular_read_map(importer, proto, &port)
+                                                   : read_port(proto, &port, importer->error);
     port.is_optional |= initializer != NULL;
     struct value *value = ok ? import_add_input(importer->import, &port) : NULL;
     if (!value || (initializer && !add_initial(importer, initializer, value)))
@@ -140,9 +141,13 @@ static bool import_outputs(struct importer *importer, const Onnx__Graph *proto,
     struct import *import = importer->import;
     for (size_t i = 0; i < proto->n_output; i++) {
         struct port port;
-        if (!(read_port(proto->output[i], &port, import->error) &&
-              import_add_output(import, &port, values[i])) &&
-            !problem_note(import, import->graph, "output", port.name, NULL))
+        /* A tabular model may declare maps and sequences, and gives tensors for them. */
+        bool is_tabular = import->info->is_tabular;
+        bool is_tensor =
+            read_port(proto->output[i], &port, is_tabular ? &(struct error){0} : import->error);
+        bool ok = is_tabular ? tabular_add_output(importer, &port, values[i])
+                             : is_tensor && import_add_output(import, &port, values[i]);
+        if (!ok && !problem_note(import, import->graph, "output", port.name, NULL))
             return false;
     }
     return true;
@@ -164,7 +169,7 @@ static bool read_opset(const struct importer *importer, int *result)
                           "the model names no opset, so what its operators mean is unknown; it may "
                           "be cut off, so copy or export it again");
     int opset = opset_of(model->opset_import, model->n_opset_import, 0);
-    if (opset == 0)
+    if (opset == 0 && !importer->import->info->is_tabular)
         text_printf(&importer->import->report->warnings,
                     "the model names no opset of the default domain, and is read as opset %d\n",
                     OPSET_NEWEST);
@@ -203,7 +208,7 @@ static bool import_model(struct import *import, const char *signature)
     struct importer importer = {import, &import->arena, import->error, onnx_unpack(import)};
     struct frame frame = {{import->graph, .error = import->error}};
     struct scope scope = {&importer, &frame, .prefix = ""};
-    if (!importer.model || !read_opset(&importer, &scope.opset))
+    if (!importer.model || !tabular_start(&importer) || !read_opset(&importer, &scope.opset))
         return false;
     index_functions(&importer);
     import_metadata(&importer);

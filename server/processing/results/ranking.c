@@ -29,8 +29,9 @@ bool rank_row(const struct scores *scores, int64_t row, int64_t top, struct rank
 {
     int64_t kept = 0;
     bool has_bar = false;
+    double sign = scores->port->scale < 0 ? -1 : 1;
     for (int64_t i = 0; i < scores->width; i++) {
-        struct rank rank = {tensor_get(scores->tensor, row * scores->width + i), i};
+        struct rank rank = {sign * tensor_get(scores->tensor, row * scores->width + i), i};
         if (isnan(rank.score))
             return refuse(scores, row, "NaN", work);
         if (has_bar && rank.score <= ranks[top - 1].score)
@@ -43,6 +44,8 @@ bool rank_row(const struct scores *scores, int64_t row, int64_t top, struct rank
         }
     }
     qsort(ranks, kept, sizeof *ranks, compare_ranks);
+    for (int64_t i = 0; i < kept; i++)
+        ranks[i].score *= sign;
     /* Below the best, minus infinity is how a model rules a class out. */
     if (kept && isinf(ranks[0].score))
         return refuse(scores, row, "infinite", work);

@@ -4,6 +4,7 @@
 #include "server/common/utf8.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 enum { LENGTH_UNKNOWN = -1 };
@@ -106,6 +107,8 @@ static bool fail_element(const struct tensor_reader *reader, struct scanner *sca
 static bool read_text(struct tensor_reader *reader, struct scanner *scanner, int depth)
 {
     struct span text;
+    if (reader->takes_cells && scan_null(scanner))
+        return add_span(reader, span_of(""), scanner->error);
     if (scan_peek(scanner) != '"')
         return fail_element(reader, scanner, depth, "a string");
     if (!scan_string(scanner, "a string", &text))
@@ -165,6 +168,20 @@ static const char *kind_of(enum dtype dtype, enum number_status status)
     return dtype_in(dtype, DTYPES_INTEGER) ? "a whole number" : "a number";
 }
 
+/* The words that a table has among its numbers. */
+static bool read_word(const struct tensor_reader *reader, struct scanner *scanner, void *element)
+{
+    const struct tensor scalar = {reader->dtype, .data = element};
+    uint8_t is_true;
+    if (dtype_in(reader->dtype, DTYPES_FLOAT) && scan_null(scanner))
+        tensor_set(&scalar, 0, NAN);
+    else if (number_read(&scanner->at, scanner->end, DTYPE_BOOL, &is_true) == NUMBER_OK)
+        tensor_set(&scalar, 0, is_true);
+    else
+        return false;
+    return true;
+}
+
 static bool read_number(struct tensor_reader *reader, struct scanner *scanner, int depth)
 {
     void *element = add_element(reader, dtype_size(reader->dtype), scanner->error);
@@ -175,6 +192,13 @@ static bool read_number(struct tensor_reader *reader, struct scanner *scanner, i
     if (status == NUMBER_OK)
         return true;
     scanner->at = first;
+    if (reader->takes_cells && read_word(reader, scanner, element))
+        return true;
+    if (reader->takes_cells && span_starts((struct span){first, scanner->end - first}, "null"))
+        return error_fail(scanner->error, ERROR_INVALID,
+                          "it has a null, but %s has no missing value; send one in its place, or "
+                          "export the model with floats here",
+                          dtype_name(reader->dtype));
     return fail_element(reader, scanner, depth, kind_of(reader->dtype, status));
 }
 
@@ -271,6 +295,32 @@ bool tensor_read_row(struct tensor_reader *reader, struct scanner *scanner)
         return false;
     reader->shape.dims[0] = ++reader->position[0];
     return true;
+}
+
+bool tensor_reach_row(struct tensor_reader *reader, int64_t row, int64_t width, struct error *error)
+{
+    for (int64_t *count = &reader->position[0]; *count <= row; ++*count) {
+        size_t row_bytes = width * dtype_size(reader->dtype);
+        void *elements = add_element(reader, row_bytes, error);
+        if (!elements)
+            return false;
+        memset(elements, 0, row_bytes);
+        reader->shape = (struct shape){2, {*count + 1, width}};
+    }
+    return true;
+}
+
+bool tensor_read_cell(struct tensor_reader *reader, struct scanner *scanner, int64_t row,
+                      int64_t column)
+{
+    /* The element is added as if the tensor ended there. */
+    size_t size_bytes = reader->size_bytes;
+    reader->size_bytes = (row * reader->shape.dims[1] + column) * dtype_size(reader->dtype);
+    scan_peek(scanner);
+    bool ok = reader->dtype == DTYPE_BYTES ? read_file(reader, scanner, 0)
+                                           : read_number(reader, scanner, 0);
+    reader->size_bytes = size_bytes;
+    return ok;
 }
 
 bool tensor_repeat_row(struct tensor_reader *reader, int64_t count, struct error *error)

@@ -17,6 +17,9 @@ struct tensor_reader {
     bool strings_are_files;
     bool holds_files;
 
+    /* As in a table: null is NaN or the empty string, and true and false are numbers too. */
+    bool takes_cells;
+
     struct shape shape;
     char *elements; /* from malloc; may be NULL if there are none */
     size_t size_bytes, capacity;
@@ -30,6 +33,12 @@ void tensor_reader_free(struct tensor_reader *reader);
 /* Read either one whole tensor, or any number of rows, which add an axis in front. */
 bool tensor_read(struct tensor_reader *reader, struct scanner *scanner);
 bool tensor_read_row(struct tensor_reader *reader, struct scanner *scanner);
+
+/* Or read a matrix an element at a time, in any order. Its rows, of `width`, start as zeros. */
+bool tensor_reach_row(struct tensor_reader *reader, int64_t row, int64_t width,
+                      struct error *error);
+bool tensor_read_cell(struct tensor_reader *reader, struct scanner *scanner, int64_t row,
+                      int64_t column);
 
 /* What was read, which is BYTES if it holds files. It borrows the elements. */
 struct tensor tensor_reader_result(const struct tensor_reader *reader);

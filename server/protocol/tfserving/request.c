@@ -1,6 +1,7 @@
 /* The bodies of TensorFlow Serving's API: "instances", "inputs" and "examples". */
 #include "server/protocol/tfserving/tfserving.h"
 
+#include "server/protocol/table.h"
 #include "server/protocol/texts.h"
 #include "server/protocol/uploads.h"
 
@@ -14,6 +15,8 @@ struct v1_body {
     struct span unknown;    /* the first name of no input, which is an error if one is missing */
     struct span unused_key; /* likewise, the first key of the body that means nothing */
     struct scanner context; /* a bookmark; its `at` is NULL if there is none */
+    struct table table;
+    bool has_named_rows;
 };
 
 static int64_t row_count(const struct input *input)
@@ -63,14 +66,18 @@ static bool read_row(struct v1_body *body, struct input *input, int64_t row)
            (tensor_read_row(&input->reader, &body->scanner) || input_blame(body->exchange, input));
 }
 
+static void skip_unknown(struct v1_body *body, struct span key)
+{
+    body->unknown = body->unknown.data ? body->unknown : key;
+    scan_skip(&body->scanner);
+}
+
 /* The input that a key names. For any other key, the value is skipped and the result is NULL. */
 static struct input *input_or_skip(struct v1_body *body, struct span key)
 {
     struct input *input = inputs_find(body->inputs, key);
-    if (!input && !body->unknown.data)
-        body->unknown = key;
     if (!input)
-        scan_skip(&body->scanner);
+        skip_unknown(body, key);
     return input;
 }
 
@@ -81,29 +88,59 @@ static bool read_columns(struct v1_body *body)
     if (!sees_named_values(scanner))
         return read_tensor(body, unnamed_input(body, "the tensor in 'inputs'"));
     struct span key;
-    for (scan_object(scanner, "'inputs'"); scan_member(scanner, &key);)
-        read_tensor(body, input_or_skip(body, key));
+    for (scan_object(scanner, "'inputs'"); scan_member(scanner, &key);) {
+        struct heading heading = table_find(&body->table, key, 0, 0);
+        if (!heading.input)
+            skip_unknown(body, key);
+        else if (heading.column != NO_NAME)
+            table_read_column(&body->table, heading, scanner);
+        else
+            read_tensor(body, heading.input);
+    }
     return scan_ok(scanner);
+}
+
+/* To any model, null in place of a named number is a missing value. */
+static void read_named_value(struct v1_body *body, struct input *input, int64_t row)
+{
+    bool takes_cells = input->reader.takes_cells;
+    input->reader.takes_cells |=
+        scan_peek(&body->scanner) == 'n' && dtype_in(input->port->dtype, DTYPES_FLOAT);
+    read_row(body, input, row);
+    input->reader.takes_cells = takes_cells;
+}
+
+/* An example may have features that the model does not use. */
+static void read_named_values(struct v1_body *body, int64_t row, bool is_example)
+{
+    struct scanner *scanner = &body->scanner;
+    struct span key;
+    scan_object(scanner, is_example ? "an example" : "an instance");
+    for (int64_t place = 0; scan_member(scanner, &key); place++) {
+        struct heading heading = table_find(&body->table, key, row, place);
+        if (heading.column != NO_NAME)
+            table_read_cell(&body->table, heading, row, scanner);
+        else if (heading.input)
+            read_named_value(body, heading.input, row);
+        else if (is_example)
+            skip_unknown(body, key);
+        else
+            table_refuse(&body->table, key);
+    }
+    body->has_named_rows = scan_ok(scanner) && table_end_row(&body->table, row);
 }
 
 static void read_instance(struct v1_body *body, int64_t row)
 {
-    struct scanner *scanner = &body->scanner;
-    if (!sees_named_values(scanner)) {
+    if (sees_named_values(&body->scanner))
+        read_named_values(body, row, false);
+    else
         read_row(body, unnamed_input(body, "an instance"), row);
-        return;
-    }
-    struct span key;
-    for (scan_object(scanner, "an instance"); scan_member(scanner, &key);)
-        read_row(body, inputs_named(body->inputs, key), row);
 }
 
 static void read_example(struct v1_body *body, int64_t row)
 {
-    struct scanner *scanner = &body->scanner;
-    struct span key;
-    for (scan_object(scanner, "an example"); scan_member(scanner, &key);)
-        read_row(body, input_or_skip(body, key), row);
+    read_named_values(body, row, true);
 }
 
 /* Returns the number of rows, or 0 on failure. */
@@ -122,6 +159,8 @@ static int64_t read_rows(struct v1_body *body, const char *what,
         if (input_is_given(input) && row_count(input) < count)
             return input_fail(body->exchange, input, "it is missing from row %" PRId64,
                               row_count(input));
+        if (input_is_given(input) && body->has_named_rows)
+            input_make_column(input, &input->reader.shape);
     }
     return count;
 }
@@ -274,8 +313,13 @@ static bool check_complete(const struct v1_body *body)
     int count = inference_pipeline(&body->exchange->inference)->inputs.count;
     for (int i = 0; body->unknown.data && i < count; i++)
         if (!input_is_given(&body->inputs->items[i]))
-            return inputs_named(body->inputs, body->unknown) != NULL;
-    return true;
+            return table_refuse(&body->table, body->unknown);
+    if (table_check(&body->table))
+        return true;
+    if (!body->unknown.data)
+        return false;
+    body->exchange->error.code = ERROR_NONE;
+    return table_refuse(&body->table, body->unknown);
 }
 
 static bool is_file_name(struct span body)
@@ -298,7 +342,7 @@ static bool read_json(struct exchange *exchange, struct inputs *inputs)
     if (is_file_name(json))
         return exchange_fail(exchange, "the body is only a file's name; with curl, write @%.*s",
                              SPAN_QUOTE(json));
-    struct v1_body body = {exchange, inputs, exchange_scan(exchange, json)};
+    struct v1_body body = {exchange, inputs, exchange_scan(exchange, json), .table = {inputs}};
     if (scan_peek(&body.scanner) == '[')
         return exchange_fail(exchange,
                              "the body is a bare list; send it as {\"instances\": [...]}");

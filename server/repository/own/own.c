@@ -39,6 +39,7 @@ static bool read_layer(void *context)
     struct reading *reading = context;
     struct translation *translation = &reading->translation;
     struct config_value root = config_root(reading->config);
+    tabular_translate(translation);
     if (!ultralytics_translate(translation) || !translate_folder(translation) ||
         !settle_task(translation, root))
         return false;

@@ -54,6 +54,7 @@ bool transformers_translate(struct translation *translation, struct config_value
 bool preprocessor_translate(struct translation *translation, struct config_value config);
 bool timm_translate(struct translation *translation, struct config_value config);
 bool ultralytics_translate(struct translation *translation);
+void tabular_translate(struct translation *translation);
 
 /* python.c: appends the JSON for what Python's repr() wrote. Nonsense gives JSON that is invalid.
  */

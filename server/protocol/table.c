@@ -1,0 +1,161 @@
+#include "server/protocol/table.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+static const struct pipeline *pipeline_of(const struct table *table)
+{
+    return inference_pipeline(&table->inputs->exchange->inference);
+}
+
+/* ---- Keys ------------------------------------------------------------------------------------ */
+
+/* skl2onnx names the input for a column "petal width (cm)" "petal_width__cm_". */
+static struct input *find_by_identifier(const struct table *table, struct span key)
+{
+    char name[256] = "_";
+    size_t size = key.size > 0 && isdigit((unsigned char)key.data[0]);
+    if (key.size >= sizeof name)
+        return NULL;
+    for (size_t i = 0; i < key.size; i++) {
+        unsigned char byte = key.data[i];
+        name[size++] = byte > 0x7f || byte == '+' || isalnum(byte) ? key.data[i] : '_';
+    }
+    return inputs_find(table->inputs, (struct span){name, size});
+}
+
+static struct heading look_up(const struct table *table, struct span key)
+{
+    const struct pipeline *pipeline = pipeline_of(table);
+    int column = names_find(&pipeline->column_names, key);
+    if (column != NO_NAME)
+        return (struct heading){key, &table->inputs->items[pipeline->columns[column].input],
+                                column};
+    struct input *input = inputs_find(table->inputs, key);
+    if (!input && pipeline->is_tabular)
+        input = find_by_identifier(table, key);
+    return (struct heading){key, input, NO_NAME};
+}
+
+struct heading table_find(struct table *table, struct span key, int64_t row, int64_t place)
+{
+    enum { REMEMBERED_KEYS = 512 };
+    int count = (int)min_i64(table->inputs->count + pipeline_of(table)->column_names.count,
+                             REMEMBERED_KEYS);
+    if (row > 0 && !table->headings)
+        table->headings = exchange_new(table->inputs->exchange, struct heading, count);
+    if (!table->headings || place >= count)
+        return look_up(table, key);
+    struct heading *last = &table->headings[place];
+    if (!last->input || !span_equal(last->key, key))
+        *last = look_up(table, key);
+    return *last;
+}
+
+bool table_refuse(const struct table *table, struct span key)
+{
+    const struct pipeline *pipeline = pipeline_of(table);
+    struct error *error = &table->inputs->exchange->error;
+    if (error->code != ERROR_NONE)
+        return false;
+    if (pipeline->column_names.count > 0) {
+        /* Some columns may be inputs of their own. */
+        char given[96];
+        snprintf(given, sizeof given, "%.*s", SPAN_QUOTE(key));
+        int distance = edit_distance(given, nearest_name(given, pipeline->inputs.items));
+        if (edit_distance(given, nearest_name(given, pipeline->column_names.items)) <= distance ||
+            pipeline->inputs.count == 1)
+            return names_require(&pipeline->column_names, "column", key, error) != NO_NAME;
+    }
+    inputs_named(table->inputs, key);
+    const struct shape *shape = &pipeline->ports->shape;
+    struct error cause = *error;
+    if (pipeline->is_tabular && pipeline->inputs.count == 1 && shape->rank == 2 &&
+        shape->dims[1] > 1)
+        error_set(error, cause.code,
+                  "%s. Send each row as a list, or name its %" PRId64
+                  " columns under \"columns\" in the model's config",
+                  cause.message, shape->dims[1]);
+    return false;
+}
+
+/* ---- Cells ----------------------------------------------------------------------------------- */
+
+static bool start_by_column(struct table *table, struct input *input)
+{
+    struct exchange *exchange = table->inputs->exchange;
+    if (!table->row_counts &&
+        (!(table->is_by_column = exchange_new(exchange, bool, table->inputs->count)) ||
+         !(table->row_counts =
+               exchange_new(exchange, int64_t, pipeline_of(table)->column_names.count))))
+        return false;
+    if (!table->is_by_column[input->value] && input_is_given(input))
+        return input_fail(exchange, input, "it is given both whole and by its columns");
+    table->is_by_column[input->value] = true;
+    return true;
+}
+
+static bool fail_missing(const struct table *table, const char *name, int64_t row)
+{
+    return exchange_fail(table->inputs->exchange,
+                         "column '%s' is missing from row %" PRId64
+                         "; if its value is not known, send null",
+                         name, row);
+}
+
+bool table_read_cell(struct table *table, struct heading heading, int64_t row,
+                     struct scanner *scanner)
+{
+    struct exchange *exchange = table->inputs->exchange;
+    const struct column *column = &pipeline_of(table)->columns[heading.column];
+    const struct port *port = heading.input->port;
+    if (!start_by_column(table, heading.input))
+        return false;
+    int64_t *count = &table->row_counts[heading.column];
+    if (*count > row)
+        return exchange_fail(exchange, "column '%s' is given twice", column->name);
+    if (*count < row && !port->is_sparse)
+        return fail_missing(table, column->name, *count);
+    *count = row + 1;
+    struct tensor_reader *reader = &heading.input->reader;
+    return (tensor_reach_row(reader, row, port->label_count, &exchange->error) &&
+            tensor_read_cell(reader, scanner, row, column->place)) ||
+           error_wrap(&exchange->error, "column '%s' of row %" PRId64, column->name, row);
+}
+
+bool table_read_column(struct table *table, struct heading heading, struct scanner *scanner)
+{
+    if (scan_peek(scanner) != '[')
+        return table_read_cell(table, heading, 0, scanner);
+    int64_t row = 0;
+    for (scan_array(scanner, "a column"); scan_item(scanner);)
+        table_read_cell(table, heading, row++, scanner);
+    return scan_ok(scanner);
+}
+
+bool table_end_row(struct table *table, int64_t row)
+{
+    struct input *items = table->inputs->items;
+    for (struct input *input = items; input < items + table->inputs->count; input++) {
+        bool lacks_row = !input_is_given(input) || input->reader.shape.dims[0] <= row;
+        if (input->port->is_sparse && input->port->labels && lacks_row &&
+            !(start_by_column(table, input) &&
+              tensor_reach_row(&input->reader, row, input->port->label_count,
+                               &table->inputs->exchange->error)))
+            return false;
+    }
+    return true;
+}
+
+bool table_check(const struct table *table)
+{
+    const struct pipeline *pipeline = pipeline_of(table);
+    for (int i = 0; table->row_counts && i < pipeline->column_names.count; i++) {
+        const struct input *input = &table->inputs->items[pipeline->columns[i].input];
+        if (table->is_by_column[input->value] && !input->port->is_sparse &&
+            table->row_counts[i] < input->reader.shape.dims[0])
+            return fail_missing(table, pipeline->columns[i].name, table->row_counts[i]);
+    }
+    return true;
+}
