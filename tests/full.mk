@@ -14,7 +14,8 @@ concurrent-tests: $(CONCURRENT_UNIT_TESTS:%=$(BUILD)/unit/test_%.run) all $(BUIL
 	@$(MAKE) integration INTEGRATION_TESTS='$(CONCURRENT_TESTS:%=tests/integration/%)' HAS_CUDA=
 
 SLOW_TARGETS ?= test-models test-tensorflow test-threads fuzz test-page test-prometheus test-rollout \
-	test-cluster test-image test-package test-gpu-bundle test-no-avx test-aarch64 test-readme
+	test-grpcurl test-cluster test-image test-package test-gpu-bundle test-no-avx test-aarch64 \
+	test-readme
 
 # One at a time, as apt is locked by each, and some start servers that must keep time.
 test-full: ## Run all that is too slow for CI

@@ -2,7 +2,7 @@
 
 .PHONY: test test-programs unit integration integration-programs integration-together \
 	integration-alone operators check-operators test-clients fuzz test-models \
-	test-tensorflow always
+	test-tensorflow test-grpcurl always
 
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/unit/%,$(wildcard tests/unit/test_*.c))
 PYTEST = INFERD=$(abspath $(BUILD))/inferd $(VENVS)/$1/bin/python -m pytest -q
@@ -69,7 +69,17 @@ check-operators: $(BUILD)/operators.md
 	@diff docs/operators.md $< || { echo "docs/operators.md is stale: run 'make operators'."; exit 1; }
 
 test-clients: all $(VENVS)/tests/clients/ready ## Test with real clients, and with schemathesis
-	$(call PYTEST,tests/clients) tests/clients $(ARGS)
+	$(call PYTEST,tests/clients) tests/clients $(ARGS) $(if $(ARGS),|| [ $$? = 5 ])
+	$(call PYTEST,tests/clients) tests/clients/test_triton_grpc.py $(ARGS) $(if $(ARGS),|| [ $$? = 5 ])
+
+GRPCURL := $(VENVS)/grpcurl/bin/grpcurl
+$(GRPCURL):
+	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches grpcurl."; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(VENVS)/grpcurl) --channel conda-forge grpcurl
+
+test-grpcurl: all $(VENVS)/tests/clients/ready $(GRPCURL) ## Test with grpcurl, from conda-forge
+	PATH="$(abspath $(dir $(GRPCURL))):$$PATH" \
+		$(call PYTEST,tests/clients) tests/clients/test_grpcurl.py $(ARGS)
 
 FUZZERS ?= $(patsubst tests/fuzz/%.c,%,$(wildcard tests/fuzz/*.c))
 FUZZ_SECONDS ?= 600
@@ -96,8 +106,13 @@ test-models: deps ## Export real models, and compare them with ONNX Runtime; pyt
 	@$(MAKE) all $(VENVS)/models/peers $(TENSORFLOW)/ready
 	ZOO=$(ZOO) $(call PYTEST,models) tests/models $(ARGS)
 
+# It asks for the package `tensorflow`, which would be a second copy beside tensorflow-cpu.
+$(TENSORFLOW)/client: $(TENSORFLOW)/ready
+	$(@D)/bin/pip install --quiet --no-deps tensorflow-serving-api==2.21.0
+	touch $@
+
 test-tensorflow: deps ## Have TensorFlow write models, and compare with its answers; pytest takes ARGS
-	@$(MAKE) all $(TENSORFLOW)/ready
+	@$(MAKE) all $(TENSORFLOW)/client
 	ZOO=$(ZOO) $(call PYTEST,models/from_tensorflow) tests/tensorflow $(ARGS)
 
 include tests/gpu/kernels.mk

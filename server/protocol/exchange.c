@@ -304,8 +304,9 @@ static void start_another_round(struct exchange *exchange)
     exchange->round++;
     exchange->wants_another_round = false;
     inference_init(inference, last.service, last.arena, last.error);
-    inference->servable = last.servable;
-    inference->signature = last.signature;
+    inference_open_version(inference, last.servable, exchange->head.servable != NULL);
+    inference_close(&last);
+    inference->routing = last.routing;
     inference->first_ns = last.first_ns;
     start_inference(exchange);
 }

@@ -9,12 +9,12 @@ $(BUILD)/json: $(call objects,tests/bench/json.c) $(BUILD)/libserver.a $(BUILD)/
 	@$(LINK) -o $@ $^ $(LIBS)
 
 bench: deps ## Time inferd beside its peers, and judge each target; see ARGS=--help
-	@$(MAKE) -s all $(addprefix $(BUILD)/,peak json clients) $(VENVS)/models/peers \
+	@$(MAKE) -s all $(addprefix $(BUILD)/,peak json clients calls) $(VENVS)/models/peers \
 		$(TENSORFLOW)/ready
 	@INFERD=$(BUILD)/inferd CLIENTS=$(BUILD)/clients $(MODELS_PYTHON) -m tests.bench.compare \
 		--zoo $(ZOO) --programs $(BUILD) --chart $(BUILD)/performance.svg $(ARGS)
 
-$(BUILD)/clients: $(call objects,tests/bench/clients.c)
+$(BUILD)/clients $(BUILD)/calls: $(BUILD)/%: $(BUILD)/obj/tests/bench/%.o
 	@$(LINK) -o $@ $^
 
 bench-load: deps ## Measure batching, overload and reloads under load; see ARGS=--help

@@ -8,30 +8,12 @@
  * at that rate, answered or not. It stops sending after SECONDS, MAX_REQUESTS or a SIGTERM, waits
  * for the answers, and has then written a `struct record` for each request.
  */
-#include "engine/base/clock.h"
+#include "tests/bench/load.h"
 
-#include <arpa/inet.h>
-#include <err.h>
 #include <errno.h>
-#include <netinet/tcp.h>
 #include <signal.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/epoll.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-enum { HEAD_BYTES = 1024, MAX_EVENTS = 256, PATIENCE_S = 60 };
-
-struct record {
-    int64_t start_ns; /* when it was due, on CLOCK_MONOTONIC */
-    int64_t end_ns;
-    int32_t status;  /* 0 if the connection broke, or none was free */
-    int32_t version; /* the reply's model_version */
-    char tail[8];    /* the reply's last bytes */
-};
+enum { HEAD_BYTES = 1024 };
 
 struct connection {
     int fd;
@@ -43,34 +25,12 @@ struct connection {
 };
 
 static int port, poller, busy_count;
-static const char *requests, *requests_end, *next_request;
 static struct connection *idle;
 static volatile sig_atomic_t is_stopped;
 
 static void stop(int number)
 {
     is_stopped = number;
-}
-
-static void read_requests(void)
-{
-    struct stat status;
-    char *bytes = fstat(STDIN_FILENO, &status) == 0 ? malloc(status.st_size) : NULL;
-    if (!bytes || fread(bytes, status.st_size, 1, stdin) != 1)
-        errx(1, "standard input must be a file of requests");
-    requests = next_request = bytes;
-    requests_end = bytes + status.st_size;
-}
-
-static void open_connection(struct connection *connection)
-{
-    struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
-    struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLET, {connection}};
-    int fd = connection->fd = socket(AF_INET, SOCK_STREAM, 0);
-    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) != 0 ||
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) != 0 ||
-        epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event) != 0)
-        err(1, "cannot connect");
 }
 
 static void finish(struct connection *connection, bool is_whole)
@@ -147,13 +107,11 @@ static void start(int64_t due_ns)
     idle = connection->next_idle;
     busy_count++;
     if (connection->fd < 0)
-        open_connection(connection);
-    uint32_t size;
-    memcpy(&size, next_request, sizeof size);
-    connection->unsent = next_request + sizeof size;
-    connection->unsent_bytes = size;
+        connection->fd = load_connect(port, poller, EPOLLIN | EPOLLOUT | EPOLLET, connection);
+    struct span request = load_next_request();
+    connection->unsent = request.data;
+    connection->unsent_bytes = request.size;
     connection->record.start_ns = due_ns;
-    next_request = connection->unsent + size < requests_end ? connection->unsent + size : requests;
     send_more(connection);
 }
 
@@ -182,7 +140,7 @@ int main(int argc, char **argv)
         err(1, "cannot start");
     for (long i = 0; i < connection_count; idle = &connections[i++])
         connections[i] = (struct connection){-1, idle};
-    read_requests();
+    load_read_requests();
     signal(SIGTERM, stop);
 
     int64_t first_ns = clock_now_ns(), end_ns = first_ns + (int64_t)(seconds * 1e9);

@@ -22,7 +22,11 @@ from tests.bench import (
     saved_models,
     startup,
     text,
+<<<<<<< HEAD
     trees,
+=======
+    transports,
+>>>>>>> e195675 (Test gRPC with real clients, bare frames, fuzzers and load)
 )
 from tests.bench.contenders import PEERS
 from tests.bench.report import Findings
@@ -40,6 +44,7 @@ PARTS = {
     "quality": precision.quality,
     "mlp": front.mlp,
     "json": front.parsing,
+    "grpc": transports.compare,
     "jpeg": photos.jpeg,
     "fast_decode": photos.fast_decode,
     "embeddings": text.embeddings,
@@ -97,6 +102,7 @@ def export_models(options: argparse.Namespace) -> None:
         **dict.fromkeys(("latency", "batch", "throughput", "avx2", "startup"), options.models),
         **dict.fromkeys(("int8", "quality"), precision.TRAINED),
         "bf16": precision.BF16_MODELS,
+        "grpc": [transports.LARGE],
         "int8_files": precision.QUANTIZED,
         "optimized": optimized.FUSED,
         "four_bits": optimized.FOUR_BITS,

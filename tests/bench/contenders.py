@@ -119,8 +119,8 @@ def exchange(connection: socket.socket, request: bytes, room: bytearray | None =
     return RawReply([start, memoryview(room)[:missing]])
 
 
-def start_inferd(path: Path, cores: list[int], **options: Any) -> harness.Server:
-    return harness.Server(path, "--cores", ",".join(map(str, cores)), **options)
+def start_inferd(path: Path, cores: list[int], *flags: Any, **options: Any) -> harness.Server:
+    return harness.Server(path, "--cores", ",".join(map(str, cores)), *flags, **options)
 
 
 def with_config(folder: Path, config: dict[str, Any], stack: ExitStack) -> Path:

@@ -1,4 +1,4 @@
-"""Runs the load generator, clients.c, and reads what it recorded."""
+"""Runs a load generator, such as clients.c, and reads what it recorded."""
 
 import os
 import subprocess
@@ -20,8 +20,29 @@ RECORD = np.dtype(
 Inputs = dict[str, Any]
 
 
-class Traffic:
-    """Starts at once. Without a `rate`, each client asks again as soon as it is answered."""
+class Generator:
+    """Starts a load generator at once, with these requests."""
+
+    def __init__(self, words: list[Any], requests: Iterable[bytes]) -> None:
+        self._records = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts until finish)
+        with tempfile.TemporaryFile() as file:
+            for request in requests:
+                file.write(np.uint32(len(request)).tobytes() + request)
+            file.seek(0)
+            self.process = subprocess.Popen(list(map(str, words)), stdin=file, stdout=self._records)
+
+    def finish(self) -> np.ndarray:
+        """The records in order of their start, with times in nanoseconds."""
+        with self._records as records:
+            if self.process.wait() != 0:
+                raise RuntimeError("the load generator failed")
+            records.seek(0)
+            read = np.fromfile(records, RECORD)
+        return read[np.argsort(read["start"], kind="stable")]
+
+
+class Traffic(Generator):
+    """Over HTTP. Without a `rate`, each client asks again as soon as it is answered."""
 
     def __init__(
         self,
@@ -35,25 +56,13 @@ class Traffic:
         encode: Callable[[Any], tuple[bytes, dict[str, str]]] = encode_infer,
         path: str = "/v2/models/{model}/infer",
     ) -> None:
-        self._records = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts until finish)
-        with tempfile.TemporaryFile() as requests:
-            for body, headers in map(encode, inputs):
-                fields = {"Host": "localhost", "Content-Length": len(body), **headers}
-                head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-                request = f"POST {path.format(model=model)} HTTP/1.1\r\n{head}\r\n".encode() + body
-                requests.write(np.uint32(len(request)).tobytes() + request)
-            requests.seek(0)
-            words = [CLIENTS, *map(str, (server.port, clients, rate, seconds, count))]
-            self.process = subprocess.Popen(words, stdin=requests, stdout=self._records)
+        def spell(body: bytes, headers: dict[str, str]) -> bytes:
+            fields = {"Host": "localhost", "Content-Length": len(body), **headers}
+            head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+            return f"POST {path.format(model=model)} HTTP/1.1\r\n{head}\r\n".encode() + body
 
-    def finish(self) -> np.ndarray:
-        """The records in order of their start, with times in nanoseconds."""
-        with self._records as records:
-            if self.process.wait() != 0:
-                raise RuntimeError("the load generator failed")
-            records.seek(0)
-            read = np.fromfile(records, RECORD)
-        return read[np.argsort(read["start"], kind="stable")]
+        requests = (spell(*encode(each)) for each in inputs)
+        super().__init__([CLIENTS, server.port, clients, rate, seconds, count], requests)
 
 
 def per_second(*runs: np.ndarray) -> float:

@@ -1,14 +1,19 @@
 """One server, for clients that we did not write."""
 
 import os
+from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from graphs import mlp, model, save
-from harness import Server
+from harness import Server, make_certificate
 from text_models import write_text_models
 
 # Each client is given the server's address, and must call no other.
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "LANGSMITH_TRACING": "false"}
+
+# Triton's and KServe's schemas have the same names, so one process cannot load both.
+collect_ignore = ["test_triton_grpc.py"]
 
 
 @pytest.fixture(scope="session")
@@ -34,5 +39,27 @@ def server(models):
         "(float[N,3,8,8] x) => (float[N,3] y) { y = ReduceMean<axes=[2,3],keepdims=0>(x) }"
     )
     save(root, "colour", mean, labels=["red", "green", "blue"], config={"image": {"scale": 1}})
-    with Server(root, "--allow-model-control") as started:
+    with Server(root, "--allow-model-control", "--grpc-port", 0) as started:
         yield started
+
+
+@dataclass
+class Endpoint:
+    address: str
+    certificate: Path | None
+    headers: dict[str, str]
+
+
+@pytest.fixture(scope="session", params=["plain", "tls"])
+def endpoint(request, server, models, tmp_path_factory):
+    """gRPC on that server, and on another of the same models that has TLS and a key."""
+    if request.param == "plain":
+        yield Endpoint(server.grpc_address, None, {})
+        return
+    folder = tmp_path_factory.mktemp("secrets")
+    cert, key = make_certificate(folder)
+    (folder / "keys").write_text("secret\n")
+    flags = ["--tls-cert-file", cert, "--tls-key-file", key, "--api-key-file", folder / "keys"]
+    root = models["vectors"].folder.parent
+    with Server(root, "--allow-model-control", "--grpc-port", 0, *flags) as guarded:
+        yield Endpoint(guarded.grpc_address, cert, {"authorization": "Bearer secret"})

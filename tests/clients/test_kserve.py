@@ -1,13 +1,14 @@
-"""KServe's Python REST client, on both of its protocols."""
+"""KServe's Python clients: REST on both of its protocols, and gRPC."""
 
 import asyncio
 import base64
 import io
 
+import grpc
 import httpx
 import numpy as np
 import pytest
-from kserve import InferenceRESTClient, InferInput, InferRequest, RESTConfig
+from kserve import InferenceGRPCClient, InferenceRESTClient, InferInput, InferRequest, RESTConfig
 from PIL import Image
 
 X = np.float32([[1, 3, 2], [0.96, -0.0, 9e-7]])
@@ -50,3 +51,33 @@ def test_v1(server):
     assert np.array_equal(np.float32(reply["predictions"]), 2 * X)
     with pytest.raises(httpx.HTTPStatusError, match="batch axis is missing"):
         call(server, "v1", "infer", {"instances": [1, 2, 3]}, "twice")
+
+
+@pytest.mark.parametrize("is_raw", [False, True])
+@pytest.mark.parametrize("compression", [grpc.Compression.NoCompression, grpc.Compression.Gzip])
+def test_grpc(endpoint, is_raw, compression):
+    def request(model, datatype, array):
+        given = InferInput("x", list(array.shape), datatype)
+        given.set_data_from_numpy(array, is_raw)
+        return InferRequest(model, [given], "one")
+
+    async def talk():
+        async with InferenceGRPCClient(
+            endpoint.address,
+            use_ssl=bool(endpoint.certificate),
+            root_certificates=endpoint.certificate,
+            channel_args=[("grpc.default_compression_algorithm", compression.value)],
+        ) as client:
+            headers = list(endpoint.headers.items())
+            assert await client.is_server_live() and await client.is_server_ready()
+            assert await client.is_model_ready("twice", headers=headers)
+            x = np.tile(X, (500, 1))
+            response = await client.infer(request("twice", "FP32", x), headers=headers)
+            assert response.id == "one" and np.array_equal(response.outputs[0].as_numpy(), 2 * x)
+            words = np.array([[b"a", b"bc"]], object)
+            response = await client.infer(request("twice_over", "BYTES", words), headers=headers)
+            assert response.outputs[0].as_numpy().shape == (1, 4)
+            with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+                await client.infer(request("nope", "FP32", X), headers=headers)
+
+    asyncio.run(talk())

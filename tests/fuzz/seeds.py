@@ -24,6 +24,7 @@ import tf_files
 import tiny_models
 from findings import write_tagger
 from graphs import model, save
+from grpc_seeds import grpc_frames, grpc_message
 from node_tests import node_tests
 from pictures import encode
 from PIL import Image
@@ -291,7 +292,7 @@ def recorded() -> Iterator[bytes]:
 def main(folder: Path) -> None:
     write_models(folder / "models")
     files = (rows, recorded, config, own_files, image, onnx_model, safetensors, tokenizer)
-    for seeds in (tensorflow, tensor_json, request, door, *files):
+    for seeds in (tensorflow, tensor_json, request, door, grpc_message, grpc_frames, *files):
         corpus = folder / "corpus" / seeds.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds()):

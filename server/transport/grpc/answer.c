@@ -1,4 +1,5 @@
 /* A call, on its way out: headers, each parcel's reply in their order, and the status. */
+#include "server/common/utf8.h"
 #include "server/transport/grpc/server.h"
 
 #include <arpa/inet.h>
@@ -43,8 +44,10 @@ static void add_head(struct fields *fields, struct rpc *rpc)
 /* A long one is cut between two characters. */
 static void encode_reason(char encoded[MAX_REASON_BYTES], const char *reason)
 {
-    char *at = encoded;
-    for (const unsigned char *c = (const unsigned char *)reason; *c; c++) {
+    char repaired[MAX_REASON_BYTES], *at = encoded;
+    snprintf(repaired, sizeof repaired, "%s", reason);
+    utf8_repair(repaired);
+    for (const unsigned char *c = (const unsigned char *)repaired; *c; c++) {
         bool is_within = (*c & 0xc0) == 0x80;
         if (encoded + MAX_REASON_BYTES - at <= (is_within ? 3 : 4 * 3))
             break;

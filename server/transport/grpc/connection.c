@@ -48,11 +48,13 @@ void connection_open(struct pump *pump, int fd, const struct sockaddr_in6 *addre
     connection->pump = pump;
     connection->address.v6 = *address;
     connection->state_ns = connection->active_ns = pump->now_ns;
+    connection->has_key = !pump->server->settings->api_key_file;
     connection->came_in_drain = pump->server->front.service->is_draining;
     connection->next = pump->first;
     if (connection->next)
         connection->next->previous = connection;
     pump->first = connection;
+    pump->connection_count++;
     budget_count(CONNECTION_BYTES);
     crowd_join(pump->server->crowd, &connection->client, fd, true);
 
@@ -104,6 +106,7 @@ static void free_connection(struct connection *connection)
         connection->next;
     if (connection->next)
         connection->next->previous = connection->previous;
+    connection->pump->connection_count--;
     free(connection);
     budget_count(-CONNECTION_BYTES);
 }
@@ -192,6 +195,8 @@ void connection_read(struct connection *connection)
     }
     if (!ok)
         connection_close(connection);
+    else if (connection->has_heard_warning)
+        connection_dismiss(connection);
 }
 
 /* Fills the pump's buffer with frames. Those of data come by way of answer_send_data(). */

@@ -25,6 +25,18 @@ static const char *look_up(void *context, const char *name)
     return parcel->is_compressed ? metadata_find(&parcel->rpc->metadata, "grpc-encoding") : NULL;
 }
 
+static void hold(struct parcel *parcel, int64_t held_bytes)
+{
+    parcel->rpc->connection->parcel_bytes += held_bytes - parcel->held_bytes;
+    parcel->held_bytes = held_bytes;
+}
+
+static void owe(struct parcel *parcel, int64_t overhead_bytes)
+{
+    parcel->rpc->connection->overhead_bytes += overhead_bytes - parcel->overhead_bytes;
+    parcel->overhead_bytes = overhead_bytes;
+}
+
 struct parcel *parcel_open(struct rpc *rpc, int64_t size_bytes, bool is_compressed)
 {
     struct connection *connection = rpc->connection;
@@ -44,14 +56,8 @@ struct parcel *parcel_open(struct rpc *rpc, int64_t size_bytes, bool is_compress
         free(parcel);
         return NULL;
     }
-    connection->overhead_bytes += PARCEL_BYTES;
+    owe(parcel, PARCEL_BYTES);
     return rpc->arriving = parcel;
-}
-
-static void hold(struct parcel *parcel, int64_t held_bytes)
-{
-    parcel->rpc->connection->parcel_bytes += held_bytes - parcel->held_bytes;
-    parcel->held_bytes = held_bytes;
 }
 
 static void log_access(const struct parcel *parcel)
@@ -78,7 +84,7 @@ void parcel_free(struct parcel *parcel)
         log_access(parcel);
     exchange_free(parcel->exchange);
     hold(parcel, 0);
-    connection->overhead_bytes -= PARCEL_BYTES;
+    owe(parcel, 0);
     if (!parcel->is_old_news)
         connection->active_ns = connection->pump->now_ns;
     free(parcel);
@@ -193,7 +199,10 @@ void parcel_return(struct parcel *parcel)
     connection_touch(rpc->connection);
     parcel->is_running = false;
     parcel->ready_ns = rpc->connection->pump->now_ns;
-    hold(parcel, max_i64(exchange_held_bytes(parcel->exchange), reply_body_bytes(reply)));
+    hold(parcel, exchange_held_bytes(parcel->exchange));
+    /* An exchange charges only an inference's reply, but a connection may have hundreds of others.
+     */
+    owe(parcel, PARCEL_BYTES + max_i64((int64_t)reply->body.size - parcel->held_bytes, 0));
     if (rpc->is_closed) {
         rpc_close(rpc);
         return;

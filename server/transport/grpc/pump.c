@@ -10,7 +10,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-enum { MAX_EVENTS = 128, TICK_MS = 250, STOPPING_TICK_MS = 10 };
+enum { MAX_EVENTS = 128, MAX_ACCEPTED = 24, TICK_MS = 250, STOPPING_TICK_MS = 10 };
 
 static bool watch(struct pump *pump, int operation, int fd, uint32_t events, void *tag)
 {
@@ -54,19 +54,24 @@ void pump_give_listener(struct pump *pump)
     watch(pump, EPOLL_CTL_MOD, pump->server->listener.fd, EPOLLIN | EPOLLONESHOT, pump->server);
 }
 
-static void accept_one(struct pump *pump)
+/* A few clients that come at once go to several pumps, and a crowd is not kept waiting. */
+static void accept_some(struct pump *pump)
 {
     struct grpc_server *server = pump->server;
-    struct sockaddr_in6 address = {0};
+    int fd = 0;
     if (server->stop_ns)
         return;
-    int fd = accept4(server->listener.fd, (struct sockaddr *)&address, &(socklen_t){sizeof address},
+    for (int64_t left = min_i64(1 + pump->connection_count / 4, MAX_ACCEPTED); left > 0 && fd >= 0;
+         left--) {
+        struct sockaddr_in6 address = {0};
+        fd = accept4(server->listener.fd, (struct sockaddr *)&address, &(socklen_t){sizeof address},
                      SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd >= 0)
+            connection_open(pump, fd, &address);
+    }
     pump->owes_listener = fd < 0 && errno != EAGAIN && errno != ECONNABORTED;
     if (!pump->owes_listener)
         pump_give_listener(&server->pumps[(pump - server->pumps + 1) % server->pump_count]);
-    if (fd >= 0)
-        connection_open(pump, fd, &address);
 }
 
 /* ---- Rounds ---------------------------------------------------------------------------------- */
@@ -89,7 +94,7 @@ static void take_events(struct pump *pump, const struct epoll_event *events, int
         if (tag == pump) {
             eventfd_read(pump->bell, &(eventfd_t){0});
         } else if (tag == pump->server) {
-            accept_one(pump);
+            accept_some(pump);
         } else {
             struct connection *connection = tag;
             connection_touch(connection);
@@ -105,7 +110,7 @@ static void tick(struct pump *pump, bool is_stopping)
     for (struct connection *connection = pump->first; connection; connection = connection->next)
         connection_tick(connection);
     if (pump->owes_listener)
-        accept_one(pump);
+        accept_some(pump);
 }
 
 static void resume_rpcs(struct pump *pump)

@@ -156,8 +156,10 @@ static bool ask_door(struct rpc *rpc)
     struct visitor visitor = {look_up, rpc, header(rpc, ":authority"),
                               server->listener.is_on_loopback, .is_public = rpc->method.is_public};
     struct denial denial;
-    return door_admits(server->door, &visitor, &denial) ||
-           refuse(rpc, denial.reason, GRPC_OK, denial.message);
+    if (!door_admits(server->door, &visitor, &denial))
+        return refuse(rpc, denial.reason, GRPC_OK, denial.message);
+    rpc->connection->has_key |= !visitor.is_public;
+    return true;
 }
 
 static bool read_timeout(struct rpc *rpc)
@@ -222,6 +224,11 @@ void rpc_begin(struct rpc *rpc)
 
 /* ---- Messages -------------------------------------------------------------------------------- */
 
+bool rpc_has_room(const struct rpc *rpc)
+{
+    return rpc->arriving || rpc->parcel_count < (rpc->connection->is_in_debt ? 1 : MAX_PARCELS);
+}
+
 /* False until it is whole, and if it is refused. */
 static bool take_prefix(struct rpc *rpc, struct span *rest)
 {
@@ -239,7 +246,7 @@ static bool take_prefix(struct rpc *rpc, struct span *rest)
         return refuse(rpc, REFUSAL_FRAMING, GRPC_INTERNAL,
                       "a message starts with 0, or with 1 if grpc-encoding compresses it");
     /* A stream may outlive its key. */
-    if (rpc->method.form == CALL_STREAM && !(ask_door(rpc) && check_debt(rpc)))
+    if (rpc->method.form == CALL_STREAM && !ask_door(rpc))
         return false;
     if (!parcel_open(rpc, ntohl(length), rpc->prefix[0]))
         rpc_end(rpc, GRPC_UNAVAILABLE, "the server is out of memory");
@@ -266,8 +273,7 @@ static size_t parse(struct rpc *rpc, struct span bytes)
 {
     struct span rest = bytes;
     while (!rpc->is_deaf &&
-           (rpc->arriving ||
-            (rest.size && rpc->parcel_count < MAX_PARCELS && take_prefix(rpc, &rest))) &&
+           (rpc->arriving || (rest.size && rpc_has_room(rpc) && take_prefix(rpc, &rest))) &&
            take_message(rpc, &rest)) {
         if (rpc->method.form != CALL_STREAM) {
             if (rest.size)

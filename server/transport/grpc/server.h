@@ -32,7 +32,8 @@ struct parcel {
     struct parcel *next, *next_woken;
     struct exchange *exchange;
     int64_t started_ns, size_bytes, received_bytes;
-    int64_t held_bytes; /* as its connection has counted them: none while it runs */
+    int64_t held_bytes;     /* as its connection has counted them: none while it runs */
+    int64_t overhead_bytes; /* what its exchange has not charged */
     int64_t ready_ns, sent_bytes;
     bool is_compressed, is_admitted, is_running;
     bool is_refused;  /* so that even a stream ends */
@@ -112,7 +113,7 @@ struct connection {
     int64_t active_ns; /* when it last had a call */
     int64_t heard_ns;  /* when some of a message last came */
     uint32_t events;   /* that epoll waits for */
-    bool is_touched, is_shaking_hands, came_in_drain;
+    bool is_touched, is_shaking_hands, came_in_drain, has_heard_warning;
 
     struct rpc *first;
     int rpc_count, parked_count;
@@ -126,6 +127,7 @@ struct connection {
     int64_t overhead_bytes, paid_bytes; /* of its rpcs and parcels, and what is charged of that */
     int64_t parcel_bytes;               /* that their exchanges hold while the client is awaited */
     bool is_in_debt;
+    bool has_key; /* or needs none */
 
     struct metadata metadata; /* of the call that is arriving, in `room` */
     char room[MAX_METADATA_BYTES];
@@ -142,7 +144,7 @@ struct pump {
     int64_t now_ns, tick_ns, retry_ns;
     struct connection *first;
     struct connection *touched; /* a stack of those that this round must settle */
-    int parked_count;
+    int connection_count, parked_count;
     bool owes_listener; /* it could not accept, and tries again at the next tick */
 
     char *input, *output; /* READ_BYTES, and WRITE_BYTES and a frame */
@@ -226,6 +228,9 @@ void rpc_begin(struct rpc *rpc);
 
 void rpc_receive(struct rpc *rpc, struct span bytes);
 void rpc_end_input(struct rpc *rpc);
+
+/* Whether it may begin another message. */
+bool rpc_has_room(const struct rpc *rpc);
 
 /* Goes on with its backlog, if it can. */
 void rpc_resume(struct rpc *rpc);

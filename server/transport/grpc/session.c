@@ -72,7 +72,9 @@ static int take_header(nghttp2_session *session, const nghttp2_frame *frame, con
 
 static struct rpc *open_call(struct connection *connection, int32_t stream_id)
 {
-    struct rpc *rpc = connection->rpc_count < MAX_RPCS ? rpc_open(connection, stream_id) : NULL;
+    /* The library would pass on a call that the last GOAWAY disowns, until that has been sent. */
+    bool is_welcome = connection->state < CONNECTION_LEAVING && connection->rpc_count < MAX_RPCS;
+    struct rpc *rpc = is_welcome ? rpc_open(connection, stream_id) : NULL;
     if (!rpc) {
         nghttp2_submit_rst_stream(connection->session, NGHTTP2_FLAG_NONE, stream_id,
                                   NGHTTP2_REFUSED_STREAM);
@@ -83,11 +85,12 @@ static struct rpc *open_call(struct connection *connection, int32_t stream_id)
     return rpc;
 }
 
-static int take_frame(nghttp2_session *session, const nghttp2_frame *frame, void *connection)
+static int take_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
+    struct connection *connection = context;
     const nghttp2_frame_hd *head = &frame->hd;
     if (head->type == NGHTTP2_PING && head->flags & NGHTTP2_FLAG_ACK)
-        connection_dismiss(connection);
+        connection->has_heard_warning = connection->state == CONNECTION_WARNED;
     if (head->type != NGHTTP2_HEADERS && head->type != NGHTTP2_DATA)
         return 0;
     struct rpc *rpc = opens_call(frame)

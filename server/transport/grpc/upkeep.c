@@ -3,7 +3,7 @@
 #include "server/transport/grpc/server.h"
 
 enum {
-    /* A connection's calls may take this much with no charge, and a stranger's no more. */
+    /* A connection's calls may take this much with no charge, and with no key no more. */
     ALLOWANCE_BYTES = 64 << 10,
 
     /* The wait for a client to hear that it must leave, and to close once it has read all. */
@@ -62,7 +62,7 @@ static bool pay(struct connection *connection)
 {
     int64_t due_bytes = connection->overhead_bytes / ALLOWANCE_BYTES * ALLOWANCE_BYTES;
     int64_t change_bytes = due_bytes - connection->paid_bytes;
-    if (change_bytes > 0 && !connection->client.has_seat)
+    if (change_bytes > 0 && !connection->has_key)
         return false;
     connection->is_in_debt = change_bytes > 0 && !budget_take(&connection->account, change_bytes);
     if (change_bytes < 0)
@@ -83,6 +83,7 @@ bool connection_survey(struct connection *connection)
 {
     struct standing oldest = {PHASE_IDLE, connection->active_ns};
     const struct standing served = {PHASE_SERVED, connection->pump->now_ns};
+    bool ok = pay(connection);
     connection->can_resume = false;
     for (const struct rpc *rpc = connection->first; rpc; rpc = rpc->next) {
         if (rpc->is_closed)
@@ -94,8 +95,7 @@ bool connection_survey(struct connection *connection)
                                                 rpc->arriving ? rpc->arriving->size_bytes : 0});
         if (rpc->first || rpc->parked_ns)
             consider(&oldest, served);
-        connection->can_resume |=
-            rpc->backlog.length && !rpc->parked_ns && rpc->parcel_count < MAX_PARCELS;
+        connection->can_resume |= rpc->backlog.length && !rpc->parked_ns && rpc_has_room(rpc);
     }
     if (connection->can_resume)
         connection_touch(connection);
@@ -106,7 +106,6 @@ bool connection_survey(struct connection *connection)
         consider(&oldest, (struct standing){PHASE_SENDING, connection->state_ns});
     if (connection->can_resume || is_taking_leave(connection))
         consider(&oldest, served);
-    bool ok = pay(connection);
     client_hold(&connection->client, connection->parcel_bytes + connection->account.held_bytes);
     client_enter(&connection->client, oldest.phase, oldest.since_ns, oldest.size_bytes);
     return ok;
