@@ -38,7 +38,7 @@ static struct heading look_up(const struct table *table, struct span key)
     return (struct heading){key, input, NO_NAME};
 }
 
-struct heading table_find(struct table *table, struct span key, int64_t row, int64_t place)
+struct heading table_find_heading(struct table *table, struct span key, int64_t row, int64_t place)
 {
     enum { REMEMBERED_KEYS = 512 };
     int count = (int)min_i64(table->inputs->count + pipeline_of(table)->column_names.count,

@@ -20,7 +20,7 @@ struct table {
 };
 
 /* `place` is that of the key in its object. The input is NULL if the key means nothing. */
-struct heading table_find(struct table *table, struct span key, int64_t row, int64_t place);
+struct heading table_find_heading(struct table *table, struct span key, int64_t row, int64_t place);
 
 /* Fails for a key that means nothing, with the nearest name. */
 bool table_refuse(const struct table *table, struct span key);

@@ -89,7 +89,7 @@ static bool read_columns(struct v1_body *body)
         return read_tensor(body, unnamed_input(body, "the tensor in 'inputs'"));
     struct span key;
     for (scan_object(scanner, "'inputs'"); scan_member(scanner, &key);) {
-        struct heading heading = table_find(&body->table, key, 0, 0);
+        struct heading heading = table_find_heading(&body->table, key, 0, 0);
         if (!heading.input)
             skip_unknown(body, key);
         else if (heading.column != NO_NAME)
@@ -117,7 +117,7 @@ static void read_named_values(struct v1_body *body, int64_t row, bool is_example
     struct span key;
     scan_object(scanner, is_example ? "an example" : "an instance");
     for (int64_t place = 0; scan_member(scanner, &key); place++) {
-        struct heading heading = table_find(&body->table, key, row, place);
+        struct heading heading = table_find_heading(&body->table, key, row, place);
         if (heading.column != NO_NAME)
             table_read_cell(&body->table, heading, row, scanner);
         else if (heading.input)
