@@ -11,6 +11,9 @@ enum { MAX_INPUT_ELEMENTS = 1 << 26 };
 static bool make_input(const struct sample *sample, struct tensor *input, struct arena *arena,
                        struct error *error)
 {
+    /* Serialized Examples often have none declared, and always come as a list. */
+    if (input->shape.rank == RANK_UNKNOWN && input->dtype == DTYPE_BYTES)
+        input->shape = (struct shape){1, {sample->rows}};
     if (input->shape.rank == RANK_UNKNOWN)
         return error_fail(error, ERROR_INVALID, "an input has no declared shape");
     for (int i = 0; i < input->shape.rank; i++)

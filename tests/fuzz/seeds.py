@@ -289,10 +289,33 @@ def recorded() -> Iterator[bytes]:
     yield b"00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 
 
+def strings() -> Iterator[bytes]:
+    """The first byte is a parser of strings.c, plus 7 for each step of its options."""
+    checksum, entries, message = tf_files.checksum, tf_files.entries, tf_files.message
+    lists = {"f": message(f2=message([1.0, 2.0])), "i": message(f3=message(b"\x01\x81\x01"))}
+    lists["s"] = message(message(["a", "bc"]))
+    example = message(message(entries(lists | {f"{key}s": each for key, each in lists.items()})))
+    log = message(f6=message(example))
+    size = struct.pack("<Q", len(log))
+    inputs = [
+        [example],
+        [b'{"f": [1.0, NaN], "i": [1, -2], "s": ["a", {"b64": "AA=="}], "is": true, "ss": []}'],
+        [size + checksum(size) + log + checksum(log)],
+        list(image()),
+        [b'1,"a,""b""",,x'],
+        ["İȺß ΟΣ, a\t 日本".encode(), b" -12.5e3", b"aGk_-w=="],
+        [b"(a*)|\\b\0<\\1>\0baa \xc3\xa9"],
+    ]
+    for parser, seeds in enumerate(inputs):
+        for turn, seed in enumerate(seeds * (1 if len(seeds) > 9 else 6)):
+            yield bytes([parser + 7 * (turn % 36)]) + seed
+
+
 def main(folder: Path) -> None:
     write_models(folder / "models")
     files = (rows, recorded, config, own_files, image, onnx_model, safetensors, tokenizer)
-    for seeds in (tensorflow, tensor_json, request, door, grpc_message, grpc_frames, *files):
+    requests = (tensor_json, request, door, grpc_message, grpc_frames)
+    for seeds in (tensorflow, strings, *requests, *files):
         corpus = folder / "corpus" / seeds.__name__
         corpus.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds()):

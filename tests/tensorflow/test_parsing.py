@@ -12,6 +12,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from saved import assert_same, check, save_function, written
 from test_strings import ROWS, WORDS, dense, drawn, save_tracked
+from tf_files import message
 
 # ---- Examples ------------------------------------------------------------------------------------
 
@@ -87,7 +88,10 @@ def feature_columns(folder):
         column.embedding_column(column.categorical_column_with_hash_bucket("name", 10), 4),
         column.embedding_column(column.crossed_column([words, "name"], 7), 3, "sqrtn"),
     ]
-    layer, features = tf_keras.layers.DenseFeatures(columns), column.make_parse_example_spec(columns)
+    layer, features = (
+        tf_keras.layers.DenseFeatures(columns),
+        column.make_parse_example_spec(columns),
+    )
 
     def function(x):
         return layer(tf.io.parse_example(x, features))
@@ -103,6 +107,50 @@ def test_fixed_features_merge():
 @pytest.mark.parametrize("write", [free_features, feature_columns])
 def test_features_that_are_padded_to_the_longest_do_not(write):
     check(write, merged=False)
+
+
+def estimator(folder):
+    """TensorFlow 1's form of a classifier, whose labels are in a vocabulary file."""
+    v1, labels = tf.compat.v1, folder.with_suffix(".txt")
+    labels.write_text("low\nhigh\n")
+    with v1.Session(graph=tf.Graph()) as session:
+        inputs = v1.placeholder(tf.string, [None])
+        features = v1.parse_example(inputs, DENSE)
+        scores, places = tf.math.top_k(tf.nn.softmax(features["pair"][:, 0]), 2)
+        names = tf.lookup.TextFileInitializer(str(labels), tf.int64, -1, tf.string, -2)
+        classes = v1.lookup.StaticHashTable(names, "?").lookup(tf.cast(places, tf.int64))
+        signature = v1.saved_model.classification_signature_def(inputs, classes, scores)
+        builder = v1.saved_model.Builder(str(folder))
+        builder.add_meta_graph_and_variables(
+            session,
+            ["serve"],
+            {"serving_default": signature},
+            v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS),
+            main_op=v1.tables_initializer(),
+        )
+        builder.save()
+    random = np.random.default_rng(0)
+    samples = [np.array([example(random) for _ in range(rows)], object) for rows in (1, 5)]
+    (folder / "assets.extra").mkdir()
+    with tf.io.TFRecordWriter(str(folder / "assets.extra/tf_serving_warmup_requests")) as file:
+        file.write(message(f2=message(message(message("m"), message(message(list(samples[1])))))))
+    return [{"inputs": each} for each in samples]
+
+
+def test_an_estimator_classifies_examples_in_json():
+    path, samples, answers = written(estimator)
+    examples = []
+    for each in samples[1]["inputs"]:
+        features = tf.train.Example.FromString(each).features.feature
+        name = {"b64": base64.b64encode(features["name"].bytes_list.value[0]).decode()}
+        examples.append({"pair": list(features["pair"].float_list.value), "name": name})
+    with harness.Server(path, "--name", "m") as server:
+        results = np.array(
+            server.post("/v1/models/m:classify", {"examples": examples}).json()["results"]
+        )
+    assert_same(harness.as_bytes(results[..., 0]), answers[1]["classes"], "classes", 0)
+    assert_same(results[..., 1].astype(np.float32), answers[1]["scores"], "scores", 1e-4)
+    check(estimator)
 
 
 # ---- Images --------------------------------------------------------------------------------------

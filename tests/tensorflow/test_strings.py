@@ -2,6 +2,7 @@
 
 import itertools
 
+import harness
 import keras
 import numpy as np
 import pytest
@@ -10,7 +11,25 @@ import tf_keras
 from saved import Free, Input, check, ints, samples_of, save_function
 
 ROWS = Free((1, 40))
-PIECES = ["a", "b", "the", "The", "cat", "É", "ß", "ΟΣ", "İ", "日本", "😀", "7", ",", ",", "!", "\t", "\n"]
+PIECES = [
+    "a",
+    "b",
+    "the",
+    "The",
+    "cat",
+    "É",
+    "ß",
+    "ΟΣ",
+    "İ",
+    "日本",
+    "😀",
+    "7",
+    ",",
+    ",",
+    "!",
+    "\t",
+    "\n",
+]
 WORDS = ["a", "b", "the", "cat", "dog", "É", "", "7"]
 
 
@@ -88,12 +107,20 @@ def letters(folder):
 
 
 def patterns(folder):
-    rules = [(r"[!-/]", ""), (r"(\w+) (\pL)", r"\2\\\1\0"), (r"a*", "-"), (r"\b|$", "|"), (".", "?")]
+    rules = [
+        (r"[!-/]", ""),
+        (r"(\w+) (\pL)", r"\2\\\1\0"),
+        (r"a*", "-"),
+        (r"\b|$", "|"),
+        (".", "?"),
+    ]
     rules += [(r"^\s|(?i)the$", "_"), ("the|thea|(x)", r"<\1>"), ("", " ")]
 
     def function(x):
         replaced = [s.regex_replace(x, *rule, each) for rule in rules for each in (True, False)]
-        matches = [s.regex_full_match(x, each) for each in (".*a.*", r"(?s).*\n.*", tf.constant(""))]
+        matches = [
+            s.regex_full_match(x, each) for each in (".*a.*", r"(?s).*\n.*", tf.constant(""))
+        ]
         return [replaced, matches, s.regex_replace(x, tf.constant("b+"), tf.constant("B"))]
 
     return save_function(folder, function, dirty(ROWS))
@@ -137,8 +164,17 @@ def splits(folder):
         ]
         ragged = [*new, *unicode, *grams, s.split(words, "a"), s.bytes_split(x)]
         joined = [s.reduce_join(words, 1, separator="+"), s.unicode_encode(unicode[1], "UTF-8")]
-        cut = [words.to_tensor("?", shape) for shape in ([None, 2], [3, 9], [tf.size(x), None])]
-        return [list(map(dense, ragged)), list(map(list, old)), joined, cut, dense(words.to_sparse())]
+        cut = [
+            words.to_tensor("?", shape=shape)
+            for shape in ([None, 2], [3, 9], tf.stack([-1, tf.size(x)]))
+        ]
+        return [
+            list(map(dense, ragged)),
+            list(map(list, old)),
+            joined,
+            cut,
+            dense(words.to_sparse()),
+        ]
 
     return save_function(folder, function, prose(ROWS), dirty(ROWS))
 
@@ -227,7 +263,8 @@ def tables(folder):
     names = lookup.StaticHashTable(lookup.KeyValueTensorInitializer([1, 3], ["x", "yy"]), "?")
 
     def function(x, i):
-        return [[table.lookup(x) for table in by_word], names.lookup(i)]
+        in_loop = tf.map_fn(by_word[0].lookup, x, fn_output_signature=tf.int64)
+        return [[table.lookup(x) for table in by_word], names.lookup(i), in_loop]
 
     return save_tracked(folder, function, [by_word, names], one_of(WORDS, ROWS, 2), ints(ROWS))
 
@@ -324,3 +361,50 @@ def categories(folder, library):
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_lookups_and_hashing(library):
     check(categories, library)
+
+
+def closed_vocabulary(folder, library):
+    layer = LIBRARIES[library].layers.StringLookup(vocabulary=WORDS[:3], num_oov_indices=0)
+    return save_layers(folder, LIBRARIES[library], layer, one_of(WORDS[:3], ROWS, 1))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_word_that_a_closed_vocabulary_lacks_is_refused(library):
+    checked = check(closed_vocabulary, library, merged=None)
+    with harness.Server(checked.path, "--name", "m") as server:
+        assert server.try_infer("m", {"x0": np.array([["dog"]], object)}).status == 400
+
+
+def ragged_embedding(folder):
+    layers = tf_keras.layers
+    vectorize = layers.TextVectorization(ragged=True, vocabulary=WORDS[:5])
+    embed = layers.Embedding(7, 3)
+    embed.build(())
+
+    def function(x):
+        vectors = embed(vectorize(x))
+        more = [vectors[:, :2], tf.concat([vectors, vectors], 1), tf.gather(vectors, [0, 0])]
+        return [tf.reduce_sum(vectors, 1), vectors.row_lengths(), list(map(dense, more))]
+
+    return save_tracked(folder, function, [vectorize, embed], prose(ROWS))
+
+
+def test_ragged_embeddings():
+    check(ragged_embedding, merged=False)
+
+
+def feature_space(folder):
+    kinds = {"x0": "string_categorical", "x1": "integer_categorical", "x2": "string_hashed"}
+    space = keras.utils.FeatureSpace(kinds, crosses=[("x0", "x1")])
+    inputs = one_of(WORDS, ROWS, 1), ints(ROWS, 1, dtype=np.int64), one_of(WORDS, ROWS, 1)
+    samples = samples_of(dict(zip(kinds, inputs, strict=True)))
+    space.adapt(tf.data.Dataset.from_tensors(samples[1]))
+    space(samples[1])
+    tables = [
+        layer.lookup_table for layer in space._flatten_layers() if hasattr(layer, "lookup_table")
+    ]
+    return save_tracked(folder, lambda *x: space(dict(zip(kinds, x, strict=True))), tables, *inputs)
+
+
+def test_a_feature_space():
+    check(feature_space)

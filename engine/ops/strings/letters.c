@@ -46,18 +46,31 @@ static bool change_simply(const struct call *call, bool is_upper, struct span x,
     return to != NULL;
 }
 
+/* The library would replace what is no character too, but fewer times than ICU. */
+static size_t repair(struct span x, uint8_t *to)
+{
+    size_t size = 0;
+    for (int32_t character; x.size > 0;) {
+        x = span_after(x, string_next(x, &character));
+        size +=
+            u8_uctomb(to + size, character == NO_CHARACTER ? REPLACEMENT_CHARACTER : character, 4);
+    }
+    return size;
+}
+
 static bool change_fully(const struct call *call, bool is_upper, struct span x, struct span *y)
 {
-    /* The library takes this only if the result fits. None is over three times as long. */
-    size_t depth = call->workspace->stack_depth_bytes, size = 3 * x.size + 1;
-    uint8_t *room = call_scratch(call, (int64_t)size, 1);
+    /* No byte becomes more than three, whether it is replaced or changed. */
+    size_t depth = call->workspace->stack_depth_bytes, size = 3 * x.size + 4;
+    uint8_t *room = call_scratch(call, (int64_t)size, 2);
     if (!room)
         return false;
-    uint8_t *changed = (is_upper ? u8_toupper : u8_tolower)((const uint8_t *)x.data, x.size, NULL,
-                                                            NULL, room, &size);
+    uint8_t *valid = room + size;
+    uint8_t *changed =
+        (is_upper ? u8_toupper : u8_tolower)(valid, repair(x, valid), NULL, NULL, room, &size);
     bool ok = changed ? string_keep(call, (struct span){(char *)changed, size}, y)
                       : error_no_memory(call->error);
-    if (changed != room)
+    if (changed != room) /* it takes memory of its own only if the result does not fit */
         free(changed);
     workspace_pop(call->workspace, depth);
     return ok;

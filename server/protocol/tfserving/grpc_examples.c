@@ -159,6 +159,8 @@ bool v1_grpc_select_tasks(struct exchange *exchange)
 
 static bool check_model(struct exchange *exchange, struct wire task)
 {
+    if (exchange->head.servable) /* a warm-up record goes to its own version, whatever it names */
+        return true;
     struct target first = exchange->target, *own = &exchange->target;
     bool ok = v1_grpc_select_from(exchange, task);
     bool is_same = span_equal(own->name, first.name) &&

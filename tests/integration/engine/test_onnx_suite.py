@@ -77,7 +77,9 @@ def test_node(trial, trial_server):  # noqa: F811
 def has_strings(test):
     graph = test.model.graph
     types = {v.type.tensor_type.elem_type for v in [*graph.input, *graph.output]}
-    return types - NUMPY_TYPES == {TensorProto.STRING} and not any(node.domain for node in graph.node)
+    return types - NUMPY_TYPES == {TensorProto.STRING} and not any(
+        node.domain for node in graph.node
+    )
 
 
 @pytest.mark.parametrize("trial", [test for test in TESTS if has_strings(test)], ids=str)

@@ -19,7 +19,24 @@ def texts(*items, shape=-1):
 
 
 def prose(count, seed=0):
-    pieces = ["a", "b", "ab", "The", "the", "É", "é", "ß", "Ⱥ", "ΟΣ", "日本", " ", " ", "  ", ",", "7"]
+    pieces = [
+        "a",
+        "b",
+        "ab",
+        "The",
+        "the",
+        "É",
+        "é",
+        "ß",
+        "Ⱥ",
+        "ΟΣ",
+        "日本",
+        " ",
+        " ",
+        "  ",
+        ",",
+        "7",
+    ]
     draw = random.Random(seed)
     return texts(*("".join(draw.choices(pieces, k=draw.randrange(9))) for _ in range(count)))
 

@@ -141,6 +141,13 @@ def test_a_public_model_gives_its_answers(serve, name):
 
 
 @needs_testdata
+def test_the_metadata_of_a_public_model(serve):
+    server = serve(TESTDATA / "saved_model_half_plus_two_cpu", "--name", "default")
+    expected = json.loads((TESTDATA / "half_plus_two_model_metadata.json").read_text())
+    assert server.get("/v1/models/default/metadata").json() == expected
+
+
+@needs_testdata
 def test_the_default_of_a_public_model(serve):
     server = serve(TESTDATA / "saved_model_half_plus_two_tf2_cpu", "--name", "m")
     np.testing.assert_array_equal(server.infer("m", {})["y"], [2])

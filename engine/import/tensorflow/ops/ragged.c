@@ -1,4 +1,4 @@
-/* Operators that cut strings into rows of items, and that join, count and pad such rows. */
+/* Operators that cut strings into rows of items, and that join, count, choose and pad such rows. */
 #include "engine/import/tensorflow/ops/rows.h"
 #include "engine/ops/strings/lookup.h"
 
@@ -177,6 +177,58 @@ static bool lower_sparse_bincount(struct tf_node *node)
     return true;
 }
 
+/* ---- Ranges and gathers ---------------------------------------------------------------------- */
+
+/* In each row, so many numbers from its start on. Without `steps`, they go up by 1. */
+static struct value *emit_runs(struct builder *builder, struct value *starts, struct value *steps,
+                               struct value *lengths)
+{
+    struct value *places = emit(builder, "ItemPlaces", lengths);
+    struct value *rows = emit_column(builder, places, 0);
+    struct value *offsets = emit_cast_like(builder, emit_column(builder, places, 1), starts);
+    if (steps)
+        offsets = emit(builder, "Mul", offsets, emit_gather(builder, steps, rows, 0));
+    return emit(builder, "Add", emit_gather(builder, starts, rows, 0), offsets);
+}
+
+static bool lower_range(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *spans =
+        emit_cast(builder, emit(builder, "Sub", node->in[1], node->in[0]), DTYPE_F64);
+    struct value *steps = emit_required(
+        builder, node->in[2], emit(builder, "Not", emit_by(builder, "Equal", node->in[2], 0)),
+        "the steps of a range must not be 0");
+    struct value *counts =
+        emit(builder, "Ceil", emit(builder, "Div", spans, emit_cast(builder, steps, DTYPE_F64)));
+    struct value *lengths = emit_list(builder, emit_by(builder, "Max", counts, 0));
+    struct value *rows = emit(builder, "Shape", lengths);
+    node->out[0] = emit_splits(builder, lengths, tf_type(node, "Tsplits", DTYPE_I64));
+    node->out[1] = emit_runs(builder, emit(builder, "Expand", node->in[0], rows),
+                             emit(builder, "Expand", steps, rows), lengths);
+    return true;
+}
+
+/* The rows that are chosen at one level choose those of the next. */
+static bool lower_gather(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    int levels = node->input_count - 2;
+    if (node->output_count != levels + 1 || value_rank(node->in[levels + 1]) != 1)
+        return builder_refuse(builder, "only a list of indices is supported");
+    struct value *chosen = emit_indices(builder, emit_list(builder, node->in[levels + 1]));
+    for (int level = 0; level < levels; level++) {
+        struct value *splits = node->in[level];
+        struct value *lengths =
+            emit_gather(builder, emit_lengths_of_splits(builder, splits), chosen, 0);
+        node->out[level] = emit_splits(builder, lengths, tf_type(node, "Tsplits", DTYPE_I64));
+        chosen = emit_runs(builder, emit_gather(builder, emit_list(builder, splits), chosen, 0),
+                           NULL, lengths);
+    }
+    node->out[levels] = emit_gather(builder, node->in[levels], chosen, 0);
+    return true;
+}
+
 /* ---- Padding --------------------------------------------------------------------------------- */
 
 /* Cuts or pads an axis to a size, unless that is negative. */
@@ -260,6 +312,9 @@ const struct tf_op tf_ragged_ops[] = {
     {"UnicodeEncode", lower_encode, 2},
     {"RaggedBincount", lower_ragged_bincount, 4},
     {"SparseBincount", lower_sparse_bincount, 5},
+    {"RaggedRange", lower_range, 3, .outputs = "rt_nested_splits rt_dense_values"},
+    {"RaggedGather", lower_gather, 3,
+     .outputs = "output_nested_splits*OUTPUT_RAGGED_RANK output_dense_values"},
     {"RaggedTensorToTensor", lower_to_tensor, 4},
     {"RaggedTensorToSparse", lower_to_sparse, 2,
      .outputs = "sparse_indices sparse_values sparse_dense_shape"},
