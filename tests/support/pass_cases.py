@@ -59,9 +59,9 @@ CONV = "Conv<pads=[1,1,1,1]>"
 LAYER_NORM = """m = ReduceMean<axes=[{0}]>(x)  d = Sub(x, m)  p = Pow(d, f2)
     v = ReduceMean<axes=[{0}]>(p)  e = Add(v, eps)  s = Sqrt(e)  n = Div(d, s)
     g = Mul(n, row)  y = Add(g, row)"""
-MOMENTS = """m = ReduceMean<axes=[-1]>(x)  d = Sub(x, m)  p = Mul({0}, {0})  a = ReduceMean<axes=[-1]>(p)
-    b = ReduceMean<axes=[-1]>({1})  c = Mul(b, b)  v = Sub(a, c)  k = Clip(v, f0)  e = Add(k, eps)
-    s = Sqrt(e)  r = Reciprocal(s)  g = Mul(r, row) """
+MOMENTS = """m = ReduceMean<axes=[-1]>(x)  d = Sub(x, m)  p = Mul({0}, {0})
+    a = ReduceMean<axes=[-1]>(p)  b = ReduceMean<axes=[-1]>({1})  c = Mul(b, b)  v = Sub(a, c)
+    k = Clip(v, f0)  e = Add(k, eps)  s = Sqrt(e)  r = Reciprocal(s)  g = Mul(r, row) """
 MASKED = """k = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(x, k)  m = Greater(x, f1)
     c = Where(m, s, {0})  w = Softmax(c) """
 

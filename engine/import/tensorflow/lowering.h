@@ -44,14 +44,13 @@ struct tf_op {
     int least_inputs; /* checked before `lower` */
     const char *onto; /* for rows that share a function: an operator of ours, and any number */
     int variant;
+    uint32_t table_inputs; /* INPUT(0) */
 
     /*
      * Their names in TensorFlow, as in "values indices"; NULL for one output. A list is followed by
      * the attribute that gives its length, as a number or as a list: "output*num_split".
      */
     const char *outputs;
-
-    uint32_t table_inputs; /* INPUT(0) */
 };
 
 /* NULL if there is no such row. */

@@ -47,22 +47,36 @@ static int count_bounds(struct tf_node *node, int most)
 
 /* ---- Slice and StridedSlice ------------------------------------------------------------------ */
 
+/* A size of -1 stands for the rest of an axis. */
+static struct value *emit_unless_rest(struct builder *builder, struct value *size,
+                                      struct value *usual, struct value *for_rest)
+{
+    if (known_dim(size) != DIM_UNKNOWN)
+        return known_dim(size) == -1 ? for_rest : usual;
+    return emit(builder, "Where", emit_by(builder, "Equal", size, -1), for_rest, usual);
+}
+
+/* Our Slice stops at the end of an axis. A Reshape to the sizes fails then, as TensorFlow does. */
 static bool lower_slice(struct tf_node *node)
 {
     struct builder *builder = node->builder;
     struct ranges ranges = {0};
+    struct value *sizes[MAX_RANK], *far = emit_int(builder, FAR);
     int count = count_bounds(node, MAX_RANK);
     if (count < 0)
         return false;
     for (int i = 0; i < count; i++) {
-        struct value *start = emit_element(builder, node->in[1], i);
-        struct value *size = emit_element(builder, node->in[2], i), *far = emit_int(builder, FAR);
-        struct value *end = emit(builder, "Add", start, size);
-        if (known_dim(size) == DIM_UNKNOWN)
-            end = emit(builder, "Where", emit_by(builder, "Equal", size, -1), far, end);
-        add_range(&ranges, i, start, known_dim(size) == -1 ? far : end, emit_int(builder, 1));
+        struct value *start = emit_indices(builder, emit_element(builder, node->in[1], i));
+        sizes[i] = emit_element(builder, node->in[2], i);
+        struct value *end =
+            emit_unless_rest(builder, sizes[i], emit(builder, "Add", start, sizes[i]), far);
+        add_range(&ranges, i, start, end, emit_int(builder, 1));
     }
-    node->out[0] = emit_ranges(builder, node->in[0], &ranges);
+    struct value *y = emit_ranges(builder, node->in[0], &ranges);
+    for (int i = 0; i < count; i++)
+        sizes[i] = emit_unless_rest(builder, sizes[i], sizes[i], emit_dim(builder, y, i));
+    struct value *sized = emit_reshape(builder, y, sizes, count);
+    node->out[0] = shape_same(&sized->tensor.shape, &y->tensor.shape) ? y : sized;
     return true;
 }
 

@@ -173,7 +173,7 @@ static bool lower_pool(struct tf_node *node)
 {
     bool has_inputs = node->op->least_inputs > 1;
     struct sliding sliding = read_sliding(node, has_inputs ? 2 : 0);
-    int64_t kernel[MOST_SPATIAL];
+    int64_t kernel[MOST_SPATIAL] = {0};
     read_spatial(node, &sliding, "ksize", has_inputs, kernel);
     node->out[0] =
         emit_sliding(node, node->op->onto, &sliding,
@@ -186,7 +186,7 @@ static bool lower_pool_with_indices(struct tf_node *node)
 {
     struct builder *builder = node->builder;
     struct sliding sliding = read_sliding(node, 0);
-    int64_t kernel[MOST_SPATIAL];
+    int64_t kernel[MOST_SPATIAL] = {0};
     read_spatial(node, &sliding, "ksize", 0, kernel);
     const struct attr *attrs =
         ATTRS(ATTR_INTS("kernel_shape", kernel, 2), ATTR_INTS("strides", sliding.strides, 2),
@@ -236,7 +236,7 @@ static bool lower_patches(struct tf_node *node)
 {
     struct builder *builder = node->builder;
     struct sliding sliding = read_sliding(node, 0);
-    int64_t kernel[MOST_SPATIAL];
+    int64_t kernel[MOST_SPATIAL] = {0};
     read_spatial(node, &sliding, "ksizes", 0, kernel);
     struct value *x = node->in[0];
     for (int i = 1; i >= 0; i--)
