@@ -77,7 +77,7 @@ def minilm_by(tool: Tool, folder: Path) -> list[Tensors]:
     return zoo.samples(source)
 
 
-WITH_TABLES = {"opset": 21, "op_types_to_quantize": ("MatMul", "Gather")}
+WITH_TABLES: dict[str, Any] = {"opset": 21, "op_types_to_quantize": ("MatMul", "Gather")}
 
 minilm_o2 = partial(minilm_by, fuse)
 minilm_4bit = partial(minilm_by, partial(to_blocks, is_symmetric=True, **WITH_TABLES))
