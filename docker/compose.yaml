@@ -9,7 +9,7 @@ services:
     build:
       context: ..
       dockerfile: docker/Dockerfile
-    ports: ["127.0.0.1:8501:8501"]
+    ports: ["127.0.0.1:8501:8501", "127.0.0.1:8500:8500"]
     volumes: ["../models:/models:ro"]
     read_only: true
     cap_drop: [ALL]

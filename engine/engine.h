@@ -129,6 +129,10 @@ struct model_options {
     const char *const *overridable;
     int overridable_count;
 
+    /* For a file that does not say which its outputs are. Names that it lacks are passed over. */
+    const char *const *output_names;
+    int output_name_count;
+
     /* Load a file whose opset is newer than any that is known, as if it were the newest. */
     bool allow_newer_opset;
 

@@ -19,11 +19,23 @@ static bool add_listing(struct model_config *config, struct config_value listing
     return layer_finish(&layer, true, error);
 }
 
+/* Triton reads any node of a frozen graph that its config lists. */
+static bool name_outputs(struct model_config *config, struct error *error)
+{
+    const json_t *list = json_object_get(config->triton.file.root, "output");
+    int count = config->options.output_name_count = (int)json_array_size(list);
+    const char **names = arena_new(&config->arena, const char *, count + 1);
+    for (int i = 0; names && i < count; i++)
+        names[i] = string_at(json_array_get(list, i), "name");
+    return (config->options.output_names = names) || error_no_memory(error);
+}
+
 static bool add_triton(struct model_config *config, struct config_paths paths, int cpu_count,
                        struct error *error)
 {
     bool is_strict = paths.peer && paths.peer->kind == PEER_TRITON;
-    if (!triton_read(&config->triton, paths.triton, is_strict, &config->warnings, error))
+    if (!triton_read(&config->triton, paths.triton, is_strict, &config->warnings, error) ||
+        !name_outputs(config, error))
         return false;
     struct layer layer = layer_start(&config->document, paths.triton);
     config->has_peer_policy |=

@@ -15,6 +15,7 @@ from deploying import (
 )
 from harness import ROOT, make_certificate
 from mock_hub import Hub
+from peers import factor, metrics_url, save, scrape
 from tiny_models import write_model
 
 
@@ -36,12 +37,16 @@ def config(buildah, container):
 
 @pytest.fixture
 def runner(buildah, container, tmp_path):
-    """runner(VOLUME...). As under an engine, all commands in the container share its /dev/shm."""
+    """runner(VOLUME...). As under an engine, all commands in the container share its /dev/shm.
+
+    Unless it is given other variables, a server takes a free port, on the loopback interface alone.
+    """
     (tmp_path / "shm").mkdir()
     (tmp_path / "shm").chmod(0o1777)
     # buildah gives the container this machine's /dev, whatever volumes it is told of.
     own_shm = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /dev/shm && exec "$@"']
-    return lambda *volumes, env=(): [
+    local = ["INFERD_HOST=127.0.0.1", "INFERD_PORT=0"]
+    return lambda *volumes, env=local: [
         *own_shm,
         tmp_path / "shm",
         *buildah.runner(
@@ -50,11 +55,11 @@ def runner(buildah, container, tmp_path):
     ]
 
 
-def start(config, wrapper, *flags):
-    """Runs the image's own command, but on the loopback interface alone."""
-    (program,), (command, path) = config["Entrypoint"], config["Cmd"]
-    assert command == "serve"
-    return ContainedServer(path, "--host=127.0.0.1", *flags, wrapper=wrapper, program=program)
+def start(config, wrapper, *words):
+    """Runs the image as an engine does with these words."""
+    program, *first = config["Entrypoint"]
+    assert not config["Cmd"]
+    return ContainedServer(None, *first, *words, wrapper=wrapper, program=program)
 
 
 def check_health(config, wrapper, status=0):
@@ -65,7 +70,7 @@ def check_health(config, wrapper, status=0):
 
 def test_it_is_small_and_has_one_program(buildah, container):
     root = Path(buildah("mount", container))
-    files = [path for path in root.rglob("*") if path.is_file()]
+    files = [path for path in root.rglob("*") if path.is_file() and not path.is_symlink()]
     size_bytes = sum(path.stat().st_size for path in files)
     print(f"{size_bytes / 1e6:.1f} MB")
     assert size_bytes < 100e6
@@ -89,6 +94,40 @@ def test_it_serves_a_mounted_model_that_needs_openblas(config, runner, tmp_path)
         check_openblas(server)
 
 
+@pytest.mark.parametrize("words", [[], ["--rest_api_timeout_in_ms=5000"]])
+def test_it_stands_for_tensorflow_servings_image(config, runner, tmp_path, words):
+    """It needs that server's ports."""
+    folder = save(tmp_path, "export", "", versions=(3,))
+    env = ["INFERD_HOST=127.0.0.1", "MODEL_NAME=net"]
+    with start(config, runner(f"{folder}:/models/net:ro", env=env), *words) as server:
+        assert (server.port, server.grpc_port) == (8501, 8500) and factor(server, "net") == 3
+        assert "ready" in check_health(config, runner())
+
+
+def test_it_stands_for_tritons_image(config, runner, tmp_path):
+    """It needs that server's ports."""
+    models = save(tmp_path / "models", "net", "", versions=(3,)).parent
+    wrapper = runner(f"{models}:/models:ro", env=["INFERD_HOST=127.0.0.1"])
+    with start(config, wrapper, "tritonserver", "--model-repository=/models") as server:
+        assert (server.port, server.grpc_port) == (8000, 8001) and factor(server, "net") == 3
+        assert metrics_url(server).endswith(":8002")
+        assert scrape(metrics_url(server) + "/metrics")("nv_inference_exec_count") == 1
+        assert "ready" in check_health(config, runner())
+
+
+@pytest.mark.parametrize(
+    ("program", "flag"),
+    [
+        ("tritonserver", "--model-repository"),
+        ("/opt/tritonserver/bin/tritonserver", "--model-repository"),
+        ("tensorflow_model_server", "--model_base_path"),
+        ("/usr/bin/tf_serving_entrypoint.sh", "--model_base_path"),
+    ],
+)
+def test_a_pods_command_may_name_either_server(runner, program, flag):
+    assert flag in shell(*runner(), program, "--help")
+
+
 def test_it_downloads_over_tls_into_its_cache(config, runner, tmp_path):
     secrets = tmp_path / "secrets"
     secrets.mkdir()
@@ -106,6 +145,6 @@ def test_the_health_check_works_with_tls_and_a_key(config, runner, tmp_path):
     make_certificate(secrets)[1].chmod(0o644)
     (secrets / "key").write_text("sesame")
     flags = ["--tls-cert-file=/s/cert.pem", "--tls-key-file=/s/key.pem", "--api-key-file=/s/key"]
-    with start(config, runner(f"{secrets}:/s:ro"), *flags) as server:
+    with start(config, runner(f"{secrets}:/s:ro"), "serve", "/models", *flags) as server:
         assert server.url.startswith("https:")
         assert "ready" in check_health(config, runner())

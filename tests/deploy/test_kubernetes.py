@@ -94,6 +94,10 @@ def test_the_base_is_accepted(submit):
     labels = objects["Deployment"]["spec"]["template"]["metadata"]["labels"]
     assert objects["Service"]["spec"]["selector"] == labels
     assert objects["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == labels
+    container = container_of(objects)
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert {port["targetPort"] for port in objects["Service"]["spec"]["ports"]} == set(ports)
+    assert {"name": "INFERD_GRPC_PORT", "value": str(ports["grpc"])} in container["env"]
 
 
 def test_the_gpu_overlay_is_accepted(submit):
@@ -141,7 +145,7 @@ def test_the_runtimes_container_makes_a_restricted_pod(submit):
 def test_inferd_takes_the_settings_and_passes_the_probes(name):
     container = container_of(render(MANIFESTS / name))
     env = {each["name"]: each["value"] for each in container.get("env", [])}
-    with Server(DIGITS, *container["args"][2:], "--port=0", env=env) as server:
+    with Server(DIGITS, *container["args"][2:], "--port=0", "--grpc-port=0", env=env) as server:
         check_digit(server)
         paths = [value["httpGet"]["path"] for key, value in container.items() if "Probe" in key]
         assert {server.get(path).status for path in paths} == {200}
@@ -153,6 +157,7 @@ def test_a_pod_that_lacks_a_model_is_not_ready(name, tmp_path):
     env = {each["name"]: each["value"] for each in container.get("env", [])}
     shutil.copytree(DIGITS, tmp_path / "digits")
     (tmp_path / "broken.onnx").touch()
-    flags = [*container["args"][2:], "--port=0", "--drain-delay-ms=0", "--default-devices=cpu"]
+    flags = [*container["args"][2:], "--port=0", "--grpc-port=0", "--drain-delay-ms=0"]
+    flags.append("--default-devices=cpu")
     with Server(tmp_path, *flags, env=env) as server:
         assert server.get(container["readinessProbe"]["httpGet"]["path"]).status == 503

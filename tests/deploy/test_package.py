@@ -70,6 +70,14 @@ def test_the_installed_program_serves(made):
         check_digit(server)
 
 
+def test_the_links_stand_for_the_other_servers_and_are_off_the_path(made):
+    links = made / "a prefix/lib/inferd/bin"
+    assert "--model-repository" in shell(links / "tritonserver", "--help")
+    assert "--model_base_path" in shell(links / "tensorflow_model_server", "--help")
+    assert files_under(made / "a prefix/bin") == ["inferd"]
+    assert not (made / "removed/usr/local/lib/inferd").exists()
+
+
 def test_uninstall_leaves_only_what_it_did_not_install(made):
     assert files_under(made / "removed") == ["usr/local/share/inferd/models/mine.onnx"]
 

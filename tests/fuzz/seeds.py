@@ -157,6 +157,22 @@ def config() -> Iterator[bytes]:
     yield b"image.mean=[1,2,3]"
 
 
+def prototext() -> Iterator[bytes]:
+    yield rb"""name: "a\x41\101\u00e9" 'b' max_batch_size: 0x8 # c
+        input [{name: "x" data_type: TYPE_FP32 dims: [2, 3] reshape: {shape: [6]} optional: t}];
+        output <name: "y" dims: -1 dims: 4 reshape {shape: [2, -1, 2]} label_filename: "l">,
+        version_policy {specific {versions: [1, 2]}} optimization {cuda {a: [1.5e-3, {b: -c}]}}
+        dynamic_batching {preferred_batch_size: [2] default_queue_policy {max_queue_size: 1}}
+        instance_group {kind: KIND_CPU count: 2} instance_group {kind: 1 gpus: 0}
+        parameters {key: "intra_op_thread_count" value {string_value: "1"}}
+        model_warmup {batch_size: 2 inputs {key: "x" value {dims: [2, 3] random_data: true}}}"""
+    yield b"""input {name: "x" data_type: TYPE_STRING dims: 1} output {name: "z"}
+        ensemble_scheduling {step {model_name: "m" model_version: -1 input_map {key: "a"}}}"""
+    yield b"""model_config_list {config {name: "a" base_path: "b" model_version_policy {all {}}
+        version_labels {key: "s" value: 1}}}"""
+    yield b"max_batch_size {value: 8} batch_timeout_micros {value: 1} allowed_batch_sizes: 8"
+
+
 def own_files() -> Iterator[bytes]:
     vit = {"model_type": "vit", "architectures": ["ViTForImageClassification"]}
     timm = {"input_size": [3, 8, 8], "crop_pct": 0.9, "crop_mode": "squash", "mean": [1, 0, 1]}
@@ -313,7 +329,17 @@ def strings() -> Iterator[bytes]:
 
 def main(folder: Path) -> None:
     write_models(folder / "models")
-    files = (rows, recorded, config, own_files, image, onnx_model, safetensors, tokenizer)
+    files = (
+        rows,
+        recorded,
+        config,
+        prototext,
+        own_files,
+        image,
+        onnx_model,
+        safetensors,
+        tokenizer,
+    )
     requests = (tensor_json, request, door, grpc_message, grpc_frames)
     for seeds in (tensorflow, strings, *requests, *files):
         corpus = folder / "corpus" / seeds.__name__

@@ -33,6 +33,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args: [serve, /models]
           env:
+            - {name: INFERD_GRPC_PORT, value: "8500"}
             # Requests go on arriving until every proxy has dropped the pod.
             - {name: INFERD_DRAIN_DELAY_MS, value: "10000"}
             # A pod that lacks a model gets no requests, and stops a rollout.
@@ -40,6 +41,7 @@ spec:
             - {name: INFERD_LOG_FORMAT, value: json}
           ports:
             - {name: http, containerPort: 8501}
+            - {name: grpc, containerPort: 8500}
           # The CPU limit sets the number of workers.
           resources:
             requests: {cpu: "2", memory: 2Gi}

@@ -9,7 +9,11 @@ spec:
   # An InferenceService asks for it by name, so that it takes no models from other runtimes.
   supportedModelFormats:
     - {name: onnx, version: "1", autoSelect: false}
-  protocolVersions: [v2]
+    - {name: tensorflow, version: "1", autoSelect: false}
+    - {name: tensorflow, version: "2", autoSelect: false}
+    - {name: huggingface, version: "1", autoSelect: false}
+    - {name: triton, version: "2", autoSelect: false}
+  protocolVersions: [v2, grpc-v2, v1, grpc-v1]
   containers:
     - name: kserve-container
       image: inferd
@@ -18,6 +22,7 @@ spec:
         - serve
         - /mnt/models
         - --port=8080
+        - --grpc-port=9000
         - --drain-delay-ms=10000
         - --strict-readiness
         - --log-format=json

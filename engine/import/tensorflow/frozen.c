@@ -90,7 +90,16 @@ static bool is_left_over(const Tf__Node *node)
 static void find_outputs(struct reader *reader, struct terminals *all)
 {
     const struct body *graph = &reader->graph;
-    struct map read = {0};
+    const struct model_options *options = reader->import->options;
+    struct map read = {0}, named = {0};
+    for (int i = 0; i < options->output_name_count; i++) {
+        const char *name = options->output_names[i];
+        if (!map_get(&named, name) && body_find(graph, parse_reference(reader->arena, name).node))
+            add(reader, &all->outputs, &all->output_count, (struct terminal){name, name});
+        map_put(&named, reader->arena, name, reader);
+    }
+    if (all->output_count > 0)
+        return;
     for (size_t i = 0; i < graph->node_count; i++)
         for (size_t k = 0; k < graph->nodes[i]->n_inputs; k++)
             map_put(&read, reader->arena,
