@@ -82,6 +82,18 @@ static void note_stages(struct bench *bench, const struct statistics *before,
     }
 }
 
+/* Those of the model's step, which may be reshapes of the pipeline's. */
+static bool take_model_inputs(struct bench *bench, struct error *error)
+{
+    const struct pipeline_step *step = bench->servable->signatures->pipeline.steps;
+    while (!step->queue)
+        step++;
+    struct tensor *inputs = arena_new(&bench->arena, struct tensor, step->input_count + 1);
+    for (int i = 0; inputs && i < step->input_count; i++)
+        inputs[i] = exchange_values(bench->exchange)[step->inputs[i]];
+    return (bench->inputs = inputs) || error_no_memory(error);
+}
+
 static bool find_inputs(struct bench *bench, const struct invocation *invocation,
                         struct error *error)
 {
@@ -100,8 +112,7 @@ static bool find_inputs(struct bench *bench, const struct invocation *invocation
     if (!text_read_file(&bench->contents, bench->file, invocation->settings.max_body_bytes, error))
         return false;
     bench->exchange = ask_for_file(bench, error);
-    bench->inputs = bench->exchange ? exchange_values(bench->exchange) : NULL;
-    return bench->inputs;
+    return bench->exchange && take_model_inputs(bench, error);
 }
 
 static bool measure(struct bench *bench, struct error *error)

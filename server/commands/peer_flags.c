@@ -72,8 +72,7 @@ static const struct option_spec *find_setting(const char *name)
     return spec;
 }
 
-/* "true", "false", or NULL if it is neither. */
-static const char *truth_of(const char *word)
+const char *peer_truth_of(const char *word)
 {
     static const char *const WORDS[] = {"false", "true", "0", "1", "off", "on"};
     for (int i = 0; word && i < COUNT_OF(WORDS); i++)
@@ -113,16 +112,19 @@ static bool take_flag(struct translator *translator, struct match match, const c
 {
     bool is_truth = match.flag ? match.flag->form == TAKES_TRUTH : match.spec->type == OPTION_BOOL;
     const char *value = equals ? equals + 1 : *translator->next;
-    if (!equals && is_truth && !truth_of(value))
+    if (!equals && is_truth && !peer_truth_of(value))
         value = "true";
     else if (!equals && value)
         translator->next++;
     if (!value)
         return error_fail(translator->error, ERROR_INVALID, "it needs a value");
-    if (is_truth && !truth_of(value))
+    if (is_truth && !peer_truth_of(value))
         return error_fail(translator->error, ERROR_INVALID,
                           "expected true or false, but got \"%.80s\"", value);
-    value = is_truth ? truth_of(value) : value;
+    value = is_truth ? peer_truth_of(value) : value;
+    for (const char *const *choice = match.spec ? match.spec->choices : NULL; choice && *choice;
+         choice++)
+        value = strcasecmp(value, *choice) == 0 ? *choice : value;
     bool keeps_underscores = !match.is_setting && translator->command->peer->has_underscores;
     return match.flag ? follow_flag(translator, match.flag, value)
                       : add_word(translator, match.name, keeps_underscores, value);

@@ -37,6 +37,9 @@ struct option_spec peer_describe(const struct peer_command *peer, const struct p
                                  char help[PEER_HELP_BYTES]);
 bool peer_hides_setting(const struct command *command, const char *setting);
 
+/* "true" or "false", for any word that the other servers take for one; else NULL. Accepts NULL. */
+const char *peer_truth_of(const char *word);
+
 /* A change is acted on once two scans agree, so they come twice as often as the other server's. */
 static inline int64_t peer_poll_ms(int64_t wait_s)
 {

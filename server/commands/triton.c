@@ -12,8 +12,8 @@ enum { FORMAT_TEXT = 1, FORMAT_JSON };
 struct options {
     struct string_list model_repository, model_store, load_model;
     int model_control_mode, log_format;
-    int64_t repository_poll_secs, metrics_port, log_verbose;
-    const char *model_config_name, *grpc_address, *metrics_address, *log_file;
+    int64_t repository_poll_secs, metrics_port;
+    const char *model_config_name, *grpc_address, *metrics_address, *log_file, *log_verbose;
     const char *grpc_server_cert, *grpc_server_key;
     bool exit_on_error, allow_http, allow_grpc, allow_metrics, grpc_use_ssl, log_info, log_warning;
 };
@@ -44,7 +44,7 @@ static const struct option_spec OPTIONS[] = {
     {FLAG(grpc_use_ssl), OPTION_BOOL, NULL, "Serve gRPC over TLS, with the next two"},
     {FLAG(grpc_server_cert), OPTION_STRING, NULL, "A PEM certificate chain", .placeholder = "FILE"},
     {FLAG(grpc_server_key), OPTION_STRING, NULL, "Its key", .placeholder = "FILE"},
-    {FLAG(log_verbose), OPTION_INT, NULL, "Above 0, log at the level debug", 0, INT32_MAX},
+    {FLAG(log_verbose), OPTION_STRING, "0", "Above 0, log at the level debug", .placeholder = "N"},
     {FLAG(log_info), OPTION_BOOL, "true", "With =false, log at the level warning"},
     {FLAG(log_warning), OPTION_BOOL, "true", "With =false, log at the level error"},
     {FLAG(log_format), OPTION_CHOICE, NULL, "Form of the log; all but json are text",
@@ -207,7 +207,8 @@ static bool choose_ports(struct invocation *invocation, struct error *error)
 static bool choose_log(const struct options *options, struct settings *settings,
                        struct error *error)
 {
-    settings->log_level = options->log_verbose    ? LOG_DEBUG
+    bool is_verbose = strcmp(peer_truth_of(options->log_verbose) ?: "true", "true") == 0;
+    settings->log_level = is_verbose              ? LOG_DEBUG
                           : !options->log_warning ? LOG_ERROR
                           : !options->log_info    ? LOG_WARNING
                                                   : settings->log_level;

@@ -12,9 +12,10 @@ enum { MOST_KINDS = 32 };
 static bool settle_shape(const struct signature *signature, int input, struct shape *shape)
 {
     const struct image_transform *transform = image_transform_of(&signature->pipeline, input);
-    if (transform && image_usual_shape(transform, shape))
-        return true;
     const struct port *port = &signature->batching->info->inputs[input];
+    bool is_reshaped = !shape_equal(&port->shape, &signature->pipeline.ports[input].shape);
+    if (transform && !is_reshaped && image_usual_shape(transform, shape))
+        return true;
     *shape = port->shape;
     if (shape->rank > 0 && signature->batching->rule == ROWS_MERGED)
         shape->dims[0] = 1;

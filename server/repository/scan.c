@@ -170,6 +170,9 @@ static void add_model_folder(struct walk *walk, const char *name, const struct f
         model.problem = model.problem ?: explain_choice(walk, folder, files);
     const char *steps_path =
         model.version_count + files.count == 0 ? find_steps(walk, &model).path : NULL;
+    if (model.version_count + files.count == 0 && !steps_path && model.triton.presence &&
+        walk->options->peer->kind == PEER_TRITON)
+        model.problem = arena_printf(&walk->scan->arena, "%s has no numbered folder", folder->path);
     if (model.version_count == 0 && (files.chosen || steps_path))
         add_flat_model(walk, model, folder, steps_path ?: files.chosen->path, steps_path);
     else if (model.version_count > 0 || model.problem)

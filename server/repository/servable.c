@@ -363,6 +363,10 @@ static bool load_all(struct load *load)
     const struct triton_config *triton = &load->config->triton;
     if (triton->file.root && !(loaded->servable.triton_config = triton_copy(triton)))
         return error_no_memory(load->error);
+    const char *name = string_at(triton->file.root, "name");
+    if (*name && strcmp(name, load->name) != 0)
+        triton_warn_idle(config_get(config_root(&triton->file), "name"),
+                         "a model is named for its folder", &load->report->warnings);
     if (!load->config->has_peer_policy)
         json_object_del(loaded->servable.triton_config, "version_policy");
     if ((labels_path && !labels_read(labels_path, &loaded->labels, &loaded->arena, load->error)) ||

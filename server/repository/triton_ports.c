@@ -134,11 +134,10 @@ static bool match_entry(const struct triton_ports *ports, const struct side *sid
         return config_fail(config_get(entry, "data_type"), ports->error, "'%s' is %s in the model",
                            port->name, dtype_name(port->dtype));
     if (json_is_true(json_object_get(entry.json, "optional")) && !port->is_optional)
-        text_printf(ports->warnings,
-                    "%s:%d: %s.optional has no effect: the model needs '%s'; if that has an "
-                    "initializer, list it under \"overridable\" in config.json\n",
-                    ports->config->file.files->path, config_line(config_get(entry, "optional")),
-                    entry.path, port->name);
+        triton_warn_idle(config_get(entry, "optional"),
+                         "the model needs the input; if that has an initializer, list it under "
+                         "\"overridable\" in config.json",
+                         ports->warnings);
     if (!match_shape(ports, side, entry, index))
         return false;
     side->declared[index].entry = number;
@@ -200,7 +199,7 @@ static bool match(struct triton_ports *ports, const struct side sides[2])
 /* ---- The pipeline ---------------------------------------------------------------------------- */
 
 /* Triton shows just the outputs that are listed, in their order. */
-static int list_outer(const struct triton_ports *ports, const struct side *side,
+static int list_outer(struct triton_ports *ports, const struct side *side,
                       const struct port **outer)
 {
     bool follows_list = !side->is_input && ports->config->is_strict && config_count(side->list);
@@ -208,6 +207,7 @@ static int list_outer(const struct triton_ports *ports, const struct side *side,
     for (int i = 0; i < side->count; i++) {
         struct port_match *declared = &side->declared[i];
         declared->place = follows_list ? declared->entry : i;
+        ports->has_moved_outputs |= declared->place != i;
         if (declared->place < 0)
             continue;
         struct port *port = &list[declared->place];
@@ -293,7 +293,8 @@ static bool read_labels(const struct triton_ports *ports, struct config_value na
 
 bool triton_ports_bind(const struct triton_ports *ports, struct binding *binding)
 {
-    binding->runs_texts &= !ports->has_reshapes;
+    binding->runs_texts &= !ports->has_reshapes && !ports->has_moved_outputs;
+    binding->model = ports->has_reshapes ? NULL : binding->model;
     if (ports->is_declared && (ports->has_rows || ports->has_reshapes))
         binding->has_rows = ports->has_rows;
     binding->ranks_whole = ports->is_declared && !ports->has_rows;

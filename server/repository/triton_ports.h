@@ -26,7 +26,7 @@ struct triton_ports {
 
     struct model_info outer; /* the ports that clients see */
     bool is_declared;        /* the file settles whether they have rows */
-    bool has_rows, has_reshapes;
+    bool has_rows, has_reshapes, has_moved_outputs;
     struct port_match {
         int entry, place;        /* in the file's list, and in that of `outer`; or -1 */
         struct reshape *reshape; /* or NULL */

@@ -157,6 +157,12 @@ bool triton_excuse(const struct triton_config *config, struct text *warnings, st
     return true;
 }
 
+void triton_warn_idle(struct config_value value, const char *reason, struct text *warnings)
+{
+    text_printf(warnings, "%s:%d: %s has no effect: %s\n", value.config->files->path,
+                config_line(value), value.path, reason);
+}
+
 /* ---- Backends -------------------------------------------------------------------------------- */
 
 static const struct backend_name {

@@ -23,6 +23,8 @@ bool triton_read(struct triton_config *config, const char *path, bool is_strict,
 /* Takes an error about the file. If that need not fail the load, it becomes a warning. */
 bool triton_excuse(const struct triton_config *config, struct text *warnings, struct error *error);
 
+void triton_warn_idle(struct config_value value, const char *reason, struct text *warnings);
+
 bool triton_check_backend(const struct triton_config *config, struct error *error);
 
 /* The name that its backend looks for in a version's folder; NULL if that is not known. */

@@ -3,6 +3,7 @@
 
 #include "server/scheduler/scheduler.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 
@@ -20,8 +21,7 @@ struct translation {
 
 static void warn_idle(const struct translation *t, struct config_value value, const char *reason)
 {
-    text_printf(t->warnings, "%s:%d: %s has no effect: %s\n", t->config->file.files->path,
-                config_line(value), value.path, reason);
+    triton_warn_idle(value, reason, t->warnings);
 }
 
 static bool check_supported(const struct translation *t)
@@ -61,6 +61,9 @@ static void set_batching(const struct translation *t, const char *key, struct co
                          int64_t most)
 {
     int64_t number = json_integer_value(from.json);
+    if (number > most)
+        text_printf(t->warnings, "%s:%d: %s is cut to %" PRId64 "\n", t->config->file.files->path,
+                    config_line(from), from.path, most);
     if (number > 0)
         layer_set(t->layer, "batching", key, json_integer(min_i64(number, most)), from);
 }

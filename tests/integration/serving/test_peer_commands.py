@@ -47,7 +47,7 @@ def test_tritons_flags_as_people_give_them(serve, tmp_path):
     link.symlink_to(INFERD)
     flags = f"""--model-repo {tmp_path}/a --model-store={tmp_path}/b --model-config-name old
         --strict-model-config false --backend-config=onnxruntime,a=1 --backend-config x,b=2
-        --disable-auto-complete-config --allow-http True --log-verbose 0 --log-format=ISO8601
+        --disable-auto-complete-config --allow-http True --log-verbose false --log-format=ISO8601
         --model-namespacing=false --http-max-input-size 2000 --max-queue-ms=100"""
     server = serve(None, *TRITON[1:], *flags.split(), program=link)
     assert [factor(server, name) for name in ("one", "two")] == [1, 2]
@@ -107,7 +107,7 @@ def test_only_the_mode_poll_follows_the_files(serve, tmp_path):
     explicit = serve(
         None, *flags, "--model-control-mode=explicit", "--load-model=*", "--poll-ms=20"
     )
-    polling = serve(None, *flags, "--model-control-mode=poll", "--repository-poll-secs=1")
+    polling = serve(None, *flags, "--model-control-mode=POLL", "--repository-poll-secs=1")
     graphs.save(tmp_path, "net", graphs.scale(2), 2)
     wait_for(lambda: factor(polling, "net") == 2)
     assert (factor(fixed, "net"), factor(explicit, "net")) == (1, 1)
@@ -118,6 +118,9 @@ def test_no_lower_version_steps_in(serve, tmp_path):
     flags = [*TRITON, f"--model-repository={tmp_path}"]
     assert "net could not be loaded" in run(*flags, status=1).stderr
     assert served(serve(None, *flags, "--exit-on-error=false"), "net") == []
+    for version in "12":
+        shutil.rmtree(tmp_path / "net" / version)
+    assert "net has no numbered folder" in run(*flags, status=1).stderr
 
 
 def test_explicit_control_loads_only_what_is_asked_for(serve, tmp_path):

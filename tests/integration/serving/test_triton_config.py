@@ -8,6 +8,7 @@ import onnx
 import pytest
 from harness import fake_gpus, in_parallel, run, wait_for
 from peers import TRITON, factor, save, served
+from PIL import Image
 
 ROWS = graphs.model("(float[N,3] x) => (float[N,3] y) { y = Identity(x) }")
 TWO = graphs.model("(float[N,3] x) => (float[N,3] a, float[N,3] b) { a = Identity(x) b = Neg(x) }")
@@ -133,6 +134,19 @@ def test_triton_shows_only_the_outputs_that_are_listed(serve, tmp_path):
     assert list(serve(tmp_path).infer("net", {"x": X})) == ["a", "b"]
 
 
+def test_an_image_for_a_reshaped_input(tmp_path):
+    net = graphs.model("(float[1,3,4,4] x) => (float[1,3,1,1] y) { y = GlobalAveragePool(x) }")
+    text = """input { name: "x" dims: [3, 4, 4] reshape { shape: [1, 3, 4, 4] } }
+        output { name: "y" dims: 3 reshape { shape: [1, 3, 1, 1] } label_filename: "names.txt" }"""
+    folder = save(tmp_path, "net", text, net)
+    (folder / "names.txt").write_text("one\ntwo\nthree\n")
+    Image.new("RGB", (9, 9), (0, 1, 0)).save(tmp_path / "image.png")
+    words = [folder, tmp_path / "image.png", "--set", "image.scale=1"]
+    classes = run("predict", *words, "--verb", "classify").stdout
+    assert classes.index("two") < classes.index("one")
+    run("bench", *words, "--requests", 1)
+
+
 def test_batching_and_the_queue_policy(start, tmp_path):
     def slow(name, words):
         block = f"max_queue_delay_microseconds: 10000000 {words}"
@@ -187,7 +201,8 @@ def test_keys_with_no_effect_are_named_and_parameters_are_shown(start, tmp_path)
         model_transaction_policy { decoupled: false }
         parameters { key: "metadata" value { string_value: "{'names': {0: 'é'}}" } }
         parameters { key: "intra_op_thread_count" value { string_value: "1" } }
-        parameters { key: "enable_mem_arena" value { string_value: "0" } }"""
+        parameters { key: "enable_mem_arena" value { string_value: "0" } }
+        name: "other" """
     save(tmp_path, "net", text)
     server = start()
     idle = [line.split("config.pbtxt:")[1] for line in server.log.splitlines() if "pbtxt" in line]
@@ -198,6 +213,7 @@ def test_keys_with_no_effect_are_named_and_parameters_are_shown(start, tmp_path)
         "4: instance_group[0].count",
         "5: dynamic_batching.preserve_ordering",
         "9: parameters.enable_mem_arena",
+        "10: name",
     ]
     config = config_of(server, "net")
     assert config["parameters"]["metadata"] == {"string_value": "{'names': {0: 'é'}}"}
