@@ -134,6 +134,21 @@ bool table_read_column(struct table *table, struct heading heading, struct scann
     return scan_ok(scanner);
 }
 
+bool table_read_map(struct table *table, struct input *input, int64_t row, struct scanner *scanner)
+{
+    struct span key;
+    for (scan_object(scanner, "a map"); scan_member(scanner, &key);) {
+        struct heading heading = look_up(table, key);
+        if (heading.input == input && heading.column != NO_NAME)
+            table_read_cell(table, heading, row, scanner);
+        else if (heading.input)
+            input_fail(table->inputs->exchange, input, "it has no key '%.*s'", SPAN_QUOTE(key));
+        else
+            table_refuse(table, key);
+    }
+    return scan_ok(scanner);
+}
+
 bool table_end_row(struct table *table, int64_t row)
 {
     struct input *items = table->inputs->items;

@@ -30,6 +30,9 @@ bool table_read_cell(struct table *table, struct heading heading, int64_t row,
                      struct scanner *scanner);
 bool table_read_column(struct table *table, struct heading heading, struct scanner *scanner);
 
+/* A row of a sparse input under its own name, as a map is given to ONNX Runtime. */
+bool table_read_map(struct table *table, struct input *input, int64_t row, struct scanner *scanner);
+
 /* A row that names nothing is all zeros, to a sparse input. */
 bool table_end_row(struct table *table, int64_t row);
 

@@ -146,6 +146,15 @@ bool model_config_bind_padding(const struct model_config *config, const struct m
     return false;
 }
 
+/* A run of a few rows would be mostly overhead. But encoders make very wide rows of strings. */
+static int rows_of_table(const struct model_info *info)
+{
+    for (int i = 0; i < info->input_count; i++)
+        if (info->inputs[i].dtype == DTYPE_BYTES)
+            return 128;
+    return 1024;
+}
+
 void model_config_bind_batching(const struct model_config *config, const struct model *model,
                                 struct batching *batching, struct text *warnings)
 {
@@ -153,6 +162,8 @@ void model_config_bind_batching(const struct model_config *config, const struct 
     *batching = config->batching;
     batching->info = model_info(model);
     batching->rule = batching_rule_of(batching->info);
+    if (batching->info->is_tabular && !config_get(block, "max_size").json)
+        batching->max_size = rows_of_table(batching->info);
     if (batching->rule != ROWS_MERGED) {
         if (block.json && batching->max_size > 1)
             text_printf(warnings, "\"batching\" has no effect, as requests cannot be merged: %s\n",

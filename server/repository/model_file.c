@@ -13,20 +13,24 @@ size_t model_file_stem(const char *name)
     return dot && model_format_of(name) ? (size_t)(dot - name) : strlen(name);
 }
 
+static bool starts_with(const struct item *item, const char *mark)
+{
+    char head[32];
+    int fd = open(item->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    ssize_t size = fd >= 0 ? pread(fd, head, sizeof head, 0) : 0;
+    if (fd >= 0)
+        close(fd);
+    return size > 0 && span_starts((struct span){head, size}, mark);
+}
+
 /* Tensors and a SavedModel's notes end in .pb too. Those start with a number, as no graph does. */
 static bool is_other_protobuf(const struct item *item)
 {
-    enum { FIRST_FIELD_AS_NUMBER = 0x08, SECOND_FIELD_AS_NUMBER = 0x10 };
     if (!name_is_like(item->name, "*.pb") || is_saved_model(item))
         return false;
     if (name_is_like(item->name, "@(fingerprint|keras_metadata|tfhub_module).pb"))
         return true;
-    char first = 0;
-    int fd = open(item->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    bool is_read = fd >= 0 && pread(fd, &first, 1, 0) == 1;
-    if (fd >= 0)
-        close(fd);
-    return is_read && (first == FIRST_FIELD_AS_NUMBER || first == SECOND_FIELD_AS_NUMBER);
+    return starts_with(item, "\x08") || starts_with(item, "\x10"); /* field 1 or 2, as a varint */
 }
 
 bool is_saved_model(const struct item *item)
@@ -61,8 +65,10 @@ bool is_other_model_file(const struct item *item)
 {
     return !item->is_folder && !is_model_file(item) &&
            name_is_like(item->name, "*.@(onnx|onnx.gz|onnx.zip|onxx|ort|pt|pth|ckpt|safetensors|pb|"
-                                    "h5|keras|tflite|gguf|plan|engine|pkl|joblib)");
+                                    "h5|keras|tflite|gguf|plan|engine)");
 }
+
+#define SEE_TABULAR " (see docs/tabular.md)"
 
 const char *advice_on_file(const struct item *item)
 {
@@ -71,6 +77,21 @@ const char *advice_on_file(const struct item *item)
                "serve that folder";
     if (name_is_like(item->name, "saved_model.@(pbtxt|cpb)"))
         return "a SavedModel as text or in chunks is not read; save it as " SAVED_MODEL_FILE;
+    if (name_is_like(item->name, "*.@(pkl|pickle|joblib|sav|skops)"))
+        return "Python's objects are not read; load it, and export it to ONNX: a model of "
+               "scikit-learn with skl2onnx.to_onnx(model, X[:1]), and one of XGBoost or LightGBM "
+               "with onnxmltools" SEE_TABULAR;
+    if (name_is_like(item->name, "*.@(ubj|bst|xgb)") ||
+        (name_is_like(item->name, "*.@(json|model)") && starts_with(item, "{\"learner\"")))
+        return "XGBoost's own files are not read; load it, and export it to ONNX with "
+               "onnxmltools.convert_xgboost" SEE_TABULAR;
+    if (name_is_like(item->name, "*.@(txt|lgb|model)") &&
+        (starts_with(item, "tree\nversion=") || starts_with(item, "tree\r\nversion=")))
+        return "LightGBM's own files are not read; load it, and export it to ONNX with "
+               "onnxmltools.convert_lightgbm" SEE_TABULAR;
+    if (name_is_like(item->name, "*.cbm"))
+        return "CatBoost's own files are not read; load it, and call "
+               "model.save_model(\"model.onnx\", format=\"onnx\")" SEE_TABULAR;
     return NULL;
 }
 

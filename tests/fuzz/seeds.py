@@ -14,6 +14,7 @@ from unittest import mock
 
 import control_cases
 import microsoft_cases
+import ml_cases
 import numpy as np
 import odd_files
 import onnx
@@ -48,6 +49,9 @@ def write_models(root: Path) -> None:
     boxes = "(float[N,3,2,4] x) => (float[N,6,4] y) { y = Reshape(x, to) }"
     detector = {"image": {"scale": 1 / 255}, "detect": {"format": "yolov8"}}
     save(root, "d", model(boxes, to=[0, 6, 4]), config=detector, labels="ab")
+    table = "(float[N,2] x, string[N,1] s) => (float[N,2] y, string[N,1] z)"
+    table += "{ y = Neg(x) z = Identity(s) }"
+    save(root, "t", model(table), config={"columns": {"x": ["a", "b"], "s": ["c"]}})
     write_tagger(root / "tags")
     write_text_models(root)
 
@@ -123,6 +127,10 @@ def request() -> Iterator[bytes]:
     yield lines("/v1/models/s:predict", {"examples": [{}, {}], "context": {"x": ["a"]}})
     yield lines("/v2/models/s/infer", {"inputs": [tensor | {"shape": [1, 1], "data": ["a"]}]})
     yield lines("/v1/models/m:predict?outputs=y%2Cx", {"inputs": {"a": [True], "b": [[1]], "c": 0}})
+    row = {"a": 1, "c": None, "b": True}
+    yield lines("/v1/models/t:predict", {"instances": [row, row, {"x": [None, 1], "s": "a"}]})
+    yield lines("/v1/models/t:classify", {"examples": [row | {"d": 1}, row]})
+    yield lines("/v1/models/t:predict", {"inputs": {"a": [1, None], "b": [2, 3], "c": ["", "x"]}})
     yield lines("/models/c?top_k=2&function_to_apply=none", png)
     value = b"--b\r\nContent-Disposition: form-data; name=top_k\r\n\r\n1\r\n"
     yield lines("/models/c", part + value + b"--b--", "", "multipart/form-data; boundary=b")
@@ -216,6 +224,7 @@ def onnx_model() -> Iterator[bytes]:
     protos.append(model(strings, w=np.array(["word"], object), pads=[1, 1]))
     protos += [each.model("constant") for each in microsoft_cases.CASES]
     protos += [*optimized_graphs.LOW_BITS.values(), *optimized_graphs.random_nodes()]
+    protos += [each.model("constant") for each in ml_cases.cases()]
     for test in node_tests():
         # With all inputs but the first as constants, mutations reach shapes, axes and indices.
         for port in test.model.graph.input[1:]:

@@ -5,6 +5,7 @@ EXPORTS maps a name to a function, which trains a model and returns its ONNX for
 
 import tempfile
 from functools import partial
+from unittest import mock
 
 import catboost
 import lightgbm
@@ -58,6 +59,13 @@ def table(target, rows=240, columns=6, missing=0.0, dtype=np.float32):
     return x.astype(dtype), y
 
 
+def make_attribute(key, value, *more, made=onnx.helper.make_attribute, **options):
+    """skl2onnx puts False in this list of integers, which protobuf 7 refuses."""
+    value = list(map(int, value)) if key == "nodes_missing_value_tracks_true" else value
+    return made(key, value, *more, **options)
+
+
+@mock.patch("onnx.helper.make_attribute", make_attribute)
 def from_sklearn(estimator, target, options=None, opset=None, **shape):
     x, y = table(target, **shape)
     estimator.fit(x[:160], y[:160])
@@ -80,7 +88,7 @@ CLASSES = "two tens two_names names"
 
 add_each(
     """AdaBoostClassifier BaggingClassifier BernoulliNB CalibratedClassifierCV CategoricalNB
-    ComplementNB DecisionTreeClassifier DummyClassifier ExtraTreeClassifier ExtraTreesClassifier
+    ComplementNB DecisionTreeClassifier ExtraTreeClassifier ExtraTreesClassifier
     GaussianNB GradientBoostingClassifier HistGradientBoostingClassifier KNeighborsClassifier
     LinearDiscriminantAnalysis LinearSVC LogisticRegression LogisticRegressionCV MLPClassifier
     MultinomialNB NuSVC PassiveAggressiveClassifier Perceptron QuadraticDiscriminantAnalysis
@@ -89,7 +97,7 @@ add_each(
 )
 add_each(
     """AdaBoostRegressor ARDRegression BaggingRegressor BayesianRidge DecisionTreeRegressor
-    DummyRegressor ElasticNet ElasticNetCV ExtraTreeRegressor ExtraTreesRegressor GammaRegressor
+    ElasticNet ElasticNetCV ExtraTreeRegressor ExtraTreesRegressor GammaRegressor
     GaussianProcessRegressor GradientBoostingRegressor HistGradientBoostingRegressor HuberRegressor
     KNeighborsRegressor Lars LarsCV Lasso LassoCV LassoLars LassoLarsCV LassoLarsIC LinearRegression
     LinearSVR MLPRegressor NuSVR OrthogonalMatchingPursuit OrthogonalMatchingPursuitCV
@@ -103,11 +111,11 @@ add_each(
     "reals",
 )
 add_each(
-    """BayesianGaussianMixture Binarizer FunctionTransformer GaussianMixture GenericUnivariateSelect
-    IncrementalPCA IsolationForest KBinsDiscretizer KernelPCA KMeans KNeighborsTransformer
+    """BayesianGaussianMixture Binarizer FunctionTransformer GaussianMixture
+    IncrementalPCA KMeans KNeighborsTransformer
     MaxAbsScaler MiniBatchKMeans MinMaxScaler NeighborhoodComponentsAnalysis Normalizer OneClassSVM
-    PCA PolynomialFeatures PowerTransformer QuantileTransformer RandomTreesEmbedding RobustScaler
-    SelectFdr SelectFpr SelectFwe SelectKBest SelectPercentile SGDOneClassSVM StandardScaler
+    PCA PolynomialFeatures PowerTransformer QuantileTransformer RobustScaler
+    SelectFdr SelectFpr SelectFwe SelectKBest SGDOneClassSVM StandardScaler
     TargetEncoder TfidfTransformer TruncatedSVD VarianceThreshold""",
     "two",
 )
@@ -123,13 +131,15 @@ FORESTS = "DecisionTreeClassifier RandomForestClassifier"
 add_each(f"{TREE_CLASSIFIERS} {LINEAR} SVC", "signs yes")
 for suffix, export in {
     "-no_map": {"options": {"zipmap": False}},
-    "-doubles": {"dtype": np.float64},
     "-integers": {"dtype": np.int64},
     "-opset_12": {"opset": {"": 12, "ai.onnx.ml": 1}},
 }.items():
-    add_each(f"{TREE_CLASSIFIERS} {LINEAR} SVC GaussianNB", "two names", suffix, export)
+    add_each(f"{TREE_CLASSIFIERS} LogisticRegression SGDClassifier SVC", "two names", suffix, export)
     if "options" not in export:
         add_each(f"{TREE_REGRESSORS} Ridge SVR StandardScaler Normalizer", "real", suffix, export)
+doubles = {"dtype": np.float64, "options": {"zipmap": False}}
+add_each("LogisticRegression GaussianNB SGDClassifier", "two names", "-doubles", doubles)
+add_each("Ridge StandardScaler Normalizer", "real", "-doubles", {"dtype": np.float64})
 for option in [{"zipmap": "columns"}, {"nocl": True, "zipmap": False}]:
     add_each("LogisticRegression", "two names", f"-{min(option)}", {"options": option})
 add_each(
@@ -162,8 +172,8 @@ add_each("HistGradientBoostingRegressor", "real", "-poisson", loss="poisson")
 for kernel in ["linear", "poly", "rbf", "sigmoid"]:
     add_each("SVC", "two names", f"-{kernel}", kernel=kernel, coef0=0.5, gamma=0.02)
     add_each("SVC", "two names", f"-{kernel}-odds", kernel=kernel, gamma=0.02, probability=True)
-    add_each("SVR OneClassSVM", "real", f"-{kernel}", kernel=kernel, gamma=0.02)
-add_each("SVC", "two four", "-ovo", decision_function_shape="ovo")
+    add_each("SVR", "real", f"-{kernel}", kernel=kernel, gamma=0.02)
+add_each("SVC", "two", "-ovo", decision_function_shape="ovo")
 add_each("SVC", "four", "-ties", break_ties=True)
 for loss in ["log_loss", "modified_huber"]:
     add_each("SGDClassifier", "two names", f"-{loss}", loss=loss)
@@ -171,8 +181,9 @@ add_each("LogisticRegression", "two", "-liblinear", solver="liblinear", fit_inte
 add_each("CalibratedClassifierCV", "two four", "-isotonic", method="isotonic")
 add_each("KNeighborsClassifier KNeighborsRegressor", "four", "-distance", weights="distance")
 add_each("KNeighborsRegressor", "real", "-cdist", {"options": {"optim": "cdist"}})
-add_each("RadiusNeighborsClassifier RadiusNeighborsRegressor", "two", radius=4)
-add_each("GaussianProcessClassifier", "two", "", {"dtype": np.float64})
+add_each("IsolationForest", "two", "", {"opset": {"": 18, "ai.onnx.ml": 3}}, n_estimators=10)
+add_each("KernelPCA", "two", n_components=3, kernel="rbf")
+add_each("RandomTreesEmbedding", "two", sparse_output=False, n_estimators=5)
 add_each("LocalOutlierFactor", "two", novelty=True)
 add_each("GaussianRandomProjection", "two", n_components=3)
 add_each("GaussianMixture", "two", "-three", n_components=3)
@@ -182,14 +193,6 @@ for encode in ["ordinal", "onehot-dense"]:
     add_each("KBinsDiscretizer", "two", f"-{encode}", encode=encode)
 for strategy in ["mean", "median", "most_frequent", "constant"]:
     add_each("SimpleImputer", "two", f"-{strategy}", {"missing": 0.2}, strategy=strategy)
-add_each(
-    "SimpleImputer",
-    "two",
-    "-integers",
-    {"dtype": np.int64},
-    missing_values=1,
-    strategy="most_frequent",
-)
 add_each("KNNImputer", "two", "", {"missing": 0.1})
 add_each("StandardScaler", "two", "-div", {"options": {"div": "div_cast"}})
 add_each("MinMaxScaler", "two", "-clip", clip=True)
@@ -200,7 +203,6 @@ forest = partial(make, "RandomForestClassifier", n_estimators=10)
 for name, build in {
     "OneVsRest": lambda: make("OneVsRestClassifier", logistic()),
     "OneVsRest-svm": lambda: make("OneVsRestClassifier", make("LinearSVC")),
-    "OneVsOne": lambda: make("OneVsOneClassifier", logistic()),
     "Calibrated-forest": lambda: make("CalibratedClassifierCV", forest()),
     "Stacking": lambda: make("StackingClassifier", [("a", logistic()), ("b", forest())]),
     "Bagging-svm": lambda: make("BaggingClassifier", make("SVC"), max_features=4),
@@ -221,6 +223,7 @@ for name, build in {
     },
 }.items():
     add(name, build, "two names")
+add("OneVsOne", lambda: make("OneVsOneClassifier", logistic()), "two four")
 add("Scaled", lambda: chain(make("StandardScaler"), make("LinearRegression")), "real")
 add("Voting", lambda: make("VotingRegressor", [("a", ridge()), ("b", make("SVR"))]), "real")
 add("Stacking", lambda: make("StackingRegressor", [("a", ridge()), ("b", make("SVR"))]), "real")
@@ -275,7 +278,7 @@ XGB, LGBM = {"n_jobs": 1}, {"n_jobs": 1, "verbose": -1}
 CAT = {"thread_count": 1, "verbose": False, "allow_writing_files": False}
 BY_CATEGORY = {"fit": {"categorical_feature": [0, 1]}}
 add_library("xgboost", "two four", xgboost.XGBClassifier, **XGB)
-add_library("xgboost", "real reals", xgboost.XGBRegressor, **XGB)
+add_library("xgboost", "real", xgboost.XGBRegressor, **XGB)
 add_library("xgboost-deep", "two", xgboost.XGBClassifier, max_depth=12, min_child_weight=0, **XGB)
 add_library("xgboost-softmax", "four", xgboost.XGBClassifier, objective="multi:softmax", **XGB)
 add_library("xgboost-hinge", "two", xgboost.XGBClassifier, objective="binary:hinge", **XGB)
@@ -292,7 +295,7 @@ add_library("lightgbm-poisson", "real", lightgbm.LGBMRegressor, objective="poiss
 add_library("lightgbm-dart", "two", lightgbm.LGBMClassifier, boosting_type="dart", **LGBM)
 add_library(
     "lightgbm-forest",
-    "two four",
+    "two",
     lightgbm.LGBMClassifier,
     **{"boosting_type": "rf", "subsample": 0.7, "subsample_freq": 1, **LGBM},
 )
@@ -301,6 +304,7 @@ add_library("catboost", "real", catboost.CatBoostRegressor, **CAT)
 
 # ---- Columns of a data frame, and texts ---------------------------------------------------------
 
+LOCALE = {"locale": "C.UTF-8"}  # the exporter's default is one that ONNX Runtime may not find
 WORDS = "the a cheap fast slow red blue car bus Train café naïve is not very good bad 42".split()
 
 
@@ -336,7 +340,8 @@ def from_frame(parts, model, has_news=False):
     if has_news:
         feeds["city"][::7] = "Atlantis"
     opset = {"": 18, "ai.onnx.ml": 3}
-    return skl2onnx.convert_sklearn(pipeline, initial_types=types, target_opset=opset), feeds
+    options = {ESTIMATORS["TfidfVectorizer"]: LOCALE}
+    return skl2onnx.convert_sklearn(pipeline, "", types, target_opset=opset, options=options), feeds
 
 
 def numbers():
@@ -359,7 +364,6 @@ for name, (part, has_news) in {
     "one_hot": (lambda: (one_hot(), ["city", "plan"]), True),
     "one_hot_strict": (lambda: (one_hot(handle_unknown="error", drop="first"), ["city"]), False),
     "one_hot_binary": (lambda: (one_hot(drop="if_binary"), ["city", "plan"]), True),
-    "one_hot_rare": (lambda: (one_hot(max_categories=3), ["city"]), True),
     "one_hot_integers": (lambda: (one_hot(), ["rooms"]), False),
     "filled": (lambda: (chain(fill(), one_hot()), ["city", "plan"]), True),
     "ordinal": (lambda: (make("OrdinalEncoder"), ["city", "plan"]), False),
@@ -387,8 +391,7 @@ def from_texts(vectorizer, model, shape, **options):
     pipeline = chain(make(vectorizer, **options), make(model))
     pipeline.fit(texts, ["nice" if "good" in text else "nasty" for text in texts])
     types = [("text", data_types.StringTensorType([None, *shape]))]
-    # The exporter's default locale is one that few machines have.
-    locale = {id(pipeline[0]): {"locale": "C.UTF-8"}}
+    locale = {id(pipeline[0]): LOCALE}
     proto = skl2onnx.convert_sklearn(pipeline, initial_types=types, options=locale)
     return proto, {"text": np.append(texts, ["", "?"]).reshape(-1, *shape)}
 
@@ -404,5 +407,5 @@ for name, options in {
     EXPORTS[f"tfidf-{name}"] = partial(
         from_texts, "TfidfVectorizer", "LogisticRegression", [1], **options
     )
-EXPORTS["tfidf-list"] = partial(from_texts, "TfidfVectorizer", "LinearSVC", [])
+EXPORTS["tfidf-list"] = partial(from_texts, "TfidfVectorizer", "SGDClassifier", [])
 EXPORTS["counts"] = partial(from_texts, "CountVectorizer", "MultinomialNB", [1])

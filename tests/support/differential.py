@@ -45,6 +45,7 @@ class Case:
     expected: list | None
     refused: str | None
     tolerance: float | None
+    domain_version: int
 
     def model(self, form="fixed", turn=0):
         """`turn` varies which dimensions are free: at most two, so that warming up is quick."""
@@ -64,7 +65,8 @@ class Case:
                 shape[axis % x.ndim] = f"{name}_{axis % x.ndim}"
             dtype = helper.np_dtype_to_tensor_dtype(x.dtype)
             graph.input.append(helper.make_tensor_value_info(name, dtype, shape))
-        opsets = [helper.make_opsetid(*each) for each in {domain: 1, "": self.opset}.items()]
+        versions = {domain: self.domain_version, "": self.opset}
+        opsets = [helper.make_opsetid(*each) for each in versions.items()]
         return helper.make_model(graph, ir_version=10, opset_imports=opsets)
 
     def feeds(self, form):
@@ -102,6 +104,7 @@ def case(
     expected=None,
     refused=None,
     tolerance=None,
+    domain_version=1,
     **attributes,
 ):
     """An input is an array, or None where it is left out.
@@ -111,7 +114,8 @@ def case(
     """
     inputs = [None if x is None else np.asarray(x) for x in inputs]
     attributes = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in attributes.items()}
-    return Case(op, inputs, attributes, opset, outputs, forms, expected, refused, tolerance)
+    judging = (expected, refused, tolerance)
+    return Case(op, inputs, attributes, opset, outputs, forms, *judging, domain_version)
 
 
 def oracle(model, feeds):

@@ -57,6 +57,25 @@ static struct value *emit_default(struct builder *builder, const struct node *no
                      dtype);
 }
 
+/*
+ * A missing string comes as "". An encoder that was trained with some has them as its last
+ * category, which skl2onnx spells as Python does.
+ */
+static struct value *emit_spelt_missing(struct builder *builder, struct value *x,
+                                        const struct tensor *keys)
+{
+    if (keys->dtype != DTYPE_BYTES || tensor_count(keys) == 0)
+        return x;
+    const struct span *first = keys->data, *end = first + tensor_count(keys);
+    if (!span_is(end[-1], "nan") && !span_is(end[-1], "None"))
+        return x;
+    for (const struct span *key = first; key < end; key++)
+        if (key->size == 0)
+            return x;
+    return emit(builder, "Where", emit(builder, "Equal", x, emit_string(builder, span_of(""))),
+                emit_string(builder, end[-1]), x);
+}
+
 /* `repeats` says which of equal keys counts, in which ONNX Runtime's operators differ. */
 static bool emit_mapping(struct builder *builder, const struct node *node, struct value *keys,
                          struct value *values, const char *repeats, struct value **result)
@@ -68,6 +87,7 @@ static bool emit_mapping(struct builder *builder, const struct node *node, struc
     if (x->tensor.dtype != keys->tensor.dtype)
         return builder_fail(builder, "its keys are %s, but its input is %s",
                             dtype_name(keys->tensor.dtype), dtype_name(x->tensor.dtype));
+    x = emit_spelt_missing(builder, x, &keys->tensor);
     bool finds_nan = node->opset >= 4;
     struct value *places =
         emit_with(builder, "Find", ATTRS(ATTR_STRING("repeats", repeats)),
@@ -125,9 +145,10 @@ static bool import_one_hot(struct builder *builder, struct node *node, struct va
     if (dtype_in(x->tensor.dtype, DTYPES_FLOAT))
         keys = emit(builder, "Where", emit(builder, "IsNaN", x),
                     emit_scalar(builder, DTYPE_I64, (double)INT64_MIN), keys);
+    struct value *known = emit_attr_list(builder, node, categories);
+    keys = emit_spelt_missing(builder, keys, &known->tensor);
     node_set_input(builder->graph, node, 1,
-                   emit_with(builder, "Find", ATTRS(ATTR_STRING("repeats", "last")), keys,
-                             emit_attr_list(builder, node, categories)));
+                   emit_with(builder, "Find", ATTRS(ATTR_STRING("repeats", "last")), keys, known));
     attr_set(builder->graph, node, ATTR_INT("width", list_length(node, categories)));
     return true;
 }

@@ -120,6 +120,8 @@ static void read_named_values(struct v1_body *body, int64_t row, bool is_example
         struct heading heading = table_find_heading(&body->table, key, row, place);
         if (heading.column != NO_NAME)
             table_read_cell(&body->table, heading, row, scanner);
+        else if (heading.input && heading.input->port->is_sparse && sees_named_values(scanner))
+            table_read_map(&body->table, heading.input, row, scanner);
         else if (heading.input)
             read_named_value(body, heading.input, row);
         else if (is_example)
