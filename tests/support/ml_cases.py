@@ -119,7 +119,7 @@ def tree_regressors():
     for transform, targets in itertools.product(TRANSFORMS, [1, 3]):
         yield ml(op, rows(3), **regressor(2, 2, targets), post_transform=transform)
     yield ml(op, rows(20, np.float64), **regressor(3, 5, tests=TESTS))
-    yield ml(op, rows(1)[0], **regressor(2, 0))
+    yield ml(op, rows(1), **regressor(2, 0))
     stump = STUMP | weigh("target", STUMP_LEAVES, lambda _: [0]) | {"n_targets": 1}
     halves = np.float64([[0.5], [0.5 + 1e-12], [0.1], [0.1 + 1e-12]])
     yield ml(op, halves, **stump)
@@ -177,10 +177,17 @@ def tree_classifiers():
 
 def ensembles():
     for aggregate, dtype in itertools.product(range(4), [np.float32, np.float64]):
-        options = ensemble(range(7), dtype=dtype) | {"aggregate_function": aggregate}
+        options = ensemble(range(6), dtype=dtype) | {"aggregate_function": aggregate}
         yield ml("TreeEnsemble", rows(40, dtype), version=5, **options)
-    for transform in [1, 2]:
-        yield ml("TreeEnsemble", rows(40), version=5, **ensemble([6]), post_transform=transform)
+        # ONNX Runtime cuts a number to a whole one before it looks for it in a set.
+        x = random.choice([-2, 0, 1, 2, 3, 40, np.nan], (40, 5)).astype(dtype)
+        yield ml("TreeEnsemble", x, version=5, **ensemble([0, 6], dtype=dtype))
+    # It also swaps SOFTMAX and LOGISTIC here, and applies neither to a lone score.
+    for transform, targets in [(1, 3), (2, 3), (2, 1)]:
+        x, options = rows(40), ensemble([0], targets=targets)
+        powers = np.exp(ml("TreeEnsemble", x, version=5, **options).answer[0])
+        options["expected"] = [powers / (powers.sum(1)[:, None] if transform == 1 else 1 + powers)]
+        yield ml("TreeEnsemble", x, version=5, **options, post_transform=transform)
     for change, message in [
         ({"nodes_truenodeids": [1, 0], "nodes_trueleafs": [0, 0]}, "cycle"),
         ({"nodes_truenodeids": [2, 0], "nodes_trueleafs": [0, 1]}, "a child is 2"),

@@ -14,7 +14,7 @@ static struct value *emit_scores(struct builder *builder, const struct node *nod
 static bool import_regressor(struct builder *builder, struct node *node, struct value **results)
 {
     int64_t targets = attr_int(node, "targets");
-    results[0] = emit_transformed(builder, node, emit_scores(builder, node, targets), targets);
+    results[0] = emit_transformed(builder, node, emit_scores(builder, node, targets), targets == 1);
     return true;
 }
 
@@ -31,7 +31,7 @@ static bool import_classifier(struct builder *builder, struct node *node, struct
     struct value *scores = emit_scores(builder, node, width);
     results[0] = width == 1 ? emit_class_by_bar(builder, classes, scores, 0)
                             : emit_best_class(builder, classes, scores);
-    results[1] = emit_transformed(builder, node, scores, width);
+    results[1] = emit_transformed(builder, node, scores, width == 1);
     if (width < count)
         results[1] = emit_both_classes(builder, results[1], transform_of(node) != TRANSFORM_PROBIT);
     return true;

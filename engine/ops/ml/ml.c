@@ -93,12 +93,12 @@ static struct value *emit_probit(struct builder *builder, struct value *p)
 }
 
 struct value *emit_transformed(struct builder *builder, const struct node *node,
-                               struct value *scores, int64_t width)
+                               struct value *scores, bool is_lone)
 {
     enum transform transform = transform_of(node);
     if (transform == TRANSFORM_PROBIT)
         return emit_probit(builder, scores);
-    if (transform == TRANSFORM_NONE || width == 1)
+    if (transform == TRANSFORM_NONE || is_lone)
         return scores;
     if (transform == TRANSFORM_SOFTMAX_ZERO)
         return emit_softmax_zero(builder, scores);

@@ -45,9 +45,9 @@ static inline enum transform transform_of(const struct node *node)
     return (enum transform)attr_int(node, "post_transform");
 }
 
-/* Of scores [rows, width]. As in ONNX Runtime, only PROBIT applies to a lone score. */
+/* Exporters for opsets 1 to 4 count on ONNX Runtime, which applies only PROBIT to a lone score. */
 struct value *emit_transformed(struct builder *builder, const struct node *node,
-                               struct value *scores, int64_t width);
+                               struct value *scores, bool is_lone);
 
 /* A column of scores beside that of the other class: [1 - s, s] for shares, and else [-s, s]. */
 struct value *emit_both_classes(struct builder *builder, struct value *score, bool is_share);

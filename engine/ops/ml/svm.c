@@ -247,13 +247,13 @@ static bool import_by_pairs(struct builder *builder, const struct node *node, st
                   2);
     results[0] = emit(builder, "Gather", classes, made[0]);
     if (k > 2 || has_odds || transform_of(node) == TRANSFORM_NONE) {
-        results[1] = emit_transformed(builder, node, made[1], k);
+        results[1] = emit_transformed(builder, node, made[1], k == 1);
         return true;
     }
     /* ONNX Runtime takes a lone score for a share if any transform is named. */
     struct value *score =
         emit_slice(builder, made[1], 1, emit_int(builder, 1), emit_int(builder, 2));
-    results[1] = emit_both_classes(builder, emit_transformed(builder, node, score, 1),
+    results[1] = emit_both_classes(builder, emit_transformed(builder, node, score, true),
                                    transform_of(node) != TRANSFORM_PROBIT);
     return true;
 }
@@ -275,7 +275,7 @@ static bool import_classifier(struct builder *builder, struct node *node, struct
         return import_by_pairs(builder, node, classes, vectors, results);
     struct value *scores = emit_product(builder, node, emit_features(builder, node, DTYPE_F32), k);
     results[0] = emit_best_class(builder, classes, scores);
-    results[1] = emit_transformed(builder, node, scores, k);
+    results[1] = emit_transformed(builder, node, scores, k == 1);
     return true;
 }
 

@@ -263,7 +263,8 @@ static bool import_regressor(struct builder *builder, struct node *node, struct 
         return false;
     struct value *scores =
         emit_scores(&reader, aggregates[attr_choice(node, "aggregate_function")]);
-    results[0] = emit_transformed(builder, node, emit_cast(builder, scores, DTYPE_F32), targets);
+    results[0] =
+        emit_transformed(builder, node, emit_cast(builder, scores, DTYPE_F32), targets == 1);
     return true;
 }
 
@@ -282,7 +283,8 @@ static void classify_by_one_score(struct reader *reader, struct value *classes,
     reader->ensemble.target_count = 1;
     struct value *score = emit_scores(reader, AGGREGATE_SUM);
     results[0] = emit_class_by_bar(builder, classes, score, is_share ? 0.5 : 0);
-    results[1] = emit_transformed(builder, reader->node, emit_cast(builder, score, DTYPE_F32), 1);
+    results[1] =
+        emit_transformed(builder, reader->node, emit_cast(builder, score, DTYPE_F32), true);
     if (tensor_count(&classes->tensor) == 1)
         return;
     results[1] = emit_both_classes(builder, results[1], is_share && transform != TRANSFORM_PROBIT);
@@ -308,7 +310,7 @@ static bool import_classifier(struct builder *builder, struct node *node, struct
     }
     struct value *scores = emit_scores(&reader, AGGREGATE_SUM);
     results[0] = emit_best_class(builder, classes, scores);
-    results[1] = emit_transformed(builder, node, emit_cast(builder, scores, DTYPE_F32), count);
+    results[1] = emit_transformed(builder, node, emit_cast(builder, scores, DTYPE_F32), count == 1);
     return true;
 }
 
@@ -405,7 +407,7 @@ static bool import_ensemble(struct builder *builder, struct node *node, struct v
         ensemble->roots[i] = (int32_t)roots[i];
     struct value *scores = emit_scores(&reader, (enum aggregate)aggregate);
     results[0] =
-        emit_cast_like(builder, emit_transformed(builder, node, scores, targets), node->inputs[0]);
+        emit_cast_like(builder, emit_transformed(builder, node, scores, false), node->inputs[0]);
     return true;
 }
 

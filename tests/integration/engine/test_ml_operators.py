@@ -58,7 +58,7 @@ def forests(tmp_path_factory):
 @pytest.mark.parametrize("isa", ["generic", "avx2", "avx512"])
 def test_sums_are_exact_in_any_batch_on_any_threads(forests, serve, isa):
     folder, x, answers = forests
-    for flags in [[], ["--set", "threads=1"]]:
+    for flags in [[], ["--set", "intra_op_threads=1"]]:
         server = serve(folder, *flags, env={"INFERD_ISA": isa})
         for name, expected in answers.items():
             for count in [1, 3, 4, 17, 65, 300, 1500]:
