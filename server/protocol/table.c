@@ -134,6 +134,22 @@ bool table_read_column(struct table *table, struct heading heading, struct scann
     return scan_ok(scanner);
 }
 
+bool table_read_shared(struct table *table, struct heading heading, int64_t rows,
+                       struct scanner *scanner)
+{
+    struct tensor_reader *reader = &heading.input->reader;
+    int64_t width = heading.input->port->label_count;
+    if (!table_read_cell(table, heading, 0, scanner) ||
+        !tensor_reach_row(reader, rows - 1, width, &table->inputs->exchange->error))
+        return false;
+    size_t size = dtype_size(reader->dtype);
+    char *first = reader->elements + pipeline_of(table)->columns[heading.column].place * size;
+    for (int64_t row = 1; row < rows; row++)
+        memcpy(first + row * width * size, first, size);
+    table->row_counts[heading.column] = rows;
+    return true;
+}
+
 bool table_read_map(struct table *table, struct input *input, int64_t row, struct scanner *scanner)
 {
     struct span key;

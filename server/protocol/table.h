@@ -30,6 +30,10 @@ bool table_read_cell(struct table *table, struct heading heading, int64_t row,
                      struct scanner *scanner);
 bool table_read_column(struct table *table, struct heading heading, struct scanner *scanner);
 
+/* One value for all of so many rows. */
+bool table_read_shared(struct table *table, struct heading heading, int64_t rows,
+                       struct scanner *scanner);
+
 /* A row of a sparse input under its own name, as a map is given to ONNX Runtime. */
 bool table_read_map(struct table *table, struct input *input, int64_t row, struct scanner *scanner);
 

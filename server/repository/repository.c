@@ -118,7 +118,9 @@ static struct servable *load_highest(struct repository *repository,
 static bool check_one_model(const struct scan *scan, const char *path, struct error *error)
 {
     if (scan->model_count == 0)
-        return error_fail(error, ERROR_NOT_FOUND, "%s holds no model", path);
+        return error_fail(error, ERROR_NOT_FOUND, "%s holds no model%s%s", path,
+                          scan->notice_count ? "; " : "",
+                          scan->notice_count ? scan->notices[0].text : "");
     return scan->model_count == 1 ||
            error_fail(error, ERROR_INVALID, "%s holds %d models; name one of them, such as %s",
                       path, scan->model_count, scan->models[0].path);

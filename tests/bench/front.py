@@ -37,7 +37,9 @@ def start_fastapi(path: str, stack: ExitStack, name: str = "mlp") -> SimpleNames
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         words = [sys.executable, "-m", "tests.bench.fastapi_server", path, str(listener.fileno())]
-        process = stack.enter_context(subprocess.Popen([*words, name], pass_fds=[listener.fileno()]))
+        process = stack.enter_context(
+            subprocess.Popen([*words, name], pass_fds=[listener.fileno()])
+        )
         stack.callback(process.terminate)
         return SimpleNamespace(port=listener.getsockname()[1])
 

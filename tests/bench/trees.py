@@ -1,4 +1,4 @@
-"""The part on ensembles of trees: against ONNX Runtime, each library's own predictor, and FastAPI."""
+"""The part on trees: against ONNX Runtime, each library's own predictor, and FastAPI."""
 
 import json
 import os

@@ -122,7 +122,7 @@ add_each(
 
 # ---- Their options, and the exporter's ----------------------------------------------------------
 
-TREES = "DecisionTree ExtraTrees RandomForest GradientBoosting HistGradientBoosting".split()
+TREES = ["DecisionTree", "ExtraTrees", "RandomForest", "GradientBoosting", "HistGradientBoosting"]
 TREE_CLASSIFIERS = " ".join(name + "Classifier" for name in TREES)
 TREE_REGRESSORS = " ".join(name + "Regressor" for name in TREES)
 LINEAR = "LogisticRegression LinearSVC SGDClassifier RidgeClassifier"
@@ -134,7 +134,9 @@ for suffix, export in {
     "-integers": {"dtype": np.int64},
     "-opset_12": {"opset": {"": 12, "ai.onnx.ml": 1}},
 }.items():
-    add_each(f"{TREE_CLASSIFIERS} LogisticRegression SGDClassifier SVC", "two names", suffix, export)
+    add_each(
+        f"{TREE_CLASSIFIERS} LogisticRegression SGDClassifier SVC", "two names", suffix, export
+    )
     if "options" not in export:
         add_each(f"{TREE_REGRESSORS} Ridge SVR StandardScaler Normalizer", "real", suffix, export)
 doubles = {"dtype": np.float64, "options": {"zipmap": False}}
@@ -305,7 +307,7 @@ add_library("catboost", "real", catboost.CatBoostRegressor, **CAT)
 # ---- Columns of a data frame, and texts ---------------------------------------------------------
 
 LOCALE = {"locale": "C.UTF-8"}  # the exporter's default is one that ONNX Runtime may not find
-WORDS = "the a cheap fast slow red blue car bus Train café naïve is not very good bad 42".split()
+WORDS = "the a cheap fast slow red blue car Train café naïve is not very good bad 42"
 
 
 def frame():
@@ -317,7 +319,9 @@ def frame():
         "rooms": random.integers(1, 6, rows),
         "city": random.choice(["Oslo", "São Paulo", "Lyon", ""], rows),
         "plan": random.choice(["free", "paid"], rows),
-        "note": [" ".join(random.choice(WORDS, random.integers(1, 9))) + "." for _ in range(rows)],
+        "note": [
+            " ".join(random.choice(WORDS.split(), random.integers(1, 9))) + "." for _ in range(rows)
+        ],
     }
     is_old = (age > 50) ^ (columns["city"] == "Oslo")
     return pd.DataFrame(columns).astype({name: object for name in ["city", "plan", "note"]}), is_old

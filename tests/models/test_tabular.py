@@ -79,9 +79,9 @@ def test_export(name, tmp_path):
             else:
                 np.testing.assert_array_equal(actual[key], array, key)
         labels, scores, *_ = [*actual.values(), None]
-        if next(iter(actual)).endswith("label") and labels.ndim == 1 and np.ndim(scores) == 2:
-            if "class_labels" not in actual:
-                check_classes(server, name, feeds, labels, scores)
+        has_labels = next(iter(actual)).endswith("label") and "class_labels" not in actual
+        if has_labels and labels.ndim == 1 and np.ndim(scores) == 2:
+            check_classes(server, name, feeds, labels, scores)
         assert "made-up inputs failed" not in server.log
 
 

@@ -254,8 +254,12 @@ def features():
         for source in [x, x.astype("d") + 1e6, whole]:
             yield ml("Scaler", source, offset=fills, scale=fills, tolerance=0)
     yield ml("Imputer", whole, imputed_value_int64s=[7, 8, 9, 10], replaced_value_int64=-1)
-    yield ml("Scaler", x[:, :1], offset=floats(4), scale=floats(4), forms=["fixed"], refused="4 ent")
-    for norm, source in itertools.product(["MAX", "L1", "L2"], [x * np.float32([[1], [0], [1]]), x[0]]):
+    yield ml(
+        "Scaler", x[:, :1], offset=floats(4), scale=floats(4), forms=["fixed"], refused="4 ent"
+    )
+    for norm, source in itertools.product(
+        ["MAX", "L1", "L2"], [x * np.float32([[1], [0], [1]]), x[0]]
+    ):
         yield ml("Normalizer", source, norm=norm)
     yield ml("FeatureVectorizer", x, x, x, inputdimensions=[4, 2, 5])
     yield ml("FeatureVectorizer", whole[0], inputdimensions=[4])

@@ -82,7 +82,8 @@ static int64_t drop_arrivals(struct block *block, struct walker *walkers, int64_
     return kept;
 }
 
-static void walk_to_leaves(struct block *block, int64_t trees)
+/* False if the run is cancelled first. */
+static bool walk_to_leaves(struct block *block, int64_t trees)
 {
     const struct keyed_split *splits = block->job->layout->splits;
     const int32_t *keys = block->keys;
@@ -92,13 +93,14 @@ static void walk_to_leaves(struct block *block, int64_t trees)
     for (int64_t tree = 0; tree < trees; tree++)
         for (uint32_t slot = tree << block->shift, end = slot + rows; slot < end; slot++)
             walkers[count++] = (struct walker){block->links[slot], slot};
-    while ((count = drop_arrivals(block, walkers, count)) > 0) {
+    while ((count = drop_arrivals(block, walkers, count)) > 0 && !parallel_is_cancelled()) {
         for (struct walker *walker = walkers; walker < walkers + count; walker++) {
             const struct keyed_split *split = &splits[walker->link];
             int32_t key = keys[split->column * stride + (walker->slot & row_mask)];
             walker->link = split->links[key > split->threshold];
         }
     }
+    return count == 0;
 }
 
 /* The weights are fetched first, so that their misses in the cache overlap. */
@@ -152,8 +154,8 @@ static int64_t run_group(struct block *block, int64_t first, bool uses_crowns)
             for (int64_t row = 0; row < block->rows; row++)
                 links[row] = trees[count].root;
     }
-    walk_to_leaves(block, count);
-    add_leaves(block, count);
+    if (walk_to_leaves(block, count))
+        add_leaves(block, count);
     return count;
 }
 

@@ -72,13 +72,13 @@ static void skip_unknown(struct v1_body *body, struct span key)
     scan_skip(&body->scanner);
 }
 
-/* The input that a key names. For any other key, the value is skipped and the result is NULL. */
-static struct input *input_or_skip(struct v1_body *body, struct span key)
+/* The value of a key that means nothing is skipped. */
+static struct heading find_or_skip(struct v1_body *body, struct span key)
 {
-    struct input *input = inputs_find(body->inputs, key);
-    if (!input)
+    struct heading heading = table_find_heading(&body->table, key, 0, 0);
+    if (!heading.input)
         skip_unknown(body, key);
-    return input;
+    return heading;
 }
 
 static bool read_columns(struct v1_body *body)
@@ -89,10 +89,8 @@ static bool read_columns(struct v1_body *body)
         return read_tensor(body, unnamed_input(body, "the tensor in 'inputs'"));
     struct span key;
     for (scan_object(scanner, "'inputs'"); scan_member(scanner, &key);) {
-        struct heading heading = table_find_heading(&body->table, key, 0, 0);
-        if (!heading.input)
-            skip_unknown(body, key);
-        else if (heading.column != NO_NAME)
+        struct heading heading = find_or_skip(body, key);
+        if (heading.column != NO_NAME)
             table_read_column(&body->table, heading, scanner);
         else
             read_tensor(body, heading.input);
@@ -173,8 +171,13 @@ static bool read_context(struct v1_body *body, int64_t rows)
     body->scanner = body->context;
     struct span key;
     for (scan_object(&body->scanner, "'context'"); scan_member(&body->scanner, &key);) {
-        struct input *input = input_or_skip(body, key);
-        input = sees_text(body) ? inputs_for_strings(body->inputs, input) : input;
+        struct heading heading = find_or_skip(body, key);
+        if (heading.column != NO_NAME) {
+            table_read_shared(&body->table, heading, rows, &body->scanner);
+            continue;
+        }
+        struct input *input =
+            sees_text(body) ? inputs_for_strings(body->inputs, heading.input) : heading.input;
         if (read_row(body, input, 0) && input->port->shape.rank != 0 &&
             !tensor_repeat_row(&input->reader, rows, &body->exchange->error))
             input_blame(body->exchange, input);
@@ -189,7 +192,7 @@ static bool refuse_context(struct v1_body *body)
     struct span key;
     if (scan_peek(&body->scanner) == '{')
         for (scan_object(&body->scanner, "'context'"); scan_member(&body->scanner, &key);)
-            if (input_or_skip(body, key))
+            if (find_or_skip(body, key).input)
                 exchange_fail(body->exchange,
                               "'context' goes with 'examples'; put '%.*s' in '%.*s'",
                               SPAN_QUOTE(key), SPAN_QUOTE(body->form));

@@ -16,7 +16,12 @@ def test_operator(trial, trial_server):  # noqa: F811
 def shared_sides():
     """A chain of tests for categories that lead to one subtree, as LightGBM's exporter writes."""
     chain = [("BRANCH_EQ", 0, value, 4, node + 1) for node, value in enumerate([3, -2, 1])]
-    nodes = [*chain, ("BRANCH_LT", 1, 1, 4, 7), ("BRANCH_GT", 2, 0, 5, 6), *[("LEAF", 0, 0, 0, 0)] * 3]
+    nodes = [
+        *chain,
+        ("BRANCH_LT", 1, 1, 4, 7),
+        ("BRANCH_GT", 2, 0, 5, 6),
+        *[("LEAF", 0, 0, 0, 0)] * 3,
+    ]
     modes, features, values, trues, falses = map(list, zip(*nodes, strict=True))
     return ml_cases.weigh("target", [(0, 5), (0, 6), (0, 7)], lambda _: [0]) | {
         "n_targets": 1,

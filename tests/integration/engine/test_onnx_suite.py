@@ -87,6 +87,15 @@ def test_node_with_strings(trial, trial_server):  # noqa: F811
     check_answer(trial, trial_server)
 
 
+def is_classical(test):
+    return any(node.domain == "ai.onnx.ml" for node in test.model.graph.node)
+
+
+@pytest.mark.parametrize("trial", [test for test in TESTS if is_classical(test)], ids=str)
+def test_node_of_ai_onnx_ml(trial, trial_server):  # noqa: F811
+    check_answer(trial, trial_server)
+
+
 class Counted:
     tests = [test for test in TESTS if is_in_scope(test) and not test.name.startswith(LOSSES)]
 

@@ -30,21 +30,24 @@ def tabular(graph, maps=(), metadata=None):
 
 
 CHURN = tabular(
-    """(float[N,1] age, int64[N,1] rooms, string[N,1] home_town) => (string[N] label, float[N,2] p) {
+    """(float[N,1] age, int64[N,1] rooms, string[N,1] home_town)
+    => (string[N] label, float[N,2] p) {
     a = ml.Imputer<imputed_value_floats=[40.0], replaced_value_float=nan>(age)
     b = ml.Scaler<offset=[40.0], scale=[0.1]>(a)
     c = ml.OneHotEncoder<cats_strings=["Lyon", "Oslo", "nan"], zeros=0>(home_town)
     d = Flatten(c)  e = Cast<to=1>(rooms)  x = Concat<axis=1>(b, d, e)
     label, s = ml.LinearClassifier<classlabels_strings=["stays", "leaves"], intercepts=[0.0, 0.1],
-        coefficients=[1.0, 2.0, 0.0, 1.0, 0.0, -1.0, 0.0, 2.0, -1.0, 0.1], post_transform="SOFTMAX">(x)
+        coefficients=[1.0, 2.0, 0.0, 1.0, 0.0, -1.0, 0.0, 2.0, -1.0, 0.1],
+        post_transform="SOFTMAX">(x)
     p = ml.ZipMap<classlabels_strings=["stays", "leaves"]>(s) }""",
     maps=["p"],
 )
 SAME = "(float[N,3] x) => (float[N,3] y) { y = ml.Scaler<offset=[0.0], scale=[1.0]>(x) }"
 STUMP = """(float[N,1] x) => (int64[N] label, float[N,2] p) {
     label, p = ml.TreeEnsembleClassifier<classlabels_int64s=[-1, 1], nodes_treeids=[0, 0, 0],
-        nodes_nodeids=[0, 1, 2], nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"], nodes_featureids=[0, 0, 0],
-        nodes_values=[5.0, 0.0, 0.0], nodes_truenodeids=[1, 0, 0], nodes_falsenodeids=[2, 0, 0],
+        nodes_nodeids=[0, 1, 2], nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"],
+        nodes_featureids=[0, 0, 0], nodes_values=[5.0, 0.0, 0.0],
+        nodes_truenodeids=[1, 0, 0], nodes_falsenodeids=[2, 0, 0],
         nodes_missing_value_tracks_true=[1, 0, 0], class_treeids=[0, 0], class_nodeids=[1, 2],
         class_ids=[0, 0], class_weights=[0.0, 1.0]>(x) }"""
 SVM = """(float[N,1] x) => (string[N] label, float[N,2] s) {
@@ -72,7 +75,9 @@ def server(tmp_path_factory, serve_for_module):
     save(root, "svm", tabular(SVM))
     save(root, "words", tabular(WORDS, maps=["bag"]))
     save(root, "sparse", tabular(SPARSE, maps=["bag"]))
-    save(root, "pair", model(PAIR), config={"columns": {"numbers": ["a", "b"], "names": ["c", "d"]}})
+    save(
+        root, "pair", model(PAIR), config={"columns": {"numbers": ["a", "b"], "names": ["c", "d"]}}
+    )
     save(root, "plain", model("(float[N,1] a, float[N,1] b) => (float[N,1] y) { y = Add(a, b) }"))
     return serve_for_module(root)
 
@@ -106,7 +111,11 @@ def test_rows_by_column(server, expected, form):
 
 
 def test_whole_columns(server, expected):
-    columns = {"age": [30, None, 70.5], "rooms": [[2], [1], [1]], "home_town": ["Oslo", "Lyon", None]}
+    columns = {
+        "age": [30, None, 70.5],
+        "rooms": [[2], [1], [1]],
+        "home_town": ["Oslo", "Lyon", None],
+    }
     assert call(server, "churn:predict", inputs=columns)["label"] == list(expected["label"])
 
 
@@ -138,12 +147,21 @@ def test_the_best_class_of_an_svm_is_its_label(server):
 
 @pytest.mark.parametrize("name", ["config", *METADATA])
 def test_named_columns_of_a_matrix(server, name):
-    rows = [{"a": 1, "b": 2, "é c": 3}, {"é c": None, "b": True, "a": 4}, {"a": 7, "b": 8, "é c": 9}]
+    rows = [
+        {"a": 1, "b": 2, "é c": 3},
+        {"é c": None, "b": True, "a": 4},
+        {"a": 7, "b": 8, "é c": 9},
+    ]
     matrix = [[1, 2, 3], [4, 1, NAN], [7, 8, 9]]
     columns = {key: [row[key] for row in rows] for key in rows[1]}
     examples = [row | {"id": "x"} for row in rows]
     lists = [[1, 2, 3], [4, 1, None], [7, 8, 9]]
-    for body in [{"instances": rows}, {"inputs": columns}, {"examples": examples}, {"inputs": lists}]:
+    for body in [
+        {"instances": rows},
+        {"inputs": columns},
+        {"examples": examples},
+        {"inputs": lists},
+    ]:
         np.testing.assert_array_equal(call(server, f"{name}:predict", **body), matrix)
 
 
@@ -153,6 +171,11 @@ def test_columns_of_several_inputs(server):
         {"y": [1, 2], "z": ["x", ""]},
         {"y": [3, 4], "z": ["y", "z"]},
     ]
+
+
+def test_a_context_fills_its_columns(server):
+    body = {"examples": [{"a": 1, "b": 2}, {"a": 3, "b": 4}], "context": {"é c": 9}}
+    assert call(server, "config:predict", **body) == [[1, 2, 9], [3, 4, 9]]
 
 
 def test_maps_have_zeros_for_what_they_leave_out(server):
@@ -190,6 +213,8 @@ ROW = {"a": 1, "b": 2, "é c": 3}
         ("config", {"instances": [ROW | {"b": [2]}]}, "column 'b' of row 0"),
         ("config", {"instances": [[1, 2, 3], ROW]}, "both whole and by its columns"),
         ("config", {"instances": [ROW, [1, 2, 3]]}, "column 'a' is missing from row 1"),
+        ("config", {"examples": [ROW], "context": {"a": 1}}, "column 'a' is given twice"),
+        ("config", {"instances": [ROW], "context": {"a": 1}}, "goes with 'examples'"),
         ("words", {"instances": [{"c=e": 1}]}, "the nearest is 'c=d'"),
         ("pair", {"instances": [{"number": [1, 2]}]}, "the nearest is 'numbers'"),
         ("unnamed", {"instances": [ROW]}, 'name its 3 columns under "columns"'),
