@@ -22,11 +22,8 @@ from tests.bench import (
     saved_models,
     startup,
     text,
-<<<<<<< HEAD
-    trees,
-=======
     transports,
->>>>>>> e195675 (Test gRPC with real clients, bare frames, fuzzers and load)
+    trees,
 )
 from tests.bench.contenders import PEERS
 from tests.bench.report import Findings
