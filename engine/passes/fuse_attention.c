@@ -243,8 +243,12 @@ static struct value *shape_from_operands(struct builder *builder, const struct n
         return NULL;
     struct value *a = product->inputs[0], *b = product->inputs[1];
     struct value *outer = emit_dims(builder, a, 0, -2);
-    outer = emit(builder, "Where", emit(builder, "Equal", outer, emit_int(builder, 1)),
-                 emit_dims(builder, b, 0, -2), outer);
+    bool broadcasts = false;
+    for (int i = 0; i < value_rank(a) - 2; i++)
+        broadcasts |= !dim_same(a->tensor.shape.dims[i], b->tensor.shape.dims[i]);
+    if (broadcasts)
+        outer = emit(builder, "Where", emit(builder, "Equal", outer, emit_int(builder, 1)),
+                     emit_dims(builder, b, 0, -2), outer);
     return emit_concat(builder, 0,
                        VALUES(outer, emit_dim(builder, a, -2), emit_dim(builder, b, -1)));
 }
