@@ -11,7 +11,7 @@ enum {
     AT_ANY_BYTE,   /* of the delimiter; or if it is empty, between all bytes */
     AT_CHARACTERS, /* between all of them */
     AT_MATCHES,    /* of each of the patterns in turn */
-    AT_GAPS,       /* between the matches of one pattern, which are the items */
+    AT_GAPS,       /* between the matches of a pattern, which are the items */
 };
 
 enum { MAX_PATTERNS = 256 };
@@ -127,11 +127,11 @@ static void split_at_matches(struct splitter *s, struct span text, int pattern)
         split_at_matches(s, span_after(text, start), pattern + 1);
 }
 
-static void split_at_gaps(struct splitter *s, struct span text)
+static void split_at_gaps(struct splitter *s, struct span text, const struct regex *pattern)
 {
     struct span match;
     for (size_t start = 0;
-         goes_on(s) && pattern_next(s->call, *s->patterns, text, start, &match, 1, &s->failed);) {
+         goes_on(s) && pattern_next(s->call, pattern, text, start, &match, 1, &s->failed);) {
         size_t begin = match.data - text.data;
         add(s, match.data, match.size);
         start = begin + (match.size && is_long_enough(s, match) ? match.size
@@ -152,7 +152,9 @@ static void split(struct splitter *s, int at, struct span text)
     case AT_ANY_BYTE: split_at_any_byte(s, text); break;
     case AT_CHARACTERS: split_at_characters(s, text); break;
     case AT_MATCHES: split_at_matches(s, text, 0); break;
-    default: split_at_gaps(s, text);
+    default:
+        for (int i = 0; i < s->pattern_count; i++)
+            split_at_gaps(s, text, s->patterns[i]);
     }
 }
 
@@ -214,10 +216,11 @@ static bool import_split(struct builder *builder, struct node *node, struct valu
 {
     (void)results;
     const struct attr *patterns = attr_find(node, "patterns");
-    return attr_choice(node, "at") < AT_MATCHES ||
-           (expect_range(builder->error, "the number of patterns", patterns ? patterns->count : 0,
-                         1, MAX_PATTERNS) &&
-            patterns_compile(builder, node, patterns->strings, patterns->count, true));
+    if (!patterns)
+        return attr_choice(node, "at") < AT_MATCHES || builder_fail(builder, "it has no pattern");
+    return expect_range(builder->error, "the number of patterns", patterns->count, 1,
+                        MAX_PATTERNS) &&
+           patterns_compile(builder, node, patterns->strings, patterns->count, true);
 }
 
 static bool infer_split(const struct call *call)
