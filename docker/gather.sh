@@ -9,13 +9,11 @@ cp -r "$prefix/share/inferd/models" "$image/models"
 # These are loaded only when they are needed, so ldd does not list them.
 find_library() { ldconfig -p | awk -v name="$1" '$1 == name { print $NF; exit }'; }
 openblas=$(find_library libopenblas.so.0) curl=$(find_library libcurl.so.4)
-snappy=$(find_library libsnappy.so.1)
-needed=$(ldd "$prefix/bin/inferd" "$openblas" "$curl" "$snappy" |
-    grep '(0x' | grep -o '/[^ ]*' | sort -u)
+needed=$(ldd "$prefix/bin/inferd" "$openblas" "$curl" | grep '(0x' | grep -o '/[^ ]*' | sort -u)
 
 # Each library keeps its licence, and its package's record where vulnerability scanners look.
 mkdir -p "$image/var/lib/dpkg/status.d"
-for library in $openblas $curl $snappy $needed; do
+for library in $openblas $curl $needed; do
     install -D -m 755 "$library" "$image$library"
     package=$(dpkg-query --search "*$(realpath "$library" | sed 's|^/usr||')" | sed 's/:.*//; q')
     dpkg-query --status "$package" >"$image/var/lib/dpkg/status.d/$package"

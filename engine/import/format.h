@@ -50,6 +50,9 @@ struct format {
 
     /* Optional: one weight as an FP32 constant of the graph, or NULL with the error set. */
     struct value *(*read_tensor)(struct import *import, const char *name);
+
+    /* Optional: whether a file that has its suffix is in the main format all the same. */
+    bool (*disowns)(const struct file *file);
 };
 
 /* It ends with NULL. The first also gets any file whose name fits none. */

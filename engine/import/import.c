@@ -18,6 +18,12 @@ static const struct format *find_format(const char *path)
     return NULL;
 }
 
+static const struct format *format_of_file(const struct file *file)
+{
+    const struct format *format = find_format(file->path);
+    return format && !(format->disowns && format->disowns(file)) ? format : FORMATS[0];
+}
+
 const struct model_format *model_format_of(const char *path)
 {
     const struct format *format = find_format(path);
@@ -65,9 +71,9 @@ static bool read_guarded(void *context)
 static bool read_file(struct reading *reading, const char *path)
 {
     struct import *import = &reading->import;
-    reading->format = find_format(path) ?: FORMATS[0];
     if (!file_open(&import->file, path, import->error))
         return false;
+    reading->format = format_of_file(&import->file);
     bool ok = arena_guard(reading->results, read_guarded, reading, import->error);
     for (const struct holding *holding = import->holdings; holding; holding = holding->next)
         holding->release(holding->held);
@@ -243,7 +249,7 @@ struct survey {
 static bool run_survey(struct import *import, void *context)
 {
     const struct survey *survey = context;
-    const struct format *format = find_format(import->file.path) ?: FORMATS[0];
+    const struct format *format = format_of_file(&import->file);
     return (!format->survey || format->survey(import)) &&
            survey->read(import->tensors, import->tensor_count, survey->context, import->error);
 }

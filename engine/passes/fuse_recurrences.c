@@ -44,7 +44,7 @@ static struct value *mask_of(const struct layer *layer, const struct value *choi
 {
     const struct node *where = value_made_by(choice, "Where");
     const struct value *step = where ? where->inputs[0] : NULL;
-    const struct node *tile = value_made_by(step, "Tile");
+    const struct node *tile = value_made_by(step, "Tile") ?: value_made_by(step, "Expand");
     if (tile && value_is_constant(tile->inputs[1]) && tensor_count(&tile->inputs[1]->tensor) == 2 &&
         tensor_get_int(&tile->inputs[1]->tensor, 0) == 1)
         step = tile->inputs[0];

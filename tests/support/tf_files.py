@@ -268,9 +268,9 @@ def saved_model_files(
 ):
     """Files by name. The signature is from "x" to "y" unless others are given.
 
-    Each of `variables` becomes a node of its name, unless `wanted` says what to restore. An asset is
-    a file's name and bytes, by the name of its tensor. `init` is a node, `tags` a list, and other
-    options are the bundle's.
+    Each of `variables` becomes a node of its name, unless `wanted` says what to restore. An asset
+    is a file's name and bytes, by the name of its tensor. `init` is a node, `tags` a list, and
+    other options are the bundle's.
     """
     signatures = signatures or {"serving_default": signature({"x": "x:0"}, {"y": "y:0"})}
     if init := options.pop("init", None):

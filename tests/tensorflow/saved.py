@@ -155,6 +155,8 @@ def open_frozen(session, path):
     nodes = [node for node in session.graph.get_operations() if node.outputs]
     last = [node for node in nodes if node.inputs and not any(y.consumers() for y in node.outputs)]
     last = [node for node in last if not re.search(r"/_\d+$", node.name)]  # made by freezing
+    controls = {each for node in session.graph.get_operations() for each in node.control_inputs}
+    last = [node for node in last if node not in controls]
     first = [node for node in nodes if node.type == "Placeholder"]
     return [{node.name: node.outputs[0] for node in side} for side in (first, last)]
 

@@ -4,7 +4,18 @@ import harness
 import numpy as np
 import pytest
 import tensorflow as tf
-from saved import ROWS, Free, check, floats, freeze, ints, samples_of, save_function, written
+from saved import (
+    FROZEN,
+    ROWS,
+    Free,
+    check,
+    floats,
+    freeze,
+    ints,
+    samples_of,
+    save_function,
+    written,
+)
 
 v1 = tf.compat.v1
 STEPS = Free((5, 2))
@@ -145,9 +156,10 @@ FUNCTIONS = [
 ]
 
 
-def save_v1(folder, function, inputs):
+def save_v1(folder, function, inputs, has_v2_flow=False):
     named = {f"x{i}": x for i, x in enumerate(inputs)}
-    v1.disable_control_flow_v2()
+    if not has_v2_flow:
+        v1.disable_control_flow_v2()
     try:
         with v1.Session(graph=tf.Graph()) as session:
             given = {name: v1.placeholder(x.dtype, x.declared) for name, x in named.items()}
@@ -198,6 +210,22 @@ def test_the_side_for_training_is_never_looked_at():
     assert "If" not in checked.operators
 
 
+def trained(folder, is_v2):
+    """What is saved after training has the gradient, which changes the loops themselves."""
+
+    def function(x):
+        y = nested_loops(x * v1.get_variable("scale", [4]))
+        v1.train.AdamOptimizer().minimize(tf.reduce_sum(y))
+        return y
+
+    return save_v1(folder, function, [X], is_v2)
+
+
+@pytest.mark.parametrize("is_v2", [False, True])
+def test_what_a_loop_keeps_for_its_gradient_is_left_out(is_v2):
+    assert "ListPut" not in harness.run("inspect", check(trained, is_v2).path).stdout
+
+
 def partitioned(x, picks):
     def table(name, shape, axis):
         return v1.get_variable(name, shape, partitioner=v1.fixed_size_partitioner(3, axis))
@@ -223,6 +251,20 @@ def sharded(folder):
 
 def test_a_variable_cut_across_shards():
     assert len(list(check(sharded).path.glob("variables/*.data-*"))) > 3
+
+
+def shapeless(folder):
+    """Old graphs often declare no shape at all."""
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.float32, None, "x")
+        y = tf.nn.max_pool2d(tf.nn.conv2d(x, MATRIX.reshape(2, 2, 1, 4), 1, "SAME"), 2, 2, "VALID")
+        tf.nn.softmax(tf.reshape(tf.nn.bias_add(y, MATRIX[0]), [-1, 4]) @ MATRIX)
+    (folder / FROZEN).write_bytes(graph.as_graph_def().SerializeToString())
+    return samples_of({"x": floats(ROWS, 2, 2, 1)})
+
+
+def test_a_graph_with_no_shapes():
+    assert "Transpose" not in check(shapeless, merged=None).operators
 
 
 def guarded(x):

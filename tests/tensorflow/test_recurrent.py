@@ -1,14 +1,32 @@
 """Recurrent layers become one operator, and answer the same as the loops that they were."""
 
+import shutil
+from unittest import mock
+
 import harness
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from saved import ROWS, TOLERANCE, Free, Input, assert_same, check, floats, freeze, ints
-from saved import save_keras, written
+from keras.src.backend.tensorflow import rnn as keras_rnn
+from saved import (
+    ROWS,
+    TOLERANCE,
+    Checked,
+    Free,
+    Input,
+    assert_same,
+    check,
+    floats,
+    freeze,
+    ints,
+    samples_of,
+    save_keras,
+    written,
+)
 from test_flow import save_v1
+from tf_keras.src.layers.rnn import legacy_cells
 
 LIBRARIES = {"keras3": keras, "keras2": tf_keras}
 STEPS = Free((9, 6))
@@ -69,14 +87,18 @@ def check_fused(operator, count, write, *arguments, merged=True):
     return checked
 
 
+def assert_answers(path, samples, answers, *flags):
+    with harness.Server(path, "--name", "m", *flags) as server:
+        for inputs, expected in zip(samples, answers, strict=True):
+            for name, actual in server.infer("m", inputs).items():
+                assert_same(actual, expected[name], name, TOLERANCE)
+
+
 def check_as_a_loop(write, *arguments):
     path, samples, answers = written(write, *arguments)
     unfused = ("--set", "disabled_passes=fuse_recurrences")
     assert "Loop" in harness.run("inspect", path, *unfused).stdout
-    with harness.Server(path, "--name", "m", *unfused) as server:
-        for inputs, expected in zip(samples, answers, strict=True):
-            for name, actual in server.try_infer("m", inputs).outputs().items():
-                assert_same(actual, expected[name], name, TOLERANCE)
+    assert_answers(path, samples, answers, *unfused)
 
 
 def check_layer(library, cell, name, options, x):
@@ -116,7 +138,7 @@ def test_an_odd_cell_stays_a_loop(library):
 
 def dynamic_rnn(folder, cell, has_lengths):
     def function(x, lengths=None):
-        made = getattr(tf_keras.src.layers.rnn.legacy_cells, cell)(18)
+        made = getattr(legacy_cells, cell)(18)
         return tf.compat.v1.nn.dynamic_rnn(made, x, lengths, dtype=tf.float32)
 
     return save_v1(folder, function, [FREE, ints(ROWS, high=6)][: 1 + has_lengths])
@@ -126,3 +148,36 @@ def dynamic_rnn(folder, cell, has_lengths):
 def test_tf1_cells(cell, operator):
     check_fused(operator, 1, dynamic_rnn, cell, False, merged=None)
     check(dynamic_rnn, cell, True, merged=False)
+
+
+def as_on_a_gpu(folder, cell, name, options, x):
+    """Only the op's definition is needed to save it, and TensorFlow here cannot run it."""
+    recurrent(folder / "plain", "keras3", cell, name, options, x)
+    keras.backend.clear_session(free_memory=False)
+    keras.utils.set_random_seed(0)
+    build_info = {"is_cuda_build": True, "is_rocm_build": False}
+    with (
+        mock.patch.object(keras_rnn, "_is_gpu_available", return_value=True),
+        mock.patch.object(tf.sysconfig, "get_build_info", return_value=build_info),
+    ):
+        recurrent(folder / "cudnn", "keras3", cell, name, options, x)
+    shutil.copytree(folder / "plain", folder, dirs_exist_ok=True)
+    return samples_of({"x0": x})
+
+
+def padded_at_the_end(random, shape):
+    return random.integers(1, 20, shape) * (
+        np.arange(shape[1]) < random.integers(1, 6, (shape[0], 1))
+    )
+
+
+@pytest.mark.parametrize("cell", ["LSTM", "GRU"])
+@pytest.mark.parametrize("name", ["last", "all", "masked_both_ways"])
+def test_cudnn_answers_as_the_same_layer_on_a_cpu(cell, name):
+    options, x = LAYERS[name]
+    x = Input(x.shape, x.dtype, padded_at_the_end) if "masked" in name else x
+    path, samples, answers = written(as_on_a_gpu, cell, name, options, x)
+    assert b"CudnnRNNV3" in (path / "cudnn/saved_model.pb").read_bytes()
+    assert_answers(path / "cudnn", samples, answers)
+    nodes = Checked(path / "cudnn", answers).report["nodes"]
+    assert {node["kernel"] for node in nodes if node["op"] == cell} == {"recurrent"}

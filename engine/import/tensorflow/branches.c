@@ -216,26 +216,75 @@ static bool run_case(struct visit *visit)
 
 /* ---- Switch and Merge ------------------------------------------------------------------------ */
 
+/* Whether a predicate is known, for good or by assumption, and what it then is. */
+static bool is_decided(const struct visit *visit, struct value *predicate, bool *side)
+{
+    double known;
+    for (const struct assumption *made = visit->scope->assumption; made; made = made->outer)
+        if (made->predicate == predicate) {
+            *side = made->side;
+            return true;
+        }
+    bool is_known = value_as_scalar(predicate, &known);
+    *side = is_known && known != 0;
+    return is_known;
+}
+
+/* What is left of `data` on one side of a predicate, which is a value of `place`. */
+static struct item *steer(const struct visit *visit, struct item *data, struct place *place,
+                          struct value *predicate, bool side)
+{
+    bool taken, is_known = is_decided(visit, predicate, &taken);
+    if (data->kind >= ITEM_UNDECIDED || (is_known && taken == side))
+        return data;
+    return item_new(visit->reader, (struct item){is_known ? ITEM_DEAD : ITEM_UNDECIDED, place,
+                                                 predicate, .side = side});
+}
+
+/* Folds what steers a Switch in its own graph, so that all its Switches see one value. */
+static struct item *find_chooser(struct visit *visit)
+{
+    struct item *chooser = visit->in[1];
+    if (chooser->resource && !(chooser = variable_content(visit->reader, chooser)))
+        return NULL;
+    item_tensor(visit->reader, visit->scope->place, chooser);
+    if (visit->node.builder->failed)
+        return NULL;
+    chooser->value = tf_fold(&chooser->place->frame.builder, chooser->value);
+    return chooser;
+}
+
 static bool run_switch(struct visit *visit)
 {
-    struct reader *reader = visit->reader;
-    const struct item *predicate = visit->in[1];
-    double known;
-    bool is_known = value_as_scalar(tf_fold(visit->node.builder, visit_tensor(visit, 1)), &known);
-    if (visit->node.builder->failed)
+    const struct item *chooser = find_chooser(visit);
+    for (int side = 0; chooser && side < 2; side++)
+        visit->out[side] = steer(visit, visit->in[0], chooser->place, chooser->value, side);
+    return chooser;
+}
+
+/* What freezing makes of a Case. It is a chain of Switches, on whether the index is 0, 1, ... */
+static bool run_switch_n(struct visit *visit)
+{
+    struct item *chooser = find_chooser(visit), *rest = visit->in[0];
+    int last = visit->node.output_count - 1;
+    if (!chooser)
         return false;
-    for (const struct assumption *made = visit->scope->assumption; made; made = made->outer)
-        if (!is_known && made->predicate == predicate->value) {
-            is_known = true;
-            known = made->side;
+    if (chooser->value->tensor.dtype != DTYPE_I32 || last < 0)
+        return reader_fail(visit->reader, "it needs an index of INT32, and an output");
+    struct builder builder = {chooser->place->frame.builder.graph, NULL, visit->node.builder->name,
+                              visit->reader->error};
+    for (int i = 0; i < last; i++) {
+        if (i == chooser->choice_count) {
+            chooser->choices =
+                arena_grow(visit->node.arena, chooser->choices, i, sizeof *chooser->choices);
+            chooser->choices[chooser->choice_count++] =
+                emit(&builder, "Equal", chooser->value, emit_scalar(&builder, DTYPE_I32, i));
         }
-    for (int side = 0; side < 2; side++) {
-        struct item other = {is_known ? ITEM_DEAD : ITEM_UNDECIDED, predicate->place,
-                             predicate->value, .side = side};
-        visit->out[side] =
-            is_known && side == (known != 0) ? visit->in[0] : item_new(reader, other);
+        visit->out[i] = steer(visit, rest, chooser->place, chooser->choices[i], true);
+        rest = steer(visit, rest, chooser->place, chooser->choices[i], false);
     }
-    return true;
+    visit->out[last] = rest;
+    return !builder.failed;
 }
 
 /* Runs again all that was undecided, up to and with the Merge. */
@@ -286,6 +335,7 @@ const struct builtin BRANCH_BUILTINS[] = {
     {"If StatelessIf", run_if, 1, "output*Tout", TAKES_STAND_INS},
     {"Case StatelessCase", run_case, 1, "output*Tout", TAKES_STAND_INS},
     {"Switch RefSwitch", run_switch, 2, "output_false output_true"},
+    {"_SwitchN", run_switch_n, 2, "outputs*num_outs"},
     {"Merge RefMerge", run_merge, 1, "output value_index", TAKES_DEAD},
     {0},
 };

@@ -318,7 +318,6 @@ struct value *bundle_read(struct reader *reader, struct saved *saved)
 /* Strings and slices are rare, and are simply read. */
 static bool verify(struct reader *reader, const struct saved *saved)
 {
-    enum { TF_STRING = 7, TF_VARIANT = 21 };
     const Tf__BundleEntry *entry = find_entry(reader, span_of(saved->key));
     if (!entry || entry->dtype == TF_VARIANT)
         return entry;

@@ -51,7 +51,6 @@ static bool is_overridable(const struct model_options *options, const char *name
 /* A default that is computed is no input, and nor is the flag that turns training on. */
 static void find_inputs(struct reader *reader, struct terminals *all)
 {
-    enum { TF_BOOL = 10 };
     struct import *import = reader->import;
     const struct body *graph = &reader->graph;
     bool can_train = has_code_for_training(reader->proto);
@@ -59,6 +58,9 @@ static void find_inputs(struct reader *reader, struct terminals *all)
     for (size_t i = 0; i < graph->node_count; i++) {
         const Tf__Node *node = graph->nodes[i];
         struct terminal input = {node->name, node->name};
+        if (span_starts(span_of(node->name),
+                        "unused_control_flow_input")) /* freezing leaves these */
+            continue;
         if (strcmp(node->op, "PlaceholderWithDefault") == 0 && node->n_inputs > 0) {
             const Tf__Node *source =
                 body_find(graph, parse_reference(reader->arena, node->inputs[0]).node);
@@ -144,7 +146,6 @@ static bool import_frozen(struct import *import, const char *signature)
 
 static bool survey_frozen(struct import *import)
 {
-    enum { TF_FLOAT = 1 };
     const Tf__Graph *graph = unpack_graph(import);
     for (size_t i = 0; graph && i < graph->n_nodes; i++) {
         const Tf__Attr *value = tf_attr(graph->nodes[i], "value");
@@ -162,8 +163,18 @@ static bool survey_frozen(struct import *import)
     return graph;
 }
 
-const struct format frozen_graph_format = {
-    {"tensorflow_graphdef", ".pb", "model.graphdef"}, import_frozen, .survey = survey_frozen};
+/* Some ONNX files end in .pb too. They start with a number, where a graph starts with a node. */
+static bool starts_with_a_number(const struct file *file)
+{
+    enum { FIRST_FIELD_AS_NUMBER = 0x08 };
+    char first;
+    return file_read(file, 0, &first, 1, &(struct error){0}) && first == FIRST_FIELD_AS_NUMBER;
+}
+
+const struct format frozen_graph_format = {{"tensorflow_graphdef", ".pb", "model.graphdef"},
+                                           import_frozen,
+                                           .survey = survey_frozen,
+                                           .disowns = starts_with_a_number};
 
 const struct format graphdef_format = {
     {"tensorflow_graphdef", ".graphdef", "model.graphdef"}, import_frozen, .survey = survey_frozen};

@@ -169,7 +169,7 @@ static int place_output(struct reader *reader, const struct step *step, struct r
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
 
-static bool has_word(const char *words, const char *word)
+bool has_word(const char *words, const char *word)
 {
     size_t length = strlen(word);
     for (const char *at = words; length && (at = strstr(at, word)); at++)

@@ -230,6 +230,11 @@ static bool run_reserve(struct visit *visit)
 {
     struct builder *builder = visit->node.builder;
     bool is_empty = step_is(visit->step, "EmptyTensorList");
+    const Tf__Attr *type = tf_attr(visit->step->proto, "element_dtype");
+    if (type && type->type == TF_VARIANT) { /* a gradient has these, and is not looked at */
+        reader_refuse(visit->reader, "a list of lists is not supported");
+        return (visit->out[0] = item_fault(visit->reader));
+    }
     return give_list(
         visit, 0,
         empty_list(builder, tf_type(&visit->node, "element_dtype", DTYPE_F32),
@@ -302,7 +307,13 @@ static bool run_length(struct visit *visit)
 static bool run_concat(struct visit *visit)
 {
     struct list list = input_list(visit, step_is(visit->step, "TensorArrayConcatV3"));
-    return visit_give(visit, 0, emit_joined(visit->node.builder, list));
+    struct builder *builder = visit->node.builder;
+    if (!list.is_stacked)
+        place_check(
+            visit->scope->place,
+            emit(builder, "Equal", emit(builder, "SequenceLength", list.elements), list.length),
+            "a list is joined before all its elements have been put in");
+    return visit_give(visit, 0, emit_joined(builder, list));
 }
 
 /* ---- TensorArrays: the first input is a handle, which adds nothing to the flow --------------- */

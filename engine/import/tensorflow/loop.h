@@ -14,6 +14,8 @@ struct loop {
     /* Given the variables, the first gives one item and the second the next variables. */
     bool (*test)(const struct loop *loop, struct place *place, struct item **in, struct item **out);
     bool (*body)(const struct loop *loop, struct place *place, struct item **in, struct item **out);
+
+    bool *is_needed; /* of a While: the results of its body that are */
 };
 
 /* Gives what the variables are at the end. */

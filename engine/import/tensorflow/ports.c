@@ -25,6 +25,46 @@ static struct shape shape_in_graph(struct reader *reader, const Tf__Node *node, 
     return shape;
 }
 
+/* The first node whose first input is output 0 of this one, or NULL. */
+static const Tf__Node *find_reader(struct reader *reader, const Tf__Node *source)
+{
+    const struct body *graph = &reader->graph;
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i]->n_inputs > 0 && strcmp(graph->nodes[i]->inputs[0], source->name) == 0)
+            return graph->nodes[i];
+    return NULL;
+}
+
+/* Whether its result has an image's rank only if its first input has. */
+static bool keeps_rank(struct reader *reader, const Tf__Node *node)
+{
+    if (has_word("Identity Cast Pad", node->op))
+        return true;
+    const Tf__Node *other = has_word("Add AddV2 Sub Mul RealDiv", node->op) && node->n_inputs > 1
+                                ? body_find(&reader->graph, node->inputs[1])
+                                : NULL;
+    const Tf__Attr *value = other ? tf_attr(other, "value") : NULL;
+    return value && value->tensor && (!value->tensor->shape || value->tensor->shape->n_dims <= 1);
+}
+
+/* Old graphs often declare nothing, and without a rank no pass could do anything. */
+static struct shape shape_by_use(struct reader *reader, const Tf__Node *node)
+{
+    enum { MOST_STEPS = 8, NODES_PER_WORK = 16 };
+    for (int i = 0; i < MOST_STEPS &&
+                    reader_spend(reader, (int64_t)reader->graph.node_count / NODES_PER_WORK) &&
+                    (node = find_reader(reader, node));
+         i++) {
+        if (has_word("Conv2D DepthwiseConv2dNative MaxPool AvgPool ResizeBilinear", node->op))
+            return (struct shape){4, {-1, -1, -1, -1}};
+        if (strcmp(node->op, "MatMul") == 0)
+            return (struct shape){2, {-1, -1}};
+        if (!keeps_rank(reader, node))
+            break;
+    }
+    return (struct shape){RANK_UNKNOWN};
+}
+
 bool describe_input(struct reader *reader, const struct terminal *input, struct port *port)
 {
     struct builder *builder = &reader->top.frame.builder;
@@ -44,6 +84,8 @@ bool describe_input(struct reader *reader, const struct terminal *input, struct 
                           .is_optional = input->fallback};
     if (port->shape.rank == RANK_UNKNOWN && declared)
         port->shape = tf_shape(builder, declared->shape);
+    if (port->shape.rank == RANK_UNKNOWN && reference.index == 0)
+        port->shape = shape_by_use(reader, node);
     bool ok = !builder->failed;
     builder->failed = false;
     return ok;
@@ -126,11 +168,30 @@ static bool add_output(struct reader *reader, const struct terminal *output, str
            note_port(reader, "output", output->name);
 }
 
+static bool check_overridable(struct reader *reader, const struct terminals *all)
+{
+    const struct model_options *options = reader->import->options;
+    for (int i = 0; i < options->overridable_count; i++) {
+        bool is_found = false;
+        for (int k = 0; k < all->input_count; k++)
+            is_found |= all->inputs[k].fallback &&
+                        strcmp(all->inputs[k].name, options->overridable[i]) == 0;
+        if (!is_found)
+            return reader_fail(reader,
+                               "\"overridable\" names '%s', but the model has no input of that "
+                               "name with a default",
+                               options->overridable[i]);
+    }
+    return true;
+}
+
 bool run_graph(struct reader *reader, const struct terminals *all)
 {
     const struct terminal *inputs = all->inputs, *outputs = all->outputs;
     int output_count = all->output_count;
     struct map feeds = {0};
+    if (!check_overridable(reader, all))
+        return false;
     for (int optional = 0; optional <= 1; optional++)
         for (int i = 0; i < all->input_count; i++)
             if (optional == (inputs[i].fallback != NULL) && !feed_input(reader, &inputs[i], &feeds))

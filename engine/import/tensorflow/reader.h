@@ -9,6 +9,9 @@
 #include "engine/import/frame.h"
 #include "engine/import/tensorflow/lowering.h"
 
+/* Some of TensorFlow's types. */
+enum { TF_FLOAT = 1, TF_STRING = 7, TF_BOOL = 10, TF_VARIANT = 21 };
+
 /* ---- Items: what flows along an edge --------------------------------------------------------- */
 
 /* A graph that is being built, and the assertions that must hold in it. */
@@ -57,6 +60,10 @@ struct item {
     struct resource *resource;
     const struct error *fault;
     bool side;
+
+    /* Of an index that has steered a Switch of many ways: whether it is 0, 1, ... */
+    struct value **choices;
+    int choice_count;
 };
 
 /* A tensor of the variables bundle, or part of one. */
@@ -250,6 +257,7 @@ bool scope_start(struct scope *scope);
 /* Makes the steps that a tensor or a node needs. Call it for all of those before any is run. */
 bool scope_link(struct scope *scope, const char *name, struct edge *edge);
 
+bool has_word(const char *words, const char *word);    /* among those with spaces between */
 bool step_is(const struct step *step, const char *op); /* also if it is "Ref" and that */
 
 /* ---- run.c ----------------------------------------------------------------------------------- */

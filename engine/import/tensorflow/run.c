@@ -51,10 +51,10 @@ void scope_set(struct scope *scope, struct step *step, struct outcome outcome)
         *undo = (struct undo){step, step->outcome, scope->undos};
         scope->undos = undo;
     }
-    const struct item *first = outcome.all
-                                   ?: outcome.items && step->output_count ? outcome.items[0]
-                                                                          : NULL;
-    outcome.stale_from = first && first->kind == ITEM_UNDECIDED ? count_assumptions(scope) + 1 : 0;
+    const struct item *last = outcome.all;
+    if (!last && outcome.items && step->output_count > 0)
+        last = outcome.items[step->output_count - 1];
+    outcome.stale_from = last && last->kind == ITEM_UNDECIDED ? count_assumptions(scope) + 1 : 0;
     step->outcome = outcome;
 }
 

@@ -245,6 +245,12 @@ static bool run_op(struct reader *reader, enum phase phase, const char *name,
     bool ok = scope_start(&scope) && scope_link(&scope, node, &edge) && scope_run(&scope, edge);
     reader->phase = PHASE_SERVE;
     reader->top.checked = NULL;
+    /* A branch or a loop that was unsupported has left its graph behind. */
+    for (struct graph *child = reader->import->graph->first_child, *next; child; child = next) {
+        next = child->next_sibling;
+        if (!child->owner)
+            graph_release(child);
+    }
     return ok || error_wrap(reader->error, "its %s op", phase == PHASE_INIT ? "init" : "restore");
 }
 

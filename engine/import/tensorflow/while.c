@@ -39,24 +39,94 @@ static void find_uses(struct scope *scope)
 static bool call_test(const struct loop *loop, struct place *place, struct item **in,
                       struct item **out)
 {
-    const struct body *function = visit_function(loop->visit, "cond");
-    return function &&
-           run_function(loop->visit->reader, place, function, in, loop->count, NULL, out, 1);
+    return run_function(loop->visit->reader, place, visit_function(loop->visit, "cond"), in,
+                        loop->count, NULL, out, 1);
 }
 
 static bool call_body(const struct loop *loop, struct place *place, struct item **in,
                       struct item **out)
 {
+    memcpy(out, in, loop->count * sizeof *in);
     return run_function(loop->visit->reader, place, visit_function(loop->visit, "body"), in,
-                        loop->count, NULL, out, loop->count);
+                        loop->count, loop->is_needed, out, loop->count);
+}
+
+/* The variables that are needed, and those of them whose own needs have yet to be followed. */
+struct needs {
+    struct item *arguments; /* they only stand for the variables */
+    int count;
+    bool *is_needed;
+    int *pending, pending_count;
+};
+
+static void need(struct needs *needs, int variable)
+{
+    if (!needs->is_needed[variable])
+        needs->pending[needs->pending_count++] = variable;
+    needs->is_needed[variable] = true;
+}
+
+static void need_edge(struct needs *needs, struct edge edge)
+{
+    uintptr_t place = ((uintptr_t)edge.given - (uintptr_t)needs->arguments) / sizeof *edge.given;
+    if (edge.output != CONTROL && place < (uintptr_t)needs->count)
+        need(needs, (int)place);
+}
+
+/* A name of NULL is left for the run to refuse. */
+static bool follow(struct scope *scope, const char *name, struct needs *needs)
+{
+    int first = scope->reached_count;
+    struct edge edge = {0};
+    if (name && !scope_link(scope, name, &edge))
+        return false;
+    need_edge(needs, edge);
+    for (int i = first; i < scope->reached_count; i++)
+        for (int k = 0; k < scope->reached[i]->input_count; k++)
+            need_edge(needs, scope->reached[i]->edges[k]);
+    return true;
+}
+
+static bool follow_effects(struct scope *scope, struct needs *needs)
+{
+    const Tf__Function *function = scope->body->function;
+    bool ok = scope_start(scope) && reader_spend(scope->reader, (int64_t)function->n_effects);
+    if (ok && function->header->n_inputs != (size_t)needs->count)
+        return reader_fail(scope->reader, "'%s' does not take its %d variables",
+                           function->header->name, needs->count);
+    for (size_t i = 0; ok && i < function->n_effects; i++)
+        ok = follow(scope, arena_printf(scope->reader->arena, "^%s", function->effects[i]->value),
+                    needs);
+    return ok;
+}
+
+/* A loop that has been differentiated also gathers all that its gradient takes. */
+static bool find_needed(const struct loop *loop, const struct body *test, const struct body *body)
+{
+    struct reader *reader = loop->visit->reader;
+    struct needs needs = {arena_new(reader->arena, struct item, loop->count), loop->count,
+                          loop->is_needed, arena_new(reader->arena, int, loop->count)};
+    struct item **arguments = arena_new(reader->arena, struct item *, loop->count);
+    for (int i = 0; i < loop->count; i++) {
+        arguments[i] = &needs.arguments[i];
+        if (loop->visit->step->is_used[i])
+            need(&needs, i);
+    }
+    struct scope in_test = {reader, NULL, test, arguments},
+                 in_body = {reader, NULL, body, arguments};
+    bool ok = follow_effects(&in_test, &needs) && follow_effects(&in_body, &needs) &&
+              follow(&in_test, function_result(test, 0), &needs);
+    while (ok && needs.pending_count > 0)
+        ok = follow(&in_body, function_result(body, needs.pending[--needs.pending_count]), &needs);
+    return ok;
 }
 
 static bool run_while(struct visit *visit)
 {
     struct reader *reader = visit->reader;
     int count = visit->node.input_count;
-    const struct body *body = visit_function(visit, "body");
-    if (!body)
+    const struct body *test = visit_function(visit, "cond"), *body = visit_function(visit, "body");
+    if (!test || !body)
         return false;
     if (count != visit->node.output_count)
         return reader_fail(reader, "it has %d inputs and %d outputs", count,
@@ -68,9 +138,13 @@ static bool run_while(struct visit *visit)
                         arena_new(reader->arena, bool, count),
                         visit->step->is_taken_apart,
                         call_test,
-                        call_body};
+                        call_body,
+                        arena_new(reader->arena, bool, count)};
+    if (!find_needed(&loop, test, body))
+        return false;
     for (int i = 0; i < count; i++)
-        loop.is_passed_on[i] = function_trace_argument(reader, body, function_result(body, i)) == i;
+        loop.is_passed_on[i] = !loop.is_needed[i] ||
+                               function_trace_argument(reader, body, function_result(body, i)) == i;
     return emit_loop(&loop, visit->out);
 }
 

@@ -7,8 +7,22 @@ import pytest
 import tf_cases
 from harness import run
 from tf_cases import CASES, W, X
-from tf_files import F32, I32, STRING, Callee, Encoded, call, const, function, graph, message
-from tf_files import node, placeholder, save, saved_model_files, shape, signature, write_files
+from tf_files import (
+    F32,
+    Encoded,
+    call,
+    const,
+    function,
+    graph,
+    message,
+    node,
+    placeholder,
+    save,
+    saved_model_files,
+    shape,
+    signature,
+    write_files,
+)
 
 SAMPLES = [np.array(rows, np.float32) for rows in ([[1, -2, 3, 0.5]], np.eye(3, 4) - 0.4)]
 
@@ -126,6 +140,12 @@ def test_a_frozen_graph_s_flag_for_training_is_no_input(tmp_path):
         frozen(tmp_path, [*nodes, node("drop", "RandomUnheard", "s:1"), node("z", "Neg", "y")])
     )
     assert [port["name"] for port in report["inputs"]] == ["x"]
+
+
+def test_an_input_with_no_shape_has_the_rank_that_its_use_needs(tmp_path):
+    nodes = [placeholder("x", None), const("k", 2.0), const("w", W), node("a", "Mul", "x", "k")]
+    report = report_of(frozen(tmp_path, [*nodes, node("y", "MatMul", "a", "w")]))
+    assert report["inputs"][0]["shape"] == [-1, -1]
 
 
 def test_an_input_cuts_the_graph_and_may_have_a_default(serve, tmp_path):

@@ -13,6 +13,7 @@ from tf_files import const, graph, node, placeholder, save, saved_model_files, w
 
 QUICK = ("--poll-ms", 5)
 SHARD = "variables/variables.data-00000-of-00001"
+NEGATION = graphs.model("(float[N] x) => (float[N] y) { y = Neg(x) }").SerializeToString()
 
 
 def times(factor):
@@ -54,13 +55,17 @@ def test_a_repository(serve, tmp_path):
     write_files(tmp_path, {"bare.pb": frozen(3), "kept/1/graph.pb": frozen(4)})
     write_files(tmp_path, {"triton/1/model.graphdef": frozen(5), "keras/1/m.keras": b"PK\3\4"})
     # Folders that were served before TensorFlow's files were read keep their model.
-    negation = graphs.model("(float[N] x) => (float[N] y) { y = Neg(x) }").SerializeToString()
-    write_files(tmp_path / "converted", times(6) | {"net.onnx": negation})
-    write_files(tmp_path / "tested", {"net.onnx": negation, "input_0.pb": b"\x08\1\x10\1"})
+    write_files(tmp_path / "converted", times(6) | {"net.onnx": NEGATION})
+    write_files(tmp_path / "tested", {"net.onnx": NEGATION, "input_0.pb": b"\x08\1\x10\1"})
     server = serve(tmp_path)
     factors = {"saved": 2, "bare": 3, "kept": 4, "triton": 5, "converted": -1, "tested": -1}
     assert {name: factor_of(server, name) for name in factors} == factors
     assert "model.export(path)" in server.log
+
+
+def test_an_onnx_file_may_end_in_pb(serve, tmp_path):
+    path = write_files(tmp_path, {"m.pb": NEGATION}) / "m.pb"
+    assert factor_of(serve(path, "--name", "m"), "m") == -1
 
 
 @pytest.mark.parametrize("name", ["m.keras", "m.h5"])
