@@ -241,8 +241,8 @@ def network(folder, in_base64):
 
 @pytest.mark.parametrize("in_base64", [False, True])
 def test_a_network_of_encoded_images_is_warmed_up(in_base64):
-    checked = check(network, in_base64, merged=None)
-    assert "not warmed up" not in harness.run("inspect", checked.path).stderr
+    checked = check(network, in_base64)
+    assert "not warmed up" not in harness.run("inspect", checked.path).stdout
 
 
 def test_an_image_arrives_in_any_form():
