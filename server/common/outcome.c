@@ -1,6 +1,6 @@
 #include "server/common/outcome.h"
 
-#define GRPC(name) #name, GRPC_##name
+#define GRPC(name) GRPC_##name, #name
 
 const struct error_outcome OUTCOMES[] = {
     [ERROR_NONE] = {200, GRPC(OK)},

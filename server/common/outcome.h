@@ -23,8 +23,8 @@ enum grpc_status {
 
 extern const struct error_outcome {
     int http_status;
-    const char *grpc_code;
     enum grpc_status grpc_status;
+    const char *grpc_code;
 } OUTCOMES[ERROR_CODE_COUNT];
 
 #endif

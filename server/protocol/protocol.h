@@ -17,6 +17,7 @@ enum route_kind {
     ROUTE_LATER,     /* `write` starts work that ends in exchange_finish, unless it fails at once */
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that a row reads best */
 struct route {
     const char *method;
 

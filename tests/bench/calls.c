@@ -102,7 +102,7 @@ static uint32_t word_at(const char *bytes)
 
 static void take_frame(struct connection *connection, const char *head, size_t size)
 {
-    int type = head[3], flags = head[4];
+    int type = (uint8_t)head[3], flags = (uint8_t)head[4];
     uint32_t id = word_at(head + 5);
     if (type == SETTINGS && !(flags & ACK)) {
         put_head(connection, 0, SETTINGS, ACK, 0);

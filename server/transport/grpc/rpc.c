@@ -315,7 +315,7 @@ static size_t take(struct rpc *rpc, struct span bytes)
 static void keep(struct rpc *rpc, struct span bytes)
 {
     struct text *backlog = &rpc->backlog;
-    if (!backlog->data)
+    if (backlog->charged_bytes == 0)
         backlog->account = rpc->parked_ns ? NULL : &rpc->connection->account;
     text_append(backlog, bytes.data, bytes.size);
     if (backlog->failed)

@@ -1,7 +1,7 @@
 /*
- * The state that gRPC's files share. A pump is a thread, and has connections.
- * A connection has rpcs, which are its streams, and each message of an rpc is a parcel. All of
- * these belong to their pump; a worker only hands a parcel back.
+ * The state that gRPC's files share. A pump is a thread, and has connections. A connection has
+ * rpcs, which are its streams, and each message of an rpc is a parcel. All of these belong to their
+ * pump; a worker only hands a parcel back.
  */
 #ifndef INFERD_TRANSPORT_GRPC_SERVER_H
 #define INFERD_TRANSPORT_GRPC_SERVER_H
@@ -47,6 +47,7 @@ struct metadata {
     char *bytes;
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order of its two ways */
 struct rpc {
     struct connection *connection;
     struct rpc *previous, *next;
@@ -173,7 +174,7 @@ bool pump_open(struct pump *pump, struct grpc_server *server, struct error *erro
 void pump_close(struct pump *pump);
 
 /* The body of its thread, until the server is finished; and one round of that. */
-void *pump_run(void *pump);
+void *pump_run(void *argument);
 void pump_turn(struct pump *pump, bool may_sleep);
 
 /* Any thread may call these three. The first has it look at the server's flags. */
