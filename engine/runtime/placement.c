@@ -38,7 +38,7 @@ static bool reads_strings(const struct node *node)
 bool placement_needs_kernel(const struct node *node)
 {
     return !node->is_misshapen && !reads_strings(node) &&
-           !(node->op->flags & (OP_VIEW | OP_DYNAMIC));
+           !(node->op->flags & (OP_VIEW | OP_DYNAMIC | OP_RANDOM));
 }
 
 bool placement_is_on_gpu(const struct node *node, const struct model_options *options)

@@ -1,9 +1,11 @@
 """Random operators: fresh numbers in each run, and with a seed those of ONNX Runtime's first."""
 
+import graphs
 import numpy as np
 import onnx.parser
 import pytest
 from differential import case, load_error, trial_server, trials  # noqa: F401
+from harness import fake_gpus, run
 from onnx import TensorProto
 
 LIKE = np.zeros((3, 7, 5), np.float32)
@@ -83,3 +85,13 @@ def test_distributions(trial, trial_server):  # noqa: F811
     assert shares == pytest.approx([0.25] * 4, abs=0.007)
     assert draw(trial_server, "bernoulli", x).mean(0) == pytest.approx([0.1, 0.8], abs=0.01)
     assert draw(trial_server, "classes", np.log([[1, 3]])).mean() == pytest.approx(0.75, abs=0.01)
+
+
+def test_a_gpu_passes_its_check_and_draws_afresh(tmp_path, serve):
+    """The check at load compares with the CPU, and a third run of a shape is a replay."""
+    body = "r = RandomNormalLike(x)  s = Add(x, r)  y = Relu(s)"
+    proto = graphs.model(f"(float[N,64] x) => (float[N,64] y) {{ {body} }}")
+    folder = graphs.save(tmp_path, "net", proto, config={"devices": ["gpu:0"]})
+    assert "not checked" not in run("inspect", folder, env=fake_gpus()).stdout
+    server = serve(folder, env=fake_gpus())
+    assert len({draw(server, "net", np.zeros((1, 64))).tobytes() for _ in range(6)}) == 6
