@@ -9,6 +9,7 @@ from differential import oracle
 from harness import in_parallel, run
 from microsoft_cases import codes, data, ints, scales
 from numpy.testing import assert_allclose
+from onnx import TensorProto, helper
 from optimized_graphs import ENCODERS, LOW_BITS, model
 from text_requests import embed, sentences, tensors_of
 from tiny_tokenizers import write_tokenizer
@@ -113,3 +114,13 @@ def test_a_layout_of_one_processor_is_refused(tmp_path):
     proto = model("(float[1,8,4,4] x) => (y) { y = com.microsoft.nchwc.ReorderInput(x) }")
     result = run("inspect", graphs.save(tmp_path, "m", proto), status=1)
     assert "use the original file" in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(("name", "low"), [("INT2", -2), ("UINT2", 0)])
+def test_integers_of_two_bits(tmp_path, serve, name, low):
+    pytest.importorskip("onnx", "1.20", reason="these types came with onnx 1.20")
+    levels, x = ints(5, 3, low=low, high=low + 4, dtype=np.int8), data(2, 5)
+    graph = "(float[N,5] x) => (float[N,3] y) { f = DequantizeLinear(w, s)  y = MatMul(x, f) }"
+    typed = levels.astype(helper.tensor_dtype_to_np_dtype(getattr(TensorProto, name)))
+    server = serve(graphs.save(tmp_path, "m", model(graph, w=typed, s=np.float32(0.5))))
+    assert_allclose(server.infer("m", {"x": x})["y"], x @ levels * 0.5, 1e-5, 1e-6)
