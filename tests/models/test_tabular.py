@@ -7,7 +7,7 @@ import onnx
 import pytest
 from graphs import reference
 from harness import Server, as_bytes
-from tabular_exports import EXPORTS, from_sklearn, make, table
+from tabular_cases import EXPORTS, from_sklearn, make, table
 
 # Their label is a vote, or a bar on a score, which their best score need not agree with.
 LABELS_APART = ("SVC", "OneVsRest-svm", "Bagging-svm", "OneClassSVM", "SGDOneClassSVM")

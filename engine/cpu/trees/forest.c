@@ -53,7 +53,7 @@ static void make_keys(const struct block *block, const float *x)
  * depends on the data, a few items are all read before any is written.
  */
 enum { AT_ONCE = 8 };
-#define EACH_AT_ONCE(i) _Pragma("GCC unroll 8") for (int i = 0; i < AT_ONCE; i++)
+#define UNROLL _Pragma("GCC unroll 8")
 
 struct walker {
     int32_t link;
@@ -63,15 +63,17 @@ struct walker {
 /* Notes where each has come to, and returns how many are at no leaf. Those move to the front. */
 static int64_t drop_arrivals(struct block *block, struct walker *walkers, int64_t count)
 {
-    EACH_AT_ONCE(i)
-    walkers[count + i] = (struct walker){-1, MAX_WALKERS};
+    UNROLL
+    for (int i = 0; i < AT_ONCE; i++)
+        walkers[count + i] = (struct walker){-1, MAX_WALKERS};
     int64_t kept = 0;
     for (int64_t first = 0; first < count; first += AT_ONCE) {
         uint64_t few[AT_ONCE];
-        EACH_AT_ONCE(i)
-        memcpy(&few[i], &walkers[first + i], sizeof *few);
-        EACH_AT_ONCE(i)
-        {
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++)
+            memcpy(&few[i], &walkers[first + i], sizeof *few);
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
             struct walker walker;
             memcpy(&walker, &few[i], sizeof walker);
             memcpy(&walkers[kept], &few[i], sizeof walker);
@@ -119,13 +121,14 @@ static void add_leaves(const struct block *block, int64_t trees)
             int64_t row = 0;
             for (; row + AT_ONCE <= rows; row += AT_ONCE) {
                 float *places[AT_ONCE], totals[AT_ONCE];
-                EACH_AT_ONCE(i)
-                {
+                UNROLL
+                for (int i = 0; i < AT_ONCE; i++) {
                     places[i] = sums + found[row + i].target * stride + row + i;
                     totals[i] = *places[i] + found[row + i].value;
                 }
-                EACH_AT_ONCE(i)
-                *places[i] = totals[i];
+                UNROLL
+                for (int i = 0; i < AT_ONCE; i++)
+                    *places[i] = totals[i];
             }
             for (; row < rows; row++)
                 sums[found[row].target * stride + row] += found[row].value;

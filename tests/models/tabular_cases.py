@@ -114,7 +114,7 @@ add_each(
     """BayesianGaussianMixture Binarizer FunctionTransformer GaussianMixture
     IncrementalPCA KMeans KNeighborsTransformer
     MaxAbsScaler MiniBatchKMeans MinMaxScaler NeighborhoodComponentsAnalysis Normalizer OneClassSVM
-    PCA PolynomialFeatures PowerTransformer QuantileTransformer RobustScaler
+    PCA PolynomialFeatures PowerTransformer RobustScaler
     SelectFdr SelectFpr SelectFwe SelectKBest SGDOneClassSVM StandardScaler
     TargetEncoder TfidfTransformer TruncatedSVD VarianceThreshold""",
     "two",
@@ -189,6 +189,7 @@ add_each("RandomTreesEmbedding", "two", sparse_output=False, n_estimators=5)
 add_each("LocalOutlierFactor", "two", novelty=True)
 add_each("GaussianRandomProjection", "two", n_components=3)
 add_each("GaussianMixture", "two", "-three", n_components=3)
+add_each("QuantileTransformer", "two", n_quantiles=10)
 for norm in ["l1", "max"]:
     add_each("Normalizer", "two", f"-{norm}", norm=norm)
 for encode in ["ordinal", "onehot-dense"]:
