@@ -90,8 +90,8 @@ static int enter_image(char **words)
     if (has_flags || (!*words && tfserving_has_variables()))
         return run(&TFSERVING_IMAGE_COMMAND, words);
     /* Whoever has moved the one port may have another server on the other. */
-    bool has_port = getenv("INFERD_PORT") && !strstr(getenv("INFERD_PORT"), "://");
-    if (!*words && !has_port)
+    const char *port = getenv("INFERD_PORT");
+    if (!*words && (!port || strstr(port, "://") /* as Kubernetes sets it for a Service */))
         setenv("INFERD_GRPC_PORT", "8500", false);
     return run_words(*words ? words : (char *[]){"serve", "/models", NULL});
 }

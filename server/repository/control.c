@@ -137,7 +137,8 @@ static bool serve_only(struct repository *repository, struct sources *sources, s
             error_no_memory(&problem);
         else if (entry->state != ENTRY_UPDATED || entry->updated_fingerprint != source->fingerprint)
             entry_update(repository, entry, source, UPDATE_WATCHED, &problem);
-        if (!problem.code && entry->lineup.served_count == 0 && entry->lineup.slot_count > 0)
+        if (entry && !problem.code && entry->lineup.served_count == 0 &&
+            entry->lineup.slot_count > 0)
             problem = entry->lineup.slots->error;
         if (ok && problem.code) {
             *error = problem;

@@ -9,9 +9,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static const struct port PORTS[] = {
+static const struct port INPUTS[] = {
     {"x", DTYPE_F32, {2, {-1, 6}}},
     {"s", DTYPE_BYTES, {0}, .is_optional = true},
+};
+static const struct port OUTPUTS[] = {
     {"y", DTYPE_F32, {RANK_UNKNOWN}},
     {"z", DTYPE_I64, {3, {-1, -1, 2}}},
 };
@@ -34,7 +36,7 @@ static bool fit(void *context)
     struct triton_ports *ports = context;
     if (!triton_ports_start(ports, (struct pipeline *)&ports->signature->pipeline))
         return false;
-    for (int i = 0; i < COUNT_OF(PORTS); i++)
+    for (int i = 0; i < COUNT_OF(INPUTS) + COUNT_OF(OUTPUTS); i++)
         if (ports->ports[i].reshape)
             try_reshape(ports->ports[i].reshape);
     return triton_warm_up(ports, NULL, 0);
@@ -43,7 +45,7 @@ static bool fit(void *context)
 static void read_as_tritons(const char *path, enum peer_kind kind)
 {
     static const struct model_info info = {
-        .input_count = 2, .output_count = 2, .inputs = PORTS, .outputs = PORTS + 2};
+        .input_count = 2, .output_count = 2, .inputs = INPUTS, .outputs = OUTPUTS};
     struct model_config config = {0};
     struct error error = {0};
     struct config_paths paths = {.triton = path, .peer = &(struct peer_settings){kind}};

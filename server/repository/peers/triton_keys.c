@@ -117,7 +117,7 @@ static bool add_group(const struct translation *t, struct config_value group, ui
     if (count == 0 && needs_gpu)
         return refuse(t, config_get(group, "kind"), "KIND_GPU needs a GPU: %.600s",
                       why_none.message);
-    uint64_t named = config_count(list) ? 0 : UINT64_MAX >> (MAX_DEVICES - count);
+    uint64_t named = config_count(list) || count == 0 ? 0 : UINT64_MAX >> (MAX_DEVICES - count);
     for (int i = 0; i < config_count(list); i++) {
         int64_t index = json_integer_value(json_array_get(list.json, i));
         *uses_cpu |= !needs_gpu && (index < 0 || index >= count);
