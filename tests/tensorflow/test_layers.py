@@ -88,6 +88,7 @@ Conv2DTranspose(2, 3, dilation_rate=2)(image)
 AdaptiveAveragePooling2D((3, 4))(image), AdaptiveMaxPooling1D(4)(x)
 Resizing(6, 6, antialias=True)(rgb), Resizing(9, 6, pad_to_aspect_ratio=True)(rgb)
 AutoContrast()(rgb), Solarization(0.2)(rgb, training=False)
+RandomHue(0.2)(rgb, training=False)
 {ENCODINGS}
 MelSpectrogram(64, 32, num_mel_bins=8, power_to_db=False)(sound)
 STFTSpectrogram(frame_length=64)(Reshape((400, 1))(sound))
@@ -147,10 +148,9 @@ def test_layers(library, text):
     check(layers, library, text)
 
 
-@pytest.mark.parametrize("text", ["RandomFlip()(rgb)", "RandomHue(0.2)(rgb, training=False)"])
-def test_a_layer_that_advances_its_seed_is_refused(text):
-    path, _, _ = saved.written(layers, "keras3", text)
-    assert "it writes state" in harness.run("inspect", path, status=1).stderr
+def test_augmentation_that_is_left_on_is_refused():
+    path, _, _ = saved.written(layers, "keras3", "RandomFlip()(rgb)")
+    assert "save the model with training=False" in harness.run("inspect", path, status=1).stdout
 
 
 def test_keras_2_checks_the_categories_of_all_rows_together():

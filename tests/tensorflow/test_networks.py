@@ -182,7 +182,7 @@ def detector(folder):
 
 
 def test_detector():
-    assert_alive(check(detector, merged=False).answers)
+    assert_alive(check(detector).answers)
 
 
 def noise(folder):
