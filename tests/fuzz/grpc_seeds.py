@@ -17,9 +17,13 @@ from raw_grpc import frame, framed
 
 def grpc_requests() -> Iterator[tuple[str, bytes]]:
     """Each is a method and a message."""
-    strings, x = np.array([[b"a", b""]], object), np.float32([[1, 2]])
+    strings, x = np.array([[b"a", b""]], object), np.array([[1, 2]], "f")
     png = np.array([encode(Image.new("RGB", (2, 2)))], object)
-    mixed = {"a": np.bool_([1]), "b": np.int64([[-1, 2]]), "c": np.array(1, "f2")}
+    mixed: dict[str, Any] = {
+        "a": np.bool_([1]),
+        "b": np.array([[-1, 2]], "i8"),
+        "c": np.array(1, "f2"),
+    }
     parameters = {"priority": {"uint64_param": 1}, "normalize": {"bool_param": True}}
     classes = [{"name": "y", "parameters": {"classification": {"int64_param": 1}}}]
     listed = {
@@ -31,7 +35,7 @@ def grpc_requests() -> Iterator[tuple[str, bytes]]:
     requests: list[tuple[str, Any]] = [
         (OIP + "ModelInfer", {"model_name": "f", "inputs": [listed], "outputs": classes})
     ]
-    given = {"f": {"x": x}, "s": {"x": strings}, "c": {"x": png}, "m": mixed}
+    given: dict[str, Any] = {"f": {"x": x}, "s": {"x": strings}, "c": {"x": png}, "m": mixed}
     for name, inputs in (given | {"vectors": {"text": strings[0]}}).items():
         request = infer_request(name, inputs, id="a", parameters=parameters)
         requests += [(OIP + "ModelInfer", request), (OIP + "ModelStreamInfer", request)]
@@ -40,7 +44,7 @@ def grpc_requests() -> Iterator[tuple[str, bytes]]:
             requests += [
                 (PREDICTION + "Predict", {"model_spec": {"name": name}, "inputs": tensors})
             ]
-    spec = {"model_spec": {"name": "f", "version": {"value": 1}}}
+    spec: dict[str, Any] = {"model_spec": {"name": "f", "version": {"value": 1}}}
     example = {"features": {"feature": {"x": {"int64_list": {"value": [1, 2]}}}}}
     examples = {"input": {"example_list": {"examples": [example] * 2}}}
     context = {"input": {"example_list_with_context": {"examples": [{}], "context": example}}}

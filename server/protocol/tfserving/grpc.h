@@ -26,8 +26,7 @@ handler v1_grpc_read_classify, v1_grpc_write_classes;
 handler v1_grpc_read_regress, v1_grpc_write_regression;
 handler v1_grpc_select_tasks, v1_grpc_read_task, v1_grpc_write_task;
 
-/* features.c: gives a model that parses no Examples their features, as the inputs of those names.
- */
+/* features.c: gives a model that parses no Examples their features, as inputs by name. */
 bool features_give(struct exchange *exchange, const struct example_list *list);
 
 #endif

@@ -193,8 +193,7 @@ void connection_touch(struct connection *connection);
 
 void connection_read(struct connection *connection);
 
-/* Writes what it can, and tells the crowd and epoll how things stand. It may free the connection.
- */
+/* Writes what it can, and tells the crowd and epoll how things stand. It may be freed. */
 void connection_settle(struct connection *connection);
 
 /* ---- upkeep.c -------------------------------------------------------------------------------- */

@@ -1,5 +1,4 @@
-/* What a connection owes to others: its standing in the crowd, its memory, timeouts, and leaving.
- */
+/* A connection's standing in the crowd, its memory, its timeouts, and its leaving. */
 #include "server/transport/grpc/server.h"
 
 enum {
