@@ -332,10 +332,10 @@ static bool run_merge(struct visit *visit)
 }
 
 const struct builtin BRANCH_BUILTINS[] = {
-    {"If StatelessIf", run_if, 1, "output*Tout", TAKES_STAND_INS},
-    {"Case StatelessCase", run_case, 1, "output*Tout", TAKES_STAND_INS},
-    {"Switch RefSwitch", run_switch, 2, "output_false output_true"},
-    {"_SwitchN", run_switch_n, 2, "outputs*num_outs"},
-    {"Merge RefMerge", run_merge, 1, "output value_index", TAKES_DEAD},
+    {"If StatelessIf", run_if, 1, TAKES_STAND_INS, "output*Tout"},
+    {"Case StatelessCase", run_case, 1, TAKES_STAND_INS, "output*Tout"},
+    {"Switch RefSwitch", run_switch, 2, .outputs = "output_false output_true"},
+    {"_SwitchN", run_switch_n, 2, .outputs = "outputs*num_outs"},
+    {"Merge RefMerge", run_merge, 1, TAKES_DEAD, "output value_index"},
     {0},
 };

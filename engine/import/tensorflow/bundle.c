@@ -284,7 +284,7 @@ static struct value *read_saved(struct reader *reader, const struct saved *saved
         !add_piece(reader, &assembly, type.dtype, entry, &(struct box){.shape = type.shape}))
         return NULL;
     for (size_t i = 0; i < entry->n_slices; i++) {
-        struct box box;
+        struct box box = {0};
         const Tf__BundleEntry *piece =
             find_piece(reader, saved->key, entry->slices[i], &type.shape, &box);
         if (!piece || !add_piece(reader, &assembly, type.dtype, piece, &box))

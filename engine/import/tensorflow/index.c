@@ -164,8 +164,8 @@ static bool read_table(struct table *table, struct bundle_index *index)
     if (file.size < FOOTER_BYTES || memcmp(file.data + file.size - 8, MAGIC, 8) != 0)
         return broken(table, "it is cut off, or in another format");
     struct span footer = span_after(file, file.size - FOOTER_BYTES);
-    uint64_t unused;
-    if (!take_varint(&footer, &unused) || !take_varint(&footer, &unused))
+    uint64_t unused[2]; /* the first handle */
+    if (!take_varint(&footer, &unused[0]) || !take_varint(&footer, &unused[1]))
         return broken(table, "its footer is damaged");
     if (!read_block(table, &footer, &handles))
         return false;

@@ -99,8 +99,9 @@ static void check_parts(struct place *place, struct value *truths, const char *m
 {
     enum { MOST_DEPTH = 4 };
     struct builder *builder = &place->frame.builder;
-    const struct node *all = depth < MOST_DEPTH ? truths->producer : NULL;
-    if (node_is(all, "ReduceMin") || (node_is(all, "And") && value_rank(truths) == 0)) {
+    const struct node *all = truths->producer;
+    if (all && depth < MOST_DEPTH &&
+        (node_is(all, "ReduceMin") || (node_is(all, "And") && value_rank(truths) == 0))) {
         for (int i = 0; i < 1 + node_is(all, "And"); i++)
             check_parts(place, all->inputs[i], message, depth + 1);
         return;

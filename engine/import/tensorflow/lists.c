@@ -352,10 +352,10 @@ const struct builtin LIST_BUILTINS[] = {
     {"TensorListPushBack", run_push, 2},
     {"TensorListScatter TensorListScatterV2 TensorListScatterIntoExistingList", run_scatter, 3},
     {"TensorListLength TensorArraySizeV3", run_length, 1},
-    {"TensorListConcat TensorListConcatV2", run_concat, 1, "tensor lengths"},
-    {"TensorArrayV3", run_array, 1, "handle flow"},
+    {"TensorListConcat TensorListConcatV2", run_concat, 1, .outputs = "tensor lengths"},
+    {"TensorArrayV3", run_array, 1, .outputs = "handle flow"},
     {"TensorArrayReadV3 TensorArrayGatherV3", run_array_get, 3},
     {"TensorArrayWriteV3 TensorArrayScatterV3", run_array_set, 4},
-    {"TensorArrayConcatV3", run_concat, 2, "value lengths"},
+    {"TensorArrayConcatV3", run_concat, 2, .outputs = "value lengths"},
     {0},
 };

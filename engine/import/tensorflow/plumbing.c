@@ -95,7 +95,7 @@ static bool refuse_python(struct visit *visit)
                          "step with TensorFlow's operators, or move it to the client");
 }
 
-const struct builtin CALL_BY_NAME = {"", run_call, 0, "", TAKES_STAND_INS};
+const struct builtin CALL_BY_NAME = {"", run_call, 0, TAKES_STAND_INS, ""};
 
 const struct builtin PLUMBING_BUILTINS[] = {
     {"Const HostConst", run_const},
@@ -103,16 +103,16 @@ const struct builtin PLUMBING_BUILTINS[] = {
     {"Identity RefIdentity StopGradient PreventGradient Snapshot GuaranteeConst DeepCopy "
      "PlaceholderWithDefault Print DebugIdentityV2 Enter RefEnter NextIteration RefNextIteration "
      "LoopCond",
-     run_identity, 1, NULL, READS_FIRST_INPUT},
-    {"IdentityN", run_identity, 0, "output*T", TAKES_STAND_INS},
+     run_identity, 1, READS_FIRST_INPUT},
+    {"IdentityN", run_identity, 0, TAKES_STAND_INS, "output*T"},
     {"EnsureShape", run_ensure_shape, 1},
-    {"NoOp PrintV2 DisableCopyOnRead TensorArrayCloseV3", run_nothing, 0, "", READS_NO_INPUTS},
-    {"Assert", run_assert, 1, "", READS_FIRST_INPUT},
-    {"PartitionedCall StatefulPartitionedCall", run_call, 0, "output*Tout", TAKES_STAND_INS},
+    {"NoOp PrintV2 DisableCopyOnRead TensorArrayCloseV3", run_nothing, 0, READS_NO_INPUTS, ""},
+    {"Assert", run_assert, 1, READS_FIRST_INPUT, ""},
+    {"PartitionedCall StatefulPartitionedCall", run_call, 0, TAKES_STAND_INS, "output*Tout"},
     {"ReadFile WriteFile MatchingFiles ImmutableConst Save SaveV2 SaveSlices MergeV2Checkpoints "
      "Restore RestoreSlice LoadAndRemapMatrix GenerateVocabRemapping TextLineDataset "
      "TFRecordDataset TFRecordDatasetV2 FixedLengthRecordDatasetV2 ReaderReadV2 ReaderReadUpToV2",
-     refuse_files, 0, NULL, IS_FORBIDDEN},
-    {"PyFunc PyFuncStateless EagerPyFunc", refuse_python, 0, NULL, IS_FORBIDDEN},
+     refuse_files, 0, IS_FORBIDDEN},
+    {"PyFunc PyFuncStateless EagerPyFunc", refuse_python, 0, IS_FORBIDDEN},
     {0},
 };

@@ -190,8 +190,8 @@ struct builtin {
     const char *names; /* with a space between two */
     bool (*run)(struct visit *visit);
     int least_inputs;
-    const char *outputs; /* as in a row; "" for none */
     enum builtin_flags flags;
+    const char *outputs; /* as in a row; "" for none */
 };
 
 /* Each ends with a zeroed one. */

@@ -291,22 +291,22 @@ const struct builtin STATE_BUILTINS[] = {
     {"VarHandleOp Variable VariableV2 HashTable HashTableV2 MutableHashTable MutableHashTableV2 "
      "MutableHashTableOfTensors MutableHashTableOfTensorsV2 MutableDenseHashTable "
      "MutableDenseHashTableV2",
-     run_handle, 0, NULL, READS_NO_INPUTS},
+     run_handle, 0, READS_NO_INPUTS},
     {"ReadVariableOp", run_read, 1},
     {"VariableShape", run_variable_shape, 1},
     {"VarIsInitializedOp IsVariableInitialized", run_is_initialized, 1},
-    {"RestoreV2", run_restore, 3, "tensors*dtypes", SKIPS_FIRST_INPUT | IS_FORBIDDEN},
-    {"Assign", run_assign, 2, NULL, WRITES_STATE},
-    {"AssignVariableOp", run_assign, 2, "", WRITES_STATE},
+    {"RestoreV2", run_restore, 3, SKIPS_FIRST_INPUT | IS_FORBIDDEN, "tensors*dtypes"},
+    {"Assign", run_assign, 2, WRITES_STATE},
+    {"AssignVariableOp", run_assign, 2, WRITES_STATE, ""},
     {"LookupTableImport LookupTableImportV2 InitializeTable InitializeTableV2", run_import_table, 3,
-     "", WRITES_STATE},
-    {"InitializeTableFromTextFile InitializeTableFromTextFileV2", run_table_from_file, 2, "",
-     WRITES_STATE},
+     WRITES_STATE, ""},
+    {"InitializeTableFromTextFile InitializeTableFromTextFileV2", run_table_from_file, 2,
+     WRITES_STATE, ""},
     {"AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp CountUpTo ResourceCountUpTo "
      "ScatterUpdate ScatterAdd ScatterSub ScatterNdUpdate ScatterNdAdd ResourceScatterUpdate "
      "ResourceScatterAdd ResourceScatterSub ResourceScatterNdUpdate ResourceScatterNdAdd "
      "StridedSliceAssign ResourceStridedSliceAssign DestroyResourceOp RngReadAndSkip "
      "LookupTableInsert LookupTableInsertV2 LookupTableRemoveV2",
-     refuse_update, 0, NULL, WRITES_STATE},
+     refuse_update, 0, WRITES_STATE},
     {0},
 };

@@ -315,7 +315,7 @@ static bool run_exit(struct visit *visit)
 }
 
 const struct builtin LOOP_BUILTINS[] = {
-    {"While StatelessWhile", run_while, 0, "output*T", TAKES_STAND_INS},
-    {"Exit RefExit", run_exit, 1, NULL, TAKES_STAND_INS},
+    {"While StatelessWhile", run_while, 0, TAKES_STAND_INS, "output*T"},
+    {"Exit RefExit", run_exit, 1, TAKES_STAND_INS},
     {0},
 };
