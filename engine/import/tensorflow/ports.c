@@ -28,8 +28,9 @@ static struct shape shape_in_graph(struct reader *reader, const Tf__Node *node, 
 /* The first node whose first input is output 0 of this one, or NULL. */
 static const Tf__Node *find_reader(struct reader *reader, const Tf__Node *source)
 {
+    enum { MOST_SEARCHED = 1 << 24 }; /* for all inputs together */
     const struct body *graph = &reader->graph;
-    for (size_t i = 0; i < graph->node_count; i++)
+    for (size_t i = 0; i < graph->node_count && reader->searched++ < MOST_SEARCHED; i++)
         if (graph->nodes[i]->n_inputs > 0 && strcmp(graph->nodes[i]->inputs[0], source->name) == 0)
             return graph->nodes[i];
     return NULL;
@@ -50,11 +51,8 @@ static bool keeps_rank(struct reader *reader, const Tf__Node *node)
 /* Old graphs often declare nothing, and without a rank no pass could do anything. */
 static struct shape shape_by_use(struct reader *reader, const Tf__Node *node)
 {
-    enum { MOST_STEPS = 8, NODES_PER_WORK = 16 };
-    for (int i = 0; i < MOST_STEPS &&
-                    reader_spend(reader, (int64_t)reader->graph.node_count / NODES_PER_WORK) &&
-                    (node = find_reader(reader, node));
-         i++) {
+    enum { MOST_STEPS = 8 };
+    for (int i = 0; i < MOST_STEPS && (node = find_reader(reader, node)); i++) {
         if (has_word("Conv2D DepthwiseConv2dNative MaxPool AvgPool ResizeBilinear", node->op))
             return (struct shape){4, {-1, -1, -1, -1}};
         if (strcmp(node->op, "MatMul") == 0)

@@ -143,7 +143,7 @@ struct reader {
 
     /* Functions that call each other can make a small file expand without bound. */
     int depth;
-    int64_t work_left;
+    int64_t work_left, searched;
     bool has_failed; /* and the error says where */
 };
 
