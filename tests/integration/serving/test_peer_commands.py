@@ -8,6 +8,8 @@ import urllib.error
 import graphs
 import numpy as np
 import pytest
+from grpc_calls import Client
+from grpc_messages import PREDICTION, tensor_proto
 from harness import INFERD, make_certificate, run, wait_for
 from peers import TRITON, factor, free_ports, metrics_url, save, scrape, served, tfserving
 
@@ -161,15 +163,17 @@ def test_tritons_metrics_have_their_names_and_port(serve, tmp_path):
     server = serve(None, *TRITON, f"--model-repository={tmp_path}")
     server.predict("net", [[1], [2], [3]])
     server.predict("net", [[1]])
-    assert server.post("/v1/models/net:predict", "{").status == 400
     url, labels = metrics_url(server) + "/metrics", {"model": "net", "version": "1"}
-    wait_for(lambda: scrape(url)("nv_inference_request_failure", reason="OTHER", **labels) == 1)
+    wait_for(lambda: scrape(url)("nv_inference_request_success", **labels) == 2)
+    wait_for(lambda: scrape(url)("nv_inference_compute_output_duration_us", **labels))
     total = scrape(url)
-    counts = ["request_success", "count", "exec_count", "pending_request_count"]
-    assert [total(f"nv_inference_{name}", **labels) for name in counts] == [2, 4, 2, 0]
+    counts = ["count", "exec_count", "pending_request_count"]
+    assert [total(f"nv_inference_{name}", **labels) for name in counts] == [4, 2, 0]
     parts = ["queue", "compute_infer", "compute_output"]
     whole = total("nv_inference_request_duration_us", **labels)
     assert 0 < sum(total(f"nv_inference_{part}_duration_us", **labels) for part in parts) <= whole
+    assert server.post("/v1/models/net:predict", "{").status == 400
+    wait_for(lambda: scrape(url)("nv_inference_request_failure", reason="OTHER", **labels) == 1)
     assert 0 < total("nv_model_load_duration_secs", **labels) < 100
     assert 0 <= total("nv_cpu_utilization") <= 1
     assert 0 < total("nv_cpu_memory_used_bytes") < total("nv_cpu_memory_total_bytes")
@@ -225,6 +229,19 @@ def test_rest_is_off_until_it_has_a_port_but_health_is_not(serve, tmp_path):
     server = serve(None, "tfserving", *flags)
     assert (server.port, server.grpc_port) == (0, port)
     run("health", "--url-file", url_file)
+
+
+@pytest.mark.parametrize("as_content", [False, True])
+def test_predictions_over_grpc(serve, tmp_path, as_content):
+    folder, x = graphs.save(tmp_path, "net", graphs.scale(2)), np.float32([[1, 2]])
+    flag = f"--enable_serialization_as_tensor_content={as_content}"
+    server = serve(None, *tfserving(), f"--model_base_path={folder}", flag)
+    request = {"model_spec": {"name": "default"}, "inputs": {"x": tensor_proto(x)}}
+    with Client(server) as client:
+        y = client.call(PREDICTION + "Predict", request).outputs["y"]
+    expected = ((2 * x).tobytes(), []) if as_content else (b"", [2, 4])
+    assert (y.tensor_content, list(y.float_val)) == expected
+    wait_for(lambda: b'API="Predict",entrypoint="GRPC"' in server.get("/metrics").body)
 
 
 def test_a_base_path_is_waited_for(serve, tmp_path):

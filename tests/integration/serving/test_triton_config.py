@@ -9,6 +9,7 @@ import pytest
 from harness import fake_gpus, in_parallel, run, wait_for
 from peers import TRITON, factor, save, served
 from PIL import Image
+from text_models import TEXTS, WIDTH, write_embedder
 
 ROWS = graphs.model("(float[N,3] x) => (float[N,3] y) { y = Identity(x) }")
 TWO = graphs.model("(float[N,3] x) => (float[N,3] a, float[N,3] b) { a = Identity(x) b = Neg(x) }")
@@ -132,6 +133,21 @@ def test_triton_shows_only_the_outputs_that_are_listed(serve, tmp_path):
         "b": [[-1, -3, -2]]
     }
     assert list(serve(tmp_path).infer("net", {"x": X})) == ["a", "b"]
+
+
+def test_an_output_that_is_not_listed_changes_no_vector(serve, tmp_path):
+    folder = write_embedder(tmp_path / "net").folder
+    net = f"""(int64[N,L] input_ids, int64[N,L] attention_mask)
+        => (float[N,L,{WIDTH}] other, float[N,L,{WIDTH}] last_hidden_state) {{
+        ids = Cast<to=1>(input_ids)  column = Unsqueeze(ids, last)  angles = Mul(column, w)
+        other = Cos(angles)  last_hidden_state = Sin(angles) }}"""
+    weights = {"last": np.int64([2]), "w": np.arange(WIDTH, dtype="f") / 100}
+    onnx.save(graphs.model(net, **weights), folder / "model.onnx")
+    ours = serve(tmp_path, "--poll-ms=0")
+    (folder / "config.pbtxt").write_text('output { name: "last_hidden_state" }')
+    theirs = serve(None, *TRITON, f"--model-repository={tmp_path}")
+    vectors = [server.post("/embed", {"inputs": TEXTS}).json() for server in (ours, theirs)]
+    np.testing.assert_allclose(*vectors, atol=1e-5)
 
 
 def test_an_image_for_a_reshaped_input(tmp_path):
