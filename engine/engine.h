@@ -76,7 +76,8 @@ enum gpu_event {
 
 int64_t gpu_event_count(const struct gpu *gpu, enum gpu_event event);
 
-/* Appends a line for each thing that has gone amiss since the last call. */
+/* Counts an event, and keeps a line about it, unless the same one is waiting to be taken. */
+void gpu_warn(const struct gpu *gpu, enum gpu_event event, const char *format, ...) PRINTF_LIKE(3);
 void gpu_take_warnings(const struct gpu *gpu, struct text *warnings);
 
 /* ---- Models ---------------------------------------------------------------------------------- */

@@ -20,6 +20,7 @@ struct device {
     /* See libraries/compiled_attention.c. */
     pthread_mutex_t compiled_lock;
     struct compiled_attention *compiled;
+    struct cudnnContext *compiler; /* the handle that their plans were made with, and so need */
 
     /*
      * A call that waits for the whole device spoils a recording that any thread is making. So this

@@ -25,9 +25,9 @@ static void free_offer(struct offer *offer)
     free(offer);
 }
 
-struct offer *offer_create(struct error *error)
+struct offer *offer_create(size_t size_bytes, struct error *error)
 {
-    struct offer *offer = calloc(1, sizeof *offer);
+    struct offer *offer = calloc(1, size_bytes);
     if (offer)
         offer->free = free_offer;
     else

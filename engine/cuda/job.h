@@ -19,8 +19,8 @@ struct offer {
     void (*free)(struct offer *offer);
 };
 
-/* An empty one with nothing after it. NULL, with the error set, if memory is short. */
-struct offer *offer_create(struct error *error);
+/* An empty one, at the start of so many zeros. NULL, with the error set, if memory is short. */
+struct offer *offer_create(size_t size_bytes, struct error *error);
 
 /* The start of a larger struct, which has the operands. */
 struct job {

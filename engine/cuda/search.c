@@ -143,28 +143,31 @@ static enum verdict audit_with_nans(const struct candidate *candidate)
     return verdict;
 }
 
-/* To lose a NaN is no fault, as the libraries do not promise to keep one. */
+static bool drop(struct search *search, const struct choice *choice, const char *reason)
+{
+    choices_drop(&search->device->choices, choice);
+    if (is_shortcut(search, choice->form))
+        error_set(&search->shortcut_reason, ERROR_UNSUPPORTED, "%s", reason);
+    return false;
+}
+
 static bool passes(struct search *search, const struct candidate *candidate)
 {
     const struct choice *choice = &candidate->choice;
     const struct node *node = search->job->call->node;
-    enum verdict verdict = audit(candidate);
-    const char *reason = "its answer differs";
+    bool activates = search->job->activating_forms >> choice->form & 1;
+    enum verdict verdict = activates ? audit_with_nans(candidate) : VERDICT_RIGHT;
+    /* This is no fault, as the libraries do not promise to keep one. */
     if (verdict == VERDICT_WRONG)
-        gpu_warn(&search->device->gpu, GPU_DROPPED_ENGINE,
-                 "engine %s:%d gave a wrong answer for node '%.100s' (%s) at %" PRId64
-                 " rows, and is dropped",
-                 library_name(choice->algorithm.library), choice->algorithm.number, node->name,
-                 node->op->name, choice->size);
-    if (verdict == VERDICT_RIGHT && search->job->activating_forms >> choice->form & 1) {
-        verdict = audit_with_nans(candidate);
-        reason = "it loses a NaN";
-    }
-    if (verdict == VERDICT_WRONG)
-        choices_drop(&search->device->choices, choice);
-    if (verdict == VERDICT_WRONG && is_shortcut(search, choice->form))
-        error_set(&search->shortcut_reason, ERROR_UNSUPPORTED, "%s", reason);
-    return verdict == VERDICT_RIGHT;
+        return drop(search, choice, "it loses a NaN");
+    if (verdict == VERDICT_NONE || (verdict = audit(candidate)) != VERDICT_WRONG)
+        return verdict == VERDICT_RIGHT;
+    gpu_warn(&search->device->gpu, GPU_DROPPED_ENGINE,
+             "engine %s:%d gave a wrong answer for node '%.100s' (%s) at %" PRId64
+             " rows, and is dropped",
+             library_name(choice->algorithm.library), choice->algorithm.number, node->name,
+             node->op->name, choice->size);
+    return drop(search, choice, "its answer differs");
 }
 
 /* ---- Both ------------------------------------------------------------------------------------ */

@@ -29,8 +29,7 @@ struct gpu_module {
 
 extern const struct gpu_module inferd_gpu_module;
 
-/* Both count an event, on any thread. A warning that is already waiting is not repeated. */
+/* As gpu_warn, with nothing to say. */
 void gpu_note(const struct gpu *gpu, enum gpu_event event);
-void gpu_warn(const struct gpu *gpu, enum gpu_event event, const char *format, ...) PRINTF_LIKE(3);
 
 #endif

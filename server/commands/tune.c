@@ -221,8 +221,7 @@ static bool prepare(struct tuner *tuner, struct error *error)
 
     const struct scheduler *scheduler = tuner->service.scheduler;
     const struct model *model = tuner->servable->signatures->model;
-    for (int i = 0; model && !tuner->gpu && i < model_node_count(model); i++)
-        tuner->gpu = model_node(model, i).gpu;
+    tuner->gpu = model ? model_first_gpu(model) : NULL;
     tuner->cores = *scheduler_device_cores(scheduler, 0);
     int workers = tuner->cores.worker_count;
     bool may_split = scheduler_device_count(scheduler) == 1 && tuner->cores.is_pinned;

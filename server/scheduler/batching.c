@@ -86,10 +86,10 @@ double batching_tolerance(enum precision precision)
     return precision == PRECISION_FP32 ? 2e-3 : 2e-2;
 }
 
-bool model_uses_gpu(const struct model *model)
+const struct gpu *model_first_gpu(const struct model *model)
 {
     for (int i = 0; i < model_node_count(model); i++)
         if (model_node(model, i).gpu)
-            return true;
-    return false;
+            return model_node(model, i).gpu;
+    return NULL;
 }

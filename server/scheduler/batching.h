@@ -91,6 +91,6 @@ bool batching_can_merge(const struct batching *batching, const struct task *a,
 /* The relative error by which a trial lets a merged answer differ from that of a lone request. */
 double batching_tolerance(enum precision precision);
 
-bool model_uses_gpu(const struct model *model);
+const struct gpu *model_first_gpu(const struct model *model); /* NULL if it uses none */
 
 #endif

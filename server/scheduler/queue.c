@@ -31,7 +31,7 @@ struct queue *queue_create(struct scheduler *scheduler, const struct queue_optio
             continue;
         queue->model = options->replicas[i];
         queue->replicas[i] =
-            (struct replica){queue->model, model_uses_gpu(queue->model), .queue = queue};
+            (struct replica){queue->model, model_first_gpu(queue->model) != NULL, .queue = queue};
         enlist(queue, scheduler->devices[i]);
     }
     bool has_cpu = queue->crews[KIND_CPU].devices, has_gpu = queue->crews[KIND_GPU].devices;

@@ -109,15 +109,18 @@ static bool choose_layout(struct trial *trial, struct text_rule *rule, double to
         return false;
     const struct tensor *alone = run_texts(trial, rule, TEXTS_EQUAL);
     bool can_merge = alone && trial->batching.rule == ROWS_MERGED;
-    rule->skips_padding = can_merge && trial->batching.info->skips_padding;
-    if (rule->skips_padding &&
-        agrees(trial, run_texts(trial, rule, TEXTS_PADDED), alone, tolerance))
-        return true;
-    rule->skips_padding = false;
     if (!can_merge || !((trial->batching.info->takes_packs &&
                          agrees(trial, run_texts(trial, rule, TEXTS_PACKED), alone, tolerance)) ||
                         agrees(trial, run_texts(trial, rule, TEXTS_PADDED), alone, tolerance)))
         rule->layout = TEXTS_EQUAL;
+    const struct gpu *gpu = model_first_gpu(trial->model);
+    rule->skips_padding =
+        gpu && rule->layout == TEXTS_PADDED && trial->batching.info->skips_padding;
+    if (rule->skips_padding &&
+        !agrees(trial, run_texts(trial, rule, TEXTS_PADDED), alone, tolerance)) {
+        rule->skips_padding = false;
+        gpu_warn(gpu, GPU_FALLBACK, "packing texts gives way to padding them: the answers differ");
+    }
     return alone;
 }
 
@@ -126,7 +129,7 @@ bool batching_find_text_rule(struct batching *batching, const struct model *mode
 {
     if (!takes_tokens(batching->info))
         return true;
-    bool uses_gpu = model_uses_gpu(model);
+    bool uses_gpu = model_first_gpu(model);
     struct text_rule *rule = arena_copy(arena, uses_gpu ? &GPU_RULE : &CPU_RULE, sizeof *rule);
     if (!rule || !(rule->has_length = arena_new(arena, bool, batching->info->output_count)))
         return error_no_memory(error);

@@ -188,8 +188,11 @@ static struct engines *compile(const struct attention_job *job)
     }
     /* To load a kernel may wait for the whole device. */
     pthread_mutex_lock(&device->recording_lock);
-    struct engines *engines = (struct engines *)attention_compile(
-        call->stream->cudnn, &job->problem, job->job.size, call->error);
+    struct engines *engines = NULL;
+    if (device->compiler ||
+        cudnn_check(cudnnCreate(&device->compiler), "start (cudnnCreate)", call->error))
+        engines = (struct engines *)attention_compile(device->compiler, &job->problem,
+                                                      job->job.size, call->error);
     pthread_mutex_unlock(&device->recording_lock);
     if (!engines) {
         free(added);
@@ -221,11 +224,6 @@ static bool only_pads(const struct attention_job *job)
             memcmp(flags, none, sizeof flags) == 0);
 }
 
-static void free_offer(struct offer *offer)
-{
-    free(offer);
-}
-
 /* Only a search asks for the first form without naming an algorithm. */
 static struct offer *ask(const struct job *job, int form, const struct algorithm *only)
 {
@@ -236,12 +234,12 @@ static struct offer *ask(const struct job *job, int form, const struct algorithm
         if (!engines && !only && !(engines = compile(attention)))
             return NULL;
     }
-    struct compiled_offer *made = malloc(sizeof *made);
-    if (!made) {
-        error_no_memory(job->call->error);
+    struct compiled_offer *made =
+        (struct compiled_offer *)offer_create(sizeof *made, job->call->error);
+    if (!made)
         return NULL;
-    }
-    *made = (struct compiled_offer){{engines || form == FORM_PLAIN, .free = free_offer}, engines};
+    made->offer.count = engines || form == FORM_PLAIN;
+    made->engines = engines;
     if (engines)
         made->offer.algorithms[0] = engines->offer.algorithms[0];
     return &made->offer;

@@ -125,7 +125,7 @@ static struct offer *ask(const struct job *job, int form, const struct algorithm
     if (geometry->forms[form] != FORM_PRODUCT)
         return conv_engines_ask(call->stream->cudnn, &problem, job->size, only, call->error);
     /* The product is a job of its own, which chooses for itself. */
-    struct offer *offer = offer_create(call->error);
+    struct offer *offer = offer_create(sizeof *offer, call->error);
     if (offer)
         offer->count = 1;
     return offer;

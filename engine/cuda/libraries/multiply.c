@@ -205,7 +205,7 @@ static struct offer *ask(const struct job *job, int form, const struct algorithm
     if (!stream_check_cublas(stream, status, "plan the product (cublasLtMatmulAlgoGetHeuristic)",
                              job->call->error))
         return NULL;
-    struct offer *offer = offer_create(job->call->error);
+    struct offer *offer = offer_create(sizeof *offer, job->call->error);
     for (int i = 0; offer && i < count; i++) {
         struct algorithm algorithm = name_of(&results[i].algo);
         if (results[i].state == CUBLAS_STATUS_SUCCESS &&

@@ -235,6 +235,13 @@ def test_products_skip_padding_and_no_length_is_new(serve, tmp_path, kind, head)
     assert re.search(r"MatMul FP32 \[1, ?256, ?8\]|MatMul FP32 \[1, ?256, ?16\]", log.read_text())
 
 
+def test_packing_gives_way_if_its_answers_differ(serve, tmp_path):
+    server = serve_texts(serve, tmp_path, fake_gpus("wrong=PickTokens"), "bert", "Model", 64, 5)
+    assert "packing texts gives way to padding them" in server.log
+    assert events(server, "fallback") == [1]
+    check_texts(server, texts_of(64, 5, 5, 5, 5), 1e-5)
+
+
 def test_texts_run_packed_on_the_cuda_module(serve, tmp_path):
     keys = SMALL | {
         "num_hidden_layers": 1,
