@@ -33,6 +33,26 @@ static struct value *side_by_side(struct builder *builder, const struct node *co
                      products[1]->inputs[input], products[2]->inputs[input]);
 }
 
+/* Has each Shape of a value go by the product's input, or the product would be kept for it. */
+static void spare_shapes(struct builder *builder, const struct value *value, struct value *x)
+{
+    for (int i = 0; i < value->user_count; i++) {
+        struct node *shape = value->uses[i].node;
+        if (!node_is(shape, "Shape"))
+            continue;
+        builder_aim(builder, shape);
+        struct value *all =
+            emit_with(builder, "Concat", ATTRS(ATTR_INT("axis", 0)),
+                      emit_with(builder, "Shape", ATTRS(ATTR_INT("end", 2)), x),
+                      emit_ints(builder, value->tensor.shape.dims + 2, value_rank(value) - 2));
+        int64_t end = attr_find(shape, "end") ? attr_int(shape, "end") : MAX_RANK;
+        value_replace(builder->graph, shape->outputs[0],
+                      emit(builder, "Slice", all,
+                           emit_ints(builder, INTS(attr_int(shape, "start"))),
+                           emit_ints(builder, INTS(end))));
+    }
+}
+
 static void join(struct builder *builder, struct node *attention)
 {
     const struct node *products[PARTS];
@@ -43,6 +63,10 @@ static void join(struct builder *builder, struct node *attention)
         if (!product || product->inputs[0] != products[0]->inputs[0] || own[2] != cut[2] ||
             own[3] != cut[3] || !product->inputs[BIAS] != !products[0]->inputs[BIAS])
             return;
+    }
+    for (int part = 0; part < PARTS; part++) {
+        spare_shapes(builder, attention->inputs[part], products[0]->inputs[0]);
+        spare_shapes(builder, products[part]->outputs[0], products[0]->inputs[0]);
     }
     builder_aim(builder, attention);
     builder->name = products[0]->name;

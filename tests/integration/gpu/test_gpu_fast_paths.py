@@ -235,6 +235,28 @@ def test_products_skip_padding_and_no_length_is_new(serve, tmp_path, kind, head)
     assert re.search(r"MatMul FP32 \[1, ?256, ?8\]|MatMul FP32 \[1, ?256, ?16\]", log.read_text())
 
 
+def test_q_k_and_v_are_one_product_though_their_shapes_are_read(serve, tmp_path):
+    proto = graphs.model(
+        """(float[N,L,8] x) => (float[N,L,8] y, int64[2] sizes) {
+            q = MatMul(x, a)  k = MatMul(x, b)  v = MatMul(x, c)
+            q4 = Reshape(q, heads)  k4 = Reshape(k, heads)  v4 = Reshape(v, heads)
+            qt = Transpose<perm = [0, 2, 1, 3]>(q4)  kt = Transpose<perm = [0, 2, 3, 1]>(k4)
+            vt = Transpose<perm = [0, 2, 1, 3]>(v4)
+            scores = MatMul(qt, kt)  shares = Softmax(scores)  mixed = MatMul(shares, vt)
+            back = Transpose<perm = [0, 2, 1, 3]>(mixed)
+            whole = Shape(v)  y = Reshape(back, whole)  sizes = Shape<start = 1, end = -1>(k4)
+        }""",
+        heads=np.int64([0, 0, 2, 4]),
+        **{name: RANDOM.normal(size=(8, 8)).astype("f") for name in "abc"},
+    )
+    server = serve(graphs.save(tmp_path, "m", proto, config=ON_GPU), env=fake_gpus())
+    inputs = {"x": RANDOM.normal(size=(3, 5, 8)).astype("f")}
+    for name, expected in graphs.reference(proto)(inputs).items():
+        np.testing.assert_allclose(server.infer("m", inputs)[name], expected, atol=1e-4)
+    steps = server.post("/v1/models/m:profile", {"inputs": inputs["x"].tolist()}).json()["steps"]
+    assert [step["op"] for step in steps if step["op"] != "Copy"] == ["MatMul", "FusedAttention"]
+
+
 def test_packing_gives_way_if_its_answers_differ(serve, tmp_path):
     server = serve_texts(serve, tmp_path, fake_gpus("wrong=PickTokens"), "bert", "Model", 64, 5)
     assert "packing texts gives way to padding them" in server.log
