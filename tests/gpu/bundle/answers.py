@@ -95,7 +95,7 @@ class Examination:
 
     def check_large_batch(self):
         """Its rows are those that the CPU has answered, in no order."""
-        batch = self.subject.largest_batch(self.precision)
+        batch = self.subject.largest_batch(self.machine, self.precision)
         picks = np.random.default_rng(0).integers(0, 4, batch)
 
         def mix(first, second, *_):

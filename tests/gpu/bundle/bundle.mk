@@ -8,4 +8,5 @@ gpu-bundle: $(BUILD)/inferd $(if $(HAS_CUDA),$(BUILD)/libinferd-cuda.so) ## Pack
 
 test-gpu-bundle: gpu-bundle $(BUILD)/libinferd-cuda-host.so $(VENVS)/tests/ready ## Run it on the CUDA module's host build
 	INFERD_GPU_MODULE=$(abspath $(BUILD))/libinferd-cuda-host.so $(VENVS)/tests/bin/python \
-		$(BUILD)/inferd-gpu-check.pyz --small --parts answers pipelines --seconds 1800 --out $(BUILD)/gpu-check
+		$(BUILD)/inferd-gpu-check.pyz --small --batch 3 --parts answers pipelines \
+		--seconds 1800 --out $(BUILD)/gpu-check

@@ -41,6 +41,7 @@ def parse_arguments():
         help=f"some of: {', '.join(NAMES)}")  # fmt: skip
     add("--parts", nargs="+", choices=PARTS, default=PARTS, help="what to do with them (all)")
     add("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="(all)")
+    add("--batch", type=int, default=64, help="the largest batch whose answers are checked (64)")
     add("--small", action="store_true", help="tiny networks, whose timings mean nothing")
     add("--program", type=Path, help="an inferd to check in place of the bundle's")
     return parser.parse_args()
@@ -137,6 +138,7 @@ def main():
     options.out.mkdir(parents=True, exist_ok=True)
     machine = Machine(options.program and options.program.resolve(), options.gpu)
     machine.deadline = time.monotonic() + options.seconds
+    machine.batch = max(options.batch, 2)
     harness.PATIENCE_S = options.seconds
     report = Report(options.out, machine)
     if set(options.parts) == {"cpu"} or report.attempt("GPU", examine, report, machine):

@@ -37,6 +37,7 @@ class Machine:
         self.gpu, self.device = gpu, f"gpu:{gpu}"
         self.nvidia = nvidia_folders()
         self.deadline = float("inf")
+        self.batch = 64  # the largest that is checked
         self.lacks = ()  # precisions
         self.command = [str(program or HERE / "inferd")]
         folders = self.nvidia if program else [HERE / "lib", *self.nvidia]

@@ -28,6 +28,7 @@ def serving(machine, path, folder, cpu_config, gpu_config, env=None):
     server = harness.Server(
         folder,
         "--pin-threads=never",
+        "--max-queue-ms=600000",
         env={**machine.env, **(env or {})},
         wrapper=[*machine.limit("--foreground"), *loader],
         program=program,

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import tf_files
 import tiny_models
 from networks import NETWORKS
 from onnx_writer import Graph
 from operators import FAMILIES, OF_ANY_FLOATS
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
-LARGE_BATCH = 64
 
-# A load times every size of batch up to the largest, so the others have it in two precisions.
+# A load times every size of batch up to the largest, so the others have that in two precisions.
 ALWAYS_BATCHED = ("resnet50", "minilm")
 
 
@@ -30,8 +30,8 @@ class Subject:
     define: object = None  # what wrote it, if it is in ONNX
     small: bool = False
 
-    def largest_batch(self, precision):
-        return LARGE_BATCH if precision in ("fp32", "fp16") or self.name in ALWAYS_BATCHED else 2
+    def largest_batch(self, machine, precision):
+        return machine.batch if precision in ("fp32", "fp16") or self.name in ALWAYS_BATCHED else 2
 
 
 def length_of(small):
@@ -90,6 +90,30 @@ def of_safetensors(kind, head, folder, small):
     return Subject(name, path, {}, feeds, True)
 
 
+def of_saved_model(folder, small):
+    """A block of MobileNet as TensorFlow writes it: channels last, with variables to restore."""
+    random, side, width = np.random.default_rng(0), *((8, 4) if small else (56, 64))
+    shapes = {"stem": (3, 3, 3, width), "each": (3, 3, width, 1), "head": (width, 10)}
+    variables = {k: np.float32(random.normal(0, 0.3, shape)) for k, shape in shapes.items()}
+    variables["gain"] = np.float32(random.uniform(0.5, 1, width))
+    node, same = tf_files.node, {"padding": "SAME", "strides": [1, 2, 2, 1]}
+    nodes = [
+        tf_files.placeholder("x", (None, side, side, 3)),
+        *(node(f"read_{name}", "ReadVariableOp", name) for name in variables),
+        node("conv", "Conv2D", "x", "read_stem", **same),
+        node("norm", "FusedBatchNormV3", "conv", *["read_gain"] * 4, is_training=False),
+        node("clip", "Relu6", "norm"),
+        node("depthwise", "DepthwiseConv2dNative", "clip", "read_each", **same),
+        node("biased", "BiasAdd", "depthwise", "read_gain"),
+        tf_files.const("axes", [1, 2]),
+        node("mean", "Mean", "biased", "axes"),
+        node("y", "MatMul", "mean", "read_head"),
+    ]
+    path = tf_files.save(folder / "saved_model", nodes, variables=variables)
+    feeds = [{"x": np.float32(random.normal(size=(rows, side, side, 3)))} for rows in (2, 2, 1)]
+    return Subject("saved_model", path, {}, feeds, True)
+
+
 ARCHITECTURES = {
     "bert": "ForSequenceClassification",
     "modernbert": "ForSequenceClassification",
@@ -97,11 +121,13 @@ ARCHITECTURES = {
     "vit": "ForImageClassification",
 }
 IN_ONNX = {define.__name__: define for define in FAMILIES + NETWORKS}
-NAMES = [*IN_ONNX, *(f"safetensors_{kind}" for kind in ARCHITECTURES)]
+NAMES = [*IN_ONNX, "saved_model", *(f"safetensors_{kind}" for kind in ARCHITECTURES)]
 
 
 def make_subjects(name, folder, small, precisions):
     """By precision."""
+    if name == "saved_model":
+        return dict.fromkeys(precisions, of_saved_model(folder, small))
     if name not in IN_ONNX:
         kind = name.partition("_")[2]
         return dict.fromkeys(precisions, of_safetensors(kind, ARCHITECTURES[kind], folder, small))
@@ -128,6 +154,6 @@ def install(path, folder, config):
 def on_gpu(machine, subject, precision):
     config = {**subject.config, "devices": [machine.device], "precision": precision}
     if subject.is_network and subject.feeds:
-        config["batching"] = {"max_size": subject.largest_batch(precision)}
+        config["batching"] = {"max_size": subject.largest_batch(machine, precision)}
         config["typical_shapes"] = [{name: each.shape for name, each in subject.feeds[0].items()}]
     return config

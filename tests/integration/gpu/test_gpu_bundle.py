@@ -58,7 +58,7 @@ def failures(checks):
 
 def test_the_packed_bundle_passes_on_a_sound_gpu(bundle, tmp_path):
     checks = check(tmp_path, "--gpu 1 --precisions fp16 --parts answers pipelines", {}, 0, bundle)
-    assert [each["outcome"] for name, each in checks.items() if "fp16" in name] == ["passed"] * 20
+    assert [each["outcome"] for name, each in checks.items() if "fp16" in name] == ["passed"] * 21
 
 
 def test_the_host_is_timed_with_no_gpu(tmp_path):
