@@ -95,15 +95,12 @@ def test_wrong_typical_shapes_are_refused(serve, tmp_path):
 
 SIDE = 24
 IMAGES = {
-    "nchw": graphs.model(
-        f"(float[N,3,{SIDE},{SIDE}] x) => (float[N,3,{SIDE},{SIDE}] y) {{ a = Transpose<perm=[0,1,3,2]>(x)  y = Neg(a) }}"
-    ),
-    "nhwc": graphs.model(
-        f"(float[N,{SIDE},{SIDE},3] x) => (float[N,M] y) {{ a = Flatten(x)  b = Neg(a)  y = Concat<axis=1>(b, b) }}"
-    ),
-    "halves": graphs.model(
-        f"(float16[N,1,{SIDE},{SIDE}] x) => (float[] y) {{ a = Concat<axis=1>(x, x)  y = Cast<to=1>(a) }}"
-    ),
+    name: graphs.model(f"({input_type} x) => (float[] y) {{ {body} }}")
+    for name, input_type, body in [
+        ("nchw", f"float[N,3,{SIDE},{SIDE}]", "a = Transpose<perm=[0,1,3,2]>(x)  y = Neg(a)"),
+        ("nhwc", f"float[N,{SIDE},{SIDE},3]", "a = Flatten(x) b = Neg(a) y = Concat<axis=1>(b, b)"),
+        ("halves", f"float16[N,1,{SIDE},{SIDE}]", "a = Concat<axis=1>(x, x)  y = Cast<to=1>(a)"),
+    ]
 }
 
 
