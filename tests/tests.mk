@@ -70,7 +70,7 @@ check-operators: $(BUILD)/operators.md
 
 test-clients: all $(VENVS)/tests/clients/ready ## Test with real clients, and with schemathesis
 	$(call PYTEST,tests/clients) tests/clients $(ARGS) $(if $(ARGS),|| [ $$? = 5 ])
-	$(call PYTEST,tests/clients) tests/clients/test_triton_grpc.py $(ARGS) $(if $(ARGS),|| [ $$? = 5 ])
+	$(call PYTEST,tests/clients) tests/clients/test_kserve.py $(ARGS) $(if $(ARGS),|| [ $$? = 5 ])
 
 GRPCURL := $(VENVS)/grpcurl/bin/grpcurl
 $(GRPCURL):

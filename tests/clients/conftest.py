@@ -13,7 +13,7 @@ from text_models import write_text_models
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "LANGSMITH_TRACING": "false"}
 
 # Triton's and KServe's schemas have the same names, so one process cannot load both.
-collect_ignore = ["test_triton_grpc.py"]
+collect_ignore = ["test_kserve.py"]
 
 
 @pytest.fixture(scope="session")
