@@ -59,11 +59,27 @@ bool sample_make(struct sample *sample, const struct graph *graph, struct arena 
     return true;
 }
 
+static bool has_control_flow(const struct program *program)
+{
+    for (int i = 0; i < program->stage_count; i++)
+        if (!program->stages[i].plans && node_has_subgraph(program->stages[i].units->node))
+            return true;
+    return false;
+}
+
+/* On a GPU, a first run also starts the libraries and times their algorithms. */
+static int64_t deadline_ns(const struct program *program)
+{
+    enum { GPU_FACTOR = 6 };
+    if (!program->uses_gpu)
+        return program->child_count ? clock_now_ns() + LOOP_TIME_NS : 0;
+    return has_control_flow(program) ? clock_now_ns() + GPU_FACTOR * LOOP_TIME_NS : 0;
+}
+
 bool sample_run(struct sample *sample, const struct program *program, struct executor *executor,
                 struct arena *arena, struct error *error)
 {
-    struct cancel cancel = {.deadline_ns =
-                                program->child_count ? clock_now_ns() + LOOP_TIME_NS : 0};
+    struct cancel cancel = {.deadline_ns = deadline_ns(program)};
     struct run_options options = {.team.cancel = &cancel, .repeats_draws = true};
     int count = program->graph->sink.input_count;
     struct tensor *outputs = arena_new(arena, struct tensor, count);

@@ -100,7 +100,9 @@ bool runner_open_stream(struct runner *runner, const struct gpu *gpu, struct err
 bool runner_rehearse(struct runner *runner, const struct model *model, const struct tensor *inputs,
                      const struct pack *pack, bool is_recorded, struct error *error)
 {
-    struct run_options options = {.pack = pack, .is_rehearsal = true};
+    /* Made-up inputs may send a loop round for ever. */
+    struct cancel cancel = {.deadline_ns = clock_now_ns() + INT64_C(120000000000)};
+    struct run_options options = {.team.cancel = &cancel, .pack = pack, .is_rehearsal = true};
     cache_enter(&runner->memory);
     bool ok =
         has_executor(runner, error) &&

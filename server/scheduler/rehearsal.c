@@ -95,7 +95,7 @@ static bool make_up(struct rehearsal *rehearsal, const struct shape *shapes, int
 static bool run_bucket(struct rehearsal *rehearsal, const struct shape *shapes, int64_t rows,
                        int64_t tokens)
 {
-    if (is_broken(rehearsal))
+    if (is_broken(rehearsal) || rehearsal->error->code == ERROR_DEADLINE)
         return false;
     struct arena arena = {0};
     bool ok = make_up(rehearsal, shapes, rows, tokens, &arena) ? run_everywhere(rehearsal)

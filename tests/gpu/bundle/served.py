@@ -63,7 +63,9 @@ def check_events(server, has_products):
     assert not count(server, "failed_search"), f"a search for algorithms failed: {said}"
     assert count(server, "search") or not has_products, "no search for algorithms has succeeded"
     faults = [line for line in warnings(server) if not EXCUSES.search(line)]
-    faults += re.findall(r"some shapes are not timed.*", server.log)
+    faults += re.findall(
+        r"(?:some shapes are not timed|not warmed up|not checked against).*", server.log
+    )
     assert not faults, "; ".join(faults)
     return "".join(f"; {line}" for line in warnings(server))
 

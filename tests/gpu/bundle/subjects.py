@@ -92,7 +92,8 @@ def of_safetensors(kind, head, folder, small):
 
 def of_saved_model(folder, small):
     """A block of MobileNet as TensorFlow writes it: channels last, with variables to restore."""
-    random, side, width = np.random.default_rng(0), *((8, 4) if small else (56, 64))
+    random = np.random.default_rng(0)
+    side, width = (8, 4) if small else (56, 64)
     shapes = {"stem": (3, 3, 3, width), "each": (3, 3, width, 1), "head": (width, 10)}
     variables = {k: np.float32(random.normal(0, 0.3, shape)) for k, shape in shapes.items()}
     variables["gain"] = np.float32(random.uniform(0.5, 1, width))

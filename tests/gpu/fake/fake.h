@@ -13,6 +13,7 @@
  *     wrong=levels, slow=levels   images that come as bytes get other values, or take longer
  *     loses_nans=1  a NaN in a result becomes 0
  *     no_graphs=1   every recording fails
+ *     search_ms=N   the first search takes this long
  *     no_timings=1  every search fails
  *     capability=N  90 by default
  *     noise=X       all float results are larger by this share

@@ -160,6 +160,9 @@ bool stream_launch(const struct call *call)
     if (call->may_search && (node_is(node, "MatMul") || node_is(node, "Conv")) &&
         stream->target == &stream->pending)
         gpu_note(&stream->device->gpu, setting("no_timings", 0) ? GPU_FAILED_SEARCH : GPU_SEARCH);
+    static atomic_bool has_searched;
+    if (call->may_search && !atomic_exchange(&has_searched, true))
+        usleep((useconds_t)setting("search_ms", 0) * 1000);
     log_event(stream->device, "%s %s %s %s", call->may_search ? "search" : "kernel", node->op->name,
               call->out[0] ? dtype_name(call->out[0]->dtype) : "",
               call->out[0] ? shape_string(&call->out[0]->shape) : "");

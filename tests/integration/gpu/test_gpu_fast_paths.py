@@ -10,7 +10,7 @@ import graphs
 import numpy as np
 import pytest
 from differential import load_error
-from harness import INFERD, PATIENCE_S, fake_gpus, in_parallel
+from harness import INFERD, PATIENCE_S, fake_gpus, in_parallel, run
 from PIL import Image
 from tiny_models import write_model
 
@@ -58,6 +58,15 @@ def test_no_batch_is_planned_or_recorded_inside_a_request(serve, tmp_path):
             check(server, name, proto, (rows, 8))
     assert work_of_loads(server) == before and min(before) > 0
     assert events(server, "replay")[0] >= replays + 90
+
+
+def test_a_slow_search_does_not_cost_a_model_its_batching(tmp_path):
+    """On a GPU only a loop has a deadline for its trial, and the body of a fused node is none."""
+    proto = graphs.model("(float[N,4] x) => (float[N,4] y) { a = Mul(x, x)  y = Add(a, x) }")
+    config = {**ON_GPU, "gpu_check": False, "batching": {"max_size": 2}}
+    folder = graphs.save(tmp_path, "m", proto, config=config)
+    report = run("inspect", folder, env=fake_gpus("search_ms=5100")).stdout
+    assert "Chain" in report and "Requests are merged" in report
 
 
 def test_typical_shapes_are_rehearsed(serve, tmp_path):
