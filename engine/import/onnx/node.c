@@ -90,6 +90,16 @@ static const char *const *as_texts(struct arena *arena, const Onnx__Attribute *p
     return texts;
 }
 
+/* Operators read their texts as C strings, which would end there. */
+static bool has_zero_byte(const Onnx__Attribute *proto)
+{
+    bool has_it = proto->s.len > 0 && memchr(proto->s.data, 0, proto->s.len);
+    for (size_t i = 0; i < proto->n_strings && !has_it; i++)
+        has_it =
+            proto->strings[i].len > 0 && memchr(proto->strings[i].data, 0, proto->strings[i].len);
+    return has_it;
+}
+
 static bool convert_attribute(const struct scope *scope, const char *name,
                               const Onnx__Attribute *proto, struct attr *attr)
 {
@@ -100,6 +110,11 @@ static bool convert_attribute(const struct scope *scope, const char *name,
         converted = (Onnx__Attribute){.type = TYPE_TENSOR, .t = strings_as_tensor(arena, proto)};
         proto = &converted;
     }
+    if (has_zero_byte(proto))
+        return error_fail(scope->importer->error, ERROR_UNSUPPORTED,
+                          "a string of the attribute '%s' holds a zero byte, which is not "
+                          "supported; export without it, or in a pattern write it as \\x00",
+                          name);
     switch (proto->type) {
     case TYPE_FLOAT: *attr = ATTR_FLOAT(name, proto->f); return true;
     case TYPE_INT: *attr = ATTR_INT(name, proto->i); return true;

@@ -131,10 +131,11 @@ static bool import_normalizer(struct builder *builder, struct node *node, struct
         return false;
     struct value *keys = emit_strings(builder, stops);
     if (!attr_int(node, "is_case_sensitive")) {
-        x = emit_with(builder, change, letters, x);
+        x = emit_with(builder, "LowerCase", letters, x);
         for (int i = 0; i < stops->count && !builder->failed; i++) { /* each is folded at once */
             struct span *key = (struct span *)keys->tensor.data + i;
-            struct value *changed = emit_with(builder, change, letters, emit_string(builder, *key));
+            struct value *changed =
+                emit_with(builder, "LowerCase", letters, emit_string(builder, *key));
             if (!value_is_constant(changed))
                 return builder_refuse(builder, "stop word %d is too long, or is not UTF-8", i);
             *key = *(const struct span *)changed->tensor.data;

@@ -54,6 +54,10 @@ def normalizer_cases():
                     stopwords=["the", "É"],
                     locale=UTF8,
                 )
+        # Stop words are compared in lower case, whatever the action.
+        x, stops = texts(*"sSſσςΣiıa"), ["s", "Σ", "I"]
+        yield case("StringNormalizer", x, case_change_action=action, stopwords=stops, locale=UTF8)
+    yield case("StringNormalizer", texts("I"), stopwords=["a", "I\0x"], refused="zero byte")
     yield case("StringNormalizer", texts("I"), locale="tr_TR.UTF-8", refused="locale")
 
 
@@ -108,6 +112,8 @@ def other_cases():
     for pattern in [r"\w*", r"(?i).*THE.*", r"(a|b| )*$", r"\pL+\s*.?", ""]:
         yield case("RegexFullMatch", prose(60), pattern=pattern)
     yield case("RegexFullMatch", texts("a" * 100_000), pattern="(a*)*b")  # no backtracking
+    yield case("RegexFullMatch", texts("a\0b", "a"), pattern=r"a\x00b")
+    yield case("RegexFullMatch", texts("a"), pattern="a\0b", refused="zero byte")
     yield case("RegexFullMatch", texts("aa"), pattern=r"(a)\1", refused="RE2")
     words = np.random.default_rng(0).choice(texts("a", "b", "the", "other"), (3, 12))
     for mode, skips in [("TF", 0), ("IDF", 1), ("TFIDF", 2)]:
