@@ -156,7 +156,9 @@ void keep_low_bits(struct builder *builder)
 void expand_low_bits(struct builder *builder)
 {
     graph_each_node(node, builder->graph) {
-        if (!node_is(node, "LowBitMatMul") || node->is_misshapen || !low_bit_is_constant(node))
+        /* Until the result has a rank, nothing has checked the sizes of the weights. */
+        if (!node_is(node, "LowBitMatMul") || value_rank(node->outputs[0]) == RANK_UNKNOWN ||
+            !low_bit_is_constant(node))
             continue;
         struct low_bit_matrix matrix = low_bit_matrix_of(node, NULL);
         struct value *weights =

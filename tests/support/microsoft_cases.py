@@ -144,6 +144,9 @@ def group_query():
         positions = ints(rows, length, high=10, dtype=np.int64)
         yield one(*run, *tables(10, 8), positions, do_rotary=1, rotary_interleaved=1)
     yield one(1, 2, [7], 3, refused="write index")
+    short = one(*runs[0])
+    short.inputs[1:3] = [x[:, :3] for x in short.inputs[1:3]]
+    yield replace(short, refused="cannot be reshaped")
     yield one(*runs[0], kv=3, refused="multiple of kv_num_heads")
     yield one(*runs[0], k_quant_type="PER_TENSOR", refused="k_quant_type")
 
@@ -167,6 +170,10 @@ def norms():
     yield ms("SkipSimplifiedLayerNormalization", x * 1e-4, x * 1e-4, gamma)
     yield case("SimplifiedLayerNormalization", x * 1e-2, gamma, opset=17)
     yield case("SimplifiedLayerNormalization", x, data(3, 8), axis=1, epsilon=0.5, opset=17)
+    yield case("SimplifiedLayerNormalization", x, data(3, 8), axis=1, outputs=2, opset=17)
+    inverse = 1 / np.sqrt(((x + x) ** 2).mean(-1, keepdims=True))
+    expected = [(x + x) * inverse * gamma, inverse * 0, inverse, x + x]
+    yield ms("SkipSimplifiedLayerNormalization", x, x, gamma, outputs=4, expected=expected)
 
     ids, segments, mask = (
         ints(2, 5, high=9),
@@ -251,6 +258,8 @@ def byte_weights():
         yield ms("DynamicQuantizeMatMul", x, w, scale, zero, bias)
         yield ms("MatMulIntegerToFloat", codes(2, 3, 20), w, scales(), scale, codes(), zero, bias)
     yield ms("MatMulIntegerToFloat", codes(2, 3, 20), codes(2, 20, 7), scales(), scales())
+    operands = [codes(3, 4), scales(), codes(), codes(4, 5), scales(), codes()]
+    yield ms("QGemm", *operands, None, scales(), refused="y_zero_point")
 
     for direction, columns in itertools.product(["forward", "bidirectional"], [(), (24,)]):
         ways = 1 + (direction != "forward")
@@ -284,6 +293,7 @@ def block_weights():
     yield ms("MatMulNBits", *given, None, order, forms=CONSTANT, **settings)
     yield ms("MatMulNBits", *given, None, order[::-1], **settings, refused="g_idx")
     yield ms("MatMulNBits", *given, **settings | {"bits": 3}, refused="bits is 3")
+    yield ms("MatMulNBits", *given, **settings | {"bits": 2}, refused="row of weights")
     yield ms("MatMulNBits", *given[:2], given[2][1:], **settings, refused="scales")
     yield ms(
         "MatMulNBits", *given, **settings | {"K": 100}, refused="row of weights|dimension of A"

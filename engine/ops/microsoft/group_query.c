@@ -102,6 +102,9 @@ static void find_heads(struct builder *builder, const struct node *node, struct 
                                      emit(builder, "Mul", size, emit_int(builder, counts[i])));
             x = emit_slice(builder, query, 2, start, end);
             start = end;
+        } else if (i != QUERY) { /* it fails unless each query comes with one of them */
+            x = emit_reshape(builder, x,
+                             VALUES(emit_dims(builder, query, 0, 2), emit_dim(builder, x, 2)));
         }
         heads[i] = emit_heads(builder, emit_widened(builder, x), counts[i]);
     }

@@ -4,10 +4,23 @@
 
 enum { LAYER_NORM, RMS_NORM };
 
+/* What a simplified normalization multiplies by. Files name this output and seldom read it. */
+static struct value *emit_inverse_root(struct builder *builder, const struct node *node,
+                                       struct value *x, int64_t axis)
+{
+    x = emit_widened(builder, x);
+    struct value *power =
+        emit(builder, "ReduceMean", emit(builder, "Mul", x, x), emit_axes_from(builder, x, axis));
+    power = emit(builder, "Add", power, emit_scalar_like(builder, x, attr_float(node, "epsilon")));
+    return emit_cast(builder, emit(builder, "Reciprocal", emit(builder, "Sqrt", power)), DTYPE_F32);
+}
+
 static bool import_simplified(struct builder *builder, struct node *node, struct value **results)
 {
     results[0] =
         emit_node(builder, "RMSNormalization", attrs_of(builder, node), node->inputs, 2, 1)[0];
+    if (node->outputs[1])
+        results[1] = emit_inverse_root(builder, node, node->inputs[0], attr_int(node, "axis"));
     return true;
 }
 
@@ -21,6 +34,11 @@ static bool import_skip(struct builder *builder, struct node *node, struct value
     if (node->op->variant == RMS_NORM) {
         results[0] =
             emit_with(builder, "RMSNormalization", attrs_of(builder, node), sum, in[GAMMA]);
+        if (node->outputs[1] || node->outputs[2]) {
+            results[2] = emit_inverse_root(builder, node, sum, -1);
+            results[1] = emit(builder, "Expand", emit_scalar(builder, DTYPE_F32, 0),
+                              emit(builder, "Shape", results[2])); /* the mean that it takes off */
+        }
         return true;
     }
     int count = node->outputs[1] || node->outputs[2] ? 3 : 1;
@@ -131,7 +149,7 @@ static bool import_skip_groups(struct builder *builder, struct node *node, struc
 
 const struct op norms_ops[] = {
     /* ONNX Runtime puts this one in the default domain. */
-    {"SimplifiedLayerNormalization", "T U -> U a?", .types = {DTYPES_FLOAT, DTYPES_FLOAT},
+    {"SimplifiedLayerNormalization", "T U -> U f?", .types = {DTYPES_FLOAT, DTYPES_FLOAT},
      .attributes = "epsilon:f=1e-5 axis:i=-1 stash_type:i=1", .import = import_simplified},
     {DOMAIN "SkipLayerNormalization", "T T T T? T? -> T f? f? T?", .types = {DTYPES_FLOAT},
      .attributes = EPSILON, .variant = LAYER_NORM, .import = import_skip},

@@ -99,6 +99,8 @@ static bool import_gemm(struct builder *builder, struct node *node, struct value
     struct value **in = node->inputs, *a = in[A], *b = in[B];
     if (!builder_expect_rank(builder, a, "A", 2) || !builder_expect_rank(builder, b, "B", 2))
         return false;
+    if (!in[Y_SCALE] != !in[Y_ZERO])
+        return builder_fail(builder, "it needs both y_scale and y_zero_point, or neither");
     a = attr_int(node, "transA") ? emit_transpose(builder, a, INTS(1, 0)) : a;
     b = attr_int(node, "transB") ? emit_transpose(builder, b, INTS(1, 0)) : b;
     struct value *sums = emit(builder, "MatMulInteger", a, b, in[A_ZERO], in[B_ZERO]);

@@ -89,7 +89,7 @@ static bool infer_matrix(const struct call *call, struct low_bit_matrix *matrix)
     *matrix = low_bit_matrix_of(call->node, call->in);
     bool packs_zeros = matrix->zeros && matrix->zeros->dtype == DTYPE_U8;
     return expect_dim(call, "the size of a row of weights", matrix->row_bytes,
-                      div_up(matrix->depth * bits, 8), MAX_ELEMENTS) &&
+                      div_up(matrix->depth * bits, 8), matrix->blocks * block_size * bits / 8) &&
            expect_length(call, LOW_BIT_SCALES, "scales", dim_mul(matrix->rows, matrix->blocks)) &&
            expect_length(
                call, LOW_BIT_ZEROS, "zero_points",
