@@ -97,6 +97,8 @@ bool vocabulary_read(struct reader *reader, const struct vocabulary *vocabulary,
     struct span text;
     if (!read_companion(reader->import, vocabulary->location, &text))
         return false;
+    if (span_contains(span_trim(text), "\r") && !span_contains(text, "\n"))
+        return reader_fail(reader, "the lines of %s end in CR alone; save it with LF", path);
     text = span_without_bom(text);
     text.data = arena_copy(graph->arena, text.data, text.size);
     int64_t count = 0;

@@ -304,6 +304,7 @@ REFUSED = {
     "'../words.txt', which is not one of the model's assets": with_path("../words.txt"),
     "'assets/../words.txt', which is not one": tf_cases.table_of_a_file(name="../words.txt"),
     "words.txt: it is empty": tf_cases.table_of_a_file(b"a\n\nb\n"),
+    "end in CR alone": tf_cases.table_of_a_file(b"a\rb\r"),
     "it repeats the key of line 1": tf_cases.table_of_a_file(b"a\nb\na\n"),
     "'x' is not INT64": tf_cases.table_of_a_file(b"a\tx\n", key_index=0, value_index=1),
     "nested over 64 deep": only(call("y", "f", "x"), functions=[FOREVER]),
