@@ -8,6 +8,8 @@ import subprocess
 from contextlib import suppress
 
 import pytest
+import tf_cases
+import tf_files
 from deploying import ENVIRONMENT, clone, is_listening, shell
 from harness import DIGITS, PATIENCE_S, ROOT, wait_for
 from PIL import Image
@@ -19,9 +21,7 @@ NUMBER = re.compile(r"-?\d+\.\d+(?:e[-+]?\d+)?")
 def read_commands():
     """Pairs of a command and what it prints, which only `console` blocks show."""
     text = (ROOT / "README.md").read_text().replace("\\\n", "")
-    opening, *blocks = re.findall(r"^```(sh|console)\n(.*?)^```", text, re.S | re.M)
-    # The opening example needs the program that the rest builds.
-    for kind, block in [*blocks, opening]:
+    for kind, block in re.findall(r"^```(sh|console)\n(.*?)^```", text, re.S | re.M):
         pattern = r"^(.+)()" if kind == "sh" else r"^\$ (.+)\n((?:[^$].*\n)*)"
         yield from re.findall(pattern, block, re.M)
 
@@ -60,7 +60,9 @@ def terminal(tmp_path_factory):
     folder = clone(tmp_path_factory.mktemp("readme") / "inferd")
     # The reader's own files.
     shutil.copy(DIGITS / "model.onnx", folder)
-    Image.effect_mandelbrot((640, 480), (-2, -1, 1, 1), 50).save(folder / "photo.jpg")
+    tf_files.save(folder / "saved_model", [tf_cases.X, tf_files.node("y", "Relu", "x")])
+    (folder / "photos").mkdir()
+    Image.effect_mandelbrot((640, 480), (-2, -1, 1, 1), 50).save(folder / "photos" / "a.jpg")
     opened = Terminal(folder)
     yield opened
     opened.interrupt()
