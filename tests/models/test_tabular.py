@@ -9,10 +9,6 @@ from graphs import reference
 from harness import Server, as_bytes
 from tabular_cases import EXPORTS, from_sklearn, make, table
 
-# Their label is a vote, or a bar on a score, which their best score need not agree with.
-LABELS_APART = ("SVC", "OneVsRest-svm", "Bagging-svm", "OneClassSVM", "SGDOneClassSVM")
-LABELS_APART += ("IsolationForest", "LocalOutlierFactor", "LogisticRegression-zipmap")
-
 
 def with_margins(proto):
     """ONNX Runtime 1.26 alone takes the share of votes p for a margin, and so gives [-p, p].
@@ -53,13 +49,16 @@ def check_classes(server, name, feeds, labels, scores):
     """Rows go by column, with null for NaN."""
     columns = {key: np.where(x != x, None, x).tolist() for key, x in feeds.items()}
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    results = server.post("/v1/models/model:classify", {"instances": rows}).json()["results"]
-    is_binary_svm = name.startswith("SVC") and scores.shape[1] == 2 and "odds" not in name
-    if is_binary_svm or not name.startswith(LABELS_APART):
-        names = [each.decode() if isinstance(each, bytes) else str(each) for each in labels.flat]
-        assert [row[0][0] for row in results] == names
+    reply = server.post("/v1/models/model:classify", {"instances": rows})
+    if reply.status == 400 and name == "OneVsRest-svm-names":
+        assert "own label last" in reply.error
+        return
+    results = reply.json()["results"]
+    names = [each.decode() if isinstance(each, bytes) else str(each) for each in labels.flat]
+    assert [row[0][0] for row in results] == names
     if scores.min() >= 0 and np.allclose(scores.sum(1), 1):
-        np.testing.assert_allclose([row[0][1] for row in results], scores.max(1), 1e-5)
+        best = [max(score for _, score in row) for row in results]
+        np.testing.assert_allclose(best, scores.max(1), 1e-5)
 
 
 @pytest.mark.parametrize("name", EXPORTS)

@@ -8,6 +8,8 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
+#include <stdio.h>
+#include <string.h>
 
 struct result_step {
     const struct classifier *classifier; /* NULL for an output that the labels do not name */
@@ -15,6 +17,7 @@ struct result_step {
     bool lone_axis_is_classes; /* rather than rows, even if a request has as many of those */
     bool first_axis_is_rows;   /* whatever its length in one run */
     bool ranks_whole;
+    bool has_verdicts; /* the step's fourth input is the model's own label for each row */
 };
 
 /* Gives `count` results the types of the first ones, and one shape. */
@@ -46,11 +49,67 @@ static struct scores scores_by_item(const struct result_step *step, const struct
                                          !step->lone_axis_is_classes));
 }
 
+/* ---- A model's own label, which may be a vote or a bar that its scores do not show ----------- */
+
+enum { NO_CLASS = -1 };
+
+/* Exporters put it just before the scores that the file names the classes of. */
+static int find_verdicts(const struct pipeline *pipeline, int output)
+{
+    if (output == 0 || !pipeline->ports[pipeline_output(pipeline, output)].labels)
+        return NO_VALUE;
+    int value = pipeline_output(pipeline, output - 1);
+    const struct port *port = &pipeline->ports[value];
+    return dtype_in(port->dtype, DTYPES_INTEGER | DTYPES(BYTES)) && strcasestr(port->name, "label")
+               ? value
+               : NO_VALUE;
+}
+
+static int64_t class_of_verdict(const struct port *port, const struct tensor *verdicts, int64_t row)
+{
+    char numeral[24];
+    if (verdicts->dtype != DTYPE_BYTES)
+        snprintf(numeral, sizeof numeral, "%" PRId64, tensor_get_int(verdicts, row));
+    struct span name = verdicts->dtype == DTYPE_BYTES ? ((const struct span *)verdicts->data)[row]
+                                                      : span_of(numeral);
+    for (int i = 0; i < port->label_count; i++)
+        if (span_is(name, port->labels[i]))
+            return i;
+    return NO_CLASS;
+}
+
+/* The last of the ranks gives way if `first` is not among them. */
+static void put_first(struct rank *ranks, int64_t count, struct rank first)
+{
+    int64_t place = 0;
+    while (place < count - 1 && ranks[place].index != first.index)
+        place++;
+    memmove(ranks + 1, ranks, place * sizeof *ranks);
+    ranks[0] = first;
+}
+
+/* Scores that put it below two or more others, and above none, are reversed and mean nothing. */
+static bool follow_verdict(const struct scores *scores, int64_t row, int64_t verdict, int64_t top,
+                           struct rank *ranks, struct error *error)
+{
+    int64_t start = row * scores->width, better = 0;
+    struct rank own = {tensor_get(scores->tensor, start + verdict), verdict};
+    for (int64_t i = start; i < start + scores->width; i++)
+        better += real_score(scores, tensor_get(scores->tensor, i)) > real_score(scores, own.score);
+    put_first(ranks, top, own);
+    return better < max_i64(scores->width - 1, 2) ||
+           error_fail(error, ERROR_INVALID,
+                      "output '%s' ranks the model's own label last in row %" PRId64
+                      "; use :predict, or export with skl2onnx's option raw_scores",
+                      scores->port->name, row);
+}
+
 /* ---- Probabilities --------------------------------------------------------------------------- */
 
-static void apply_softmax(const struct scores *scores, int64_t row, struct rank *ranks, int64_t top)
+static void apply_softmax(const struct scores *scores, int64_t row, double highest,
+                          struct rank *ranks, int64_t top)
 {
-    double highest = ranks[0].score, sum = 0;
+    double sum = 0;
     for (int64_t i = row * scores->width; i < (row + 1) * scores->width; i++)
         sum += exp(real_score(scores, tensor_get(scores->tensor, i)) - highest);
     for (int64_t i = 0; i < top; i++)
@@ -76,21 +135,29 @@ static bool split_in_two(enum score_activation activation, const struct scores *
 }
 
 static bool find_probabilities(const struct classifier *classifier, const struct scores *scores,
-                               int64_t row, int64_t top, struct rank *ranks,
+                               int64_t row, int64_t verdict, int64_t top, struct rank *ranks,
                                const struct work *work)
 {
     enum score_activation activation = classifier->activation;
     if (!rank_row(scores, row, top, ranks, work))
         return false;
-    if (classifier_is_two_way(classifier, scores->width))
-        return split_in_two(activation, scores, ranks, work->error);
+    if (classifier_is_two_way(classifier, scores->width)) {
+        bool ok = split_in_two(activation, scores, ranks, work->error);
+        if (ok && ranks[1].index == verdict)
+            put_first(ranks, 2, ranks[1]);
+        return ok;
+    }
+    double highest = real_score(scores, ranks->score);
+    if (verdict != NO_CLASS && verdict != ranks->index && verdict < scores->width &&
+        !follow_verdict(scores, row, verdict, top, ranks, work->error))
+        return false;
     for (int64_t i = 0; i < top; i++) {
         double score = real_score(scores, ranks[i].score);
         ranks[i].score = activation == SCORES_SIGMOID ? sigmoid(score) : score;
     }
     /* The softmax of a lone score would be 1, whatever the model said. */
     if (activation == SCORES_SOFTMAX || (activation == SCORES_AUTO && scores->width > 1))
-        apply_softmax(scores, row, ranks, top);
+        apply_softmax(scores, row, highest, ranks, top);
     return true;
 }
 
@@ -130,8 +197,10 @@ static bool classify(const void *state, const struct tensor *in, struct tensor *
         return false;
     struct span *label = out[0].data;
     float *score = out[1].data;
+    bool has_verdicts = step->has_verdicts && tensor_count(&in[3]) == scores.row_count;
     for (int64_t row = 0; row < scores.row_count && top > 0; row++) {
-        if (!find_probabilities(classifier, &scores, row, top, ranks, work))
+        int64_t verdict = has_verdicts ? class_of_verdict(&step->port, &in[3], row) : NO_CLASS;
+        if (!find_probabilities(classifier, &scores, row, verdict, top, ranks, work))
             return false;
         for (const struct rank *rank = ranks; rank < ranks + top; rank++) {
             const char *name = classifier_label(classifier, rank->index, class_count)
@@ -256,11 +325,15 @@ static void bind_classes(const struct binding *binding, const struct classifier 
     bool is_unbatched =
         shape.rank == 1 && shape.dims[0] > 1 &&
         (pipeline->ports->shape.rank == 1 || classifier->labels.count == shape.dims[0]);
-    int inputs[] = {value, add_option(binding, FACT_TOP_K), add_option(binding, FACT_ACTIVATION)};
+    int verdicts = find_verdicts(pipeline, classifier->output);
+    bool has_verdicts = verdicts != NO_VALUE;
+    int inputs[] = {value, add_option(binding, FACT_TOP_K), add_option(binding, FACT_ACTIVATION),
+                    verdicts};
     int outputs[] = {add_fact(binding, WHOLE_PIPELINE, FACT_LABELS, DTYPE_BYTES),
                      add_fact(binding, WHOLE_PIPELINE, FACT_SCORES, DTYPE_F32)};
-    add_step(binding, (struct pipeline_step){3, 2, inputs, outputs, .run = classify},
-             (struct result_step){classifier, .lone_axis_is_classes = is_unbatched});
+    add_step(binding, (struct pipeline_step){3 + has_verdicts, 2, inputs, outputs, .run = classify},
+             (struct result_step){classifier, .lone_axis_is_classes = is_unbatched,
+                                  .has_verdicts = has_verdicts});
     if (pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_TEXTS) != NO_VALUE &&
         count_scores(&pipeline->ports[value]) == 1 && !classifier_is_two_way(classifier, 1))
         bind_relevance(binding, value);

@@ -53,6 +53,9 @@ STUMP = """(float[N,1] x) => (int64[N] label, float[N,2] p) {
 SVM = """(float[N,1] x) => (string[N] label, float[N,2] s) {
     label, s = ml.SVMClassifier<classlabels_strings=["high", "low"], vectors_per_class=[1, 1],
         support_vectors=[1.0, -1.0], coefficients=[1.0, -1.0], rho=[0.0]>(x) }"""
+APART = """(float[N,3] x, float[N,3] votes) => (int64[N] label, float[N,3] p) {
+    classes = Constant<value_ints=[30, 10, 20]>()  best = ArgMax<axis=1, keepdims=0>(votes)
+    label = Gather(classes, best)  p = ml.Scaler<offset=[0.0], scale=[1.0]>(x) }"""
 WORDS = """(float[N] bag) => (float[N,3] y) {
     y = ml.DictVectorizer<string_vocabulary=["a", "b", "c=d"]>(bag) }"""
 SPARSE = """(float[N] bag) => (int64[N,3] y) {
@@ -73,6 +76,8 @@ def server(tmp_path_factory, serve_for_module):
         save(root, name, tabular(SAME, metadata={"feature_names": names}))
     save(root, "stump", tabular(STUMP))
     save(root, "svm", tabular(SVM))
+    save(root, "apart", tabular(APART))
+    save(root, "apart_best", tabular(APART), config={"classify": {"top_k": 1}})
     save(root, "words", tabular(WORDS, maps=["bag"]))
     save(root, "sparse", tabular(SPARSE, maps=["bag"]))
     save(
@@ -143,6 +148,15 @@ def test_the_best_class_of_an_svm_is_its_label(server):
     results = call(server, "svm:classify", instances=[[2], [-2]])
     assert [row[0][0] for row in results] == labels == ["high", "low"]
     assert all(row[0][1] > 0.9 for row in results)
+
+
+def test_a_models_own_label_comes_first(server):
+    shares = np.log([0.5, 0.3, 0.2]).tolist()
+    rows = [{"x": shares, "votes": votes} for votes in np.eye(3).tolist()]
+    a, b, c = (["30", pytest.approx(0.5)], ["10", pytest.approx(0.3)], ["20", pytest.approx(0.2)])
+    assert call(server, "apart:classify", instances=rows[:2]) == [[a, b, c], [b, a, c]]
+    assert call(server, "apart_best:classify", instances=rows[:2]) == [[a], [b]]
+    assert "own label last in row 2" in call(server, "apart:classify", 400, instances=rows)
 
 
 @pytest.mark.parametrize("name", ["config", *METADATA])
