@@ -237,7 +237,9 @@ def test_a_text_that_the_model_cannot_take_fails_alone(tmp_path, serve):
 @pytest.mark.parametrize("devices", [["gpu:0"], ["gpu:0", "cpu:0"]])
 def test_a_gpu_gets_the_whole_model_and_padded_texts(tmp_path, serve, devices):
     folder = tmp_path / "net"
-    tokenizer = write_built(folder, "modernbert", "Model", devices=devices)
+    # The load runs every bucket, and the fake GPU is slow.
+    batching = {"max_size": 2, "max_tokens": 128}
+    tokenizer = write_built(folder, "modernbert", "Model", devices=devices, batching=batching)
     found = run("inspect", folder, env=fake_gpus()).stdout
     assert PADDED in found and "EachText" not in found
     check_texts(serve(folder, env=fake_gpus()), "net", built_alone(folder, tokenizer), REQUESTS)
