@@ -93,6 +93,15 @@ struct repository {
 bool repository_scan(struct repository *repository, struct scan *scan, const struct scan *before,
                      const char *name, struct error *error);
 
+/*
+ * Only `inferd triton` lets a config.pbtxt stop a model. For any other command, this finds the
+ * model as it would be without that file. NULL if there is none. Free the scan's arena.
+ */
+const struct model_source *repository_scan_plain(struct repository *repository, struct scan *scan,
+                                                 const struct model_source *source);
+
+#define WITHOUT_TRITON "it is loaded without its " TRITON_FILE ", as that cannot be followed"
+
 bool repository_vet(const struct repository *repository, struct servable *servable,
                     const struct manifest *manifest, struct error *error);
 

@@ -82,13 +82,14 @@ static bool is_huggingface_model(struct walk *walk, const struct folder *root,
 
 enum folder_kind layout_guess(struct walk *walk, const struct folder *root)
 {
-    if (ensemble_file_in(walk, root->path).path)
-        return FOLDER_MODEL;
     struct census census = {0};
     for (int i = 0; i < root->count; i++)
         if (item_may_be_folder(&root->items[i]) &&
             !huggingface_is_part(walk, root, &root->items[i]))
             count_folder(walk, &root->items[i], &census);
+    if (census.in_folders + model_files_among(root).count == 0 &&
+        ensemble_file_in(walk, root->path).path)
+        return FOLDER_MODEL;
     if (census.numbered == 0 && is_huggingface_model(walk, root, &census))
         return FOLDER_MODEL;
     const struct item *file = model_files_among(root).chosen;

@@ -74,6 +74,18 @@ bool repository_scan(struct repository *repository, struct scan *scan, const str
     return scan_sources(scan, &options, error);
 }
 
+const struct model_source *repository_scan_plain(struct repository *repository, struct scan *scan,
+                                                 const struct model_source *source)
+{
+    struct scan_options options = {repository->sources, repository->options.peer,
+                                   .name = source->name, .omits_triton = true};
+    struct error unused;
+    return source->triton.presence && options.peer->kind != PEER_TRITON &&
+                   scan_sources(scan, &options, &unused)
+               ? scan_find(scan, source->name)
+               : NULL;
+}
+
 /* ---- One model ------------------------------------------------------------------------------- */
 
 static struct servable *load_highest(struct repository *repository,
@@ -115,6 +127,38 @@ static struct servable *load_highest(struct repository *repository,
     return slot.servable;
 }
 
+static struct servable *load_source(struct repository *repository,
+                                    const struct model_source *source, struct load_report *report,
+                                    struct error *error)
+{
+    struct model_config config = {0};
+    struct servable *servable = policy_read(&config, &repository->options, source, error)
+                                    ? load_highest(repository, source, &config, report, error)
+                                    : NULL;
+    model_config_free(&config);
+    return servable;
+}
+
+/* `error` says why it failed with its config.pbtxt. */
+static struct servable *load_plain(struct repository *repository, const struct model_source *source,
+                                   struct load_report *report, const struct error *error)
+{
+    struct scan scan = {0};
+    struct load_report second = {0};
+    struct error unused = {0};
+    const struct model_source *plain = repository_scan_plain(repository, &scan, source);
+    struct servable *servable = plain ? load_source(repository, plain, &second, &unused) : NULL;
+    if (servable) {
+        text_free(&report->unsupported);
+        text_printf(&report->warnings, WITHOUT_TRITON ": %s\n%s", error->message,
+                    text_string(&second.warnings));
+    }
+    text_free(&second.warnings);
+    text_free(&second.unsupported);
+    arena_free(&scan.arena);
+    return servable;
+}
+
 static bool check_one_model(const struct scan *scan, const char *path, struct error *error)
 {
     if (scan->model_count == 0)
@@ -129,18 +173,15 @@ static bool check_one_model(const struct scan *scan, const char *path, struct er
 struct servable *repository_load_one(struct repository *repository, struct load_report *report,
                                      struct error *error)
 {
-    const struct repository_options *options = &repository->options;
     struct scan scan = {0};
-    struct model_config config = {0};
     struct servable *servable = NULL;
     repository->is_lone = true;
     bool ok = repository_scan(repository, &scan, NULL, NULL, error);
     for (int i = 0; ok && i < scan.notice_count; i++)
         text_printf(&report->warnings, "%s\n", scan.notices[i].text);
-    if (ok && check_one_model(&scan, repository->sources->title, error) &&
-        policy_read(&config, options, scan.models, error))
-        servable = load_highest(repository, scan.models, &config, report, error);
-    model_config_free(&config);
+    if (ok && check_one_model(&scan, repository->sources->title, error))
+        servable = load_source(repository, scan.models, report, error)
+                       ?: load_plain(repository, scan.models, report, error);
     arena_free(&scan.arena);
     return servable;
 }

@@ -15,7 +15,7 @@ struct model_source {
     struct manifest *versions; /* from the highest down */
     uint64_t fingerprint;      /* of all of them; never 0 */
 
-    struct part triton;         /* its config.pbtxt, unless that is not used */
+    struct part triton;         /* its config.pbtxt */
     const char *triton_problem; /* why that cannot be read, or NULL */
     const struct source *origin;
 };
@@ -41,6 +41,7 @@ struct scan_options {
     const struct scan *before; /* the last one, or NULL if this one is to be acted on at once */
     const char *name;          /* if not NULL, other models may be left out */
     bool lists_names;          /* of a repository's folders, which are not entered */
+    bool omits_triton;         /* as if no model had a config.pbtxt */
 };
 
 /* Fails only if one of the paths itself cannot be read, or memory is short. */

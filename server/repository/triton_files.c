@@ -16,38 +16,17 @@ static struct part find_file(struct walk *walk, const struct folder *folder)
     return item ? part_find(item->path) : (struct part){0};
 }
 
-/* Without the file's word, another model might be served than the one that is meant. */
-static bool may_choose_the_model(const struct walk *walk, const struct folder *folder)
-{
-    const char *words = text_string(&walk->triton.file.files->source);
-    size_t length = walk->triton.file.files->source.length;
-    int version_count = 0;
-    for (int i = 0; i < folder->count; i++)
-        version_count += item_is_version(&folder->items[i]);
-    bool is_readable = length > 0 && strlen(words) == length;
-    return strstr(words, "default_model_filename") || strstr(words, "ensemble_scheduling") ||
-           (version_count > 1 && (!is_readable || strstr(words, "version_policy")));
-}
-
 void triton_files_open(struct walk *walk, const struct folder *folder, struct model_source *model)
 {
     config_free(&walk->triton.file);
-    model->triton = find_file(walk, folder);
+    model->triton = walk->options->omits_triton ? (struct part){0} : find_file(walk, folder);
     bool is_strict = walk->options->peer->kind == PEER_TRITON;
     struct error error;
     if (model->triton.presence == PART_ABSENT ||
         (part_check(&model->triton, &error) &&
          triton_read(&walk->triton, model->triton.path, is_strict, NULL, &error)))
         return;
-    const struct scan *before = walk->options->before;
-    const struct model_source *old = before ? scan_find(before, model->name) : NULL;
-    if (is_strict || may_choose_the_model(walk, folder) || (old && old->triton.presence) ||
-        error.code == ERROR_BUSY) {
-        model->triton_problem = arena_printf(&walk->scan->arena, "%s", error.message);
-    } else {
-        notice_add(walk, "%s; the file is not used", error.message);
-        model->triton = (struct part){0};
-    }
+    model->triton_problem = arena_printf(&walk->scan->arena, "%s", error.message);
     config_free(&walk->triton.file);
 }
 
@@ -104,13 +83,14 @@ struct model_files triton_files_choose(struct walk *walk, const struct folder *f
     struct item *item = arena_new(arena, struct item, 1);
     *item = (struct item){basename(part.path), part.path, part.error_number == EISDIR};
     struct model_files files = files_at(walk, folder_find(folder, name) ?: item);
-    if (part.presence == PART_ABSENT || !files.chosen)
-        *problem = arena_printf(
-            arena, "%s:%d: default_model_filename: there is no model at %s",
-            walk->triton.file.files->path,
-            config_line(config_get(config_root(&walk->triton.file), "default_model_filename")),
-            part.path);
-    return files;
+    if (part.presence != PART_ABSENT && files.chosen)
+        return files;
+    *problem = arena_printf(
+        arena, "%s:%d: default_model_filename: there is no model at %s",
+        walk->triton.file.files->path,
+        config_line(config_get(config_root(&walk->triton.file), "default_model_filename")),
+        part.path);
+    return found.chosen ? found : files;
 }
 
 /* ---- Labels and samples ---------------------------------------------------------------------- */

@@ -133,6 +133,8 @@ bool triton_warm_up(const struct triton_ports *ports, struct model *const *model
         for (int k = 0; ok && k < count; k++)
             ok = run(&sample, models[k]);
         arena_free(&sample.arena);
+        if (!ok && !ports->config->is_strict && ports->error->code == ERROR_BUSY)
+            ports->error->code = ERROR_INVALID; /* a sample may be too large for any budget */
         if (!ok && !triton_excuse(ports->config, ports->warnings, ports->error))
             return false;
     }

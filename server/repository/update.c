@@ -4,19 +4,32 @@
 #include "server/common/log.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+#include <time.h>
 
 bool update_repeats(const struct update *update, const struct error *error)
 {
     return update->kind == UPDATE_RETRY && error_may_pass(error);
 }
 
+static void report_failures(struct update *update)
+{
+    for (size_t at = 0; at < update->held.length; at += strlen(update->held.data + at) + 1) {
+        const char *line = update->held.data + at;
+        log_printf(*line == '!' ? LOG_ERROR : LOG_DEBUG, "%s", line + 1);
+        update->entry->load_count++;
+        update->entry->failure_count++;
+    }
+    text_free(&update->held);
+}
+
 void update_fail(struct update *update, const char *action, const char *subject,
                  const struct error *error)
 {
-    log_printf(update_repeats(update, error) ? LOG_DEBUG : LOG_ERROR, "%s %s: %s", action, subject,
-               error->message);
-    update->entry->load_count++;
-    update->entry->failure_count++;
+    text_printf(&update->held, "%c%s %s: %s%c", update_repeats(update, error) ? ' ' : '!', action,
+                subject, error->message, '\0');
+    if (!update->is_trial)
+        report_failures(update);
     if (!update->failure.code)
         update->failure = *error;
 }
@@ -188,6 +201,42 @@ static void log_traffic(const struct entry *entry, const struct lineup *next)
     text_free(&shares);
 }
 
+/* ---- config.pbtxt ---------------------------------------------------------------------------- */
+
+/* What the served versions were loaded with, or NULL. */
+static const json_t *find_triton_config(const struct lineup *lineup)
+{
+    for (int i = 0; i < lineup->slot_count; i++)
+        if (lineup->slots[i].servable && lineup->slots[i].servable->triton_config)
+            return lineup->slots[i].servable->triton_config;
+    return NULL;
+}
+
+/* A file that is cut between two keys parses well, and so does one that has just been opened. */
+static bool check_written(const struct update *update, struct error *error)
+{
+    enum { WRITE_PAUSE_S = 5 };
+    const struct part *file = &update->source->triton;
+    const json_t *old = find_triton_config(&update->entry->lineup);
+    const json_t *root = update->config.triton.file.root;
+    for (const char *const *key = CONFIG_NAMES("version_policy", "default_model_filename");
+         *key && root && update->kind != UPDATE_ORDERED; key++) {
+        if (!json_object_get(old, *key) || json_object_get(root, *key))
+            continue;
+        if (json_object_size(root) == 0)
+            return error_fail(
+                error, ERROR_INVALID,
+                "%s is empty, so it seems unfinished; to do without its %s, delete it", file->path,
+                *key);
+        if (llabs(time(NULL) - file->changed_s) <= WRITE_PAUSE_S)
+            return error_fail(error, ERROR_BUSY,
+                              "%s has lost its %s, so it may be unfinished; it is used once it has "
+                              "stood still for %d s",
+                              file->path, *key, WRITE_PAUSE_S);
+    }
+    return true;
+}
+
 /* ---- The whole update ------------------------------------------------------------------------ */
 
 /* False only when memory is short. */
@@ -195,7 +244,8 @@ static bool build_lineup(struct update *update)
 {
     struct model_config *config = &update->config;
     struct error problem;
-    if (!policy_read(config, &update->repository->options, update->source, &problem)) {
+    if (!policy_read(config, &update->repository->options, update->source, &problem) ||
+        !check_written(update, &problem)) {
         config->traffic = (struct traffic){0};
         return reject(update, &problem) && split_traffic(update, true);
     }
@@ -206,6 +256,61 @@ static bool build_lineup(struct update *update)
         return reject(update, &problem) && split_traffic(update, true);
     return (update->next.served_count > 0 || update->has_lost_member || fall_back(update)) &&
            split_traffic(update, false);
+}
+
+static void update_free(struct update *update)
+{
+    lineup_free(&update->next);
+    model_config_free(&update->config);
+    text_free(&update->held);
+}
+
+/* Puts the warning in the status of each version that loaded well. False if none did. */
+static bool mark_plain(struct update *plain, const struct error *cause)
+{
+    struct error warning = {0};
+    for (int i = 0; i < plain->next.slot_count; i++) {
+        struct slot slot = plain->next.slots[i];
+        if (!slot.servable || slot.error.code)
+            continue;
+        /* A code has the file tried again. */
+        error_set(&warning, error_may_pass(cause) ? cause->code : ERROR_NONE, WITHOUT_TRITON ": %s",
+                  cause->message);
+        slot.error = warning;
+        lineup_put(&plain->next, &slot);
+    }
+    if (*warning.message)
+        log_printf(update_repeats(plain, cause) ? LOG_DEBUG : LOG_WARNING, "%s: %s",
+                   plain->entry->name, warning.message);
+    return *warning.message;
+}
+
+/*
+ * Replaces the update by one without config.pbtxt, if that file leaves nothing to serve, or names a
+ * file that the latest version lacks. The new one points into `scan`.
+ */
+static void try_plain(struct update *update, struct scan *scan)
+{
+    const struct lineup *next = &update->next;
+    const struct manifest *latest = update->source->versions;
+    bool serves = find_triton_config(next);
+    if (next->slot_count == 0 ||
+        (serves && !(latest->problem && lineup_find(next, latest->version))))
+        return;
+    struct update plain = {update->repository,
+                           update->entry,
+                           repository_scan_plain(update->repository, scan, update->source),
+                           update->kind,
+                           .failed_version = -1,
+                           .is_trial = true};
+    if (plain.source && !(serves && (plain.source->problem || plain.source->versions->problem)) &&
+        build_lineup(&plain) && (!serves || is_served(&plain.next, latest->version)) &&
+        mark_plain(&plain, update->failure.code ? &update->failure : &next->slots->error)) {
+        update_free(update);
+        *update = plain;
+    } else {
+        update_free(&plain);
+    }
 }
 
 /* Weights that were read while they were being written may load well, and still be wrong. */
@@ -253,8 +358,14 @@ bool entry_update(struct repository *repository, struct entry *entry,
                   const struct model_source *source, enum update_kind kind, struct error *error)
 {
     struct update update = {repository, entry, source, kind, .failed_version = -1};
+    struct scan plain = {0};
+    /* What is served by its config.pbtxt stays so, as a fault in that may be a write under way. */
+    update.is_trial = source->triton.presence && !find_triton_config(&entry->lineup);
     text_free(&entry->members);
     bool is_built = build_lineup(&update) || error_no_memory(&update.failure);
+    if (is_built && update.is_trial)
+        try_plain(&update, &plain);
+    report_failures(&update);
     bool is_good =
         is_built && !repository->is_stopping && (kind == UPDATE_FIRST || check_unchanged(&update));
     if (is_good) {
@@ -267,8 +378,8 @@ bool entry_update(struct repository *repository, struct entry *entry,
     }
     plan_retry(&update, is_good);
     members_settle(repository, entry);
-    lineup_free(&update.next);
-    model_config_free(&update.config);
+    update_free(&update);
+    arena_free(&plain.arena);
     if (update.failure.code)
         *error = update.failure;
     return !update.failure.code;

@@ -14,6 +14,10 @@ struct update {
     int64_t failed_version; /* the last so far, or -1 */
     struct error failure;   /* the first */
     bool has_lost_member;   /* so an ensemble that was served no longer can be */
+
+    /* It is one of two, with and without config.pbtxt. Only the failures of one are reported. */
+    bool is_trial;
+    struct text held; /* their lines, with '!' before a new one and ' ' before a repeat, and NULs */
 };
 
 /* Whether a failure is only the one that is being retried, which the log has already. */

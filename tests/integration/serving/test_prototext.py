@@ -72,4 +72,4 @@ def test_a_fault_is_named_with_its_line(serve, tmp_path):
 def test_utf16_is_refused_by_name(tmp_path, encoding):
     folder = save(tmp_path, "net", "", versions=(1, 2, 3))
     (folder / "config.pbtxt").write_text(PLAIN, encoding)
-    assert "save it as UTF-8" in run("inspect", folder, status=1).stderr
+    assert "save it as UTF-8" in run("inspect", folder).stdout

@@ -6,7 +6,7 @@ import graphs
 import numpy as np
 import onnx
 import pytest
-from harness import fake_gpus, in_parallel, run, wait_for
+from harness import encode_infer, fake_gpus, in_parallel, run, wait_for
 from peers import TRITON, factor, save, served
 from PIL import Image
 from text_models import TEXTS, WIDTH, write_embedder
@@ -189,6 +189,21 @@ def test_batching_and_the_queue_policy(start, tmp_path):
     waiting.close()
 
 
+def test_a_request_with_no_priority_has_the_default(start, tmp_path):
+    """Two rows run at once, unless a lone row is ahead of them and waits for another."""
+    block = "max_queue_delay_microseconds: 10000000 priority_levels: 3 default_priority_level: 2"
+    save(tmp_path, "net", f"max_batch_size: 2 dynamic_batching {{ {block} }}")
+    server = start()
+    for waiting, coming in [({"priority": 3}, {}), ({}, {"priority": 1})]:
+        connection = server.connect()
+        connection.request("POST", "/v2/models/net/infer", *encode_infer({"x": X[:, :1]}, waiting))
+        wait_for(lambda: server.metric("inferd_queue_depth", model="net") == 1)
+        server.infer("net", {"x": np.ones((2, 3), "f")}, coming)
+        assert server.metric("inferd_queue_depth", model="net") == 1
+        connection.close()
+        wait_for(lambda: server.metric("inferd_queue_depth", model="net") == 0)
+
+
 def test_warm_up_samples_are_planned_before_the_first_request(start, tmp_path):
     text = """max_batch_size: 16
         model_warmup [
@@ -281,18 +296,86 @@ def test_what_triton_refuses_is_a_warning_under_serve(serve, tmp_path):
     assert "give --exit-on-error=false" in run(*flags, env=no_gpu, status=1).stderr
 
 
-def test_no_other_model_stands_in_for_the_one_that_is_named(serve, tmp_path):
-    save(tmp_path, "good", "")
-    save(tmp_path, "version", "version_policy { specific { versions: 5 } }", versions=(1, 2))
-    save(tmp_path, "file", '\ndefault_model_filename: "int8.onnx"')
-    save(tmp_path, "broken", "version_policy { specific { versions: 1 }", versions=(1, 2))
+PIN = "version_policy { specific { versions: %s } }"
+
+# Each of these leaves nothing to serve. Version 1 is no model, and nor is any junk.onnx.
+DEAD_ENDS = {
+    "version": (PIN % 5, ":1: version_policy: version 5 has no folder"),
+    "negative": (PIN % -1, ":1: version_policy"),
+    "none": ("version_policy { specific { } }", ":1: version_policy"),
+    "corrupt": (PIN % 1, "1/model.onnx"),
+    "file": ('\ndefault_model_filename: "int8.onnx"', ":2: default_model_filename: there is no"),
+    "junk": ('default_model_filename: "junk.onnx"', "3/junk.onnx"),
+    "broken": ((PIN % 2)[:-1], ":1: version_policy: the block has no closing }"),
+    "binary": ("\0\1", "config.pbtxt"),
+    "steps": ('ensemble_scheduling { step { model_name: "a" } }', "a pipeline has no weights"),
+    "signature": ('parameters { key: "TF_SIGNATURE_DEF" value { string_value: "a" } }', ":1: "),
+}
+
+
+def status_of(server, name):
+    return server.get(f"/v1/models/{name}").json()["model_version_status"][0]["status"]
+
+
+def test_only_under_triton_does_the_file_stop_a_model(serve, tmp_path):
+    for name, (text, _) in DEAD_ENDS.items():
+        folder = save(tmp_path, name, text, versions=(2, 3))
+        graphs.save(tmp_path, name, b"junk", 1)
+        (folder / "3/junk.onnx").write_text("junk")
+    ours = serve(tmp_path)
+    theirs = serve(None, *TRITON, f"--model-repository={tmp_path}", "--exit-on-error=false")
+    for name, (_, words) in DEAD_ENDS.items():
+        assert (served(ours, name), factor(ours, name), served(theirs, name)) == ([3], 3, [])
+        status = status_of(ours, name)
+        assert status["error_code"] == "OK" and words in status["error_message"]
+        assert "without its config.pbtxt" in status["error_message"]
+        assert f"{name}: {status['error_message']}" in ours.log
+        assert ours.metric("inferd_model_load_failures_total", model=name) == 0
+    assert "cannot load" not in ours.log and "cannot apply" not in ours.log
+    report = run("inspect", tmp_path / "version")
+    assert "without its config.pbtxt" in report.stdout + report.stderr
+
+
+def test_other_ways_in_which_the_file_might_hide_a_model(serve, tmp_path):
+    named = save(tmp_path, "named", 'default_model_filename: "old.onnx"', versions=(1, 2))
+    (named / "1/model.onnx").rename(named / "1/old.onnx")
+    zero = save(tmp_path, "zero", "", versions=(1, "02"))
+    (zero / "config.json").write_text('{"version_policy": {"specific": [2]}}')
+    graphs.save(tmp_path, "folder", graphs.scale(2)).joinpath("config.pbtxt").mkdir()
+    huge = 'model_warmup { inputs { key: "x" value { dims: [100000, 100000] } } }'
+    save(tmp_path, "huge", huge + PIN % 2, versions=(2, 3))
+    (tmp_path / "config.pbtxt").write_text("# ensemble_scheduling")
     server = serve(tmp_path)
-    for name, words in {
-        "version": "config.pbtxt:1: version_policy: version 5 has no folder",
-        "file": "config.pbtxt:2: default_model_filename: there is no model at",
-        "broken": "config.pbtxt:1: version_policy: the block has no closing }",
-    }.items():
-        assert words in server.try_infer(name, {"x": X}).error
+    assert [factor(server, name) for name in ("named", "zero", "folder", "huge")] == [2] * 4
+
+
+def test_a_model_that_does_without_the_file_is_still_followed(serve, tmp_path):
+    folder = save(tmp_path, "net", 'default_model_filename: "absent.onnx"', versions=(1, 2))
+    server = serve(tmp_path, "--poll-ms", 20)
+    graphs.save(tmp_path, "net", graphs.scale(3), 3)
+    wait_for(lambda: served(server, "net") == [3])
+    graphs.save(tmp_path, "net", graphs.scale(4), 3)
+    wait_for(lambda: factor(server, "net") == 4)
+    assert "absent.onnx" in status_of(server, "net")["error_message"]
+    (folder / "config.pbtxt").write_text(PIN % 1)
+    wait_for(lambda: served(server, "net") == [1])
+    assert status_of(server, "net")["error_message"] == ""
+
+
+def test_a_file_that_is_half_written_moves_no_model(start, tmp_path):
+    text = "max_batch_size: 4\n" + PIN % 1
+    file = save(tmp_path, "net", text, versions=(1, 2)) / "config.pbtxt"
+    server = start("--poll-ms=20")
+    for part, words in [
+        ("", "is empty"),
+        (text[:-1], "no closing"),
+        (PIN % 7, "has no folder"),
+        (text[:18], "has lost its version_policy"),
+    ]:
+        file.write_text(part)
+        wait_for(lambda words=words: words in status_of(server, "net")["error_message"])
+        assert served(server, "net") == [1]
+    wait_for(lambda: served(server, "net") == [2])
 
 
 def test_changes_are_followed(serve, tmp_path):
