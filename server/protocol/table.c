@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 static const struct pipeline *pipeline_of(const struct table *table)
 {
@@ -126,12 +127,18 @@ bool table_read_cell(struct table *table, struct heading heading, int64_t row,
 
 bool table_read_column(struct table *table, struct heading heading, struct scanner *scanner)
 {
+    int64_t row = 0, rows = input_is_given(heading.input) ? heading.input->reader.shape.dims[0] : 0;
     if (scan_peek(scanner) != '[')
-        return table_read_cell(table, heading, 0, scanner);
-    int64_t row = 0;
-    for (scan_array(scanner, "a column"); scan_item(scanner);)
         table_read_cell(table, heading, row++, scanner);
-    return scan_ok(scanner);
+    else
+        for (scan_array(scanner, "a column"); scan_item(scanner);)
+            table_read_cell(table, heading, row++, scanner);
+    /* table_check cannot tell a sparse input's short column from rows that leave it out. */
+    return scan_ok(scanner) &&
+           (!heading.input->port->is_sparse || rows == 0 || row == rows ||
+            exchange_fail(table->inputs->exchange,
+                          "column '%.*s' has %" PRId64 " rows, but those before it have %" PRId64,
+                          SPAN_QUOTE(heading.key), row, rows));
 }
 
 bool table_read_shared(struct table *table, struct heading heading, int64_t rows,
@@ -163,6 +170,39 @@ bool table_read_map(struct table *table, struct input *input, int64_t row, struc
             table_refuse(table, key);
     }
     return scan_ok(scanner);
+}
+
+bool table_sees_category(const struct table *table, const struct scanner *scanner)
+{
+    bool has_map = false;
+    for (int i = 0; i < table->inputs->count; i++)
+        has_map |= table->inputs->items[i].port->is_sparse;
+    struct scanner ahead = *scanner;
+    if (scan_peek(&ahead) == '[')
+        ahead.at++;
+    return has_map && scan_peek(&ahead) == '"';
+}
+
+bool table_read_category(struct table *table, struct span *key, int64_t row,
+                         struct scanner *scanner)
+{
+    struct scanner ahead = *scanner;
+    struct span value;
+    if (!table_sees_category(table, scanner) || !scan_string(&ahead, "a category", &value))
+        return false;
+    size_t size = key->size + 1 + value.size;
+    char *name = exchange_new(table->inputs->exchange, char, size);
+    if (!name)
+        return false;
+    memcpy(name, key->data, key->size);
+    name[key->size] = '=';
+    memcpy(name + key->size + 1, value.data, value.size);
+    struct heading heading = look_up(table, *key = (struct span){name, size});
+    if (heading.column == NO_NAME)
+        return false;
+    *scanner = ahead;
+    struct scanner one = scan_start(span_of("1"), 1, scanner->arena, scanner->error);
+    return table_read_cell(table, heading, row, &one);
 }
 
 bool table_end_row(struct table *table, int64_t row)

@@ -37,6 +37,15 @@ bool table_read_shared(struct table *table, struct heading heading, int64_t rows
 /* A row of a sparse input under its own name, as a map is given to ONNX Runtime. */
 bool table_read_map(struct table *table, struct input *input, int64_t row, struct scanner *scanner);
 
+/*
+ * To a DictVectorizer, "city": "Oslo" is 1 in the column "city=Oslo". The first tells whether the
+ * model has a map, and strings are next. The second makes that name of the key, and reads nothing
+ * if it is no column's.
+ */
+bool table_sees_category(const struct table *table, const struct scanner *scanner);
+bool table_read_category(struct table *table, struct span *key, int64_t row,
+                         struct scanner *scanner);
+
 /* A row that names nothing is all zeros, to a sparse input. */
 bool table_end_row(struct table *table, int64_t row);
 

@@ -76,7 +76,12 @@ static void skip_unknown(struct v1_body *body, struct span key)
 static struct heading find_or_skip(struct v1_body *body, struct span key)
 {
     struct heading heading = table_find_heading(&body->table, key, 0, 0);
-    if (!heading.input)
+    if (!heading.input && table_sees_category(&body->table, &body->scanner))
+        exchange_fail(body->exchange,
+                      "'%.*s' has categories; give them row by row, or as 1 and 0 under names such "
+                      "as '%.*s=VALUE'",
+                      SPAN_QUOTE(key), SPAN_QUOTE(key));
+    else if (!heading.input)
         skip_unknown(body, key);
     return heading;
 }
@@ -122,6 +127,8 @@ static void read_named_values(struct v1_body *body, int64_t row, bool is_example
             table_read_map(&body->table, heading.input, row, scanner);
         else if (heading.input)
             read_named_value(body, heading.input, row);
+        else if (table_read_category(&body->table, &key, row, scanner))
+            continue;
         else if (is_example)
             skip_unknown(body, key);
         else

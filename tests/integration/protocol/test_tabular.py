@@ -200,6 +200,13 @@ def test_maps_have_zeros_for_what_they_leave_out(server):
     assert server.predict("sparse", [{"2": 7.5}]) == [[0, 0, 7]]
 
 
+def test_a_string_in_a_map_is_a_category(server):
+    rows = [{"c": "d", "a": 2}, {"b": 1}, {"c": "d"}]
+    assert server.predict("words", rows) == [[2, 0, 1], [0, 1, 0], [0, 0, 1]]
+    rows = [{"c": "d", "id": "x"}, {"c": "unseen", "a": 1}]
+    assert call(server, "words:predict", examples=rows) == [[0, 0, 1], [1, 0, 0]]
+
+
 def test_any_model_takes_a_named_number_or_null(server):
     rows = [{"a": 1, "b": 2}, {"a": None, "b": 2}]
     np.testing.assert_array_equal(server.predict("plain", rows), [[3], [NAN]])
@@ -230,6 +237,12 @@ ROW = {"a": 1, "b": 2, "é c": 3}
         ("config", {"examples": [ROW], "context": {"a": 1}}, "column 'a' is given twice"),
         ("config", {"instances": [ROW], "context": {"a": 1}}, "goes with 'examples'"),
         ("words", {"instances": [{"c=e": 1}]}, "the nearest is 'c=d'"),
+        ("words", {"instances": [{"c": "e"}]}, "no column 'c=e'; the nearest is 'c=d'"),
+        ("words", {"instances": [{"c": "d", "c=d": 1}]}, "given twice"),
+        ("words", {"inputs": {"a": [1], "c": ["d"]}}, "'c' has categories"),
+        ("words", {"examples": [{"a": 1}], "context": {"c": "d"}}, "'c' has categories"),
+        ("words", {"inputs": {"a": [1, 2], "b": [3]}}, "'b' has 1 rows"),
+        ("words", {"inputs": {"a": 1, "b": [2, 3]}}, "'b' has 2 rows"),
         ("pair", {"instances": [{"number": [1, 2]}]}, "the nearest is 'numbers'"),
         ("unnamed", {"instances": [ROW]}, 'name its 3 columns under "columns"'),
         ("short", {"instances": [ROW]}, 'name its 3 columns under "columns"'),
