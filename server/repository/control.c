@@ -137,9 +137,9 @@ static bool serve_only(struct repository *repository, struct sources *sources, s
             error_no_memory(&problem);
         else if (entry->state != ENTRY_UPDATED || entry->updated_fingerprint != source->fingerprint)
             entry_update(repository, entry, source, UPDATE_WATCHED, &problem);
-        if (entry && !problem.code && entry->lineup.served_count == 0 &&
-            entry->lineup.slot_count > 0)
-            problem = entry->lineup.slots->error;
+        /* A list that is sent again fails again, though nothing is tried. */
+        for (int k = 0; entry && !problem.code && k < entry->lineup.slot_count; k++)
+            problem = entry->lineup.slots[k].error;
         if (ok && problem.code) {
             *error = problem;
             ok = error_wrap(error, "model '%s'", sources->items[i].name);

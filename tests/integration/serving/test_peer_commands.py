@@ -8,7 +8,7 @@ import urllib.error
 import graphs
 import numpy as np
 import pytest
-from grpc_calls import Client
+from grpc_calls import Client, fails
 from grpc_messages import PREDICTION, tensor_proto
 from harness import INFERD, make_certificate, run, wait_for
 from peers import TRITON, factor, free_ports, metrics_url, save, scrape, served, tfserving
@@ -281,6 +281,27 @@ def test_the_model_config_file_is_followed(serve, tmp_path):
     replace(file, "model_config_list {\n config { nmae: 'a' } }")
     server.wait_for_log("models.config:2: .*nmae: unknown key; the nearest is name; the list of")
     assert factor(server, "b") == 9
+
+
+def test_a_reload_needs_control_and_fails_as_often_as_it_is_sent(serve, tmp_path):
+    folder = graphs.save(tmp_path, "net", graphs.scale(1))
+    flags = ["--model_name=net", f"--model_base_path={folder}"]
+    method = "/tensorflow.serving.ModelService/HandleReloadConfigRequest"
+    pin = {"specific": {"versions": [2]}}
+    entry = {"name": "net", "base_path": str(folder), "model_version_policy": pin}
+    request = {"config": {"model_config_list": {"config": [entry]}}}
+    server = serve(None, *tfserving(), *flags)
+    with Client(server) as client, fails("PERMISSION_DENIED", "--allow-model-control"):
+        client.call(method, request)
+    server = serve(None, *tfserving(), *flags, "--allow-model-control")
+    with Client(server) as client:
+        for _ in range(2):
+            with fails("INVALID_ARGUMENT", "version 2 has no folder"):
+                client.call(method, request)
+        assert served(server, "net") == [1]
+        graphs.save(tmp_path, "net", graphs.scale(2), 2)
+        client.call(method, request)
+    assert served(server, "net") == [2]
 
 
 def test_a_label_brings_in_no_newer_version(serve, tmp_path):
