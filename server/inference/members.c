@@ -15,8 +15,18 @@ struct member_run {
     struct error error;
 };
 
+/* The version that all of a request's steps over one model use, at any depth. */
+struct pin {
+    const struct member *member;
+    struct servable *servable;
+};
+
 struct members {
     struct inference *whole;
+    struct members *outermost; /* which has the pins */
+    int pin_count;
+    struct pin *pins;
+
     const struct ensemble *ensemble;
     struct member_run *runs;
     struct tensor *values;
@@ -45,25 +55,53 @@ static void find_needed(struct members *members)
     }
 }
 
+static struct servable *find_pinned(const struct members *outermost, const struct member *member)
+{
+    for (int i = 0; i < outermost->pin_count; i++) {
+        const struct pin *pin = &outermost->pins[i];
+        if (pin->member->version == member->version &&
+            strcmp(pin->member->model, member->model) == 0)
+            return pin->servable;
+    }
+    return NULL;
+}
+
+static bool pin_member(struct members *outermost, const struct member *member)
+{
+    struct inference *whole = outermost->whole, part;
+    if (find_pinned(outermost, member))
+        return true;
+    struct pin *pins =
+        arena_grow(whole->arena, outermost->pins, outermost->pin_count, sizeof *pins);
+    if (!pins)
+        return error_no_memory(whole->error);
+    outermost->pins = pins;
+    inference_init(&part, whole->service, whole->arena, whole->error);
+    inference_make_part(&part, whole);
+    bool ok = inference_open(&part, &(struct selector){member->model, member->version});
+    if (ok)
+        pins[outermost->pin_count++] = (struct pin){member, part.servable};
+    ok = ok && inference_has_room(&part, 0);
+    const struct ensemble *inner = ok ? part.signature->ensemble : NULL;
+    for (int m = 0; ok && inner && m < inner->member_count; m++)
+        ok = pin_member(outermost, &inner->members[m]);
+    return ok || error_wrap(whole->error, "member '%s'", member->model);
+}
+
 static bool open_member(struct member_run *run)
 {
     struct inference *whole = run->all->whole;
+    if (whole->depth >= MAX_ENSEMBLE_DEPTH)
+        return error_fail(whole->error, ERROR_LIMIT, "pipelines are nested more than %d deep",
+                          MAX_ENSEMBLE_DEPTH);
+    if (whole->depth == 0 && !pin_member(run->all, run->member))
+        return false;
     run->arena.account = &run->account;
     inference_init(&run->inference, whole->service, &run->arena, &run->error);
     inference_make_part(&run->inference, whole);
-    if (run->inference.depth > MAX_ENSEMBLE_DEPTH)
-        return error_fail(&run->error, ERROR_LIMIT, "pipelines are nested more than %d deep",
-                          MAX_ENSEMBLE_DEPTH);
-    return inference_open(&run->inference,
-                          &(struct selector){run->member->model, run->member->version}) &&
-           inference_has_room(&run->inference, 0);
-}
-
-static void blame(const struct member_run *run)
-{
-    struct error *error = run->all->whole->error;
-    *error = run->error;
-    error_prefix(error, "member '%s'", run->member->model);
+    inference_open_version(&run->inference, find_pinned(run->all->outermost, run->member),
+                           whole->state.task.is_trial);
+    return true;
 }
 
 struct members *members_open(struct inference *whole, const struct ensemble *ensemble,
@@ -79,6 +117,8 @@ struct members *members_open(struct inference *whole, const struct ensemble *ens
         error_no_memory(whole->error);
         return NULL;
     }
+    const struct member_run *outer = whole->depth > 0 ? whole->state.context : NULL;
+    members->outermost = outer ? outer->all->outermost : members;
     members->whole = whole;
     members->ensemble = ensemble;
     memcpy(members->values, inputs, info->input_count * sizeof *inputs);
@@ -89,7 +129,6 @@ struct members *members_open(struct inference *whole, const struct ensemble *ens
         run->all = members;
         run->member = &ensemble->members[m];
         if (run->is_needed && !open_member(run)) {
-            blame(run);
             members_close(members);
             return NULL;
         }
@@ -127,20 +166,33 @@ static bool give_inputs(void *context)
     return true;
 }
 
-/* A member that has just been loaded again may no longer fit. */
+/* A member's own checks see to the shapes of what it is given. Nothing else does for a client. */
+static bool fits(const struct ensemble *ensemble, int value, const struct tensor *tensor)
+{
+    const struct port *port = &ensemble->ports[value];
+    bool is_inner = value >= ensemble->info.input_count + ensemble->info.output_count;
+    bool is_one_number =
+        port->shape.rank + tensor->shape.rank == 1 && tensor_count(tensor) == 1; /* either way */
+    return tensor->dtype == port->dtype &&
+           (is_inner || is_one_number || port->shape.rank == RANK_UNKNOWN ||
+            port->shape.rank == tensor->shape.rank);
+}
+
+/* A canary of a member, or one that has just been loaded again, may not fit. */
 static bool take_outputs(void *context)
 {
     struct member_run *run = context;
     for (int i = 0; i < run->member->outputs.count; i++) {
         const struct wiring *wire = &run->member->outputs.items[i];
         const struct tensor *tensor = &run->inference.values[find_port(run, wire, false)];
-        enum dtype dtype = run->all->ensemble->ports[wire->value].dtype;
+        const struct port *port = &run->all->ensemble->ports[wire->value];
         if (!run->all->is_needed[wire->value])
             continue;
-        if (tensor->dtype != dtype)
+        if (!fits(run->all->ensemble, wire->value, tensor))
             return error_fail(&run->error, ERROR_INVALID,
-                              "its output '%s' is %s, and the pipeline needs %s", wire->port,
-                              dtype_name(tensor->dtype), dtype_name(dtype));
+                              "its output '%s' is %s %s, and the pipeline needs %s %s", wire->port,
+                              dtype_name(tensor->dtype), shape_string(&tensor->shape),
+                              dtype_name(port->dtype), shape_string(&port->shape));
         run->all->values[wire->value] = *tensor;
     }
     return true;
@@ -238,8 +290,10 @@ static bool keep_output(struct member_run *run, const struct wiring *wire)
 const struct tensor *members_outputs(struct members *members)
 {
     const struct ensemble *ensemble = members->ensemble;
-    if (members->failed) {
-        blame(members->failed);
+    const struct member_run *failed = members->failed;
+    if (failed) {
+        *members->whole->error = failed->error;
+        error_prefix(members->whole->error, "member '%s'", failed->member->model);
         return NULL;
     }
     int first = ensemble->info.input_count, end = first + ensemble->info.output_count;
@@ -260,4 +314,6 @@ void members_close(struct members *members)
         inference_close(&members->runs[m].inference);
         arena_free(&members->runs[m].arena);
     }
+    for (int i = 0; i < members->pin_count; i++)
+        servable_release(members->pins[i].servable);
 }

@@ -119,6 +119,29 @@ def test_a_member_reloads_by_itself_and_a_pinned_one_stays(serve, tmp_path):
     assert factor(server, "pinned") == 1
 
 
+def test_all_the_steps_of_a_request_reach_one_version_of_a_member(serve, tmp_path):
+    for version in 2, 3:
+        config = {"traffic": {"2": 50, "3": 50}}
+        graphs.save(tmp_path, "net", graphs.scale(version), version=version, config=config)
+    save_pipeline(tmp_path, "inner", [step("net", "x", "y")])
+    steps = [step("inner", "x", "a"), step("net", "a", "b"), step("net", "b", "y")]
+    save_pipeline(tmp_path, "all", steps)
+    server = serve(tmp_path)
+    assert {factor(server) for _ in range(20)} == {8, 27}
+
+
+def test_a_canary_that_does_not_fit_gives_no_answer_of_another_shape(serve, tmp_path):
+    graphs.save(tmp_path, "net", graphs.scale(1), config={"traffic": {"1": 60, "2": 40}})
+    total = "(float[N,W] x) => (float y) { y = ReduceSum<keepdims=0>(x) }"
+    graphs.save(tmp_path, "net", graphs.model(total), version=2)
+    save_pipeline(tmp_path, "all", [step("net", "x", "y")])
+    server = serve(tmp_path)
+    replies = [server.try_infer("all", {"x": X}) for _ in range(5)]
+    assert {reply.error for reply in replies if reply.status != 200} == {
+        "member 'net': its output 'y' is FP32 [], and the pipeline needs FP32 [?,?]"
+    }
+
+
 def test_a_pipeline_follows_its_member_away_and_back(serve, tmp_path):
     graphs.save(tmp_path, "other", graphs.scale(1))
     save_pipeline(tmp_path, "all", [step("net", "x", "y")])
