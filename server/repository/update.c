@@ -86,19 +86,37 @@ static bool check_named_versions(const struct update *update, struct error *erro
     return true;
 }
 
-/* Goes on serving just what was served before, beside the new failures. */
+static bool fails_its_checks(const struct slot *slot)
+{
+    return slot && !slot->servable && slot->error.code == ERROR_WRONG_ANSWER;
+}
+
+/* Whether the requests that name no version have somewhere to go that no check speaks against. */
+static bool has_stand_in(const struct lineup *old, const struct lineup *next)
+{
+    for (int i = 0; i < old->slot_count; i++) {
+        int64_t version = old->slots[i].version;
+        if (old->slots[i].servable && !fails_its_checks(lineup_find(next, version)) &&
+            (old->traffic.count == 0 || traffic_share(&old->traffic, version) > 0))
+            return true;
+    }
+    return false;
+}
+
+/* Goes on serving what was served before, beside the new failures. */
 static bool fall_back(struct update *update)
 {
     const struct lineup *old = &update->entry->lineup;
     struct lineup kept = {0};
     bool ok = copy_labels(&kept, old->labels, old->label_count);
     const struct lineup *next = &update->next;
+    bool may_drop = has_stand_in(old, next);
     for (int i = 0, k = 0; i < old->slot_count || k < next->slot_count;) {
         int64_t old_version = i < old->slot_count ? old->slots[i].version : -1;
         int64_t new_version = k < next->slot_count ? next->slots[k].version : -1;
         const struct slot *before = old_version >= new_version ? &old->slots[i++] : NULL;
         const struct slot *after = new_version >= old_version ? &next->slots[k++] : NULL;
-        if (before && before->servable) {
+        if (before && before->servable && !(may_drop && fails_its_checks(after))) {
             struct slot slot = after && after->servable == before->servable ? *after : *before;
             if (after && !after->servable)
                 slot.error = after->error;

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 import graphs
 import numpy as np
 import pytest
+from grpc_calls import Client
+from grpc_messages import PREDICTION, infer_outputs, infer_request, tensor_proto
 from harness import DIGITS, run, wait_for
 
 QUICK = ("--poll-ms", 10)
@@ -127,6 +129,25 @@ def test_a_key_keeps_its_version_across_servers_and_as_the_canary_grows(serve, t
     await_share(server, 2, 0.5)
     late = on_canary(server)
     assert early < late and 165 < len(late) < 235
+
+
+def test_a_key_reaches_the_same_version_over_grpc(serve, tmp_path):
+    save_versions(tmp_path, 2, {"1": 50, "2": 50})
+    server, x = serve(tmp_path, "--grpc-port", 0), np.float32([[1]])
+    request = infer_request("net", {"x": x})
+    with Client(server) as client:
+        for key in map(str, range(12)):
+            version, metadata = ask(server, key), [("inferd-routing-key", key)]
+            assert client.infer("net", {"x": x}, metadata=metadata)["y"] == version
+            replies = client.stream([request] * 3, metadata=metadata)
+            assert {infer_outputs(each.infer_response)["y"].item() for each in replies} == {version}
+            reply, call = client.method(PREDICTION + "Predict").with_call(
+                {"model_spec": {"name": "net"}, "inputs": {"x": tensor_proto(x)}}, metadata=metadata
+            )
+            assert reply.model_spec.version.value == version
+            assert ("inferd-version", str(version)) in call.initial_metadata()
+        replies = client.stream([request] * 10)
+        assert {each.infer_response.model_version for each in replies} == {"1", "2"}
 
 
 def test_a_version_that_is_absent_or_broken_gives_up_its_share_until_it_serves(serve, tmp_path):
@@ -249,3 +270,19 @@ def test_checks_that_come_after_the_weights_still_gate_them(serve, tmp_path):
     (folder / "checks.jsonl").write_text(check([[1]], [[6]]))
     wait_for(lambda: "and 6 was recorded" in messages(server)[1])
     assert ask(server) == 1
+
+
+def test_a_labelled_canary_that_fails_later_checks_loses_its_share(serve, tmp_path):
+    folder = save_versions(tmp_path, 2, {"stable": 50, "canary": 50}, version_labels=LABELS)
+    server = serve(tmp_path, *QUICK)
+    (folder / "2" / "checks.jsonl").write_text(check([[1]], [[5]]))
+    wait_for(lambda: "and 5 was recorded" in messages(server)[2])
+    assert tally(server, 20) == {1: 20}
+    (folder / "2" / "checks.jsonl").write_text(check([[1]], [[2]]))
+    await_share(server, 2, 0.5)
+
+    configure(folder, {"stable": 100, "canary": 0}, version_labels=LABELS)
+    await_share(server, 2, 0)
+    (folder / "1" / "checks.jsonl").write_text(check([[1]], [[5]]))
+    server.wait_for_log("cannot confirm net version 1")
+    assert tally(server, 20) == {1: 20}
