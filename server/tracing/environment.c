@@ -48,6 +48,12 @@ bool traces_are_wanted(void)
                    protocol);
         return false;
     }
+    const char *endpoint = exporter_name("ENDPOINT"), *url = variable(endpoint);
+    if (strncasecmp(url, "http://", 7) != 0 && strncasecmp(url, "https://", 8) != 0) {
+        log_printf(LOG_WARNING, "no traces are sent, as %s must begin with http:// or https://",
+                   endpoint);
+        return false;
+    }
     if (variable(protocol) && !says(protocol, "http/protobuf"))
         pass_over(protocol, "http/protobuf, which is what is sent");
     if (!strcasestr(variable("OTEL_TRACES_EXPORTER") ?: "otlp", "otlp"))

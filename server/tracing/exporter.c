@@ -170,13 +170,6 @@ static bool prepare(void *context)
     return true;
 }
 
-static bool check_url(const char *url, struct error *error)
-{
-    return strncasecmp(url, "http://", 7) == 0 || strncasecmp(url, "https://", 8) == 0 ||
-           error_fail(error, ERROR_INVALID,
-                      "OTEL_EXPORTER_OTLP_ENDPOINT must begin with http:// or https://");
-}
-
 static void free_tracer(struct tracer *tracer)
 {
     pthread_cond_destroy(&tracer->wake);
@@ -196,7 +189,6 @@ bool tracer_start(struct tracer **result, struct error *error)
     pthread_mutex_init(&tracer->lock, NULL);
     pthread_cond_init(&tracer->wake, NULL);
     if (!curl_load("traces", error) || !arena_guard(&tracer->arena, prepare, tracer, error) ||
-        !check_url(tracer->settings.url, error) ||
         !thread_start(&tracer->thread, "tracer", export_spans, tracer, error)) {
         free_tracer(tracer);
         return false;

@@ -5,9 +5,12 @@ import socket
 import time
 
 import graphs
+import numpy as np
 import pytest
 from collector import Collector, attributes
-from harness import run, wait_for
+from grpc_calls import Client
+from grpc_messages import infer_request
+from harness import wait_for
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 PATH = "/v1/models/net:predict"
@@ -62,6 +65,19 @@ def test_a_request_is_a_span_with_its_stages_and_none_of_its_data(serve, net, co
     assert not bad.parent_span_id and bad.status.code == bad.status.STATUS_CODE_UNSET
     assert len({span.trace_id for span in (good, bad, lost)}) == 3
     assert len({span.span_id for span in (good, bad, lost)}) == 3
+
+
+def test_a_call_and_each_message_of_a_stream_join_the_trace(serve, net, collector):
+    server = serve(net, "--grpc-port", 0, "--access-log", env=otel(collector.url))
+    inputs, metadata = {"x": np.float32([[1]])}, [*traceparent().items()]
+    with Client(server) as client:
+        client.infer("net", inputs, metadata=metadata)
+        assert len([*client.stream([infer_request("net", inputs)] * 2, metadata=metadata)]) == 2
+    server.stop()
+    methods = sorted(attributes(span)["rpc.method"] for span in collector.spans)
+    assert methods == ["ModelInfer", "ModelStreamInfer", "ModelStreamInfer"]
+    assert {span.parent_span_id.hex() for span in collector.spans} == {PARENT}
+    assert server.log.count(TRACE) == 3
 
 
 def test_the_usual_variables(serve, net, collector):
@@ -141,8 +157,7 @@ def test_variables_that_cannot_be_followed_are_named(serve, net):
     odd = otel("http://127.0.0.1:1", TRACES_SAMPLER="xray", BSP_SCHEDULE_DELAY="5s")
     log = serve(net, env=odd).log
     assert "OTEL_TRACES_SAMPLER is ignored" in log and "OTEL_BSP_SCHEDULE_DELAY is ignored" in log
-    result = run("serve", net, "--port", 0, env=otel("localhost:4318"), status=1)
-    assert "must begin with http://" in result.stderr
+    assert "must begin with http://" in serve(net, env=otel("localhost:4318")).log
 
 
 def logged(server, count):
