@@ -12,18 +12,17 @@ static const struct pipeline *pipeline_of(const struct table *table)
 
 /* ---- Keys ------------------------------------------------------------------------------------ */
 
-/* skl2onnx names the input for a column "petal width (cm)" "petal_width__cm_". */
-static struct input *find_by_identifier(const struct table *table, struct span key)
+struct span table_identifier(struct span column, char name[MAX_IDENTIFIER_BYTES])
 {
-    char name[256] = "_";
-    size_t size = key.size > 0 && isdigit((unsigned char)key.data[0]);
-    if (key.size >= sizeof name)
-        return NULL;
-    for (size_t i = 0; i < key.size; i++) {
-        unsigned char byte = key.data[i];
-        name[size++] = byte > 0x7f || byte == '+' || isalnum(byte) ? key.data[i] : '_';
+    if (column.size >= MAX_IDENTIFIER_BYTES)
+        return column;
+    size_t size = column.size > 0 && isdigit((unsigned char)column.data[0]);
+    *name = '_';
+    for (size_t i = 0; i < column.size; i++) {
+        unsigned char byte = column.data[i];
+        name[size++] = byte > 0x7f || byte == '+' || isalnum(byte) ? column.data[i] : '_';
     }
-    return inputs_find(table->inputs, (struct span){name, size});
+    return (struct span){name, size};
 }
 
 static struct heading look_up(const struct table *table, struct span key)
@@ -34,8 +33,9 @@ static struct heading look_up(const struct table *table, struct span key)
         return (struct heading){key, &table->inputs->items[pipeline->columns[column].input],
                                 column};
     struct input *input = inputs_find(table->inputs, key);
+    char name[MAX_IDENTIFIER_BYTES];
     if (!input && pipeline->is_tabular)
-        input = find_by_identifier(table, key);
+        input = inputs_find(table->inputs, table_identifier(key, name));
     return (struct heading){key, input, NO_NAME};
 }
 

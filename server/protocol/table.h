@@ -19,6 +19,11 @@ struct table {
     struct heading *headings; /* the keys of the last row, which the next mostly repeats */
 };
 
+enum { MAX_IDENTIFIER_BYTES = 256 };
+
+/* skl2onnx names the input for a column "petal width (cm)" "petal_width__cm_". */
+struct span table_identifier(struct span column, char name[MAX_IDENTIFIER_BYTES]);
+
 /* `place` is that of the key in its object. The input is NULL if the key means nothing. */
 struct heading table_find_heading(struct table *table, struct span key, int64_t row, int64_t place);
 

@@ -211,12 +211,11 @@ static bool run(const struct invocation *given, struct error *error)
     bool ok = asker.servable != NULL;
     if (ok) {
         const struct pipeline *pipeline = &asker.servable->signatures->pipeline;
-        bool is_task = pipeline->task != TASK_NONE && options->verb <= VERB_TASK;
         scorer.finder = (struct finder){options, pipeline, &invocation.settings, take, catch_up,
                                         &scorer, error};
         ok = asker_set_parameters(&asker, &options->parameter, error) &&
              window_open(&scorer.window, error) &&
-             output_open(&scorer.output, options->output, options->resume, pipeline, is_task,
+             output_open(&scorer.output, options->output, options->resume, pipeline, asker.verb,
                          error) &&
              score_all(&scorer);
     }

@@ -3,6 +3,7 @@
 
 #include "server/common/json/scanner.h"
 #include "server/common/log.h"
+#include "server/protocol/table.h"
 
 struct reader {
     struct finder *finder;
@@ -30,12 +31,20 @@ static bool is_slip(const struct reader *reader, struct span key, struct arena *
     return false;
 }
 
+static bool is_field(const struct reader *reader, struct span key)
+{
+    char name[MAX_IDENTIFIER_BYTES];
+    return names_find(&reader->names, key) != NO_NAME ||
+           (reader->finder->pipeline->is_tabular &&
+            names_find(&reader->names, table_identifier(key, name)) != NO_NAME);
+}
+
 static struct keys read_keys(const struct reader *reader, struct scanner *scanner)
 {
     struct keys keys = {0};
     struct span key;
     for (scan_object(scanner, "a line"); scan_member(scanner, &key);) {
-        bool is_known = names_find(&reader->names, key) != NO_NAME;
+        bool is_known = is_field(reader, key);
         keys.has_known |= is_known;
         if (!is_known) {
             keys.is_body |=

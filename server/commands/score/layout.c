@@ -3,6 +3,7 @@
 #include "server/commands/score/numerals.h"
 #include "server/common/header.h"
 #include "server/common/log.h"
+#include "server/protocol/table.h"
 
 #include <inttypes.h>
 
@@ -143,13 +144,20 @@ static void add_pick(struct survey *survey, int place, const struct row_field *f
 
 enum { NOWHERE = -1, TWICE = -2 };
 
-/* The very name wins over one in another case. */
+static bool is_renamed_to(struct span heading, const char *name)
+{
+    return span_is_any_case(table_identifier(heading, (char[MAX_IDENTIFIER_BYTES]){0}), name);
+}
+
+/* The very name wins over one in another case, and that over what an exporter made of it. */
 static int find_heading(const struct record *row, const char *name)
 {
+    static bool (*const MATCHES[])(struct span, const char *) = {span_is, span_is_any_case,
+                                                                 is_renamed_to};
     int place = NOWHERE;
-    for (int is_loose = 0; is_loose < 2 && place == NOWHERE; is_loose++)
+    for (int m = 0; m < COUNT_OF(MATCHES) && place == NOWHERE; m++)
         for (int i = 0; i < row->count; i++)
-            if ((is_loose ? span_is_any_case : span_is)(row->cells[i], name))
+            if (MATCHES[m](row->cells[i], name))
                 place = place == NOWHERE ? i : TWICE;
     return place;
 }
@@ -173,6 +181,18 @@ static int find_header(struct survey *survey, const struct field_list *wanted)
         }
     }
     return most;
+}
+
+/* One cell that says "text" does not show a header, right under a row that is as full. */
+static bool check_not_a_row(struct survey *survey, const char *name)
+{
+    const struct record *row = survey->header;
+    return row == survey->sample->rows || row->filled_count == 1 ||
+           row[-1].filled_count < row->filled_count || row[-1].last_line + 1 < row->line ||
+           fail(survey,
+                "line %" PRId64 " has '%s', but may be a header or a row; name the column to use "
+                "with --columns",
+                row->line, name);
 }
 
 static bool fail_absent(struct survey *survey, const char *name)
@@ -313,7 +333,7 @@ static bool pick_in_order(struct survey *survey)
     for (int place = 0; place < top->count; place++)
         if (top->count == needed || is_column_used(survey, place))
             places[count++] = place;
-    if (count != needed && count > 1 && survey->header && !top->cells[*places].size)
+    if (count > 1 && survey->header && !top->cells[*places].size)
         places++, count--;
     if (needed >= 0 && count != needed)
         return fail(survey, "line %" PRId64 " has %d columns, and the model takes %" PRId64 "%s",
@@ -380,7 +400,8 @@ static bool pick_columns(struct survey *survey)
         return false;
     bool has_names = is_chosen || !survey->layout->is_list;
     if (has_names && survey->options->header != HEADER_NO && find_header(survey, &wanted) > 0)
-        return pick_by_name(survey, &wanted);
+        return (is_chosen || !is_one || check_not_a_row(survey, wanted.items->name)) &&
+               pick_by_name(survey, &wanted);
     if (is_chosen || (!is_one && !fields->has_columns))
         return fail(survey, "it needs a header that names the columns, such as '%s'",
                     wanted.items->name);

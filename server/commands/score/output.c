@@ -223,8 +223,9 @@ bool output_pass(struct output *output, const char *source, bool *had_failed, st
 }
 
 bool output_open(struct output *output, const char *path, bool resumes,
-                 const struct pipeline *pipeline, bool is_task, struct error *error)
+                 const struct pipeline *pipeline, enum verb verb, struct error *error)
 {
+    bool is_task = pipeline->task != TASK_NONE && verb <= VERB_TASK;
     bool is_classifier =
         pipeline->task == TASK_IMAGE_CLASSIFICATION || pipeline->task == TASK_TEXT_CLASSIFICATION;
     *output = (struct output){
@@ -232,9 +233,9 @@ bool output_open(struct output *output, const char *path, bool resumes,
         path,
         path && fnmatch("*.csv", path, FNM_CASEFOLD) == 0,
         pipeline,
-        .has_classes = is_task && is_classifier &&
+        .has_classes = ((is_task && is_classifier) || verb == VERB_CLASSIFY) &&
                        pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_LABELS) != NO_VALUE,
-        .has_outputs = !is_task && pipeline->outputs.count > 1,
+        .has_outputs = !is_task && verb <= VERB_PREDICT && pipeline->outputs.count > 1,
         .is_resuming = resumes};
     if (!output->file)
         return fail_to_write(output, error);

@@ -2,7 +2,7 @@
 #ifndef INFERD_COMMANDS_SCORE_OUTPUT_H
 #define INFERD_COMMANDS_SCORE_OUTPUT_H
 
-#include "server/processing/pipeline.h"
+#include "server/commands/ask.h"
 
 #include <stdio.h>
 
@@ -18,9 +18,9 @@ struct output {
     bool is_resuming; /* the file has records that no item has met yet */
 };
 
-/* `is_task` is whether images and texts get the answer of the model's task. */
+/* The verb decides the columns of a CSV. */
 bool output_open(struct output *output, const char *path, bool resumes,
-                 const struct pipeline *pipeline, bool is_task, struct error *error);
+                 const struct pipeline *pipeline, enum verb verb, struct error *error);
 
 /*
  * While it is resuming: passes over the next record, which must be that of `source`. If there is no

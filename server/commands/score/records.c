@@ -8,7 +8,7 @@ void records_open(struct records *records, struct lines *lines, char delimiter)
 {
     enum { GROWTH_BYTES = 64 << 10 };
     *records = (struct records){lines};
-    csv_init(&records->parser, CSV_STRICT_FINI);
+    csv_init(&records->parser, 0);
     csv_set_delim(&records->parser, (unsigned char)delimiter);
     csv_set_blk_size(&records->parser, GROWTH_BYTES);
 }
@@ -48,6 +48,25 @@ static bool feed(struct records *records, struct span bytes)
     return !records->lines->has_failed;
 }
 
+static bool has_paired_quotes(struct span line)
+{
+    bool is_paired = true;
+    for (size_t i = 0; i < line.size; i++)
+        is_paired ^= line.data[i] == '"';
+    return is_paired;
+}
+
+/* To libcsv, a cell such as `"Hello" he said` stays open, and takes in the rows below. */
+static bool feed_as_plain(struct records *records, struct span line)
+{
+    csv_fini(&records->parser, NULL, NULL, NULL);
+    records->record = (struct record){records->record.line};
+    csv_set_quote(&records->parser, '\r'); /* which no line holds */
+    bool ok = feed(records, line) && feed(records, span_of("\n"));
+    csv_set_quote(&records->parser, '"');
+    return ok;
+}
+
 bool records_next(struct records *records, struct record *record)
 {
     struct lines *lines = records->lines;
@@ -61,6 +80,9 @@ bool records_next(struct records *records, struct record *record)
             records->record = (struct record){lines->number};
         records->is_whole = false;
         if (!feed(records, line) || !feed(records, span_of("\n")))
+            return false;
+        if (!records->is_whole && size_bytes == 0 && has_paired_quotes(line) &&
+            !feed_as_plain(records, line))
             return false;
         size_bytes = records->is_whole ? 0 : size_bytes + line.size + 1;
         *record = records->record;

@@ -1,9 +1,11 @@
 /* Finds the items of a folder, a file or a pipe, always in the same order. */
 #include "server/commands/score/score.h"
 
+#include "server/common/utf8.h"
 #include "server/processing/image/image.h"
 #include "server/processing/results/results.h"
 #include "server/processing/text/text.h"
+#include "server/protocol/codec/writer.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -34,17 +36,36 @@ static bool take_failure(struct finder *finder, const char *path, const char *pr
 
 /* ---- Files of many items --------------------------------------------------------------------- */
 
+/* With no tokenizer, a text goes as an example, which takes the shape of its input. */
+static void wrap_text(struct found *found, const char *input, struct text *body)
+{
+    struct span text = found->item.bytes;
+    body->length = 0;
+    text_puts(body, "{\"examples\":[{");
+    write_key(body, input);
+    write_text(body, text);
+    text_puts(body, "}]}");
+    found->item = (struct item){NULL, ITEM_V1_BODY, {text_string(body), body->length}};
+    found->problem = utf8_is_valid(text) ? NULL : "the text is not UTF-8";
+}
+
 static bool read_texts(struct finder *finder, struct lines *lines)
 {
-    if (!text_info_of(finder->pipeline))
+    const struct pipeline *pipeline = finder->pipeline;
+    bool has_tokenizer = text_info_of(pipeline), ok = true;
+    if (!has_tokenizer && (pipeline->inputs.count != 1 || pipeline->ports->dtype != DTYPE_BYTES))
         return error_fail(finder->error, ERROR_INVALID,
                           "--input-format lines is for a model that takes texts");
-    for (struct span line; lines_next(lines, &line);)
-        if (span_trim(line).size &&
-            !finder->take(finder->context,
-                          &(struct found){lines->path, lines->number, {NULL, ITEM_TEXT, line}}))
-            return false;
-    return !lines->has_failed;
+    struct text body = {0};
+    for (struct span line; ok && lines_next(lines, &line);) {
+        struct found found = {lines->path, lines->number, {NULL, ITEM_TEXT, line}};
+        if (!has_tokenizer)
+            wrap_text(&found, pipeline->ports->name, &body);
+        ok = (!body.failed || error_no_memory(finder->error)) &&
+             (span_trim(line).size == 0 || finder->take(finder->context, &found));
+    }
+    text_free(&body);
+    return ok && !lines->has_failed;
 }
 
 static bool read_image(struct finder *finder, struct lines *lines)

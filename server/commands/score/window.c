@@ -54,10 +54,25 @@ static enum verb verb_of(const struct asker *asker, enum item_kind kind)
     return asker->servable->signatures->pipeline.task != TASK_NONE ? VERB_TASK : VERB_PREDICT;
 }
 
-static void open_exchange(const struct window *window, struct place *place)
+static void wake(void *semaphore)
 {
-    place->exchange = ask_open(window->asker, verb_of(window->asker, place->item.kind),
-                               &place->item, &place->problem);
+    sem_post(semaphore);
+}
+
+static void start_up_to(struct window *window, int count)
+{
+    while (window->started_count < min_i64(window->count, count)) {
+        struct place *place = place_at(window, window->started_count++);
+        place->exchange = place->problem.code
+                              ? NULL
+                              : ask_open(window->asker, verb_of(window->asker, place->item.kind),
+                                         &place->item, &place->problem);
+        if (place->exchange)
+            exchange_start(place->exchange,
+                           &(struct exchange_hooks){wake, .context = &place->done});
+        else
+            wake(&place->done);
+    }
 }
 
 /* ---- Leaving --------------------------------------------------------------------------------- */
@@ -88,6 +103,15 @@ static struct span result_of(struct span body)
     return result;
 }
 
+/* A gap that reaches a float shows there as NaN. A bare class would be made up from it. */
+static bool does_without(const struct pipeline *pipeline, struct span result)
+{
+    bool would_show = pipeline->is_tabular;
+    for (int i = 0; i < pipeline->outputs.count; i++)
+        would_show |= dtype_in(pipeline->ports[pipeline_output(pipeline, i)].dtype, DTYPES_FLOAT);
+    return would_show && !span_contains(result, "NaN");
+}
+
 static const char *write_result(struct window *window, const struct place *place)
 {
     if (!place->exchange)
@@ -96,7 +120,7 @@ static const char *write_result(struct window *window, const struct place *place
     if (reply->error)
         return reply->error;
     struct span result = result_of(reply->body);
-    if (place->has_gap && span_contains(result, "NaN"))
+    if (place->has_gap && !does_without(exchange_pipeline(place->exchange), result))
         return "a cell has no value, and the model cannot do without it";
     window->cut_count += reply_is_of_cut_text(reply);
     output_result(window->output, text_string(&place->source), result,
@@ -104,21 +128,28 @@ static const char *write_result(struct window *window, const struct place *place
     return NULL;
 }
 
-/* An item that only lacked room or time beside the others is tried again by itself. */
+static void end_exchange(struct place *place)
+{
+    await(place);
+    sem_wait(&place->done);
+    exchange_free(place->exchange);
+}
+
+/*
+ * An item that only lacked room or time beside the others is tried again by itself. Those hold
+ * memory even once they are answered, so they start over too, and fewer go together from now on.
+ */
 static void retry_if_crowded(struct window *window, struct place *place)
 {
     int status = place->exchange ? exchange_reply(place->exchange)->status : 0;
     if (status != OUTCOMES[ERROR_BUSY].http_status &&
         status != OUTCOMES[ERROR_DEADLINE].http_status)
         return;
-    for (int i = 0; i < window->count; i++)
-        await(place_at(window, i));
-    /* Each of those still holds its body and its reply, so fewer go together from now on. */
-    window->most = (int)max_i64(window->count / 2, 1);
-    exchange_free(place->exchange);
-    open_exchange(window, place);
-    if (place->exchange)
-        local_run(place->exchange);
+    window->most = (int)max_i64(window->started_count / 2, 1);
+    while (window->started_count > 0)
+        end_exchange(place_at(window, --window->started_count));
+    start_up_to(window, 1);
+    await(place);
 }
 
 static void retire(struct window *window)
@@ -137,10 +168,11 @@ static void retire(struct window *window)
     window->held_bytes -= (int64_t)place->bytes.length;
     window->first = (window->first + 1) % window->size;
     window->count--;
-    sem_wait(&place->done);
-    exchange_free(place->exchange);
+    window->started_count--;
+    end_exchange(place);
     text_free(&place->source);
     text_free(&place->bytes);
+    start_up_to(window, window->most);
 }
 
 void window_drain(struct window *window)
@@ -169,16 +201,11 @@ static bool fill(const struct window *window, struct place *place, const struct 
     return !(bytes->failed || place->source.failed) || error_no_memory(&place->problem);
 }
 
-static void wake(void *semaphore)
-{
-    sem_post(semaphore);
-}
-
 void window_add(struct window *window, const char *source, const struct found *found)
 {
     /* To wait once for a quarter of them spares this thread a sleep for each. */
     if (window->count >= window->most || window->held_bytes > window->max_bytes) {
-        int count = window->count / 4 + 1;
+        int count = window->started_count / 4 + 1;
         await(place_at(window, count - 1));
         while (window->count > 0 && (count-- > 0 || window->count >= window->most ||
                                      window->held_bytes > window->max_bytes))
@@ -187,12 +214,8 @@ void window_add(struct window *window, const char *source, const struct found *f
     struct place *place = place_at(window, window->count++);
     text_puts(&place->source, source);
     place->has_gap = found->has_gap;
-    place->exchange = NULL;
     if (fill(window, place, found))
-        open_exchange(window, place);
+        place->problem.code = ERROR_NONE;
     window->held_bytes += (int64_t)place->bytes.length;
-    if (place->exchange)
-        exchange_start(place->exchange, &(struct exchange_hooks){wake, .context = &place->done});
-    else
-        wake(&place->done);
+    start_up_to(window, window->most);
 }

@@ -15,7 +15,8 @@ struct window {
     struct error first_failure;
 
     struct place *places; /* a ring */
-    int size, most, first, count;
+    int size, first, count;
+    int started_count, most; /* the first so many are under way, and so many may be */
     int64_t held_bytes, max_bytes;
 };
 

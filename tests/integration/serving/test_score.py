@@ -11,6 +11,7 @@ import threading
 
 import graphs
 import numpy as np
+import pictures
 import pytest
 from harness import DIGITS, INFERD, run, wait_for
 from text_models import close, write_embedder
@@ -21,6 +22,8 @@ MODELS = {
     "one": "(float[N,1] x) => (float[N,1] y) { y = Identity(x) }",
     "any": "(float[N,W] x) => (float[N,W] y) { y = Identity(x) }",
     "square": "(float[N,2,2] x) => (float[N,2,2] y) { y = Identity(x) }",
+    "best": "(float[N,2] x) => (int64[N,1] y) { y = ArgMax<axis=1>(x) }",
+    "echo": "(string[N,1] x) => (string[N,1] y) { y = Identity(x) }",
     "people": "(float[N,1] height, int64[N] age, string[N,1] city) => "
     "(float[N,1] h, int64[N] a, string[N,1] c) "
     "{ h = Identity(height) a = Identity(age) c = Identity(city) }",
@@ -85,6 +88,18 @@ def test_classes_have_columns_and_a_pipe_may_hold_an_image(tmp_path):
     assert (row["source"], row["label"], float(row["score"])) == ("'-", *best.values())
     (line,) = lines_of(run("score", DIGITS, SAMPLE, "--verb", "predict").stdout)
     assert len(line["result"]) == 10
+
+
+def test_images_that_crowd_each_other_out_of_memory_are_all_scored(tmp_path):
+    means = "(float[N,3,512,512] x) => (float[N,3] y) { y = ReduceMean<axes=[2,3],keepdims=0>(x) }"
+    config = {"image": {"mean": [0, 0, 0], "std": [1, 1, 1]}}
+    model = graphs.save(tmp_path, "means", graphs.model(means), config=config)
+    (tmp_path / "in").mkdir()
+    for n in range(120):
+        pictures.Image.new("RGB", (8, 8), (n, 0, 0)).save(tmp_path / "in" / f"{n:03}.png")
+    flags = "--verb", "predict", "--max-memory-bytes", 120_000_000
+    result = run("score", model, tmp_path / "in", *flags)
+    assert [round(red) for red, _, _ in results(lines_of(result.stdout))] == [*range(120)]
 
 
 def test_a_folder_of_more_names_than_a_page_keeps_its_order(models, tmp_path):
@@ -156,6 +171,27 @@ def test_columns_go_to_inputs_by_name(score):
     ]
 
 
+def test_columns_find_the_inputs_that_skl2onnx_renamed(models, score):
+    text = """(float[N,1] width__cm_, float[N,1] _2nd) => (float[N,1] y) {
+        filled = ai.onnx.ml.Imputer<imputed_value_floats=[7.], replaced_value_float=0.>(_2nd)
+        y = Sub(width__cm_, filled) }"""
+    model = graphs.model(text)
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    graphs.save(models, "renamed", model)
+    assert results(score("renamed", "2nd,Width (cm)\n1,5\n")) == [[4]]
+    assert results(score("renamed", '{"2nd": 1, "width (cm)": 5}', name="in.jsonl")) == [[4]]
+    assert "not used" not in score.messages
+
+
+def test_a_quote_within_a_cell_takes_in_no_other_row(score):
+    text = 'city\theight\tage\n"Old" York\t1\t2\nRome\t3\t4\n"Oslo"\t5\t6\n'
+    assert [row["c"] for row in results(score("people", text))] == [
+        ['"Old" York'],
+        ["Rome"],
+        ["Oslo"],
+    ]
+
+
 def test_a_bad_row_is_named_and_the_rest_go_on(score):
     rows = ["1,x,3", "1,2", "1,2,3,4", "1,,3", '"1,2,3",2,3', "1,2,3", "1,2,3%"]
     lines = score("three", "\n".join(rows), status=1)
@@ -183,6 +219,9 @@ def test_a_bad_row_is_named_and_the_rest_go_on(score):
         ("three", '1,2,3\n"4,5,6\n7,8,9\n', "in.csv:2: a quote is never closed"),
         ("three", "1,2,3\n".encode("utf-16"), "is UTF-16"),
         ("three", b"PK\3\4 a workbook", "is a workbook"),
+        ("three", ",a,b\n0,1.5,2\n", "has 2 columns, and the model takes 3"),
+        ("best", "a,b\n,2\n", "the model cannot do without it"),
+        ("one", "size,axis\n1,y\n2,x\n3,4\n", "line 3 has 'x', but may be a header or a row"),
         ("one", "3,4\n5,6\n", "if those are decimal commas, say --decimal comma"),
         ("people", "1.8,30,Oslo\n", "it needs a header that names the columns"),
         ("people", "height,age,ctiy\n1,2,a\n", "has no column 'city'; the nearest is 'ctiy'"),
@@ -227,6 +266,11 @@ def test_texts_come_from_files_lines_and_columns(models, score):
     assert "say whether 'review' is a header" in score.messages
 
 
+def test_lines_go_to_a_lone_input_of_strings(score):
+    lines = score("echo", "a, b\nc\n", "--input-format", "lines", name="in.txt")
+    assert results(lines) == [["a, b"], ["c"]]
+
+
 # ---- Output --------------------------------------------------------------------------------------
 
 RISKY = ["=1+1", "+1", "-x", "@SUM(A1)", " =1", "\t1", 'a "b",\nc', "plain"]
@@ -254,6 +298,14 @@ def test_no_text_in_a_csv_is_a_formula(models, tmp_path):
     assert [row["c"] for row in rows] == ["'" + text for text in RISKY[:6]] + RISKY[6:]
     assert rows[1] == {"source": "'=in.csv:3", "h": "-1.5", "a": "1", "c": "'+1", "error": ""}
     assert failure["source"] == "'=no.csv" and failure["h"] == "" and failure["error"]
+
+
+def test_classify_gives_its_own_columns_and_not_those_of_the_outputs(models, score, tmp_path):
+    text = "(float[N,2] x) => (int64[N,1] i, float[N,2] p) { i = ArgMax<axis=1>(x) p = Softmax(x) }"
+    graphs.save(models, "both", graphs.model(text), labels=["no", "yes"])
+    score("both", "0,30\n", "--verb", "classify", "--output", "o.csv")
+    (row,) = csv.DictReader((tmp_path / "o.csv").open())
+    assert (row["label"], float(row["score"])) == ("yes", 1) == tuple(json.loads(row["result"])[0])
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
