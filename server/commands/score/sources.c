@@ -91,11 +91,11 @@ static bool read_lines(struct finder *finder, struct lines *lines, enum input_fo
 {
     struct span start = lines_peek(lines, 1, 1);
     if (span_starts(start, "\xff\xfe") || span_starts(start, "\xfe\xff"))
-        return error_fail(finder->error, ERROR_INVALID, "%s is UTF-16; save it as UTF-8",
+        return error_fail(lines->error, ERROR_INVALID, "%s is UTF-16; save it as UTF-8",
                           lines->path);
     if (span_starts(start, "PK\3\4") || span_starts(start, "\xd0\xcf\x11\xe0") ||
         span_starts(start, "\x1f\x8b"))
-        return error_fail(finder->error, ERROR_INVALID,
+        return error_fail(lines->error, ERROR_INVALID,
                           "%s is a workbook or an archive; save or unpack it as CSV or JSON Lines",
                           lines->path);
     if (format == FORMAT_AUTO && !text_info_of(finder->pipeline) &&
@@ -108,22 +108,27 @@ static bool read_lines(struct finder *finder, struct lines *lines, enum input_fo
     }
 }
 
-static bool read_stream(struct finder *finder, const char *path, int fd, enum input_format format)
+/* A file that cannot be made out stops the run if it was named, and is a bad item if it was found.
+ */
+static bool read_stream(struct finder *finder, const char *path, int fd, enum input_format format,
+                        bool is_named)
 {
+    struct error problem = {ERROR_NONE};
     struct lines lines = {fd,
                           path,
                           (size_t)finder->settings->max_body_bytes,
-                          finder->error,
+                          is_named ? finder->error : &problem,
                           finder->on_pause,
                           finder->context};
     finder->lines = &lines;
     bool ok = read_lines(finder, &lines, format);
     finder->lines = NULL;
     text_free(&lines.buffer);
-    return ok;
+    return problem.code ? take_failure(finder, path, problem.message) : ok;
 }
 
-static bool walk_file(struct finder *finder, const char *path, const struct stat *status)
+static bool walk_file(struct finder *finder, const char *path, const struct stat *status,
+                      bool is_named)
 {
     enum input_format format = finder->options->input_format
                                    ?: is_like(path, TABLES)   ? FORMAT_CSV
@@ -136,7 +141,7 @@ static bool walk_file(struct finder *finder, const char *path, const struct stat
         int fd = open(path, O_RDONLY | O_CLOEXEC);
         if (fd < 0)
             return take_failure(finder, path, strerror(errno));
-        ok = read_stream(finder, path, fd, format);
+        ok = read_stream(finder, path, fd, format, is_named);
         close(fd);
     }
     finder->done_bytes += status->st_size;
@@ -258,7 +263,7 @@ static bool walk_path(struct finder *finder, const char *path, const struct way 
     if (is_same_file(&finder->output, &status))
         return true;
     if (!above || belongs(finder, path, &status))
-        return walk_file(finder, path, &status);
+        return walk_file(finder, path, &status, !above);
     if (finder->skipped_count++ == 0)
         snprintf(finder->first_skipped, sizeof finder->first_skipped, "%s", path);
     return true;
@@ -269,5 +274,5 @@ bool finder_walk(struct finder *finder, const char *path)
     if (strcmp(path, "-") != 0)
         return walk_path(finder, path, NULL);
     return finder->only_measures ||
-           read_stream(finder, path, STDIN_FILENO, finder->options->input_format);
+           read_stream(finder, path, STDIN_FILENO, finder->options->input_format, true);
 }

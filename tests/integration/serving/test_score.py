@@ -90,16 +90,25 @@ def test_classes_have_columns_and_a_pipe_may_hold_an_image(tmp_path):
     assert len(line["result"]) == 10
 
 
+def test_a_table_in_a_folder_that_cannot_be_made_out_stops_no_other(models, tmp_path):
+    for name, text in ("a.csv", "1,2,3"), ("b.csv", "id,name\n1,2"), ("c.csv", "4,5,6"):
+        (tmp_path / name).write_text(text)
+    first, bad, last = lines_of(run("score", models / "three", ".", cwd=tmp_path, status=1).stdout)
+    assert results([first, last]) == [[1, 2, 3], [4, 5, 6]]
+    assert bad["source"] == "./b.csv" and "has 2 columns" in bad["error"]
+
+
 def test_images_that_crowd_each_other_out_of_memory_are_all_scored(tmp_path):
     means = "(float[N,3,512,512] x) => (float[N,3] y) { y = ReduceMean<axes=[2,3],keepdims=0>(x) }"
     config = {"image": {"mean": [0, 0, 0], "std": [1, 1, 1]}}
     model = graphs.save(tmp_path, "means", graphs.model(means), config=config)
     (tmp_path / "in").mkdir()
-    for n in range(120):
-        pictures.Image.new("RGB", (8, 8), (n, 0, 0)).save(tmp_path / "in" / f"{n:03}.png")
-    flags = "--verb", "predict", "--max-memory-bytes", 120_000_000
+    reds = [n % 256 for n in range(400)]
+    for n, red in enumerate(reds):
+        pictures.Image.new("RGB", (8, 8), (red, 0, 0)).save(tmp_path / "in" / f"{n:03}.png")
+    flags = "--verb", "predict", "--max-memory-bytes", "64M"
     result = run("score", model, tmp_path / "in", *flags)
-    assert [round(red) for red, _, _ in results(lines_of(result.stdout))] == [*range(120)]
+    assert [round(red) for red, _, _ in results(lines_of(result.stdout))] == reds
 
 
 def test_a_folder_of_more_names_than_a_page_keeps_its_order(models, tmp_path):
