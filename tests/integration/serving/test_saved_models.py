@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 from harness import ROOT, run, wait_for
 from tf_cases import table_of_a_file
-from tf_files import const, graph, node, placeholder, save, saved_model_files, write_files
+from tf_files import (
+    const,
+    graph,
+    node,
+    placeholder,
+    save,
+    saved_model_files,
+    signature,
+    write_files,
+)
 
 QUICK = ("--poll-ms", 5)
 SHARD = "variables/variables.data-00000-of-00001"
@@ -113,6 +122,30 @@ def test_the_other_commands_take_the_folder(tmp_path):
     request = write_files(tmp_path, {"request.json": b'{"instances": [4]}'}) / "request.json"
     assert json.loads(run("predict", folder, request).stdout) == {"predictions": [8]}
     assert json.loads(run("score", folder, "-", input="5\n").stdout)["result"] == 10
+
+
+@pytest.mark.parametrize("classes", ["top:1", "names:0"])
+def test_the_best_scores_are_not_named_by_their_places(serve, tmp_path, classes):
+    nodes = [placeholder("x", (None, 3)), const("k", 2), node("top", "TopKV2", "x", "k")]
+    nodes += [const("all", ["a", "b", "c"]), node("names", "Gather", "all", "top:1")]
+    outputs = {
+        "ranked": {"scores": "top:0", "classes": classes},
+        "whole": {"scores": "x:0", "classes": classes},
+    }
+    ports = {name: signature({"x": "x:0"}, each) for name, each in outputs.items()}
+    server = serve(save(tmp_path / "m", nodes, ports))
+    ranked, whole = (
+        server.post("/v1/models/m:classify", {"instances": [[1, 2, 3]], "signature_name": name})
+        for name in outputs
+    )
+    assert ranked.status == 400 and "its own classes in 'classes'" in ranked.error
+    assert whole.json()["results"][0][0][0] == "2"
+
+
+def test_an_optimizer_s_state_takes_no_memory(serve, tmp_path):
+    folder = write_files(tmp_path / "m", times(2))
+    os.truncate(folder / SHARD, 150 << 20)
+    assert factor_of(serve(folder, "--max-memory-bytes", "100M"), "m") == 2
 
 
 # ---- TensorFlow Serving's test models: tensorflow_serving/servables/tensorflow/testdata ----------
