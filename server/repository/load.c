@@ -2,12 +2,16 @@
 #include "server/repository/load.h"
 
 #include "server/hub/files.h"
+#include "server/repository/walk.h"
 
 #include <string.h>
 #include <sys/stat.h>
 
 /* Weights are held twice while they are packed. The rest is for the graph and a trial. */
 enum { PEAK_FACTOR = 2, EXTRA_BYTES = 16 << 20 };
+
+/* A SavedModel has its optimizer's state too, which is not loaded: up to three for each weight. */
+enum { MOST_SAVED_COPIES = 4 };
 
 static int64_t file_bytes(const struct part *part)
 {
@@ -28,8 +32,10 @@ static struct servable *load_in_budget(const struct version_load *load,
     int64_t size_bytes = file_bytes(&manifest->parts[PART_WEIGHTS]);
     for (int i = 0; i < manifest->data_count; i++)
         size_bytes += file_bytes(&manifest->data[i]);
+    bool is_saved = strcmp(basename(manifest->parts[PART_WEIGHTS].path), SAVED_MODEL_FILE) == 0;
+    int64_t least_bytes = is_saved ? size_bytes / MOST_SAVED_COPIES : size_bytes;
     struct budget_job job;
-    if (!budget_begin_load(&job, size_bytes, PEAK_FACTOR * size_bytes + EXTRA_BYTES, error))
+    if (!budget_begin_load(&job, least_bytes, PEAK_FACTOR * size_bytes + EXTRA_BYTES, error))
         return NULL;
     struct servable *servable = servable_load(load, config, error);
     budget_end_load(&job);
