@@ -187,22 +187,6 @@ static bool lower_sparse_segments(struct tf_node *node)
     return true;
 }
 
-/* The inputs are the sparse matrix's indices, values and shape, and the dense one. */
-static bool lower_sparse_product(struct tf_node *node)
-{
-    struct builder *builder = node->builder;
-    int side = tf_bool(node, "adjoint_a", false);
-    struct value *dense = node->in[3], *pairs = emit_indices(builder, node->in[0]), *places[2];
-    for (int i = 0; i < 2; i++)
-        places[i] = emit_gather(builder, pairs, emit_scalar(builder, DTYPE_I64, i), 1);
-    dense = tf_bool(node, "adjoint_b", false) ? emit_transpose(builder, dense, INTS(1, 0)) : dense;
-    struct value *terms = emit(builder, "Mul", emit_gather(builder, dense, places[!side], 0),
-                               emit_unsqueeze(builder, node->in[1], INTS(1)));
-    node->out[0] = emit_segments(builder, "add", emit_scalar_like(builder, terms, 0), terms, 1,
-                                 places[side], emit_element(builder, node->in[2], side));
-    return true;
-}
-
 /* Numbers that are too large go to a last bin, which is then cut off. The variant joins all rows.
  */
 static bool lower_bincount(struct tf_node *node)
@@ -299,7 +283,6 @@ const struct tf_op tf_indexing_ops[] = {
     {"SparseSegmentSqrtNWithNumSegments", lower_sparse_segments, 4, "add", OVER_ROOT},
     {"SparseSegmentSum", lower_sparse_segments, 3, "add"},
     {"SparseSegmentSumWithNumSegments", lower_sparse_segments, 4, "add"},
-    {"SparseTensorDenseMatMul", lower_sparse_product, 4},
     {"Bincount", lower_bincount, 3, .variant = true},
     {"DenseBincount", lower_bincount, 3},
     {"DynamicPartition", lower_partition, 2, .outputs = "outputs*num_partitions"},
