@@ -172,8 +172,9 @@ static void grey_to_rgb(uint32_t *pixels, size_t count)
 
 static bool read_rows(struct jpeg_decompress_struct *jpeg, bool as_tf, struct row_sink *sink)
 {
-    JDIMENSION left = max_i64(sink->needed.left - CROP_MARGIN, 0);
-    JDIMENSION width = min_i64(sink->needed.right + CROP_MARGIN, jpeg->output_width) - left;
+    int margin = as_tf ? 0 : CROP_MARGIN; /* TensorFlow does use that edge */
+    JDIMENSION left = max_i64(sink->needed.left - margin, 0);
+    JDIMENSION width = min_i64(sink->needed.right + margin, jpeg->output_width) - left;
     jpeg_crop_scanline(jpeg, &left, &width);
 
     /* Skipping to the end would hide a cut-off file. */

@@ -203,7 +203,17 @@ DECODERS = {
             image.decode_jpeg(x, 3, dct_method="INTEGER_ACCURATE"),
             image.decode_jpeg(x, 3, fancy_upscaling=False),
             [image.decode_jpeg(x, 3, ratio) for ratio in (2, 8)],
-            image.decode_and_crop_jpeg(x, [3, 18, 20, 9], 3),
+        ],
+    ),
+    "crops": (
+        "jpeg",
+        lambda x: [
+            image.extract_jpeg_shape(x),
+            [
+                image.decode_and_crop_jpeg(x, [top, left, 16, width], 3)
+                for top, left in ((3, 18), (0, 0), (16, 16), (15, 7))
+                for width in (1, 2, 9, 14, 16)
+            ],
         ],
     ),
 }

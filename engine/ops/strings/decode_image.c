@@ -1,4 +1,7 @@
-/* DecodeImage, which makes [height, width, channels] of one file, and ONNX's ImageDecoder. */
+/*
+ * DecodeImage, which makes [height, width, channels] of one file, and ONNX's ImageDecoder. A second
+ * input is the first column that is needed and the end of those; the others are left undefined.
+ */
 #include "engine/image/codec.h"
 #include "engine/ops/strings/strings.h"
 
@@ -74,6 +77,13 @@ static bool decode(const struct call *call, const struct image_file *file)
         file->is_deep,
         {RED, y->shape.dims[2] == 2 ? ALPHA : GREEN, BLUE, ALPHA},
         file->codec == &png_codec ? 257 : 256};
+    struct region *needed = &canvas.sink.needed;
+    if (call_length(call, 1) == 2) {
+        needed->left = (int)clamp_i64(call_dim(call, 1, 0), 0, size.width);
+        needed->right = (int)clamp_i64(call_dim(call, 1, 1), 0, size.width);
+    }
+    if (needed->left >= needed->right)
+        return true;
     if (attr_int(call->node, "is_bgr"))
         memcpy(canvas.places, (int[]){BLUE, GREEN, RED}, 3 * sizeof(int));
     size_t kept_bytes = file->kept_rows * pixel_bytes(file) * size.width;
@@ -157,7 +167,7 @@ static bool import_decoder(struct builder *builder, struct node *node, struct va
 }
 
 const struct op decode_image_ops[] = {
-    {"DecodeImage", "T -> @to", .types = {DTYPES(U8) | DTYPES(BYTES)},
+    {"DecodeImage", "T l? -> @to", .types = {DTYPES(U8) | DTYPES(BYTES)},
      .attributes = "to:i=2 channels:i=0 is_bgr:i=0 like:s=tensorflow|pillow fast_dct:i=1 fancy:i=1 "
                    "shrink:i=1",
      .flags = OP_INTERNAL | OP_DYNAMIC, .import = import_decode, .infer = infer_decode,

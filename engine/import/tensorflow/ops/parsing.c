@@ -153,7 +153,7 @@ static bool lower_examples(struct tf_node *node)
 
 /* ---- Images: each of these operators takes every format -------------------------------------- */
 
-static bool lower_image(struct tf_node *node)
+static struct value *emit_image(struct tf_node *node, struct value *columns)
 {
     const struct attr *attrs =
         ATTRS(ATTR_INT("to", tf_type(node, "dtype", DTYPE_U8)),
@@ -161,30 +161,45 @@ static bool lower_image(struct tf_node *node)
               ATTR_INT("fast_dct", !span_is(tf_bytes(node, "dct_method", ""), "INTEGER_ACCURATE")),
               ATTR_INT("fancy", tf_bool(node, "fancy_upscaling", true)),
               ATTR_INT("shrink", tf_int(node, "ratio", 1)));
-    node->out[0] = emit_with(node->builder, "DecodeImage", attrs, node->in[0]);
+    return emit_with(node->builder, "DecodeImage", attrs, node->in[0], columns);
+}
+
+static bool lower_image(struct tf_node *node)
+{
+    node->out[0] = emit_image(node, NULL);
     return true;
 }
 
 static bool lower_frames(struct tf_node *node)
 {
-    lower_image(node);
-    node->out[0] = emit_unsqueeze(node->builder, node->out[0], INTS(0));
+    node->out[0] = emit_unsqueeze(node->builder, emit_image(node, NULL), INTS(0));
     return true;
 }
 
+static bool lower_image_shape(struct tf_node *node)
+{
+    struct builder *builder = node->builder;
+    struct value *blank = emit_image(node, emit_ints(builder, INTS(0, 0)));
+    node->out[0] =
+        emit_cast(builder, emit(builder, "Shape", blank), tf_type(node, "output_type", DTYPE_I32));
+    return true;
+}
+
+/* The decoder is told the columns, as the colours at their edges depend on where it stops. */
 static bool lower_cropped_image(struct tf_node *node)
 {
     struct builder *builder = node->builder;
-    lower_image(node);
     struct value *window = emit_list(builder, node->in[1]), *two = emit_int(builder, 2);
-    struct value *start =
-        emit_indices(builder, emit_slice(builder, window, 0, emit_int(builder, 0), two));
+    struct value *start = emit_slice(builder, window, 0, emit_int(builder, 0), two);
     struct value *end =
         emit(builder, "Add", start, emit_slice(builder, window, 0, two, emit_int(builder, 4)));
-    struct value *fits =
-        emit(builder, "And", emit(builder, "Less", start, end),
-             emit(builder, "LessOrEqual", end, emit_dims(builder, node->out[0], 0, 2)));
-    node->out[0] = emit(builder, "Slice", node->out[0], start,
+    struct value *image = emit_image(
+        node, emit_concat(builder, 0,
+                          VALUES(emit_element(builder, start, 1), emit_element(builder, end, 1))));
+    struct value *is_in = emit(builder, "And", emit_by(builder, "GreaterOrEqual", start, 0),
+                               emit(builder, "LessOrEqual", end, emit_dims(builder, image, 0, 2)));
+    struct value *fits = emit(builder, "And", emit(builder, "Less", start, end), is_in);
+    node->out[0] = emit(builder, "Slice", image, start,
                         emit_required(builder, end, fits, "the crop must lie within the image"));
     return true;
 }
@@ -262,6 +277,7 @@ const struct tf_op tf_parsing_ops[] = {
     {"DecodeBmp", lower_image, 1},
     {"DecodeGif", lower_frames, 1, .variant = 3},
     {"DecodeAndCropJpeg", lower_cropped_image, 2},
+    {"ExtractJpegShape", lower_image_shape, 1},
     {"DecodeRaw", lower_raw, 1},
     {"DecodePaddedRaw", lower_raw, 2},
     {"DecodeCSV", lower_csv, 2, .outputs = "output*OUT_TYPE"},
