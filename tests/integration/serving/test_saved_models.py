@@ -168,12 +168,12 @@ ANSWERS = {
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_public_model_gives_its_answers(serve, name):
     server = serve(TESTDATA / f"saved_model_{name}", "--name", "m")
-    for signature, expected in ANSWERS[name].items():
-        takes_floats = signature == "serving_default" or "x2" in signature
-        verb = "predict" if takes_floats else "classify" if "classify" in signature else "regress"
+    for key, expected in ANSWERS[name].items():
+        takes_floats = key == "serving_default" or "x2" in key
+        verb = "predict" if takes_floats else "classify" if "classify" in key else "regress"
         body = {"instances": VALUES} if takes_floats else {"examples": [{"x": x} for x in VALUES]}
-        reply = server.post(f"/v1/models/m:{verb}", body | {"signature_name": signature})
-        assert reply.status == 200, (signature, reply.body)
+        reply = server.post(f"/v1/models/m:{verb}", body | {"signature_name": key})
+        assert reply.status == 200, (key, reply.body)
         (results,) = reply.json().values()
         assert ([row[0][1] for row in results] if verb == "classify" else results) == expected
 
