@@ -354,8 +354,15 @@ static void after_members(struct task *task, const struct team *team)
 {
     struct inference *inference = task->context;
     struct members *members = inference->state.members;
-    task->compute_ns += clock_now_ns() - inference->state.lap_ns;
+    int64_t elapsed_ns = clock_now_ns() - inference->state.lap_ns;
+    task->compute_ns += elapsed_ns;
     const struct tensor *outputs = members_outputs(members);
+    if (outputs && !task->is_trial) {
+        task->batch_rows = signature_max_batch_size(inference->signature)
+                               ? max_i64(inference_item_count(inference), 1)
+                               : 1;
+        series_record_run(inference->servable->series, task->batch_rows, elapsed_ns);
+    }
     if (outputs)
         end_step(inference, outputs);
     else

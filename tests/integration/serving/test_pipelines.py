@@ -63,6 +63,8 @@ def test_steps_run_in_the_order_of_their_values(serve, tmp_path):
     assert metadata["inputs"] == [{"name": "x", "datatype": "FP32", "shape": [-1, -1]}]
     for name in "all", "double", "triple", "sum":
         wait_for(lambda name=name: server.metric("inferd_requests_total", model=name) == 2)
+    (statistics,) = server.get("/v2/models/all/stats").json()["model_stats"]
+    assert (statistics["inference_count"], statistics["execution_count"]) == (3, 2)
     assert "ERROR" not in server.log.upper() and server.log.count("loaded double") == 1
 
 
