@@ -18,6 +18,8 @@ def server(serve_for_module, tmp_path_factory):
         "broken/1/model.scale": "twice 2\ntwice 3\n",
         "empty/1/model.scale": "",
         "both/1/model.scale": LINES,
+        "two/1/a.scale": LINES,
+        "two/1/b.scale": LINES,
     }.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(text)
@@ -72,8 +74,13 @@ def test_v2_has_the_default(server):
     assert server.infer("m", {"x": np.float32([8])})["y"].tolist() == [16]
 
 
+def test_a_new_format_does_not_take_a_version_from_its_model_onnx(server):
+    assert server.predict("both", [[1]]) == [[3]]
+    assert "both/1/model.scale is skipped" in server.log
+
+
 @pytest.mark.parametrize(
-    ("model", "cause"), [("broken", "line 2"), ("empty", "no signature"), ("both", "2 models")]
+    ("model", "cause"), [("broken", "line 2"), ("empty", "no signature"), ("two", "2 models")]
 )
 def test_failed_loads(server, model, cause):
     assert cause in server.get(f"/v1/models/{model}").body.decode()

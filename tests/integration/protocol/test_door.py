@@ -332,7 +332,7 @@ def test_the_log_escapes_what_could_steer_its_reader(serve, models, form):
     server.stop()
     assert not set(server.log) & set(controls + "\ufffd")
     escaped = "é猫😀" + "".join(f"\\u{ord(each):04x}" for each in controls)
-    assert server.log.count(escaped) == 3  # the refusal's path and host, and the request's path
+    assert server.log.count(escaped) == 4  # the path and the host, in the refusal and the request
     stray = r"\x9b\xed\xa0\x80\xe2\x80"
     if form == "json":
         paths = [json.loads(line).get("path") for line in server.log.splitlines()]
