@@ -34,6 +34,9 @@ struct load {
     enum pass_phase phase;
     struct int8_survey *survey; /* for PRECISION_INT8 */
     bool is_surveyed;           /* the model is the twin that is run for that */
+
+    /* If not NULL, is given the GPU of joined projections when their model fails its check. */
+    const struct gpu **suspect;
 };
 
 static void note_shares(void *context, int output, const struct tensor *result)
@@ -125,18 +128,44 @@ static bool optimize(const struct load *load)
 
 static struct model *load_model(struct load load);
 
-/* The CPU gets the same graph as the GPU, so that their steps can be compared. */
+/* For a model with the same inputs and outputs, which runs in FP32 on the CPU. */
+static struct model_options twin_options(const struct model_options *options)
+{
+    struct model_options twin = *options;
+    twin.gpu = NULL;
+    twin.precision = PRECISION_FP32;
+    twin.placement_count = twin.inter_op_threads = 0;
+    twin.skip_trial = true;
+    return twin;
+}
+
+/* That of an attention whose Q, K and V are one product, or NULL. */
+static const struct gpu *find_joining_gpu(const struct program *program)
+{
+    for (int i = 0; i < program->unit_count; i++) {
+        const struct unit *unit = &program->units[i];
+        if (unit->gpu && node_is(unit->node, "FusedAttention") &&
+            attr_int(unit->node, "joined_axis") >= 0)
+            return unit->gpu;
+    }
+    return NULL;
+}
+
+static const char *also_unjoined(const char *disabled_passes, struct arena *arena)
+{
+    return arena_printf(arena, "%s,join_projections", disabled_passes ?: "");
+}
+
+/*
+ * The CPU gets the same graph as the GPU, so that their steps can be compared. Only Q, K and V stay
+ * apart there, so that their joining is checked too.
+ */
 static bool check_against_cpu(const struct load *load)
 {
-    struct model_options options = {.signature = load->options->signature,
-                                    .disabled_passes = load->options->disabled_passes,
-                                    .memory_limit_bytes = load->options->memory_limit_bytes,
-                                    .overridable = load->options->overridable,
-                                    .overridable_count = load->options->overridable_count,
-                                    .allow_newer_opset = load->options->allow_newer_opset,
-                                    .takes_texts = load->options->takes_texts,
-                                    .omits_head = load->options->omits_head,
-                                    .skip_trial = true};
+    const struct gpu *joining = load->suspect ? find_joining_gpu(load->model->program) : NULL;
+    struct model_options options = twin_options(load->options);
+    if (joining)
+        options.disabled_passes = also_unjoined(options.disabled_passes, &load->model->arena);
     struct load_report report = {0};
     struct model *twin =
         load_model((struct load){NULL, load->path, &options, &report, load->error, load->phase});
@@ -145,6 +174,8 @@ static bool check_against_cpu(const struct load *load)
     model_free(twin);
     text_free(&report.unsupported);
     text_free(&report.warnings);
+    if (!ok && joining && load->error->code == ERROR_SYSTEM)
+        *load->suspect = joining;
     return ok || error_wrap(load->error, "the GPU failed its check against the CPU");
 }
 
@@ -205,6 +236,26 @@ static struct model *load_model(struct load load)
     return NULL;
 }
 
+/* A model that fails its check with Q, K and V joined is tried again with them apart. */
+static struct model *load_joined_or_apart(struct load load)
+{
+    const struct gpu *suspect = NULL;
+    load.suspect = &suspect;
+    struct model *model = load_model(load);
+    if (!suspect)
+        return model;
+    struct arena arena = {0};
+    struct model_options options = *load.options;
+    options.disabled_passes = also_unjoined(options.disabled_passes, &arena);
+    load.options = &options;
+    load.suspect = NULL;
+    if (options.disabled_passes && (model = load_model(load)))
+        gpu_warn(suspect, GPU_FALLBACK,
+                 "one product for Q, K and V gives way to three: the answers differ");
+    arena_free(&arena);
+    return model;
+}
+
 /* The twin is gone before the model is read. If it cannot be loaded, the model will say why. */
 static struct model *load_in_int8(struct load load)
 {
@@ -230,13 +281,9 @@ static bool add_loose(struct model *model, struct load load)
     if (!model->info.shapes_are_advice ||
         model->info.weight_bytes + model->arena.size_bytes > MOST_BYTES)
         return true;
-    struct model_options options = {.signature = load.options->signature,
-                                    .disabled_passes = load.options->disabled_passes,
-                                    .memory_limit_bytes = load.options->memory_limit_bytes,
-                                    .overridable = load.options->overridable,
-                                    .overridable_count = load.options->overridable_count,
-                                    .looseness = ANY_RANKS,
-                                    .skip_trial = true};
+    struct model_options options = twin_options(load.options);
+    options.takes_texts = false;
+    options.looseness = ANY_RANKS;
     for (; !model->loose && options.looseness != AS_DECLARED; options.looseness--) {
         struct load_report report = {0};
         model->loose =
@@ -281,7 +328,7 @@ struct model *model_load(const char *path, const struct model_options *options,
     bool is_int8 = options->precision == PRECISION_INT8 && cpu_favours_int8();
     if (options->precision == PRECISION_INT8 && !is_int8)
         text_puts(&report->warnings, "runs in fp32, as int8 is faster only on a CPU with AVX2\n");
-    struct model *model = is_int8 ? load_in_int8(load) : load_model(load);
+    struct model *model = is_int8 ? load_in_int8(load) : load_joined_or_apart(load);
     if (!model || add_loose(model, load))
         return model;
     model_free(model);

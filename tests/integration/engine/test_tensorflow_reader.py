@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import tf_cases
-from harness import run
+from harness import fake_gpus, run
 from tf_cases import CASES, W, X
 from tf_files import (
     F32,
@@ -126,6 +126,21 @@ def test_the_ports_of_a_frozen_graph(serve, tmp_path):
     np.testing.assert_array_equal(
         server.infer("m", {"x": x, "scale": np.float32(5)})["out/y"], 5 * x
     )
+
+
+@pytest.mark.parametrize("kind", ["KIND_CPU", "KIND_GPU"])
+def test_a_frozen_graph_keeps_the_outputs_that_its_config_names(serve, tmp_path, kind):
+    """A GPU is checked against a second copy, and a third takes shapes that are not declared."""
+    nodes = [placeholder("x", (None, 2)), node("inner", "Neg", "x"), node("last", "Exp", "inner")]
+    folder = tmp_path / "repository" / "m"
+    write_files(folder / "1", {"model.graphdef": frozen(tmp_path, nodes).read_bytes()})
+    (folder / "config.pbtxt").write_text(
+        'output { name: "inner" data_type: TYPE_FP32 dims: [-1, -1] }\n'
+        f"instance_group {{ kind: {kind} }}"
+    )
+    server = serve(folder, env=fake_gpus())
+    for row in ([1, 2], [1, 2, 3]):
+        assert server.predict("m", [row]) == [[-each for each in row]]
 
 
 def test_a_frozen_graph_s_flag_for_training_is_no_input(tmp_path):
