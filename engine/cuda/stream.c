@@ -245,8 +245,10 @@ static bool library_failed(struct stream *stream, struct error *error)
 {
     struct error found;
     if (!stream->holder && stream->drained && !stream_drain(stream, &found) &&
-        found.code == ERROR_FATAL)
+        found.code == ERROR_FATAL) {
+        error_prefix(&found, "%s", error->message);
         *error = found;
+    }
     return false;
 }
 

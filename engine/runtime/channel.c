@@ -148,7 +148,8 @@ bool channel_finish(struct channel *channel, bool ok, struct error *error)
     struct error late;
     if (channel->functions->wait(channel->stream, &late))
         return ok;
-    if (ok || late.code == ERROR_FATAL)
+    /* The first news of a loss names the step that met it. */
+    if (ok || (late.code == ERROR_FATAL && error->code != ERROR_FATAL))
         *error = late;
     return false;
 }

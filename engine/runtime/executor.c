@@ -275,9 +275,12 @@ struct executor *executor_create(void)
     return calloc(1, sizeof(struct executor));
 }
 
+/* New or not, the stream is asked for the time, which a lost or hung GPU does not give. */
 bool executor_open_stream(struct executor *executor, const struct gpu *gpu, struct error *error)
 {
-    return channel_open(&executor->channels, gpu, error) != NULL;
+    struct channel *channel = channel_open(&executor->channels, gpu, error);
+    return channel &&
+           channel_finish(channel, channel->functions->mark(channel->stream, 0, error), error);
 }
 
 void executor_allow_search(struct executor *executor)

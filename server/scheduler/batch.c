@@ -98,16 +98,17 @@ bool runner_open_stream(struct runner *runner, const struct gpu *gpu, struct err
 }
 
 bool runner_rehearse(struct runner *runner, const struct model *model, const struct tensor *inputs,
-                     const struct pack *pack, bool is_recorded, struct error *error)
+                     struct run_options options, int run_count, struct error *error)
 {
     /* Made-up inputs may send a loop round for ever. */
     struct cancel cancel = {.deadline_ns = clock_now_ns() + INT64_C(120000000000)};
-    struct run_options options = {.team.cancel = &cancel, .pack = pack, .is_rehearsal = true};
+    options.team.cancel = &cancel;
+    options.is_rehearsal = true;
     cache_enter(&runner->memory);
     bool ok =
         has_executor(runner, error) &&
         reserve(&runner->tensors, model_info(model)->output_count * sizeof(struct tensor), error);
-    for (int run = 0; ok && run <= is_recorded; run++)
+    for (int run = 0; ok && run < run_count; run++)
         ok = executor_run(runner->executor, model, inputs, runner->tensors, &options, error);
     leave(runner);
     return ok;

@@ -29,9 +29,9 @@ struct runner {
 
 bool runner_open_stream(struct runner *runner, const struct gpu *gpu, struct error *error);
 
-/* Runs a shape as often as it takes a GPU to record it, or with no `is_recorded` only once. */
+/* A GPU searches for algorithms in the first run of a shape, and records the second. */
 bool runner_rehearse(struct runner *runner, const struct model *model, const struct tensor *inputs,
-                     const struct pack *pack, bool is_recorded, struct error *error);
+                     struct run_options options, int run_count, struct error *error);
 void runner_free(struct runner *runner);
 
 struct batch {

@@ -5,6 +5,7 @@
 #include "server/metrics/exposition.h"
 #include "server/scheduler/dispatch.h"
 #include "server/scheduler/placement.h"
+#include "server/scheduler/sentry.h"
 #include "server/scheduler/sweeper.h"
 
 #include <stdio.h>
@@ -108,6 +109,7 @@ void scheduler_free(struct scheduler *scheduler)
 {
     if (!scheduler)
         return;
+    sentries_stop(scheduler);
     sweeper_stop(scheduler);
     placement_stop(scheduler);
     /*

@@ -1,5 +1,6 @@
 /* GPUs as devices: their workers, and the streams that any worker has on them. */
 #include "server/scheduler/devices.h"
+#include "server/scheduler/sentry.h"
 #include "server/scheduler/wake.h"
 
 #include <glob.h>
@@ -19,7 +20,7 @@ bool scheduler_open_gpu(struct scheduler *scheduler, int index, int *device, str
         return error_fail(error, ERROR_LIMIT, "gpu:%d: the server already has %d devices", index,
                           MAX_DEVICES);
     const struct gpu *gpu = gpu_open(index, error);
-    if (!gpu)
+    if (!gpu || !sentry_start(scheduler, gpu, error))
         return false;
     struct core_plan cores = {.worker_count = GPU_WORKERS, .numa_node = -1};
     sched_getaffinity(0, sizeof cores.usable, &cores.usable);

@@ -13,10 +13,11 @@ struct rehearsal {
     struct batching *batching;
     struct runner runners[MAX_DEVICES];
     struct text *warnings;
-    bool has_warned;
+    bool has_warned, has_timed_packing;
     struct error *error;
 
     /* The bucket in hand. */
+    int device;
     const struct model *model;
     struct tensor *inputs;
     struct pack pack;
@@ -25,8 +26,9 @@ struct rehearsal {
 static bool rehearse(struct runner *runner, const struct rehearsal *rehearsal, bool is_recorded,
                      struct error *error)
 {
-    return runner_rehearse(runner, rehearsal->model, rehearsal->inputs,
-                           rehearsal->pack.count ? &rehearsal->pack : NULL, is_recorded, error);
+    struct run_options options = {.pack = rehearsal->pack.count ? &rehearsal->pack : NULL};
+    return runner_rehearse(runner, rehearsal->model, rehearsal->inputs, options, 1 + is_recorded,
+                           error);
 }
 
 static bool record(struct runner *runner, const void *rehearsal, struct error *error)
@@ -42,6 +44,7 @@ static bool run_everywhere(struct rehearsal *rehearsal)
         const struct device *device = scheduler->devices[i];
         if (!rehearsal->queue->replicas[i].uses_gpu)
             continue;
+        rehearsal->device = i;
         rehearsal->model = rehearsal->queue->replicas[i].model;
         if (!rehearse(&rehearsal->runners[i], rehearsal, false, rehearsal->error))
             return false;
@@ -131,12 +134,53 @@ static void run_tensors(struct rehearsal *rehearsal, const struct shape *shapes)
         run_bucket(rehearsal, shapes, rows, 0);
 }
 
+static void add_step(void *total_ns, const struct step_profile *step)
+{
+    if (step->node.gpu && strcmp(step->node.op, "Copy") != 0)
+        *(int64_t *)total_ns += step->wall_ns;
+}
+
+/* Of the kernels, by the clock of the last GPU that has run them. 0 if they cannot be timed. */
+static int64_t time_texts(struct rehearsal *rehearsal, const struct shape *rows, int64_t tokens)
+{
+    enum { TIMINGS = 3 };
+    struct arena arena = {0};
+    int64_t least_ns = make_up(rehearsal, rows, rows->dims[0], tokens, &arena) ? INT64_MAX : 0;
+    for (int i = 0; least_ns > 0 && i < TIMINGS; i++) {
+        int64_t total_ns = 0;
+        struct run_options options = {.on_step = add_step, &total_ns, .pack = &rehearsal->pack};
+        bool ok = runner_rehearse(&rehearsal->runners[rehearsal->device], rehearsal->model,
+                                  rehearsal->inputs, options, 1, rehearsal->error);
+        least_ns = ok ? min_i64(least_ns, total_ns) : 0;
+    }
+    arena_free(&arena);
+    return least_ns;
+}
+
+/* Once, on the first and so the longest rows, when they are about half padding. */
+static void time_packing(struct rehearsal *rehearsal, const struct shape *rows)
+{
+    struct text_rule *rule = (struct text_rule *)rehearsal->batching->texts;
+    int64_t places = shape_count(rows), tokens = bucket_of_tokens(places / 2, places);
+    if (!rule->skips_padding || rehearsal->has_timed_packing || tokens == places)
+        return;
+    rehearsal->has_timed_packing = true;
+    int64_t padded_ns = time_texts(rehearsal, rows, places);
+    if (padded_ns == 0 || time_texts(rehearsal, rows, tokens) <= padded_ns)
+        return;
+    rule->skips_padding = false;
+    gpu_warn(model_first_gpu(rehearsal->model), GPU_FALLBACK,
+             "packing texts gives way to padding them: it is slower");
+}
+
 /* From the most tokens that such rows can have down. Returns whether any ran. */
 static bool run_token_counts(struct rehearsal *rehearsal, const struct shape *rows,
                              int64_t least_tokens)
 {
     int64_t places = shape_count(rows);
     bool has_run = run_bucket(rehearsal, rows, rows->dims[0], places);
+    if (has_run)
+        time_packing(rehearsal, rows);
     for (int64_t tokens = bucket_of_tokens(least_tokens, places);
          has_run && rehearsal->batching->texts->skips_padding && tokens < places;
          tokens = bucket_of_tokens(tokens + 1, places))

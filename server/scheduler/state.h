@@ -150,6 +150,7 @@ struct scheduler {
     int64_t sweep_ns; /* when it wakes next */
     bool has_sweeper, is_stopping;
 
+    struct sentry *sentries;
     void (*alarm)(void);
     atomic_bool is_broken; /* set under the lock, after `fatal` */
     struct error fatal;

@@ -44,7 +44,7 @@ def serving(machine, path, folder, cpu_config, gpu_config, env=None):
         with contextlib.suppress(Exception):
             server.stop()
         lost = re.findall(r"the server must restart: .*", server.log)
-        raise AssertionError("; ".join([str(failure) or repr(failure), *lost[:1]])) from failure
+        raise AssertionError("; ".join([*lost[:1], str(failure) or repr(failure)])) from failure
     server.stop()
 
 

@@ -11,6 +11,10 @@
  *     from_rows=N   ...only if they have so many rows
  *     when_crowded=1  ...only while another stream is at work
  *     wrong=levels, slow=levels   images that come as bytes get other values, or take longer
+ *     wrong=joined  an attention is wrong if its Q, K and V are one tensor
+ *     slow=OP       by the clock of marks, each element of its result takes a millisecond
+ *     illegal=OP    it loses the devices, as a wild address does; this heeds from_rows
+ *     unplug=PATH   both devices are lost once this file exists
  *     loses_nans=1  a NaN in a result becomes 0
  *     no_graphs=1   every recording fails
  *     search_ms=N   the first search takes this long
@@ -43,6 +47,7 @@ struct device {
 
 double setting(const char *key, double otherwise);
 bool setting_names(const char *key, const char *op);
+bool setting_file_exists(const char *key);
 void log_event(const struct device *device, const char *format, ...) PRINTF_LIKE(2);
 _Noreturn void fail_rule(const char *rule);
 #define require(condition, rule) ((condition) ? (void)0 : fail_rule(rule))

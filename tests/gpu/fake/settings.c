@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* What follows the first word that starts so, or NULL. */
 static const char *find(const char *key, const char *value, const char *end)
@@ -25,6 +26,14 @@ double setting(const char *key, double otherwise)
 bool setting_names(const char *key, const char *op)
 {
     return find(key, op, " ") != NULL;
+}
+
+bool setting_file_exists(const char *key)
+{
+    const char *value = find(key, "", "");
+    char path[1024];
+    return value && snprintf(path, sizeof path, "%.*s", (int)strcspn(value, " "), value) > 0 &&
+           access(path, F_OK) == 0;
 }
 
 void log_event(const struct device *device, const char *format, ...)

@@ -35,6 +35,7 @@ struct stream {
 };
 
 atomic_bool is_lost;
+static atomic_bool has_faulted;
 static atomic_int busy_streams;
 static _Thread_local const struct stream *entered;
 
@@ -47,7 +48,9 @@ static bool is_on_device(const struct node *node, int operand)
 
 static void spoil(const struct node *node, const struct tensor *result)
 {
-    bool is_wrong = setting_names("wrong", node->op->name) &&
+    bool is_joined = node_is(node, "FusedAttention") && node->inputs[0] == node->inputs[1];
+    bool is_wrong = (setting_names("wrong", node->op->name) ||
+                     (is_joined && setting_names("wrong", "joined"))) &&
                     (result->shape.rank ? result->shape.dims[0] : 1) >= setting("from_rows", 0) &&
                     (!setting("when_crowded", 0) || busy_streams > 1);
     double noise = dtype_in(result->dtype, DTYPES_FLOAT) ? setting("noise", 0) : 0;
@@ -62,6 +65,7 @@ static void compute(struct stream *stream, const struct job *job)
 {
     const struct node *node = job->call.node;
     int count = node->input_count + node->output_count;
+    int64_t start_ns = clock_now_ns();
     struct arena arena = {0};
     struct tensor *tensors = arena_copy(&arena, job->tensors, count * sizeof *tensors);
     struct tensor **operands = arena_new(&arena, struct tensor *, count);
@@ -87,10 +91,16 @@ static void compute(struct stream *stream, const struct job *job)
         error_set(&stream->fault, error.code, "node '%s': %s", node->name, error.message);
     if (call.out[0])
         spoil(node, call.out[0]);
+    if (call.out[0] && setting_names("slow", node->op->name))
+        stream->bus_ns += 1000000 * tensor_count(call.out[0]);
+    if (call.out[0] && setting_names("illegal", node->op->name) && tensor_count(call.out[0]) > 0 &&
+        call.out[0]->shape.dims[0] >= setting("from_rows", 0))
+        is_lost = has_faulted = true;
     workspace_pop(&stream->workspace, 0);
     arena_free(&arena);
     if (setting("delay_us", 0))
         usleep((useconds_t)setting("delay_us", 0));
+    stream->device->busy_ns += clock_now_ns() - start_ns;
 }
 
 static void do_jobs(struct stream *stream, const struct recording *jobs)
@@ -110,17 +120,19 @@ static void do_jobs(struct stream *stream, const struct recording *jobs)
 
 static bool is_alive(struct error *error)
 {
+    if (has_faulted)
+        return error_fail(error, ERROR_FATAL, "an illegal address was met (CUDA error 700)");
     return !is_lost || error_fail(error, ERROR_FATAL, "the fake GPU has fallen off its bus");
 }
 
 static bool wait_for(struct stream *stream, struct error *error)
 {
     require(stream->target == &stream->pending, "nothing waits during a recording");
-    int64_t start_ns = clock_now_ns();
+    if (setting_file_exists("unplug"))
+        is_lost = true;
     busy_streams++;
     do_jobs(stream, &stream->pending);
     busy_streams--;
-    stream->device->busy_ns += clock_now_ns() - start_ns;
     arena_free(&stream->pending.arena);
     stream->pending = (struct recording){0};
     struct error fault = stream->fault;
@@ -166,6 +178,10 @@ bool stream_launch(const struct call *call)
     log_event(stream->device, "%s %s %s %s", call->may_search ? "search" : "kernel", node->op->name,
               call->out[0] ? dtype_name(call->out[0]->dtype) : "",
               call->out[0] ? shape_string(&call->out[0]->shape) : "");
+    if (getenv("CUDA_LAUNCH_BLOCKING") && stream->target == &stream->pending) {
+        do_jobs(stream, &stream->pending);
+        stream->pending.first = stream->pending.last = NULL;
+    }
     return is_alive(call->error);
 }
 

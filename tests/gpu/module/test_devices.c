@@ -335,7 +335,8 @@ static void a_library_that_fails_is_fatal_only_if_the_device_is_lost(void **stat
         enum error_code code = is_lost ? ERROR_FATAL : ERROR_SYSTEM;
         machine.lost = is_lost ? cudaErrorLaunchFailure : cudaSuccess;
         assert_false(stream_check_cudnn(stream, CUDNN_STATUS_EXECUTION_FAILED, "run", &error));
-        assert_int_equal(error.code, code);
+        assert_error(&error, code,
+                     is_lost ? "cuDNN cannot run*CUDA error 719*" : "cuDNN cannot run*");
         assert_false(stream_check_cublas(stream, CUBLAS_STATUS_EXECUTION_FAILED, "run", &error));
         assert_int_equal(error.code, code);
     }

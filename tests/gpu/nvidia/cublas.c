@@ -143,6 +143,7 @@ static void run_matmul(const void *closure)
                 element_set(it->d.data, it->d.dtype, index_in(&it->d, batch, row, column),
                             element_of_d(it, batch, row, column));
     spend_on_algorithm(it->algorithm);
+    spend_ns(machine.product_row_ns * it->d.columns);
 }
 
 static void bind(struct matrix *matrix, const void *data, uint64_t alignment_bytes)

@@ -27,6 +27,7 @@ __attribute__((constructor)) static void read_settings(void)
     machine.refuses_graphs = word("no_graphs=", false);
     machine.loses_nans = word("loses_nans=", false);
     machine.attention_ns = word("attention_ns=", 0);
+    machine.product_row_ns = word("product_row_ns=", 0);
     machine.faults =
         (struct faults){word("wrong_convolutions_from=", 0), word("wrong_products_from=", 0),
                         word("wrong_attention_from=", 0), word("spares_slow=", false)};

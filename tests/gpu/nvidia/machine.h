@@ -32,6 +32,7 @@ extern struct machine {
     bool refuses_graphs;       /* every capture is invalidated */
     bool loses_nans;           /* in every activation of a library; otherwise only in some */
     int64_t attention_ns;      /* what cuDNN's takes */
+    int64_t product_row_ns;    /* what each row adds to the time of a product */
 
     /* A library's work of this kind is wrong from so many rows on; 0 is never. */
     struct faults {

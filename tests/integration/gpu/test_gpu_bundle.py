@@ -112,6 +112,7 @@ def test_the_bundle_needs_no_library_of_the_machine(bundle, tmp_path):
             "products",
             "one of concurrent requests differs",
         ),
+        ("illegal=Tile", "moves", r"CUDA_LAUNCH_BLOCKING=1: .*Tile_\d+.*CUDA error 700"),
         ("loses_nans=1", "convolutions", r"a NaN is lost in \w+ \(step"),
     ],
 )

@@ -224,7 +224,7 @@ def test_products_skip_padding_and_no_length_is_new(serve, tmp_path, kind, head)
     server = serve_texts(
         serve,
         tmp_path,
-        fake_gpus(f"log={log}"),
+        fake_gpus(f"log={log} slow=MatMul"),
         kind,
         head,
         70,
@@ -270,6 +270,28 @@ def test_packing_gives_way_if_its_answers_differ(serve, tmp_path):
     check_texts(server, texts_of(64, 5, 5, 5, 5), 1e-5)
 
 
+def test_packing_gives_way_if_it_is_slower(serve, tmp_path):
+    server = serve_texts(serve, tmp_path, fake_gpus("slow=PickTokens"), "bert", "Model", 64, 5)
+    assert "packing texts gives way to padding them: it is slower" in server.log
+    before = work_of_loads(server)[:2]
+    check_texts(server, texts_of(64, 5, 5, 5, 5), 1e-5)
+    assert events(server, "fallback") == [1] and work_of_loads(server)[:2] == before
+
+
+def test_one_product_gives_way_to_three_if_its_answers_differ(serve, tmp_path):
+    server = serve_texts(serve, tmp_path, fake_gpus("wrong=joined"), "bert", "Model", 16, 2)
+    assert "one product for Q, K and V gives way to three" in server.log
+    assert events(server, "fallback") == [1]
+    check_texts(server, texts_of(16, 5), 1e-5)
+
+
+def test_a_fault_that_is_not_the_joining_still_fails_the_load(serve, tmp_path):
+    env = fake_gpus("wrong=FusedAttention")
+    server = serve_texts(serve, tmp_path, env, "bert", "Model", 16, 2)
+    assert re.search("first step that differs.*FusedAttention", load_error(server, "gpu"))
+    assert events(server, "fallback") == [0]
+
+
 def test_texts_run_packed_on_the_cuda_module(serve, tmp_path):
     keys = SMALL | {
         "num_hidden_layers": 1,
@@ -277,7 +299,8 @@ def test_texts_run_packed_on_the_cuda_module(serve, tmp_path):
         "intermediate_size": 4,
         "num_attention_heads": 1,
     }
-    server = serve_texts(serve, tmp_path, on_host(), "bert", "Model", 32, 9, keys)
+    env = on_host("product_row_ns=100000")
+    server = serve_texts(serve, tmp_path, env, "bert", "Model", 32, 9, keys)
     check_texts(server, texts_of(32, *[4] * 8), 1e-5)
     steps = server.post("/v1/models/gpu:profile", {"instances": texts_of(32, *[4] * 8)}).json()[
         "steps"

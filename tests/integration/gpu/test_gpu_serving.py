@@ -247,6 +247,16 @@ def test_a_lost_gpu_ends_the_server_once_all_is_answered(serve, tmp_path):
     assert "fallen off its bus" in server.log
 
 
+def test_a_gpu_lost_while_idle_fails_readiness(serve, tmp_path):
+    folder, plug = graphs.save(tmp_path, "net", DOUBLE, config=ON_GPU), tmp_path / "plug"
+    server = serve(folder, "--drain-delay-ms=600000", env=fake_gpus(f"unplug={plug}"))
+    assert server.predict("net", [[1]]) == [[2]]
+    plug.touch()
+    wait_for(lambda: server.get("/v2/health/ready").status == 503)
+    assert "fallen off its bus" in server.get("/v2/health/ready").error
+    server.kill()
+
+
 def test_a_gpu_lost_in_a_load_ends_the_server(serve, tmp_path):
     graphs.save(tmp_path, "plain", DOUBLE)
     env = fake_gpus("fatal=666")
