@@ -69,7 +69,8 @@ def test_every_line_is_written_or_counted(is_blocking):
         assert process.wait(PATIENCE_S) == 0
     check_no_sanitizer_report(text)
     reported = sum(map(int, re.findall(r"(\d+) lines of the log were dropped", text)))
-    written = len(re.findall(r"^\S+ info +(request .* duration_ms=\S+(?: error=".*")?|stopping.*)$", text, re.M))
+    whole = r'request .* duration_ms=\S+(?: error=".*")?|stopping.*'
+    written = len(re.findall(rf"^\S+ info +({whole})$", text, re.M))
     assert reported >= dropped > 0
     assert written + reported == REQUEST_COUNT + 3
 
