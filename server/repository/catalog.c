@@ -1,7 +1,6 @@
 #include "server/repository/catalog.h"
 
 #include "server/common/utf8.h"
-#include "server/metrics/exposition.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -58,6 +57,12 @@ const struct slot *lineup_find_served(const struct lineup *lineup, int64_t versi
         if (lineup->slots[i].servable)
             return &lineup->slots[i];
     return NULL;
+}
+
+double lineup_share(const struct lineup *lineup, const struct slot *slot)
+{
+    return lineup->traffic.count ? traffic_share(&lineup->traffic, slot->version)
+                                 : slot == lineup_find_served(lineup, INT64_MAX);
 }
 
 void lineup_free(struct lineup *lineup)
@@ -226,12 +231,6 @@ static int64_t route(struct entry *entry, const struct routing *routing)
                                : traffic_widest(traffic);
 }
 
-static double share_of(const struct lineup *lineup, const struct slot *slot)
-{
-    return lineup->traffic.count ? traffic_share(&lineup->traffic, slot->version)
-                                 : slot == lineup_find_served(lineup, INT64_MAX);
-}
-
 static struct servable *pick(struct entry *entry, int64_t version, const char *label,
                              const struct routing *routing, struct error *error)
 {
@@ -304,7 +303,7 @@ static bool list_entry(const struct entry *entry, struct arena *arena,
                                    : entry->state == ENTRY_UNLOADED   ? VERSION_UNLOADED
                                                                       : VERSION_FAILED;
         struct version_status status = {
-            entry->name,      slot->version,      state, share_of(&entry->lineup, slot),
+            entry->name,      slot->version,      state, lineup_share(&entry->lineup, slot),
             slot->error.code, slot->error.message};
         ok = ok && append_status(index, status, arena);
     }
@@ -348,65 +347,4 @@ bool repository_check_all_served(struct repository *repository, struct error *er
 bool repository_serves_any(const struct repository *repository)
 {
     return repository->served_count > 0;
-}
-
-/* ---- Metrics --------------------------------------------------------------------------------- */
-
-enum figure {
-    LOADS,
-    LOAD_FAILURES,
-    READY,
-    SHARE,
-    WEIGHT_BYTES,
-    PLAN_HITS,
-    PLAN_MISSES,
-    FIGURE_COUNT
-};
-
-static const struct {
-    const char *name, *type, *help;
-} FIGURES[FIGURE_COUNT] = {
-    {"inferd_model_loads_total", "counter", "Attempts to load a version of a model."},
-    {"inferd_model_load_failures_total", "counter", "Those that failed."},
-    {"inferd_model_ready", "gauge", "1 if the version is served, and 0 if it is not."},
-    {"inferd_model_traffic_share", "gauge", "Its part of the requests that name no version."},
-    {"inferd_model_memory_bytes", "gauge", "Weights, over all replicas."},
-    {"inferd_plan_cache_hits_total", "counter", "Runs of input shapes that had a plan."},
-    {"inferd_plan_cache_misses_total", "counter", "Runs of input shapes that needed one."},
-};
-
-static void write_figure(const struct entry *entry, enum figure figure, struct text *text)
-{
-    char labels[LABELS_BYTES];
-    if (figure < READY) {
-        exposition_sample(text, FIGURES[figure].name, exposition_labels(labels, entry->name, -1),
-                          (double)(figure == LOADS ? entry->load_count : entry->failure_count));
-        return;
-    }
-    for (int i = 0; i < entry->lineup.slot_count; i++) {
-        const struct slot *slot = &entry->lineup.slots[i];
-        if (!slot->servable && figure != READY)
-            continue;
-        struct servable_usage usage = {0};
-        if (figure != READY)
-            usage = servable_usage(slot->servable);
-        const double values[] = {[READY] = slot->servable != NULL,
-                                 [SHARE] = share_of(&entry->lineup, slot),
-                                 [WEIGHT_BYTES] = (double)usage.weight_bytes,
-                                 [PLAN_HITS] = (double)usage.plans.hits,
-                                 [PLAN_MISSES] = (double)usage.plans.misses};
-        exposition_sample(text, FIGURES[figure].name,
-                          exposition_labels(labels, entry->name, slot->version), values[figure]);
-    }
-}
-
-void repository_write_metrics(struct repository *repository, struct text *text)
-{
-    pthread_mutex_lock(&repository->lock);
-    for (int figure = 0; figure < FIGURE_COUNT; figure++) {
-        exposition_family(text, FIGURES[figure].name, FIGURES[figure].type, FIGURES[figure].help);
-        for (int i = 0; i < repository->entry_count; i++)
-            write_figure(repository->entries[i], figure, text);
-    }
-    pthread_mutex_unlock(&repository->lock);
 }

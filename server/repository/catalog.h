@@ -140,6 +140,9 @@ const struct slot *lineup_find(const struct lineup *lineup, int64_t version); /*
 
 /* The highest that is served, up to that version; or NULL. */
 const struct slot *lineup_find_served(const struct lineup *lineup, int64_t version);
+
+/* Its part of the requests that name no version. */
+double lineup_share(const struct lineup *lineup, const struct slot *slot);
 void lineup_free(struct lineup *lineup);
 
 /* ---- update.c -------------------------------------------------------------------------------- */
