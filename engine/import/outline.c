@@ -5,12 +5,13 @@
  */
 #include "engine/import/outline.h"
 
-enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
+#include "engine/base/wire.h"
+
 enum { RAW_OFFSET = 536870001, RAW_LENGTH };
 enum { LARGE_BYTES = 4096, WINDOW_BYTES = 4096, MAX_DEPTH = 32 };
 
-/* A tag and a varint have ten bytes each at most. A length is written in five, to be set later. */
-enum { HEAD_BYTES = 20, LENGTH_BYTES = 5 };
+/* A field's head is a tag and a varint. A length is written in five bytes, to be set later. */
+enum { HEAD_BYTES = 2 * MAX_VARINT_BYTES, LENGTH_BYTES = 5 };
 
 struct outliner {
     const struct file *file;
@@ -25,38 +26,30 @@ struct field {
     size_t start, end; /* of its payload */
 };
 
-static bool take_varint(const struct outliner *outliner, size_t *at, size_t end, uint64_t *value)
-{
-    *value = 0;
-    for (int shift = 0; shift < 64 && *at < end; shift += 7) {
-        uint8_t byte = outliner->window[(*at)++ - outliner->window_start];
-        *value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
-            return true;
-    }
-    return false;
-}
-
 /* False if there is no whole field at `at`, whose head is in the window. */
 static bool find_field(const struct outliner *outliner, size_t at, size_t end, struct field *field)
 {
+    size_t head_bytes = min_i64(HEAD_BYTES, (int64_t)(end - at));
+    struct wire head = {
+        {(const char *)outliner->window + (at - outliner->window_start), head_bytes},
+        &(bool){false}};
     uint64_t size_bytes;
-    if (!take_varint(outliner, &at, end, &field->tag))
+    if (!wire_take_varint(&head, &field->tag))
         return false;
     switch (field->tag & 7) {
-    case WIRE_FIXED64: size_bytes = 8; break;
-    case WIRE_FIXED32: size_bytes = 4; break;
-    case WIRE_VARINT:
-    case WIRE_BYTES:
-        if (!take_varint(outliner, &at, end, &size_bytes))
+    case WIRE_FIXED64(0): size_bytes = 8; break;
+    case WIRE_FIXED32(0): size_bytes = 4; break;
+    case WIRE_VARINT(0):
+    case WIRE_BYTES(0):
+        if (!wire_take_varint(&head, &size_bytes))
             return false;
-        size_bytes = (field->tag & 7) == WIRE_BYTES ? size_bytes : 0;
+        size_bytes = (field->tag & 7) == WIRE_BYTES(0) ? size_bytes : 0;
         break;
     default: return false;
     }
-    field->start = at;
-    field->end = at + size_bytes;
-    return size_bytes <= end - at;
+    field->start = at + head_bytes - head.rest.size;
+    field->end = field->start + size_bytes;
+    return size_bytes <= end - field->start;
 }
 
 static bool slide_window(struct outliner *outliner, size_t at)
@@ -109,8 +102,8 @@ static bool outline_field(struct outliner *outliner, const ProtobufCFieldDescrip
 {
     struct text *outline = outliner->outline;
     if (kind->type == PROTOBUF_C_TYPE_BYTES) {
-        append_head(outline, (uint64_t)RAW_OFFSET << 3 | WIRE_VARINT, field.start);
-        append_head(outline, (uint64_t)RAW_LENGTH << 3 | WIRE_VARINT, field.end - field.start);
+        append_head(outline, WIRE_VARINT(RAW_OFFSET), field.start);
+        append_head(outline, WIRE_VARINT(RAW_LENGTH), field.end - field.start);
         return true;
     }
     append_head(outline, field.tag, 0);

@@ -1,6 +1,7 @@
 /* inferd tfserving: serve, with TensorFlow Serving's flags and defaults. */
 #include "server/repository/peers/tfserving.h"
 #include "server/commands/peer_flags.h"
+#include "server/common/variables.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -109,14 +110,9 @@ static bool is_given(const char *string)
     return string && *string;
 }
 
-static const char *variable_or(const char *name, const char *usual)
-{
-    return is_given(getenv(name)) ? getenv(name) : usual;
-}
-
 bool tfserving_has_variables(void)
 {
-    return is_given(getenv("MODEL_NAME")) || is_given(getenv("MODEL_BASE_PATH"));
+    return variable_get("MODEL_NAME") || variable_get("MODEL_BASE_PATH");
 }
 
 static bool find_models(struct invocation *invocation, bool uses_variables, struct error *error)
@@ -129,13 +125,13 @@ static bool find_models(struct invocation *invocation, bool uses_variables, stru
             max_i64(options->model_config_file_poll_wait_seconds, 0) * 1000;
         return true;
     }
-    const char *path = options->model_base_path, *name = variable_or("MODEL_NAME", "model");
+    const char *path = options->model_base_path, *name = variable_get("MODEL_NAME") ?: "model";
     uses_variables |= !is_given(path) && tfserving_has_variables();
     if (!is_given(path) && !uses_variables)
         return error_fail(error, ERROR_INVALID, "give --model_base_path or --model_config_file");
     if (!is_given(path))
-        path = arena_printf(&invocation->arena, "%s/%s", variable_or("MODEL_BASE_PATH", "/models"),
-                            name);
+        path = arena_printf(&invocation->arena, "%s/%s",
+                            variable_get("MODEL_BASE_PATH") ?: "/models", name);
     settings->name = settings->name ?: uses_variables ? name : "default";
     const char **paths = path ? arena_copy(&invocation->arena, &path, sizeof path) : NULL;
     invocation->operands = (struct string_list){1, paths};

@@ -42,6 +42,12 @@ static void name_variable(const struct option_spec *setting, char name[MAX_VARIA
         *c = (char)toupper((unsigned char)*c);
 }
 
+const char *variable_get(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
 const char *variable_read(const struct option_spec *setting, char name[MAX_VARIABLE_BYTES])
 {
     name_variable(setting, name);

@@ -6,6 +6,9 @@
 
 enum { MAX_VARIABLE_BYTES = 64 };
 
+/* Any variable, or NULL. An empty one counts as unset. */
+const char *variable_get(const char *name);
+
 /* What the environment gives a setting, or NULL. `name` gets the variable's. */
 const char *variable_read(const struct option_spec *setting, char name[MAX_VARIABLE_BYTES]);
 

@@ -1,6 +1,7 @@
 #include "server/hub/environment.h"
 
 #include "server/common/utf8.h"
+#include "server/common/variables.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
@@ -12,12 +13,6 @@ enum { MAX_TOKEN_BYTES = 4096, USUAL_TIMEOUT_S = 30 };
 
 static const char SPACES[] = " \t\r\n";
 
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static bool is_on(const char *value)
 {
     return value && fnmatch("@(1|on|yes|true)", value, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
@@ -28,7 +23,8 @@ static const char *expand(const char *path, struct arena *arena)
 {
     if (!path || strncmp(path, "~/", 2) != 0)
         return path;
-    return variable("HOME") ? arena_printf(arena, "%s%s", variable("HOME"), path + 1) : NULL;
+    return variable_get("HOME") ? arena_printf(arena, "%s%s", variable_get("HOME"), path + 1)
+                                : NULL;
 }
 
 static const char *join(const char *folder, const char *name, struct arena *arena)
@@ -47,18 +43,18 @@ static const char *trim_slashes(const char *path, struct arena *arena)
 bool hub_environment_read(struct hub_environment *environment, struct arena *arena,
                           struct error *error)
 {
-    const char *caches = variable("XDG_CACHE_HOME") ?: "~/.cache";
+    const char *caches = variable_get("XDG_CACHE_HOME") ?: "~/.cache";
     const char *home =
-        trim_slashes(variable("HF_HOME"), arena) ?: join(caches, "huggingface", arena);
-    const char *cache = variable("HF_HUB_CACHE") ?: variable("HUGGINGFACE_HUB_CACHE");
+        trim_slashes(variable_get("HF_HOME"), arena) ?: join(caches, "huggingface", arena);
+    const char *cache = variable_get("HF_HUB_CACHE") ?: variable_get("HUGGINGFACE_HUB_CACHE");
     *environment = (struct hub_environment){
-        .endpoint = trim_slashes(variable("HF_ENDPOINT"), arena) ?: "https://huggingface.co",
+        .endpoint = trim_slashes(variable_get("HF_ENDPOINT"), arena) ?: "https://huggingface.co",
         .cache = expand(trim_slashes(cache, arena) ?: join(home, "hub", arena), arena),
-        .token_path = expand(variable("HF_TOKEN_PATH") ?: join(home, "token", arena), arena),
-        .certificates = variable("SSL_CERT_FILE"),
-        .timeout_s = strtol(variable("HF_HUB_DOWNLOAD_TIMEOUT") ?: "", NULL, 10),
-        .is_offline = is_on(variable("HF_HUB_OFFLINE") ?: variable("TRANSFORMERS_OFFLINE")),
-        .hides_progress = is_on(variable("HF_HUB_DISABLE_PROGRESS_BARS")),
+        .token_path = expand(variable_get("HF_TOKEN_PATH") ?: join(home, "token", arena), arena),
+        .certificates = variable_get("SSL_CERT_FILE"),
+        .timeout_s = strtol(variable_get("HF_HUB_DOWNLOAD_TIMEOUT") ?: "", NULL, 10),
+        .is_offline = is_on(variable_get("HF_HUB_OFFLINE") ?: variable_get("TRANSFORMERS_OFFLINE")),
+        .hides_progress = is_on(variable_get("HF_HUB_DISABLE_PROGRESS_BARS")),
     };
     environment->timeout_s =
         environment->timeout_s > 0 ? min_i64(environment->timeout_s, 86400) : USUAL_TIMEOUT_S;
@@ -70,10 +66,10 @@ bool hub_environment_read(struct hub_environment *environment, struct arena *are
 bool hub_read_authorization(const struct hub_environment *environment, struct arena *arena,
                             const char **line, struct error *error)
 {
-    const char *token = variable("HF_TOKEN") ?: variable("HUGGING_FACE_HUB_TOKEN");
+    const char *token = variable_get("HF_TOKEN") ?: variable_get("HUGGING_FACE_HUB_TOKEN");
     const char *source = token ? "HF_TOKEN" : environment->token_path;
     *line = NULL;
-    if (is_on(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN")) || !source ||
+    if (is_on(variable_get("HF_HUB_DISABLE_IMPLICIT_TOKEN")) || !source ||
         (!token && access(source, F_OK) != 0))
         return true;
     if (!token) {

@@ -1,5 +1,6 @@
 /* What the hooks say of a request: its signature, its schedule, and the values given and wanted. */
 #include "server/inference/core.h"
+#include "server/processing/shapes.h"
 
 bool inference_forget_values(struct inference *inference)
 {
@@ -37,12 +38,6 @@ bool inference_choose(struct inference *inference, struct span name)
     return inference_forget_values(inference);
 }
 
-/* Clients cannot always say whether they mean a scalar or a list of one. */
-static bool is_one_number(const struct shape *shape)
-{
-    return shape->rank == 0 || (shape->rank == 1 && shape->dims[0] == 1);
-}
-
 bool inference_give(struct inference *inference, int value, const struct tensor *tensor)
 {
     const struct pipeline *pipeline = inference_pipeline(inference);
@@ -54,7 +49,7 @@ bool inference_give(struct inference *inference, int value, const struct tensor 
                           port->name, dtype_name(port->dtype));
     port = &pipeline->ports[value];
     inference->values[value] = *tensor;
-    if (is_one_number(&port->shape) && is_one_number(&tensor->shape))
+    if (shape_is_one_number(&port->shape) && shape_is_one_number(&tensor->shape))
         inference->values[value].shape = port->shape;
     return true;
 }

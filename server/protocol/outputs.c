@@ -38,7 +38,8 @@ int outputs_max_count(const struct exchange *exchange)
     return inference_pipeline(&exchange->inference)->outputs.count + 1;
 }
 
-int outputs_require(struct exchange *exchange, struct span name)
+/* The value of a name; or NO_VALUE, with the error set. */
+static int require_output(struct exchange *exchange, struct span name)
 {
     const struct pipeline *pipeline = inference_pipeline(&exchange->inference);
     int extra = span_is(name, FACT_EMBEDDING) ? find_extra(pipeline) : NO_VALUE;
@@ -50,7 +51,7 @@ int outputs_require(struct exchange *exchange, struct span name)
 
 int outputs_want(struct exchange *exchange, struct span name)
 {
-    int value = outputs_require(exchange, name);
+    int value = require_output(exchange, name);
     if (value == NO_VALUE)
         return NO_VALUE;
     if (inference_is_wanted(&exchange->inference, value)) {

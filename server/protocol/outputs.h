@@ -17,9 +17,6 @@ bool outputs_list_ports(struct exchange *exchange, const struct pipeline *pipeli
 
 int outputs_max_count(const struct exchange *exchange);
 
-/* The value of a name; or NO_VALUE, with the error set. */
-int outputs_require(struct exchange *exchange, struct span name);
-
 /* The same, and wants it. One that is wanted already is an error too. */
 int outputs_want(struct exchange *exchange, struct span name);
 

@@ -153,9 +153,6 @@ void reply_write_error(struct exchange *exchange);
 void reply_succeed(struct exchange *exchange);
 COLD void reply_fail(struct exchange *exchange);
 
-/* Where the exchange is counted. */
-struct series *reply_series(const struct exchange *exchange);
-
 /* These take the reference of `item`. On failure the container becomes NULL, and stays so. */
 void json_list_add(json_t **list, json_t *item);
 void json_object_add(json_t **object, const char *key, json_t *item);

@@ -101,7 +101,8 @@ void reply_succeed(struct exchange *exchange)
 
 /* ---- Errors ---------------------------------------------------------------------------------- */
 
-struct series *reply_series(const struct exchange *exchange)
+/* Where the exchange is counted. */
+static struct series *series_of(const struct exchange *exchange)
 {
     const struct servable *servable = exchange->inference.servable;
     return servable ? servable->series : metrics_unmatched(exchange->front->service->metrics);
@@ -180,9 +181,9 @@ void reply_fail(struct exchange *exchange)
         return;
     enum error_code code = exchange->error.code;
     if (code == ERROR_LIMIT)
-        series_record_refusal(reply_series(exchange), REFUSAL_TOO_LARGE);
+        series_record_refusal(series_of(exchange), REFUSAL_TOO_LARGE);
     else if (code == ERROR_BUSY && exchange->account.was_refused)
-        series_record_refusal(reply_series(exchange), REFUSAL_BYTES_IN_FLIGHT);
+        series_record_refusal(series_of(exchange), REFUSAL_BYTES_IN_FLIGHT);
     complete_error(exchange);
     if (code == ERROR_LIMIT || exchange->reply.status >= 500)
         log_failure(exchange);
@@ -203,7 +204,7 @@ void exchange_refuse(struct exchange *exchange, enum refusal reason, const char 
     vsnprintf(exchange->error.message, sizeof exchange->error.message, format, args);
     va_end(args);
     exchange->error.code = CODES[reason] ?: ERROR_BUSY;
-    series_record_refusal(reply_series(exchange), reason);
+    series_record_refusal(series_of(exchange), reason);
     complete_error(exchange);
     log_failure(exchange);
     text_free(&exchange->body.stored);
@@ -211,7 +212,7 @@ void exchange_refuse(struct exchange *exchange, enum refusal reason, const char 
 
 void exchange_cut_off(struct exchange *exchange, const char *reason)
 {
-    series_record_refusal(reply_series(exchange), REFUSAL_SLOW_CLIENT);
+    series_record_refusal(series_of(exchange), REFUSAL_SLOW_CLIENT);
     if (may_log(exchange->front))
         log_printf(LOG_WARNING, "cut off a slow client of %.20s %.200s: %s", exchange->head.method,
                    exchange->head.path, reason);

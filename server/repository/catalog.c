@@ -175,7 +175,7 @@ void catalog_publish(struct repository *repository, struct entry *entry, struct 
 
 /* ---- Serving --------------------------------------------------------------------------------- */
 
-static bool fail_unknown(const char *name, struct error *error)
+bool catalog_fail_unknown(const char *name, struct error *error)
 {
     return error_fail(error, ERROR_NOT_FOUND, "Request for unknown model: '%.200s' is not found",
                       name);
@@ -257,7 +257,7 @@ static struct servable *acquire(struct repository *repository, const char *name,
     if (!entry && !repository->is_ready)
         error_set(error, ERROR_BUSY, "the server is still loading its models");
     else if (!entry)
-        fail_unknown(name, error);
+        catalog_fail_unknown(name, error);
     pthread_mutex_unlock(&repository->lock);
     return servable;
 }
@@ -321,7 +321,7 @@ bool repository_list(struct repository *repository, const char *name, struct are
         ok = repository->entries[i]->state == ENTRY_GONE ||
              list_entry(repository->entries[i], arena, index);
     pthread_mutex_unlock(&repository->lock);
-    return !ok ? error_no_memory(error) : !name || entry || fail_unknown(name, error);
+    return !ok ? error_no_memory(error) : !name || entry || catalog_fail_unknown(name, error);
 }
 
 static const struct entry *find_unserved(const struct repository *repository)

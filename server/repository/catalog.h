@@ -123,6 +123,7 @@ bool control_follow_list(struct repository *repository);
 /* ---- catalog.c ------------------------------------------------------------------------------- */
 
 struct entry *catalog_find(const struct repository *repository, const char *name); /* or NULL */
+bool catalog_fail_unknown(const char *name, struct error *error);
 
 /* The model's entry, which is new and marked as loading if it had none. NULL if memory is short. */
 struct entry *catalog_add(struct repository *repository, const struct model_source *source);

@@ -3,12 +3,6 @@
 
 #include "server/common/log.h"
 
-static bool fail_unknown(const char *name, struct error *error)
-{
-    return error_fail(error, ERROR_NOT_FOUND, "Request for unknown model: '%.200s' is not found",
-                      name);
-}
-
 /* ---- One model ------------------------------------------------------------------------------- */
 
 static bool carry_out(struct repository *repository, const struct scan *scan,
@@ -19,7 +13,7 @@ static bool carry_out(struct repository *repository, const struct scan *scan,
     if (order->unload && !entry && source && repository->options.peer->is_explicit)
         return true;
     if (order->unload ? !entry || entry->state == ENTRY_GONE : !source)
-        return fail_unknown(order->name, &order->error);
+        return catalog_fail_unknown(order->name, &order->error);
     if (order->unload)
         return entry_unload(repository, entry, ENTRY_UNLOADED, &order->error) &&
                (!order->takes_members || members_unload(repository, entry, &order->error));

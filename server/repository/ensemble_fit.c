@@ -3,6 +3,7 @@
 
 #include "server/processing/image/step.h"
 #include "server/processing/results/results.h"
+#include "server/processing/shapes.h"
 
 int ensemble_find_port(const struct servable *member, const char *name, bool is_input,
                        struct error *error)
@@ -29,20 +30,9 @@ static bool pass_on(const void *state, const struct tensor *in, struct tensor *o
     return true;
 }
 
-static bool has_one_element(const struct shape *shape)
-{
-    return shape->rank == 0 || (shape->rank == 1 && shape->dims[0] == 1);
-}
-
 static bool shapes_fit(const struct shape *a, const struct shape *b)
 {
-    if (a->rank == RANK_UNKNOWN || b->rank == RANK_UNKNOWN ||
-        (has_one_element(a) && has_one_element(b)))
-        return true;
-    bool fits = a->rank == b->rank;
-    for (int axis = 0; fits && axis < a->rank; axis++)
-        fits = a->dims[axis] == b->dims[axis] || a->dims[axis] < 0 || b->dims[axis] < 0;
-    return fits;
+    return shapes_may_be_same(a, b) || (shape_is_one_number(a) && shape_is_one_number(b));
 }
 
 /* A member's port as its callers see it: one that runs row by row takes any number of rows. */

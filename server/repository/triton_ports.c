@@ -1,17 +1,10 @@
 #include "server/repository/triton_ports.h"
 
+#include "server/processing/shapes.h"
 #include "server/repository/ensemble.h"
 #include "server/repository/labels.h"
 
 /* ---- Reshapes -------------------------------------------------------------------------------- */
-
-static bool may_be_same(const struct shape *a, const struct shape *b)
-{
-    for (int axis = 0; axis < a->rank && a->rank == b->rank; axis++)
-        if (a->dims[axis] >= 0 && b->dims[axis] >= 0 && a->dims[axis] != b->dims[axis])
-            return false;
-    return a->rank == b->rank || a->rank == RANK_UNKNOWN || b->rank == RANK_UNKNOWN;
-}
 
 static bool keeps_elements(const struct reshape *reshape)
 {
@@ -29,8 +22,8 @@ static bool keeps_elements(const struct reshape *reshape)
 bool reshape_apply(const struct reshape *reshape, struct tensor *tensor, struct error *error)
 {
     /* A client may know the model's own shape. */
-    if (!may_be_same(&tensor->shape, &reshape->from))
-        return tensor->dtype == DTYPE_NONE || may_be_same(&tensor->shape, &reshape->to) ||
+    if (!shapes_may_be_same(&tensor->shape, &reshape->from))
+        return tensor->dtype == DTYPE_NONE || shapes_may_be_same(&tensor->shape, &reshape->to) ||
                error_fail(error, ERROR_INVALID, "%s '%s' has shape %s, but " TRITON_FILE " says %s",
                           reshape->is_input ? "input" : "output", reshape->name,
                           shape_string(&tensor->shape), shape_string(&reshape->from));
@@ -102,7 +95,7 @@ static bool match_shape(const struct triton_ports *ports, const struct side *sid
     /* Triton has no scalars. */
     if (port->shape.rank == 0 && inner.rank == 1 && inner.dims[0] == 1)
         inner.rank = 0;
-    if (!may_be_same(&inner, &port->shape))
+    if (!shapes_may_be_same(&inner, &port->shape))
         return config_fail(block.json ? block : dims, ports->error,
                            "that makes %s%s, but '%s' has the shape %s", shape_string(&inner),
                            ports->has_rows ? " with the axis that max_batch_size puts in front"

@@ -183,7 +183,8 @@ void queue_remove(struct queue *queue, struct task_list *list, struct task *task
 
 /* ---- Time ------------------------------------------------------------------------------------ */
 
-int64_t queue_due_ns(const struct queue *queue, const struct task *task)
+/* When a task that waits in `runs` stops waiting for others to merge with. */
+static int64_t due_time_ns(const struct queue *queue, const struct task *task)
 {
     const struct batching *batching = queue->batching;
     int64_t wait_ns = batching_is_mergeable(batching, task) ? batching->max_wait_us * 1000 : 0;
@@ -206,7 +207,7 @@ bool queue_has_due_run(const struct queue *queue, int64_t now_ns)
 {
     for (const struct task *task = task_at(queue->runs.tasks.first); task;
          task = task_at(task->state.link.next))
-        if (fills_a_run(queue) || queue_due_ns(queue, task) <= now_ns)
+        if (fills_a_run(queue) || due_time_ns(queue, task) <= now_ns)
             return true;
     return false;
 }
@@ -237,13 +238,13 @@ static int64_t expiry_ns(const struct queue *queue, const struct task *task)
 {
     /* Admission went by an estimate, and urgent tasks may have cut in since. */
     int64_t patience_ns = 2 * queue->scheduler->settings->max_queue_ms * NS_PER_MS;
-    return min_i64(min_i64(queue_due_ns(queue, task) + patience_ns, model_expiry_ns(queue, task)),
+    return min_i64(min_i64(due_time_ns(queue, task) + patience_ns, model_expiry_ns(queue, task)),
                    task->deadline_ns ?: INT64_MAX);
 }
 
 int64_t queue_next_event_ns(const struct queue *queue, const struct task *task, int64_t now_ns)
 {
-    int64_t due_ns = queue_due_ns(queue, task);
+    int64_t due_ns = due_time_ns(queue, task);
     return min_i64(min_i64(expiry_ns(queue, task), now_ns + ASK_PERIOD_NS),
                    due_ns > now_ns ? due_ns : INT64_MAX);
 }

@@ -10,8 +10,6 @@ void queue_remove(struct queue *queue, struct task_list *list, struct task *task
 /* Moves a queue's place in a device's virtual time. */
 void queue_charge(struct queue *queue, struct device *device, int64_t spent_ns);
 
-/* When a task that waits in `runs` stops waiting for others to merge with. */
-int64_t queue_due_ns(const struct queue *queue, const struct task *task);
 bool queue_has_due_run(const struct queue *queue, int64_t now_ns);
 
 /* The devices that would take a run now, and those that would take a run or a call. */

@@ -1,6 +1,7 @@
 #include "engine/ops/common/walk.h"
 
 #include "engine/base/numbers.h"
+#include "engine/graph/call.h"
 
 #include <string.h>
 
@@ -56,6 +57,16 @@ static void move(struct walk *walk, int axis, int64_t distance)
     walk->index[axis] += distance;
     for (int v = 0; v < WALK_MAX_VIEWS; v++)
         walk->at[v] += distance * walk->strides[axis][v];
+}
+
+void walk_start_inputs(struct walk *walk, const struct call *call, int64_t longest)
+{
+    const struct shape *shape = &call->out[0]->shape;
+    struct view views[WALK_MAX_VIEWS] = {0};
+    for (int i = 0; i < call->node->input_count; i++)
+        if (call->in[i])
+            views[i] = view_broadcast(&call->in[i]->shape, shape);
+    walk_start(walk, shape, views, call->node->input_count, longest);
 }
 
 bool walk_next(struct walk *walk)

@@ -43,6 +43,10 @@ void walk_start(struct walk *walk, const struct shape *shape, const struct view 
                 int view_count, int64_t longest);
 bool walk_next(struct walk *walk);
 
+/* Over a call's output, with view i for input i. */
+struct call;
+void walk_start_inputs(struct walk *walk, const struct call *call, int64_t longest);
+
 static inline void *element_at(const struct tensor *tensor, int64_t index)
 {
     return (char *)tensor->data + index * (int64_t)dtype_size(tensor->dtype);

@@ -1,13 +1,8 @@
 /* What a model demands of its inputs. A run in which that does not hold fails. */
 #include "engine/ops/builder.h"
+#include "engine/ops/common/rules.h"
 
 #include <string.h>
-
-static bool infer_assert(const struct call *call)
-{
-    call->out[0]->shape.rank = 0;
-    return true;
-}
 
 static bool run_assert(const struct call *call)
 {
@@ -49,7 +44,7 @@ static bool infer_expect_shape(const struct call *call)
 
 const struct op check_ops[] = {
     {"Assert", "b -> b", .attributes = "message:s", .flags = OP_INTERNAL | OP_ANY_RANK,
-     .infer = infer_assert, .run = run_assert},
+     .infer = infer_scalar, .run = run_assert},
     {"ExpectShape", "T -> T", .types = {DTYPES_TENSOR}, .attributes = "shape:I!",
      .flags = OP_INTERNAL | OP_ANY_RANK | OP_VIEW, .import = import_expect_shape,
      .infer = infer_expect_shape},

@@ -1,6 +1,7 @@
 /* Sequences of tensors, and optional values. */
 #include "engine/graph/datum.h"
 #include "engine/ops/builder.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/common/walk.h"
 
 #include <inttypes.h>
@@ -154,12 +155,6 @@ static bool run_at(const struct call *call)
     return true;
 }
 
-static bool infer_scalar(const struct call *call)
-{
-    call->out[0]->shape.rank = 0;
-    return true;
-}
-
 static bool give_scalar(const struct call *call, int64_t scalar)
 {
     if (!call_allocate(call, 0, &(struct shape){0}))
@@ -260,13 +255,6 @@ static bool run_join(const struct call *call)
 
 /* ---- Optionals: one that holds something is that thing --------------------------------------- */
 
-static bool import_optional(struct builder *builder, struct node *node, struct value **results)
-{
-    (void)builder;
-    results[0] = node->inputs[0];
-    return true;
-}
-
 static bool run_nothing(const struct call *call)
 {
     *call->out[0] = (struct tensor){DTYPE_NONE};
@@ -294,9 +282,9 @@ const struct op sequence_ops[] = {
      .variant = CONSTRUCT, .infer = infer_sequence, .run = run_split},
     {"ConcatFromSequence", "q -> t", .attributes = "axis:i! new_axis:i=0", SEQUENCE_FLAGS,
      .infer = infer_item, .run = run_join},
-    {"Optional", "x? -> x", .attributes = "type:i", SEQUENCE_FLAGS, .import = import_optional,
+    {"Optional", "x? -> x", .attributes = "type:i", SEQUENCE_FLAGS, .import = import_identity,
      .run = run_nothing},
-    {"OptionalGetElement", "x -> x", .import = import_optional},
+    {"OptionalGetElement", "x -> x", .import = import_identity},
     {"OptionalHasElement", "x? -> b", SEQUENCE_FLAGS, .infer = infer_scalar,
      .run = run_has_element},
     {0},

@@ -1,6 +1,7 @@
 /* The operators of ai.onnx.ml that look categories up, and those that take or give maps. */
 #include "engine/ops/ml/ml.h"
 
+#include "engine/ops/common/rules.h"
 #include "engine/ops/strings/lookup.h"
 
 #include <inttypes.h>
@@ -197,13 +198,6 @@ static int batch_along_same_axis(const struct node *node, int input, int axis, i
 
 /* ---- Maps, which import/onnx/tabular.c makes matrices with named columns --------------------- */
 
-static bool import_dictionary(struct builder *builder, struct node *node, struct value **results)
-{
-    (void)builder;
-    results[0] = node->inputs[0];
-    return true;
-}
-
 static bool import_cast_map(struct builder *builder, struct node *node, struct value **results)
 {
     static const enum dtype dtypes[] = {DTYPE_F32, DTYPE_BYTES, DTYPE_I64};
@@ -235,7 +229,7 @@ const struct op categories_ops[] = {
      .attributes = "cats_int64s:I cats_strings:S zeros:i=1 ~width:i", .import = import_one_hot,
      .infer = infer_one_hot, .run = run_one_hot, .batch_axis = batch_along_same_axis},
     {ML "DictVectorizer", "T -> T", .types = {DTYPES_TENSOR},
-     .attributes = "int64_vocabulary:I string_vocabulary:S", .import = import_dictionary},
+     .attributes = "int64_vocabulary:I string_vocabulary:S", .import = import_identity},
     {ML "CastMap", "t -> t",
      .attributes = "cast_to:s=TO_FLOAT|TO_STRING|TO_INT64 map_form:s=DENSE|SPARSE max_map:i=1",
      .import = import_cast_map},

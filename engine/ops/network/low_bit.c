@@ -4,6 +4,7 @@
 #include "engine/ops/common/axes.h"
 #include "engine/ops/common/doubles.h"
 #include "engine/ops/common/expect.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/network/matmul.h"
 
 #include <inttypes.h>
@@ -185,12 +186,6 @@ static bool run_gather(const struct call *call)
     return true;
 }
 
-static int batch_gather(const struct node *node, int input, int axis, int output)
-{
-    (void)node, (void)output;
-    return input == LOW_BIT_X ? axis : BATCH_MIXED;
-}
-
 #define MATRIX                                                             \
     .types = {DTYPES(U8), DTYPES(U8) | DTYPES(F32)}, .flags = OP_INTERNAL, \
     .attributes = "bits:i! depth:i! block_size:i! codebook:F rounds_input:i"
@@ -199,6 +194,6 @@ const struct op low_bit_ops[] = {
     {"LowBitMatMul", "f T f? f? f U? -> f", MATRIX, .infer = infer_product, .run = run_product,
      .batch_axis = batch_product, .flops = product_flops},
     {"LowBitGather", "i T f? f? f U? -> f", MATRIX, .infer = infer_gather, .run = run_gather,
-     .batch_axis = batch_gather},
+     .batch_axis = batch_with_first_input},
     {0},
 };

@@ -5,19 +5,10 @@
 
 #include <inttypes.h>
 
-static void walk_inputs(const struct call *call, struct walk *walk)
-{
-    const struct shape *shape = &call->out[0]->shape;
-    struct view views[WALK_MAX_VIEWS];
-    for (int i = 0; i < call->node->input_count; i++)
-        views[i] = view_broadcast(&call->in[i]->shape, shape);
-    walk_start(walk, shape, views, call->node->input_count, 1);
-}
-
 static bool run_concat(const struct call *call)
 {
     struct walk walk;
-    for (walk_inputs(call, &walk); walk_next(&walk);) {
+    for (walk_start_inputs(&walk, call, 1); walk_next(&walk);) {
         struct span a = input_strings(call, 0)[walk.at[0]], b = input_strings(call, 1)[walk.at[1]];
         struct span *y = (struct span *)call->out[0]->data + walk.position;
         *y = a.size ? a : b;
@@ -66,7 +57,7 @@ static bool run_substring(const struct call *call)
 {
     bool in_characters = attr_int(call->node, "in_characters");
     struct walk walk;
-    for (walk_inputs(call, &walk); walk_next(&walk);) {
+    for (walk_start_inputs(&walk, call, 1); walk_next(&walk);) {
         struct span x = input_strings(call, 0)[walk.at[0]];
         int64_t start = tensor_get_int(call->in[1], walk.at[1]);
         int64_t count = tensor_get_int(call->in[2], walk.at[2]);

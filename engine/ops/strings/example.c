@@ -6,6 +6,7 @@
  * One whose width is -1 is a ragged tensor.
  */
 #include "engine/base/wire.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/common/walk.h"
 #include "engine/ops/strings/lookup.h"
 #include "engine/ops/strings/strings.h"
@@ -201,12 +202,6 @@ static bool infer_parse(const struct call *call)
     return true;
 }
 
-static int batch_parse(const struct node *node, int input, int axis, int output)
-{
-    (void)node, (void)output;
-    return input == EXAMPLES ? axis : BATCH_MIXED;
-}
-
 static bool import_parse(struct builder *builder, struct node *node, struct value **results)
 {
     (void)results;
@@ -228,6 +223,6 @@ static bool import_parse(struct builder *builder, struct node *node, struct valu
 const struct op example_ops[] = {
     {"ParseExample", "s s a? t* -> t*", .attributes = "widths:I!",
      .flags = OP_INTERNAL | OP_DYNAMIC | OP_MAKES_ITEMS, .import = import_parse,
-     .infer = infer_parse, .run = run_parse, .batch_axis = batch_parse},
+     .infer = infer_parse, .run = run_parse, .batch_axis = batch_with_first_input},
     {0},
 };

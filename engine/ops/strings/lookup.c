@@ -3,6 +3,7 @@
 
 #include "engine/base/map.h"
 #include "engine/ops/common/expect.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/lowering.h"
 
 enum { X, KEYS, SLOTS };
@@ -87,16 +88,10 @@ static bool run_find(const struct call *call)
     return true;
 }
 
-static int batch_find(const struct node *node, int input, int axis, int output)
-{
-    (void)node, (void)output;
-    return input == X ? axis : BATCH_MIXED;
-}
-
 const struct op lookup_ops[] = {
     {"Find", "T T ~a? -> l", .types = {DTYPES_INTEGER | DTYPES(BYTES)},
      .attributes = "repeats:s=first|last", .flags = OP_INTERNAL, .import = import_find,
-     .infer = infer_find, .run = run_find, .batch_axis = batch_find},
+     .infer = infer_find, .run = run_find, .batch_axis = batch_with_first_input},
     {0},
 };
 

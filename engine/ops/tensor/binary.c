@@ -4,23 +4,12 @@
 #include "engine/ops/common/wide.h"
 #include "engine/ops/lowering.h"
 
-/* Over the output, with view i for input i. */
-static void start_walk(const struct call *call, struct walk *walk)
-{
-    const struct shape *shape = &call->out[0]->shape;
-    struct view views[WALK_MAX_VIEWS] = {0};
-    for (int i = 0; i < call->node->input_count; i++)
-        if (call->in[i])
-            views[i] = view_broadcast(&call->in[i]->shape, shape);
-    walk_start(walk, shape, views, call->node->input_count, WIDE_RUN);
-}
-
 /* Combines input 0 with each later input that is given, by ops[0] and then ops[1]. */
 static bool combine_inputs(const struct call *call, enum wide_kind kind, const enum wide_op ops[2])
 {
     union wide x[WIDE_RUN], y[WIDE_RUN];
     struct walk walk;
-    start_walk(call, &walk);
+    walk_start_inputs(&walk, call, WIDE_RUN);
     while (walk_next(&walk)) {
         if (!call_goes_on(call))
             return false;
@@ -56,7 +45,7 @@ static bool run_equal(const struct call *call)
     const struct span *x = call->in[0]->data, *y = call->in[1]->data;
     uint8_t *equal = call->out[0]->data;
     struct walk walk;
-    start_walk(call, &walk);
+    walk_start_inputs(&walk, call, WIDE_RUN);
     while (walk_next(&walk)) {
         for (int64_t i = 0; i < walk.length; i++) {
             if (!call_goes_on(call))
@@ -93,7 +82,7 @@ static bool run_clip(const struct call *call)
 static bool run_where(const struct call *call)
 {
     struct walk walk;
-    start_walk(call, &walk);
+    walk_start_inputs(&walk, call, WIDE_RUN);
     while (walk_next(&walk) && !team_is_cancelled(call->team))
         copy_chosen(call->out[0], call->in, &walk);
     return call_goes_on(call);

@@ -1,15 +1,9 @@
 /* Operators that change a tensor's type, or nothing at all. */
+#include "engine/ops/common/rules.h"
 #include "engine/ops/common/wide.h"
 #include "engine/ops/lowering.h"
 
 #include <string.h>
-
-static bool import_identity(struct builder *builder, struct node *node, struct value **results)
-{
-    (void)builder;
-    results[0] = node->inputs[0];
-    return true;
-}
 
 static bool is_absent_or_zero(const struct value *value)
 {
@@ -79,12 +73,6 @@ static bool infer_cast_like(const struct call *call)
     return true;
 }
 
-static int batch_cast_like(const struct node *node, int input, int axis, int output)
-{
-    (void)node, (void)output;
-    return input == 0 ? axis : BATCH_MIXED;
-}
-
 static bool infer_bit_cast(const struct call *call)
 {
     enum dtype from = call->in[0]->dtype, to = call->out[0]->dtype;
@@ -113,8 +101,8 @@ const struct op cast_ops[] = {
      .import = import_cast, .run = run_cast},
     {"CastLike", "T U -> U", .types = {DTYPES_TENSOR, DTYPES_TENSOR},
      .attributes = FLOAT8_ATTRIBUTES, .flags = OP_ANY_RANK, .import = import_cast_like,
-     .infer = infer_cast_like, .run = run_cast, .batch_axis = batch_cast_like},
+     .infer = infer_cast_like, .run = run_cast, .batch_axis = batch_with_first_input},
     {"BitCast", "T -> @to", .attributes = "to:i!", .import = import_cast, .infer = infer_bit_cast,
-     .run = run_bit_cast, .batch_axis = batch_cast_like},
+     .run = run_bit_cast, .batch_axis = batch_with_first_input},
     {0},
 };

@@ -1,6 +1,7 @@
 /* Operators that read a tensor's shape, or give it another. */
 #include "engine/ops/common/axes.h"
 #include "engine/ops/common/expect.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/lowering.h"
 
 #include <inttypes.h>
@@ -27,12 +28,6 @@ static bool run_shape(const struct call *call)
     int start = shape_bound(call, "start");
     for (int i = 0; i < call->out[0]->shape.dims[0]; i++)
         tensor_set_int(call->out[0], i, call->in[0]->shape.dims[start + i]);
-    return true;
-}
-
-static bool infer_size(const struct call *call)
-{
-    call->out[0]->shape.rank = 0;
     return true;
 }
 
@@ -180,7 +175,7 @@ const struct op reshape_ops[] = {
     {"Shape", "T -> l", .types = {DTYPES_TENSOR}, .attributes = "start:i=0 end:i",
      .flags = OP_READS_SHAPE | OP_ANY_RANK, .infer = infer_shape, .run = run_shape},
     {"Size", "T -> l", .types = {DTYPES_TENSOR}, .flags = OP_READS_SHAPE | OP_ANY_RANK,
-     .infer = infer_size, .run = run_size},
+     .infer = infer_scalar, .run = run_size},
     {"Reshape", "T i -> T", .types = {DTYPES_TENSOR}, .attributes = "allowzero:i=0",
      .shape_inputs = INPUT(1), .moved_inputs = INPUT(0),
      .flags = OP_VIEW | OP_ANY_RANK | OP_TAKES_BATCH_SIZE, .infer = infer_reshape},
