@@ -11,6 +11,7 @@ import tiny_models
 from harness import run
 from numpy.testing import assert_allclose
 from pictures import noise
+from text_models import unit
 from text_requests import embed, sentences, tensors_of, write_modules
 from tiny_tokenizers import write_tokenizer
 
@@ -68,10 +69,6 @@ class Folder:
 @pytest.fixture
 def folder(tmp_path):
     return Folder(tmp_path / "net")
-
-
-def unit(vectors):
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
 def check(server, expected, **keys):
