@@ -52,7 +52,7 @@ def others():
     x, w, groups = data(5, 6), data(3, 6, 4), ints(5, 2, high=3)
     yield new("GroupedMatMul", x, w, groups, data(3, 4))
     yield new("GroupedMatMul", x, data(3, 4, 6), groups, transB=1)
-    yield new("GroupedMatMul", x, w, groups - 1, refused="index")
+    yield new("GroupedMatMul", x, w, groups - 3, refused="index")
     for dtype in [np.int8, np.uint8, np.float16]:
         given = [codes(3, 4).astype(dtype), ints(3, 9, high=3), codes(3, 9).astype(dtype)]
         yield new("ScatterElements", *given, axis=1, reduction="mean")
