@@ -300,4 +300,4 @@ def test_what_fails_in_tensorflow_fails(text, message):
 
 def test_complex_numbers_are_never_taken_for_floats():
     path, _, _ = saved.written(expression, "tf.abs(tf.transpose(tf.signal.rfft(sound)))")
-    assert "Transpose" in harness.run("inspect", path, status=1).stderr
+    assert "it is given complex numbers" in harness.run("inspect", path, status=1).stdout

@@ -1,6 +1,8 @@
 /* Operators that compute nothing: constants, identities, calls and assertions. */
 #include "engine/import/tensorflow/reader.h"
 
+#include <math.h>
+
 static bool run_const(struct visit *visit)
 {
     const Tf__Attr *value = tf_attr(visit->step->proto, "value");
@@ -71,6 +73,18 @@ static bool run_assert(struct visit *visit)
     return true;
 }
 
+/* It counts even if nothing reads its result. */
+static bool run_check_numerics(struct visit *visit)
+{
+    struct builder *builder = visit->node.builder;
+    struct value *sizes = emit(builder, "Abs", visit_tensor(visit, 0));
+    place_check(visit->scope->place,
+                emit(builder, "Less", sizes, emit_scalar_like(builder, sizes, INFINITY)),
+                arena_printf(visit->node.arena, "numbers must be finite: %.200s",
+                             tf_string(&visit->node, "message", "")));
+    return run_identity(visit);
+}
+
 static bool run_call(struct visit *visit)
 {
     const struct step *step = visit->step;
@@ -108,7 +122,9 @@ const struct builtin PLUMBING_BUILTINS[] = {
     {"EnsureShape", run_ensure_shape, 1},
     {"NoOp PrintV2 DisableCopyOnRead TensorArrayCloseV3", run_nothing, 0, READS_NO_INPUTS, ""},
     {"Assert", run_assert, 1, READS_FIRST_INPUT, ""},
-    {"PartitionedCall StatefulPartitionedCall", run_call, 0, TAKES_STAND_INS, "output*Tout"},
+    {"CheckNumerics CheckNumericsV2", run_check_numerics, 1},
+    {"PartitionedCall StatefulPartitionedCall BatchFunction", run_call, 0, TAKES_STAND_INS,
+     "output*Tout"},
     {"ReadFile WriteFile MatchingFiles ImmutableConst Save SaveV2 SaveSlices MergeV2Checkpoints "
      "Restore RestoreSlice LoadAndRemapMatrix GenerateVocabRemapping TextLineDataset "
      "TFRecordDataset TFRecordDatasetV2 FixedLengthRecordDatasetV2 ReaderReadV2 ReaderReadUpToV2",

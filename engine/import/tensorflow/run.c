@@ -97,6 +97,7 @@ struct item *find_obstacle(struct reader *reader, const struct edge *edges, int 
 static bool lower(struct visit *visit)
 {
     struct tf_node *node = &visit->node;
+    bool takes_complex = has_word("Angle ComplexAbs Imag Real FFT IFFT IRFFT", node->op->name);
     node->in = arena_new(node->arena, struct value *, node->input_count);
     node->tables = arena_new(node->arena, const struct tf_table *, node->input_count);
     node->out = arena_new(node->arena, struct value *, node->output_count);
@@ -106,6 +107,9 @@ static bool lower(struct visit *visit)
         else if (!(node->tables[i] =
                        table_content(visit->reader, visit->scope->place, visit->in[i])))
             return false;
+        if (node->in[i] && !takes_complex && value_made_by(node->in[i], "SequenceConstruct"))
+            return reader_refuse(visit->reader, "it is given complex numbers; work on their real "
+                                                "and imaginary parts");
     }
     if (node->builder->failed || !node->op->lower(node))
         return false;

@@ -49,7 +49,8 @@ static bool is_filled(struct reader *reader, const struct resource *resource)
                        reader->lacks_variables
                            ? "copy the folder variables/ with the model, as " INDEX_LOCATION
                              " is missing"
-                           : "save the model as a SavedModel that restores or initializes it");
+                           : "save the model as a SavedModel that restores or initializes it, "
+                             "which in Keras 3 is model.export(path)");
 }
 
 /* ---- Variables ------------------------------------------------------------------------------- */

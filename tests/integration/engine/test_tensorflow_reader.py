@@ -9,6 +9,7 @@ from harness import fake_gpus, run
 from tf_cases import CASES, W, X
 from tf_files import (
     F32,
+    Callee,
     Encoded,
     call,
     const,
@@ -231,6 +232,20 @@ def test_an_assertion_refuses_only_its_own_request(serve, tmp_path):
     assert report_of(tmp_path / "m")["batching"]["mode"] == "merged"
 
 
+def test_numbers_are_checked_though_nothing_reads_the_result(serve, tmp_path):
+    nodes = [X, node("check", "CheckNumerics", "x", message="odd"), node("y", "Neg", "x", "^check")]
+    server = serve(save(tmp_path / "m", nodes))
+    assert server.predict("m", [[1, 2, 3, 4]]) == [[-1, -2, -3, -4]]
+    assert "must be finite: odd" in server.try_infer("m", {"x": SAMPLES[0] * np.inf}).error
+
+
+def test_a_batch_function_is_a_call(serve, tmp_path):
+    body = function("f", "a", [node("n", "Neg", "a")], ["n:y:0"])
+    nodes = [X, node("y", "BatchFunction", "x", f=Callee("f"), Tout=[F32], max_batch_size=8)]
+    server = serve(save(tmp_path / "m", nodes, functions=[body]))
+    assert server.predict("m", [[1, 2, 3, 4]]) == [[-1, -2, -3, -4]]
+
+
 @pytest.mark.parametrize("text", [b"maybe\r\nyes\r\nno\r\n", b"\xef\xbb\xbfno\nyes", b"yes\nno\n"])
 def test_a_vocabulary_as_editors_save_it(serve, tmp_path, text):
     server = serve(save(tmp_path / "m", **tf_cases.table_of_a_file(text)))
@@ -331,6 +346,9 @@ REFUSED = {
     "the variable 'v' is never given a value": only(node("v", "VariableV2"), node("y", "Neg", "v")),
     "has 3 bytes": only(literal("y", 1, (1,), f4=b"abc")),
     "the type complex64": only(literal("y", 8, (1,))),
+    "Neg node 'y': it is given complex numbers": only(
+        node("z", "Complex", "x", "x"), node("y", "Neg", "z")
+    ),
     "the Exit node 'y' ends no loop": only(node("y", "Exit", "x")),
     "its slices do not cover it": cut([[(0, 3), (0, 4)]]),
     "its slices overlap": cut([[(0, 3), (0, 4)], [(2, 1), (0, 4)]]),

@@ -29,22 +29,10 @@ static bool lower_round(struct tf_node *node)
     return dtype_in(node->in[0]->tensor.dtype, DTYPES_INTEGER) || tf_lower_plainly(node);
 }
 
-static struct value *emit_is_finite(struct builder *builder, struct value *x)
-{
-    return emit_by(builder, "Less", emit(builder, "Abs", x), INFINITY);
-}
-
 static bool lower_is_finite(struct tf_node *node)
 {
-    node->out[0] = emit_is_finite(node->builder, node->in[0]);
-    return true;
-}
-
-static bool lower_check_numerics(struct tf_node *node)
-{
     node->out[0] =
-        emit_required(node->builder, node->in[0], emit_is_finite(node->builder, node->in[0]),
-                      "numbers must be finite");
+        emit_by(node->builder, "Less", emit(node->builder, "Abs", node->in[0]), INFINITY);
     return true;
 }
 
@@ -299,8 +287,6 @@ const struct tf_op tf_arithmetic_ops[] = {
     SAME("Tanh", 1),
     {"Bitcast", lower_bitcast, 1},
     {"Cast", lower_cast, 1},
-    {"CheckNumerics", lower_check_numerics, 1},
-    {"CheckNumericsV2", lower_check_numerics, 1},
     {"Inv", tf_lower_plainly, 1, "Reciprocal"},
     {"Invert", tf_lower_plainly, 1, "BitwiseNot"},
     {"IsFinite", lower_is_finite, 1},
