@@ -1,27 +1,14 @@
 #include "engine/ops/microsoft/microsoft.h"
 
-#include <math.h>
-
 struct value *emit_heads(struct builder *builder, struct value *x, int64_t heads)
 {
-    builder_expect_range(builder, "the number of heads", heads, 1, INT32_MAX);
-    struct value *count = emit_int(builder, heads);
-    x = emit_reshape(builder, x,
-                     VALUES(emit_dims(builder, x, 0, 2), count,
-                            emit(builder, "Div", emit_dim(builder, x, 2), count)));
+    x = emit_split_heads(builder, x, heads, "the number of heads");
     return emit_transpose(builder, x, INTS(0, 2, 1, 3));
 }
 
 struct value *emit_places(struct builder *builder, struct value *size)
 {
     return emit_unsqueeze(builder, emit_count_to(builder, size), INTS(1));
-}
-
-struct value *emit_hiding(struct builder *builder, struct value *is_seen, struct value *bias,
-                          struct value *like)
-{
-    return emit(builder, "Where", is_seen, bias ? bias : emit_scalar_like(builder, like, 0),
-                emit_scalar_like(builder, like, -INFINITY));
 }
 
 /* Makes axis 1 two: the heads of the keys, and the group that shares each. A 1 becomes 1 and 1. */
@@ -38,9 +25,7 @@ static struct value *scale_of(struct builder *builder, const struct attention *a
 {
     if (attention->scale != 0)
         return emit_scalar_like(builder, attention->q, attention->scale);
-    struct value *size = emit(builder, "Squeeze", emit_dim(builder, attention->q, 3));
-    return emit(builder, "Reciprocal",
-                emit(builder, "Sqrt", emit_cast_like(builder, size, attention->q)));
+    return emit_usual_scale(builder, attention->q);
 }
 
 /* A sink takes its share of the Softmax as one more key. */

@@ -3,6 +3,7 @@
 #define INFERD_OPS_MICROSOFT_MICROSOFT_H
 
 #include "engine/ops/lowering.h"
+#include "engine/ops/network/heads.h"
 
 #define DOMAIN "com.microsoft."
 
@@ -44,10 +45,6 @@ struct value *emit_heads(struct builder *builder, struct value *x, int64_t heads
 
 /* A column of the numbers below a size, to compare with a row of them. */
 struct value *emit_places(struct builder *builder, struct value *size);
-
-/* A bias that hides the keys which are not seen. `bias` is for the others, and may be NULL. */
-struct value *emit_hiding(struct builder *builder, struct value *is_seen, struct value *bias,
-                          struct value *like);
 
 /* The result as [batch, length, heads * size], in the steps that fuse_attention looks for. */
 struct value *emit_attention(struct builder *builder, struct attention *attention);

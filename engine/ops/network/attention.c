@@ -1,20 +1,15 @@
 /* The parts of transformers that ONNX names, lowered to plainer operators. */
 #include "engine/ops/common/expect.h"
 #include "engine/ops/lowering.h"
+#include "engine/ops/network/heads.h"
 
 #include <math.h>
 #include <string.h>
 
-/* [batch, length, heads * size] to [batch, length, heads, size] */
 static struct value *split_heads(struct builder *builder, const struct node *node, struct value *x,
                                  const char *attribute)
 {
-    int64_t heads = attr_int(node, attribute);
-    builder_expect_range(builder, attribute, heads, 1, INT32_MAX);
-    struct value *count = emit_int(builder, heads);
-    return emit_reshape(builder, x,
-                        VALUES(emit_dims(builder, x, 0, 2), count,
-                               emit(builder, "Div", emit_dim(builder, x, 2), count)));
+    return emit_split_heads(builder, x, attr_int(node, attribute), attribute);
 }
 
 /* Whether heads are packed into the last of three axes, or have the second of four. */
@@ -52,14 +47,7 @@ static struct value *scale_of(struct builder *builder, const struct node *node, 
 {
     if (attr_find(node, "scale"))
         return emit_scalar_like(builder, query, attr_float(node, "scale"));
-    struct value *size = emit(builder, "Squeeze", emit_dim(builder, query, 3));
-    return emit(builder, "Reciprocal", emit(builder, "Sqrt", emit_cast_like(builder, size, query)));
-}
-
-static struct value *bias_where(struct builder *builder, struct value *allowed, struct value *like)
-{
-    return emit(builder, "Where", allowed, emit_scalar_like(builder, like, 0),
-                emit_scalar_like(builder, like, -INFINITY));
+    return emit_usual_scale(builder, query);
 }
 
 /* Keys beyond the end of the mask are hidden, but opset 23 broadcasts a mask of one column. */
@@ -67,7 +55,7 @@ static struct value *bias_of_mask(struct builder *builder, const struct node *no
                                   struct value *query, struct value *key)
 {
     struct value *mask = node->inputs[MASK];
-    struct value *bias = mask->tensor.dtype == DTYPE_BOOL ? bias_where(builder, mask, query)
+    struct value *bias = mask->tensor.dtype == DTYPE_BOOL ? emit_hiding(builder, mask, NULL, query)
                                                           : emit_cast_like(builder, mask, query);
     int rank = value_rank(mask);
     if (rank == 0)
@@ -137,7 +125,7 @@ static struct value *bias_of(struct builder *builder, const struct node *node, s
         seen =
             join(builder, "And", seen, emit(builder, "Less", keys, key_lengths_of(builder, node)));
     return join(builder, "Add", node->inputs[MASK] ? bias_of_mask(builder, node, query, key) : NULL,
-                seen ? bias_where(builder, seen, query) : NULL);
+                seen ? emit_hiding(builder, seen, NULL, query) : NULL);
 }
 
 /*
