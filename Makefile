@@ -1,7 +1,7 @@
 # Set-up and the build. The other targets are in the files included at the end, and `make help`
 # lists them all.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD   ?= build
 VENVS   ?= build/venv
 CFLAGS  ?= -O2 -g -fno-plt
