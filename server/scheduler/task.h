@@ -38,8 +38,6 @@ struct task {
      */
     void (*on_step)(void *context, const struct step_profile *step);
 
-    bool is_trial; /* its runs are not counted */
-
     const struct tensor *inputs;       /* for task_run(), in the order of the model's ports */
     const struct image_levels *levels; /* as in run_options */
     struct arena *arena;               /* for task_run(); it receives the outputs */
@@ -51,13 +49,15 @@ struct task {
         const struct pooler *pooler; /* if set, the first output is its vectors, and the only one */
     } texts;
 
+    bool is_trial; /* its runs are not counted */
+
     /* Results. */
-    struct tensor *outputs; /* in the order of the model's ports */
     struct error error;
-    int64_t queue_ns;   /* all the waiting for workers */
-    int64_t compute_ns; /* the runs that it was part of */
-    int64_t batch_rows; /* in the last of those */
-    const char *device; /* where it ran: "cpu:0" */
+    struct tensor *outputs; /* in the order of the model's ports */
+    int64_t queue_ns;       /* all the waiting for workers */
+    int64_t compute_ns;     /* the runs that it was part of */
+    int64_t batch_rows;     /* in the last of those */
+    const char *device;     /* where it ran: "cpu:0" */
 
     struct task_state {
         struct queue *queue;

@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import threading
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -59,7 +60,9 @@ def score_photos(options: Namespace, cores: list[int], findings: Findings) -> No
             os.sched_setaffinity(traffic.process.pid, options.available[1:2] or cores)
             return per_second(traffic.finish())
 
-        turns = {f"{clients} clients": partial(serve, clients) for clients in (4, 64)}
+        turns: dict[str, Callable[[], float]] = {
+            f"{clients} clients": partial(serve, clients) for clients in (4, 64)
+        }
         turns["score"] = lambda: PHOTO_COUNT / run_score(model, folder)[0]
         rates = timing.interleave(turns, 2)
     ratio = float(np.median(rates["score"])) / max(np.median(rates[n]) for n in list(rates)[:-1])

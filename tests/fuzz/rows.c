@@ -7,10 +7,14 @@
 #include "server/common/log.h"
 #include "tests/fuzz/fuzz.h"
 
-static const struct port PORTS[] = {
-    {"x", DTYPE_F32, {2, {-1, 3}}}, {"y", DTYPE_F32, {2, {-1, -1}}},
-    {"a", DTYPE_F32, {2, {-1, 1}}}, {"s", DTYPE_BYTES, {1, {-1}}},
-    {"n", DTYPE_I64, {1, {-1}}},    {"flag", DTYPE_BOOL, {1, {-1}}, .is_optional = true},
+/* The first four are each a model by itself, and the last four are one together. */
+static const struct port *const PORTS[] = {
+    &(struct port){"x", DTYPE_F32, {2, {-1, 3}}},
+    &(struct port){"y", DTYPE_F32, {2, {-1, -1}}},
+    &(struct port){"a", DTYPE_F32, {2, {-1, 1}}},
+    &(struct port){"s", DTYPE_BYTES, {1, {-1}}},
+    &(struct port){"n", DTYPE_I64, {1, {-1}}},
+    &(struct port){"flag", DTYPE_BOOL, {1, {-1}}, .is_optional = true},
 };
 
 static bool take(void *last_line, const struct found *found)
@@ -34,8 +38,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
     log_configure(LOG_ERROR, LOG_TEXT);
     int choice = *bytes, first = choice % 5;
     struct arena arena = {0};
-    struct model_info info = {.input_count = first < 4 ? 1 : 4, .inputs = PORTS + first % 4};
-    info.inputs += first < 4 ? 0 : 2;
+    struct port *inputs = arena_new(&arena, struct port, 4);
+    struct model_info info = {.input_count = first < 4 ? 1 : 4, .inputs = inputs};
+    for (int i = 0; i < info.input_count; i++)
+        inputs[i] = *PORTS[first < 4 ? first : 2 + i];
     struct pipeline pipeline = pipeline_start(&info, &arena);
     struct score_options options = {.columns = choice >= 180 ? "a,b,c" : NULL,
                                     .header = choice / 10 % 3,

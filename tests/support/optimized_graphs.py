@@ -43,9 +43,9 @@ WEIGHTS = {
     "table": codes(1000, 16),
     "table_steps": scales(1000, 2) * 20,
     **dict(zip(["cosines", "sines"], tables(130, 8), strict=True)),
-    "one": np.int64([1]),
+    "one": np.array([1], np.int64),
     "less": np.int32(1),
-    "first": np.int64([0]),
+    "first": np.array([0], np.int64),
     "second": np.int64(1),
 }
 EMBEDDED = 'x, lengths = ms.EmbedLayerNormalization(ids, "", words, places, "", gamma, beta, mask)'
@@ -119,7 +119,7 @@ LAYOUTS = {
 }
 LOW_BITS = {
     f"{name}-{TensorProto.DataType.Name(kind)}-{has_zeros}": with_low_bits(
-        body, kind, *shapes, has_zeros
+        body, kind, shapes[0], shapes[1], has_zeros
     )
     for name, (body, *shapes) in LAYOUTS.items()
     for kind in [TensorProto.INT4, TensorProto.UINT4]

@@ -162,8 +162,8 @@ static int find_heading(const struct record *row, const char *name)
     return place;
 }
 
-/* Chooses the first row that has the most of the names, and returns how many it has. */
-static int find_header(struct survey *survey, const struct field_list *wanted)
+/* Chooses the first row that has the most of the names, if any has one. */
+static bool find_header(struct survey *survey, const struct field_list *wanted)
 {
     int most = 0;
     for (int s = 0; s < survey->sample_count; s++) {
@@ -172,7 +172,7 @@ static int find_header(struct survey *survey, const struct field_list *wanted)
             int count = 0;
             for (int i = 0; i < wanted->count; i++)
                 count += find_heading(&sample->rows[r], wanted->items[i].name) != NOWHERE;
-            bool is_wider = count == most && most > 0 &&
+            bool is_wider = count == most && survey->header &&
                             sample->rows[r].line <= survey->header->line &&
                             sample->rows[r].count > survey->header->count;
             if (count > most || is_wider)
@@ -180,7 +180,7 @@ static int find_header(struct survey *survey, const struct field_list *wanted)
             most = (int)max_i64(most, count);
         }
     }
-    return most;
+    return survey->header != NULL;
 }
 
 /* One cell that says "text" does not show a header, right under a row that is as full. */
@@ -221,6 +221,8 @@ static bool pick_by_name(struct survey *survey, const struct field_list *wanted)
     if (survey->header->count == 1)
         choose_one_column(survey);
     const struct record *header = survey->header;
+    if (!header)
+        return fail(survey, "%s", "a quote in its header is never closed");
     for (int i = 0; i < wanted->count; i++) {
         const char *name = wanted->items[i].name;
         int place = find_heading(header, name);
@@ -399,7 +401,7 @@ static bool pick_columns(struct survey *survey)
     if (is_chosen && !read_columns(survey, &wanted))
         return false;
     bool has_names = is_chosen || !survey->layout->is_list;
-    if (has_names && survey->options->header != HEADER_NO && find_header(survey, &wanted) > 0)
+    if (has_names && survey->options->header != HEADER_NO && find_header(survey, &wanted))
         return (is_chosen || !is_one || check_not_a_row(survey, wanted.items->name)) &&
                pick_by_name(survey, &wanted);
     if (is_chosen || (!is_one && !fields->has_columns))
