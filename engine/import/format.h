@@ -73,6 +73,10 @@ bool import_read(const char *path, bool (*read)(struct import *import, void *con
 /* Optional inputs come last. NULL, with the error set, if the port cannot be an input. */
 struct value *import_add_input(struct import *import, const struct port *port);
 
+/* What an optional input is when left out, which the format calls `what`. False for NULL. */
+bool import_set_initial(struct import *import, struct value *input, const struct value *constant,
+                        const char *what);
+
 /* The type and shape in `port` count only where those of the value are unknown. */
 bool import_add_output(struct import *import, const struct port *port, struct value *value);
 

@@ -40,6 +40,22 @@ struct value *import_add_input(struct import *import, const struct port *port)
     return value;
 }
 
+/* The constant itself is freed once nothing uses it, so the input keeps a copy. */
+bool import_set_initial(struct import *import, struct value *input, const struct value *constant,
+                        const char *what)
+{
+    if (!constant)
+        return false;
+    if (!tensor_fits(&constant->tensor, &input->tensor))
+        return error_fail(
+            import->error, ERROR_INVALID, "its %s is %s %s, which it is not declared to be", what,
+            dtype_name(constant->tensor.dtype), shape_string(&constant->tensor.shape));
+    struct tensor *initial = arena_new(import->graph->arena, struct tensor, 1);
+    tensor_copy(initial, &constant->tensor, import->graph->arena);
+    input->initial = initial;
+    return true;
+}
+
 bool import_add_output(struct import *import, const struct port *port, struct value *value)
 {
     enum dtype dtype = value->tensor.dtype ?: port->dtype;

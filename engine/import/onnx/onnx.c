@@ -38,24 +38,6 @@ static bool read_port(const Onnx__ValueInfo *proto, struct port *port, struct er
     return true;
 }
 
-/* The constant itself is freed once nothing uses it, so the input keeps a copy. */
-static bool add_initial(struct importer *importer, const Onnx__Tensor *proto, struct value *input)
-{
-    struct arena *arena = importer->import->graph->arena;
-    const struct value *constant = import_tensor(importer, importer->import->graph, proto);
-    if (!constant)
-        return false;
-    if (!tensor_fits(&constant->tensor, &input->tensor))
-        return error_fail(importer->error, ERROR_INVALID,
-                          "its initializer is %s %s, which it is not declared to be",
-                          dtype_name(constant->tensor.dtype),
-                          shape_string(&constant->tensor.shape));
-    struct tensor *initial = arena_new(arena, struct tensor, 1);
-    tensor_copy(initial, &constant->tensor, arena);
-    input->initial = initial;
-    return true;
-}
-
 static bool import_input(struct importer *importer, struct scope *scope,
                          const Onnx__ValueInfo *proto, const Onnx__Tensor *initializer)
 {
@@ -67,7 +49,10 @@ static bool import_input(struct importer *importer, struct scope *scope,
                                                    : read_port(proto, &port, importer->error);
     port.is_optional |= initializer != NULL;
     struct value *value = ok ? import_add_input(importer->import, &port) : NULL;
-    if (!value || (initializer && !add_initial(importer, initializer, value)))
+    if (!value || (initializer && !import_set_initial(
+                                      importer->import, value,
+                                      import_tensor(importer, importer->import->graph, initializer),
+                                      "initializer")))
         value = problem_note(importer->import, importer->import->graph, "input", name, NULL);
     if (value)
         scope_bind(scope, name, value);

@@ -24,15 +24,10 @@ void *tf_unpack(struct import *import, const ProtobufCMessageDescriptor *type, c
 
 bool take_varint(struct span *bytes, uint64_t *value)
 {
-    *value = 0;
-    for (int shift = 0; shift < 64 && bytes->size > 0; shift += 7) {
-        uint8_t byte = (uint8_t)bytes->data[0];
-        *bytes = span_after(*bytes, 1);
-        *value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
-            return true;
-    }
-    return false;
+    struct wire wire = {*bytes, &(bool){false}};
+    bool ok = wire_take_varint(&wire, value);
+    *bytes = wire.rest;
+    return ok;
 }
 
 bool read_tensor_type(struct reader *reader, int32_t dtype, const Tf__Shape *shape,

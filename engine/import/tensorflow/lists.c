@@ -1,5 +1,6 @@
 /* TensorLists, and TF 1's TensorArrays, whose "flow" is taken for the list. */
 #include "engine/import/tensorflow/reader.h"
+#include "engine/ops/common/axes.h"
 
 /* ---- Sizes and shapes ------------------------------------------------------------------------ */
 
@@ -11,16 +12,9 @@ static struct value *without_casts(struct value *value)
     return value;
 }
 
-static int64_t element_as_dim(const struct value *value, int64_t index)
-{
-    if (value_is_constant(value))
-        return max_i64(tensor_get_int(&value->tensor, index), DIM_LEAST_CONSTANT);
-    return value->content ? value->content[index] : DIM_UNKNOWN;
-}
-
 static int64_t size_as_dim(const struct value *value)
 {
-    return value_rank(value) == 0 ? element_as_dim(value, 0) : DIM_UNKNOWN;
+    return value_rank(value) == 0 ? value_element_dim(value, 0) : DIM_UNKNOWN;
 }
 
 bool sizes_are_same(struct value *a, struct value *b)
@@ -70,7 +64,7 @@ static struct shape shape_given(struct visit *visit, int input)
     int64_t rank = value_rank(value) == 1 ? value->tensor.shape.dims[0] : -1;
     struct shape shape = {rank >= 0 && rank <= MAX_RANK ? (int)rank : RANK_UNKNOWN};
     for (int i = 0; i < shape.rank; i++)
-        shape.dims[i] = max_i64(element_as_dim(value, i), -1);
+        shape.dims[i] = max_i64(value_element_dim(value, i), -1);
     return shape;
 }
 

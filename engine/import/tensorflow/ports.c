@@ -89,23 +89,6 @@ bool describe_input(struct reader *reader, const struct terminal *input, struct 
     return ok;
 }
 
-static bool add_fallback(struct reader *reader, const Tf__Tensor *proto, struct value *input)
-{
-    struct arena *arena = reader->import->graph->arena;
-    const struct value *constant = read_literal(reader, proto);
-    if (!constant)
-        return false;
-    if (!tensor_fits(&constant->tensor, &input->tensor))
-        return reader_fail(reader, "its default is %s %s, which it is not declared to be",
-                           dtype_name(constant->tensor.dtype),
-                           shape_string(&constant->tensor.shape));
-    struct tensor *initial = arena_new(arena, struct tensor, 1);
-    *initial = (struct tensor){constant->tensor.dtype, constant->tensor.shape};
-    tensor_copy(initial, &constant->tensor, arena);
-    input->initial = initial;
-    return true;
-}
-
 static bool is_dense(struct reader *reader, const struct terminal *terminal)
 {
     return *terminal->tensor ||
@@ -136,7 +119,9 @@ static bool feed_input(struct reader *reader, const struct terminal *input, stru
     struct value *value = is_dense(reader, input) && describe_input(reader, input, &port)
                               ? add_input(reader, &port)
                               : NULL;
-    bool ok = value && (!input->fallback || add_fallback(reader, input->fallback, value));
+    bool ok = value && (!input->fallback ||
+                        import_set_initial(reader->import, value,
+                                           read_literal(reader, input->fallback), "default"));
     const char *key = feed_key(reader->arena, parse_reference(reader->arena, input->tensor));
     if (ok && map_get(feeds, key))
         ok = reader_fail(reader, "another input is the same tensor");

@@ -267,7 +267,6 @@ struct item *scope_run(struct scope *scope, struct edge edge);
 
 /* For edges that have been run: the item, and the one that stops their reader or NULL. */
 struct item *edge_item(struct reader *reader, struct edge edge);
-struct item *find_obstacle(struct reader *reader, const struct edge *edges, int count);
 
 /* Inlines a function. `is_used` may be NULL for all; the other results are left as they are. */
 bool run_function(struct reader *reader, struct place *place, const struct body *function,
@@ -358,9 +357,6 @@ bool run_setup(struct reader *reader, const struct setup *setup);
  * state of its generator may be written, as long as no output depends on it.
  */
 bool is_seed(const struct item *handle);
-
-/* Whether a file's name stays inside assets/. */
-bool is_asset_name(const char *name);
 
 /* NULL, with the error set, if it has no value. */
 struct item *variable_content(struct reader *reader, const struct item *handle);

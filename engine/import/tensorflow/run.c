@@ -81,7 +81,7 @@ struct item *edge_item(struct reader *reader, struct edge edge)
     return item_fault(reader);
 }
 
-struct item *find_obstacle(struct reader *reader, const struct edge *edges, int count)
+static struct item *find_obstacle(struct reader *reader, const struct edge *edges, int count)
 {
     struct item *worst = NULL;
     for (int i = 0; i < count; i++) {

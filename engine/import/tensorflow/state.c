@@ -255,6 +255,12 @@ static bool run_op(struct reader *reader, enum phase phase, const char *name,
     return ok || error_wrap(reader->error, "its %s op", phase == PHASE_INIT ? "init" : "restore");
 }
 
+/* Whether a file's name stays inside assets/. */
+static bool is_asset_name(const char *name)
+{
+    return *name && *name != '/' && !strstr(name, "../") && strcmp(basename(name), "..") != 0;
+}
+
 /* An asset's tensor holds its location in the model's folder, which says nothing of the server. */
 static void feed_asset(struct reader *reader, const Tf__Asset *asset, struct map *feeds)
 {
@@ -281,11 +287,6 @@ bool run_setup(struct reader *reader, const struct setup *setup)
     return (!*setup->restore_op || !has_index ||
             run_op(reader, PHASE_RESTORE, setup->restore_op, &feeds)) &&
            (!*setup->init_op || run_op(reader, PHASE_INIT, setup->init_op, &feeds));
-}
-
-bool is_asset_name(const char *name)
-{
-    return *name && *name != '/' && !strstr(name, "../") && strcmp(basename(name), "..") != 0;
 }
 
 const struct builtin STATE_BUILTINS[] = {

@@ -50,12 +50,16 @@ struct axes axes_first(int count)
     return axes;
 }
 
-int64_t node_dim(const struct node *node, int input, int64_t index)
+int64_t value_element_dim(const struct value *value, int64_t index)
 {
-    const struct value *value = node->inputs[input];
     if (value_is_constant(value))
         return max_i64(tensor_get_int(&value->tensor, index), DIM_LEAST_CONSTANT);
     return value->content ? value->content[index] : DIM_UNKNOWN;
+}
+
+int64_t node_dim(const struct node *node, int input, int64_t index)
+{
+    return value_element_dim(node->inputs[input], index);
 }
 
 int node_axis(const struct node *node)

@@ -23,6 +23,9 @@ struct axes axes_of(const struct node *node, int input, int rank);
 /* 0 to count - 1 */
 struct axes axes_first(int count);
 
+/* What the load knows of one element of some integers, as a dim. */
+int64_t value_element_dim(const struct value *value, int64_t index);
+
 /* As call_dim, for a batch-axis rule. */
 int64_t node_dim(const struct node *node, int input, int64_t index);
 

@@ -1,5 +1,7 @@
 #include "engine/import/tensorflow/ops/phrases.h"
 
+#include "engine/ops/common/axes.h"
+
 int tf_rank(struct tf_node *node, int input)
 {
     if (!builder_needs_rank(node->builder, node->in[input], "an input"))
@@ -69,9 +71,7 @@ int64_t known_dim(const struct value *size)
     if (!shape_is_constant(&size->tensor.shape) || tensor_count(&size->tensor) != 1 ||
         !dtype_in(size->tensor.dtype, DTYPES_INTEGER))
         return DIM_UNKNOWN;
-    if (value_is_constant(size))
-        return max_i64(tensor_get_int(&size->tensor, 0), DIM_LEAST_CONSTANT);
-    return size->content ? size->content[0] : DIM_UNKNOWN;
+    return value_element_dim(size, 0);
 }
 
 struct value *emit_reordered(struct builder *builder, struct value *x, const int64_t *perm,
