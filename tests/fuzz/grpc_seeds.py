@@ -8,11 +8,11 @@ from typing import Any
 import hpack
 import numpy as np
 import raw_grpc
-from graphs import field
 from grpc_messages import HEALTH, MODELS, OIP, PREDICTION, infer_request, tensor_proto, types_of
 from pictures import encode
 from PIL import Image
 from raw_grpc import frame, framed
+from wire import field
 
 
 def grpc_requests() -> Iterator[tuple[str, bytes]]:

@@ -31,6 +31,7 @@ from pictures import encode
 from PIL import Image
 from text_models import write_text_models
 from tiny_tokenizers import charsmap, train
+from wire import entries, message
 
 
 def write_models(root: Path) -> None:
@@ -316,7 +317,7 @@ def recorded() -> Iterator[bytes]:
 
 def strings() -> Iterator[bytes]:
     """The first byte is a parser of strings.c, plus 7 for each step of its options."""
-    checksum, entries, message = tf_files.checksum, tf_files.entries, tf_files.message
+    checksum = tf_files.checksum
     lists = {"f": message(f2=message([1.0, 2.0])), "i": message(f3=message(b"\x01\x81\x01"))}
     lists["s"] = message(message(["a", "bc"]))
     example = message(message(entries(lists | {f"{key}s": each for key, each in lists.items()})))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from wire import field
 
 
 def model(graph, opset=17, **weights):
@@ -63,15 +64,6 @@ def mlp(*widths, seed=0):
             lines.append(f"{value} = Relu(h{i})")
     signature = f"(float[N,{widths[0]}] x) => (float[N,{widths[-1]}] y)"
     return model(f"{signature} {{ {' '.join(lines)} }}", **weights)
-
-
-def field(number, payload):
-    """A length-delimited field, as protobuf writes it."""
-    size, head = len(payload), bytearray([number << 3 | 2])
-    while size > 127:
-        head.append(size & 127 | 128)
-        size >>= 7
-    return bytes(head) + bytes([size]) + payload
 
 
 def nested(levels):

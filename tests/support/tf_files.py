@@ -8,41 +8,11 @@ import struct
 from pathlib import Path
 
 import numpy as np
+from wire import entries, field, message, varint
 
 TYPES = {"float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8": 6, "object": 7}
 TYPES |= {"int64": 9, "bool": 10, "uint16": 17, "float16": 19, "uint32": 22, "uint64": 23}
 F32, I32, I64, STRING = map(np.dtype, (np.float32, np.int32, np.int64, object))
-
-
-# ---- Protobuf ------------------------------------------------------------------------------------
-
-
-def varint(number):
-    number &= 2**64 - 1
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-
-
-def field(number, value):
-    if value is None:
-        return b""
-    if isinstance(value, list):
-        return b"".join(field(number, each) for each in value)
-    if isinstance(value, float):
-        return varint(number << 3 | 5) + struct.pack("<f", value)
-    if isinstance(value, int):
-        return varint(number << 3) + varint(value)
-    data = value.encode() if isinstance(value, str) else value
-    return varint(number << 3 | 2) + varint(len(data)) + data
-
-
-def message(*values, **numbered):
-    """Its fields from the first on, and then others as f10=..."""
-    pairs = [*enumerate(values, 1), *((int(key[1:]), value) for key, value in numbered.items())]
-    return b"".join(field(number, value) for number, value in pairs)
-
-
-def entries(mapping):
-    return [message(key, value) for key, value in mapping.items()]
 
 
 # ---- Graphs --------------------------------------------------------------------------------------

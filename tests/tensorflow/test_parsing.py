@@ -12,7 +12,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from saved import assert_same, check, save_function, written
 from test_strings import ROWS, WORDS, dense, drawn, save_tracked
-from tf_files import message
+from wire import message
 
 # ---- Examples ------------------------------------------------------------------------------------
 

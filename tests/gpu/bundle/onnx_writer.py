@@ -1,34 +1,16 @@
 """Writes ONNX files with NumPy alone, as a machine with a GPU may have no other package."""
 
-import struct
-
 import numpy as np
+from wire import field
 
 OPSET = 24
 MICROSOFT = "com.microsoft"
 TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int32": 6, "int64": 7, "bool": 9, "float16": 10}
 
 
-def varint(number):
-    number &= (1 << 64) - 1
-    groups = [number >> shift & 127 for shift in range(0, max(number.bit_length(), 1), 7)]
-    return bytes([group | 128 for group in groups[:-1]] + groups[-1:])
-
-
-def encode(number, value):
-    if isinstance(value, list):
-        return b"".join(encode(number, item) for item in value)
-    if isinstance(value, int):
-        return varint(number << 3) + varint(value)
-    if isinstance(value, float):
-        return varint(number << 3 | 5) + struct.pack("<f", value)
-    data = value.encode() if isinstance(value, str) else value
-    return varint(number << 3 | 2) + varint(len(data)) + data
-
-
 def message(fields):
     """A protobuf message from values by field number, which are those of onnx.proto."""
-    return b"".join(encode(number, value) for number, value in fields.items())
+    return b"".join(field(number, value) for number, value in fields.items())
 
 
 def attribute(name, value):

@@ -10,7 +10,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 MOST_BYTES = 60_000_000
 
-SUPPORT = ("harness.py", "tf_files.py", "tiny_models.py", "numpy_networks.py")
+SUPPORT = ("harness.py", "tf_files.py", "tiny_models.py", "numpy_networks.py", "wire.py")
 
 # The machine has these, from its driver or with PyTorch.
 NVIDIA = re.compile(r"lib(cu|nv)")

@@ -7,9 +7,10 @@ import graphs
 import numpy as np
 import onnx
 import pytest
-from graphs import field, nested
+from graphs import nested
 from harness import run
 from onnx import TensorProto, helper, numpy_helper
+from wire import field
 
 X = np.float32([[1, -2, 3], [4, 5, -6]])
 W = np.float32([10, 20, 30])

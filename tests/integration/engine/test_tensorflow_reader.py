@@ -15,7 +15,6 @@ from tf_files import (
     const,
     function,
     graph,
-    message,
     node,
     placeholder,
     save,
@@ -24,6 +23,7 @@ from tf_files import (
     signature,
     write_files,
 )
+from wire import message
 
 SAMPLES = [np.array(rows, np.float32) for rows in ([[1, -2, 3, 0.5]], np.eye(3, 4) - 0.4)]
 

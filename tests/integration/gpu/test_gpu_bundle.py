@@ -162,7 +162,10 @@ def test_every_operator_of_the_back_end_has_a_case_and_is_documented():
     on_gpu = known & set(re.findall(r'"(\w+)"', sources))
     script = "import onnx_writer, operators; graph = onnx_writer.Graph(); "
     script += "[list(family(graph)) for family in operators.FAMILIES]; print(*graph.ops)"
-    covered = subprocess.check_output([sys.executable, "-c", script], cwd=SOURCE, text=True)
+    env = os.environ | {"PYTHONPATH": str(ROOT / "tests" / "support")}
+    covered = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=SOURCE, env=env, text=True
+    )
     assert len(on_gpu) > 70
     assert on_gpu - set(covered.split()) == set()
     assert on_gpu - set(re.findall(r"\w+", (ROOT / "docs" / "gpus.md").read_text())) == set()

@@ -8,7 +8,8 @@ import harness
 import numpy as np
 import pytest
 from differential import load_error
-from tf_files import F32, I64, STRING, checksum, const, message, node, placeholder, save, signature
+from tf_files import F32, I64, STRING, checksum, const, node, placeholder, save, signature
+from wire import message
 
 WARM_UP = "assets.extra/tf_serving_warmup_requests"
 

@@ -4,7 +4,7 @@ import grpc
 import numpy as np
 import pytest
 from google.protobuf import descriptor_pb2
-from graphs import field, mlp, model, reference, save, scale
+from graphs import mlp, model, reference, save, scale
 from grpc_calls import Client, fails
 from grpc_messages import (
     HEALTH,
@@ -22,6 +22,7 @@ from harness import as_bytes
 from pictures import encode
 from PIL import Image
 from text_models import LONG, TEXTS, close, softmax, unit, write_embedder
+from wire import field
 
 X = np.float32([[1, 3, 2], [0.96, -0.0, 9e-7]])
 INFER, PREDICT = OIP + "ModelInfer", PREDICTION + "Predict"
