@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from wire import field
 
 
 def model(graph, opset=17, **weights):
@@ -64,11 +63,3 @@ def mlp(*widths, seed=0):
             lines.append(f"{value} = Relu(h{i})")
     signature = f"(float[N,{widths[0]}] x) => (float[N,{widths[-1]}] y)"
     return model(f"{signature} {{ {' '.join(lines)} }}", **weights)
-
-
-def nested(levels):
-    """A file whose graph has a node with an attribute with a graph, and so on."""
-    graph = b""
-    for _ in range(levels):
-        graph = field(1, field(5, field(6, graph)))
-    return field(7, graph)

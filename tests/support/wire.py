@@ -29,3 +29,11 @@ def message(*values, **numbered):
 
 def entries(mapping):
     return [message(key, value) for key, value in mapping.items()]
+
+
+def nested_graphs(levels):
+    """An ONNX file whose graph has a node with an attribute with a graph, and so on."""
+    graph = b""
+    for _ in range(levels):
+        graph = field(1, field(5, field(6, graph)))
+    return field(7, graph)

@@ -7,10 +7,9 @@ import graphs
 import numpy as np
 import onnx
 import pytest
-from graphs import nested
 from harness import run
 from onnx import TensorProto, helper, numpy_helper
-from wire import field
+from wire import field, nested_graphs
 
 X = np.float32([[1, -2, 3], [4, 5, -6]])
 W = np.float32([10, 20, 30])
@@ -44,7 +43,7 @@ def scaled():
         pytest.param(scaled().SerializeToString()[:40], "cut off", id="cut off"),
         pytest.param(b"PK\x03\x04 a zip of PyTorch's", "another format", id="zip"),
         pytest.param(b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull", id="lfs"),
-        pytest.param(nested(5000), "nested too deeply", id="nested"),
+        pytest.param(nested_graphs(5000), "nested too deeply", id="nested"),
         pytest.param(field(7, field(1, field(5, b"") * 10**6)), "its own size", id="bomb"),
     ],
 )

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from harness import run
+from wire import nested_graphs
 
 DOUBLE = graphs.scale(2)
 CLASSIFIER = graphs.model("(float[N,3] x) => (float[N,3] y) { y = Identity(x) }")
@@ -53,7 +54,7 @@ def test_broken_models_harm_no_other(serve, tmp_path):
     broken = {
         "empty": b"",
         "cut_off": whole[: len(whole) // 2],
-        "nested": graphs.nested(5000),
+        "nested": nested_graphs(5000),
         "text": b"version https://git-lfs.github.com/spec/v1\n",
         "unknown": graphs.model("(float[N] x) => (float[N] y) { y = Frobnicate(x) }"),
     }
