@@ -12,8 +12,8 @@ static const struct command *const COMMANDS[] = {
 
 static void print_usage(FILE *stream)
 {
-    fputs("Usage: inferd COMMAND [OPTION]...\nServe ONNX and Hugging Face models over "
-          "HTTP.\n\nCommands:\n",
+    fputs("Usage: inferd COMMAND [OPTION]...\nServe ONNX, TensorFlow and Hugging Face models over "
+          "HTTP and gRPC.\n\nCommands:\n",
           stream);
     for (int i = 0; i < COUNT_OF(COMMANDS); i++)
         fprintf(stream, "  %-11s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
