@@ -109,7 +109,8 @@ $(BUILD)/libserver.a: $(call objects,$(SERVER_SOURCES)) $(call schemas,server,.o
 $(BUILD)/%.a:
 	@rm -f $@ && $(AR) qcsT $@ $^
 
-$(BUILD)/obj/%.o: %.c | $(SCHEMAS)
+# The version and the flags are in this file.
+$(BUILD)/obj/%.o: %.c Makefile | $(SCHEMAS)
 	@echo "  CC   $<"
 	@mkdir -p $(@D) && $(COMPILE) -c -o $@ $<
 

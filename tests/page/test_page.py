@@ -214,8 +214,8 @@ def test_versions_stand_side_by_side(page, serve, tmp_path):
         graphs.save(tmp_path, "net", graphs.scale(version), version, {"traffic": {"1": 3, "2": 1}})
     server = serve(tmp_path)
     page.open(server)
-    for _ in range(40):
-        server.predict("net", [[1]])
+    for version in [1] * 30 + [2] * 10:
+        server.predict(f"net/versions/{version}", [[1]])
     for _ in range(10):
         server.post("/v1/models/net/versions/2:predict", b"?")
 
