@@ -26,7 +26,7 @@ $(BUILD)/libinferd-cuda.so: $(CUDA_HOST_OBJECTS) $(CUDA_DEVICE_OBJECTS) engine/c
 	@echo "  LINK $@"
 	@$(LINK_MODULE) -o $@ $(filter %.o,$^) $(CUDA_LIBS)
 
-$(BUILD)/obj/%.pic.o: %.c
+$(BUILD)/obj/%.pic.o: %.c Makefile
 	@echo "  CC   $<"
 	@mkdir -p $(@D) && $(COMPILE) $(CUDA_FLAGS) -fPIC -c -o $@ $<
 
