@@ -24,8 +24,8 @@ struct field_list fields_of_rows(const struct pipeline *pipeline, struct arena *
     for (int input = 0; input < pipeline->inputs.count; input++) {
         const struct port *port = &pipeline->ports[input];
         struct row_field *first = &list.items[list.count];
-        for (const struct column *column = pipeline->columns;
-             column < pipeline->columns + column_count; column++) {
+        for (int c = 0; c < column_count; c++) {
+            const struct column *column = &pipeline->columns[c];
             if (column->input != input)
                 continue;
             first[column->place] = (struct row_field){column->name, port->dtype, false, 1};

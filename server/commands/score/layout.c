@@ -423,8 +423,8 @@ static char find_decimal_mark(const struct survey *survey)
         return survey->options->decimal == DECIMAL_COMMA ? ',' : '.';
     int64_t points = 0, commas = 0;
     for (int r = survey->first_row; r < survey->sample->count; r++) {
-        for (const struct pick *pick = layout->picks; pick < layout->picks + layout->count;
-             pick++) {
+        for (int i = 0; i < layout->count; i++) {
+            const struct pick *pick = &layout->picks[i];
             struct numeral numeral =
                 numeral_read(record_cell(&survey->sample->rows[r], pick->place), 0);
             bool counts = numeral.kind == NUMERAL_NUMBER && pick->field->dtype != DTYPE_BYTES;
