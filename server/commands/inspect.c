@@ -2,8 +2,8 @@
 #include "server/commands/command.h"
 
 #include "server/common/utf8.h"
-#include "server/repository/description.h"
-#include "server/repository/ensemble.h"
+#include "server/repository/servable/description.h"
+#include "server/repository/servable/ensemble.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -5,7 +5,7 @@
 #include "server/commands/search.h"
 #include "server/commands/timing.h"
 #include "server/common/utf8.h"
-#include "server/repository/model_config.h"
+#include "server/repository/config/model_config.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 
 #include "server/commands/checks.h"
 #include "server/commands/replay.h"
-#include "server/repository/manifest.h"
+#include "server/repository/scan/manifest.h"
 
 static bool vet(void *service, struct servable *servable, const struct manifest *manifest,
                 struct error *error)

@@ -6,7 +6,7 @@
 #define INFERD_INFERENCE_MEMBERS_H
 
 #include "server/inference/inference.h"
-#include "server/repository/ensemble.h"
+#include "server/repository/servable/ensemble.h"
 
 /*
  * Opens the members that the wanted outputs need. The request keeps those versions, and is refused

@@ -6,7 +6,7 @@
 #include "server/common/thread.h"
 #include "server/metrics/exposition.h"
 #include "server/metrics/triton.h"
-#include "server/repository/device_names.h"
+#include "server/repository/config/device_names.h"
 
 static struct queue *create_lobby(const struct service *service)
 {

@@ -5,7 +5,8 @@
 #ifndef INFERD_REPOSITORY_CATALOG_H
 #define INFERD_REPOSITORY_CATALOG_H
 
-#include "server/repository/load.h"
+#include "server/repository/repository.h"
+#include "server/repository/servable/load.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -166,6 +167,10 @@ bool entry_unload(struct repository *repository, struct entry *entry, enum entry
                   struct error *error);
 
 /* ---- members.c ------------------------------------------------------------------------------- */
+
+/* The `find` of a member_search. */
+struct servable *members_find(const struct member_search *search, const char *name, int64_t version,
+                              struct error *error);
 
 /* Call it after each update of an entry. */
 void members_settle(const struct repository *repository, struct entry *entry);

@@ -1,7 +1,7 @@
 /* Finds an ensemble's members in the catalog, and keeps the ensemble in step with them. */
 #include "server/repository/catalog.h"
 
-#include "server/repository/ensemble.h"
+#include "server/repository/servable/ensemble.h"
 
 #include <limits.h>
 #include <stdio.h>

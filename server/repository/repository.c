@@ -111,8 +111,11 @@ static struct servable *load_highest(struct repository *repository,
         return NULL;
     }
     struct slot slot = {version->version};
-    struct version_load load = {
-        &repository->options, source->name, version, report, {repository, entry, .may_load = true}};
+    struct version_load load = {&repository->options,
+                                source->name,
+                                version,
+                                report,
+                                {members_find, repository, entry, .may_load = true}};
     slot.servable = version_load(&load, error);
     if (!slot.servable)
         return NULL;

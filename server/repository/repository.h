@@ -2,11 +2,10 @@
 #ifndef INFERD_REPOSITORY_REPOSITORY_H
 #define INFERD_REPOSITORY_REPOSITORY_H
 
-#include "server/repository/servable.h"
+#include "server/repository/servable/options.h"
+#include "server/repository/servable/servable.h"
 
 struct repository;
-
-enum { VERSION_LATEST = -1 };
 
 /* ---- Serving: any thread may call these, and none waits for a load --------------------------- */
 
@@ -84,22 +83,12 @@ void repository_submit(struct repository *repository, struct repository_order *o
 
 /* ---- Set-up ---------------------------------------------------------------------------------- */
 
-/* The repository borrows all that this points to. */
-struct repository_options {
-    struct string_list paths; /* each a repository, one model's folder, or one file */
-    const struct string_list *overrides;
-    struct scheduler *scheduler;
-    struct metrics *metrics;
-    const char *lone_name; /* from --name, or NULL */
-    const struct peer_settings *peer;
-};
-
 /* Reads no model yet. NULL on failure. */
 struct repository *repository_create(const struct repository_options *options, struct error *error);
 
-/* On the loading thread, it tries a version before that is served. If it is false, the load fails.
- */
 struct manifest;
+
+/* Tries a version before it is served, on the loading thread. If it is false, the load fails. */
 typedef bool vet_function(void *context, struct servable *servable, const struct manifest *manifest,
                           struct error *error);
 void repository_set_vet(struct repository *repository, vet_function *vet, void *context);

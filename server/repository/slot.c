@@ -3,7 +3,7 @@
 
 #include "server/common/log.h"
 #include "server/hub/files.h"
-#include "server/repository/config_files.h"
+#include "server/repository/config/config_files.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -167,7 +167,7 @@ static struct servable *load_slot(struct update *update, struct slot *slot,
                                 update->entry->name,
                                 manifest,
                                 &report,
-                                {update->repository, update->entry,
+                                {members_find, update->repository, update->entry,
                                  update->kind == UPDATE_FIRST || update->kind == UPDATE_ORDERED}};
     uint64_t config_digest = config_files_digest(part_path(&manifest->parts[MODEL_CONFIG]));
     struct error error = {0};

@@ -1,6 +1,6 @@
 /* The input is read as a model's and a version's config.json, as --config, and as a --set. */
 #include "server/processing/processor.h"
-#include "server/repository/model_config.h"
+#include "server/repository/config/model_config.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

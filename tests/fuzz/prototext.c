@@ -1,9 +1,9 @@
 /* The input is read as a config.pbtxt, which is fitted to a model, and as TensorFlow Serving's
  * files. */
-#include "server/repository/model_config.h"
+#include "server/repository/config/model_config.h"
 #include "server/repository/peers/tfserving.h"
-#include "server/repository/sources.h"
-#include "server/repository/triton_ports.h"
+#include "server/repository/scan/sources.h"
+#include "server/repository/servable/triton_ports.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <sys/mman.h>

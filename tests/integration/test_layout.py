@@ -98,7 +98,7 @@ def test_every_include_points_the_right_way():
         ("server/inference/inference.c", "jansson.h", "out of bounds"),
         ("server/processing/image/step.c", "server/scheduler/task.h", "out of bounds"),
         ("server/protocol/oip/reply.c", "server/protocol/tfserving/tfserving.h", "sideways"),
-        ("server/repository/scan.c", "engine/graph/graph.h", "across the border"),
+        ("server/repository/scan/scan.c", "engine/graph/graph.h", "across the border"),
         ("engine/model.c", "server/common/log.h", "across the border"),
     ],
 )

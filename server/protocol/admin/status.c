@@ -7,7 +7,7 @@
 #include "server/processing/image/step.h"
 #include "server/processing/text/text.h"
 #include "server/protocol/admin/embed.h"
-#include "server/repository/description.h"
+#include "server/repository/servable/description.h"
 
 #define PAGE "server/protocol/admin/page/"
 EMBED_FILE(page_index, PAGE "index.html");

@@ -5,8 +5,8 @@
 #include "server/common/utf8.h"
 #include "server/processing/image/step.h"
 #include "server/protocol/outputs.h"
-#include "server/repository/ensemble.h"
 #include "server/repository/peers/layer.h"
+#include "server/repository/servable/ensemble.h"
 
 static const json_t *file_of(const struct exchange *exchange)
 {
