@@ -37,6 +37,6 @@ test-rollout: deps ## Restart two replicas in turn behind HAProxy, under load
 	@$(MAKE) $(BUILD)/inferd $(VENVS)/tests/ready
 	$(call deploy_test,rollout,tests)
 
-test-readme: MORE_PACKAGES := git
-test-readme: deps $(VENVS)/tests/ready ## Run the README's commands in a clone of HEAD
+test-readme: MORE_PACKAGES := buildah mmdebstrap procps git
+test-readme: deps $(BARE_SYSTEM) $(VENVS)/tests/ready ## Follow the README of HEAD on a bare system
 	$(call deploy_test,readme,tests)

@@ -91,14 +91,19 @@ class Buildah:
         return [*self.command, "run", "--isolation=chroot", *map(str, flags), container, "--"]
 
 
+def innermost(process):
+    """The id of what a chain of wrappers has started."""
+    pid = str(process.pid)
+    while child := shell("pgrep", "--parent", pid, status=None).strip():
+        pid = child
+    return int(pid)
+
+
 class ContainedServer(Server):
     """One whose wrapper is buildah, which would answer SIGTERM by killing it."""
 
     def stop(self):
         if self.process.poll() is None:
-            pid = str(self.process.pid)
-            while child := shell("pgrep", "--parent", pid, status=None).strip():
-                pid = child
-            os.kill(int(pid), signal.SIGTERM)
+            os.kill(innermost(self.process), signal.SIGTERM)
             self.process.wait(PATIENCE_S)
         super().stop()
