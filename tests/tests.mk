@@ -93,8 +93,14 @@ fuzz: deps $(VENVS)/tests/ready ## Run each of FUZZERS for FUZZ_SECONDS; finding
 	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS='-O1 -g' SANITIZE=fuzzer-no-link,address,undefined \
 		VECTOR_FLAGS="-O0 -fno-sanitize=fuzzer-no-link,undefined" $(FUZZERS:%=$(BUILD)/fuzz/fuzzers/%)
 	PYTHONPATH=tests/support $(VENVS)/tests/bin/python tests/fuzz/seeds.py $(BUILD)/fuzz
-	cd $(BUILD)/fuzz && for name in $(FUZZERS); do mkdir -p corpus/$$name && \
-		fuzzers/$$name corpus/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=30 || exit 1; done
+	@$(MAKE) $(FUZZERS:%=$(BUILD)/fuzz/%.log)
+
+# They run side by side, so each one's words go to a file.
+$(BUILD)/fuzz/%.log: always
+	@cd $(@D) && mkdir -p corpus/$* && \
+		fuzzers/$* corpus/$* -max_total_time=$(FUZZ_SECONDS) -timeout=30 2>$*.log || \
+		{ tail -n 80 $*.log; exit 1; }
+	@echo "  FUZZ $*: $$(tail -n 1 $@)"
 
 ZOO ?= build/zoo
 
