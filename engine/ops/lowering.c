@@ -109,6 +109,31 @@ struct value *emit_slice(struct builder *builder, struct value *value, int axis,
     return emit(builder, "Slice", value, start, end, emit_int(builder, axis));
 }
 
+struct value *emit_by(struct builder *builder, const char *op, struct value *x, double number)
+{
+    return emit(builder, op, x, emit_scalar_like(builder, x, number));
+}
+
+struct value *emit_required(struct builder *builder, struct value *x, struct value *holds,
+                            const char *rule)
+{
+    return emit_with(builder, "Require", ATTRS(ATTR_STRING("rule", rule)), x, holds);
+}
+
+struct value *emit_gather(struct builder *builder, struct value *x, struct value *indices,
+                          int64_t axis)
+{
+    return emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", axis)), x, indices);
+}
+
+struct value *emit_swapped(struct builder *builder, struct value *x, int rank, int a, int b)
+{
+    int64_t perm[MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        perm[i] = i == a ? b : i == b ? a : i;
+    return emit_transpose(builder, x, perm, rank);
+}
+
 struct value *emit_over_trailing_axes(struct builder *builder, const char *op, struct value *value,
                                       int64_t axis)
 {

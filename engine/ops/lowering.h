@@ -46,6 +46,19 @@ struct value *emit_unsqueeze(struct builder *builder, struct value *value, const
 struct value *emit_slice(struct builder *builder, struct value *value, int axis,
                          struct value *start, struct value *end);
 
+/* emit(builder, op, x, number), for a number of the type of x. */
+struct value *emit_by(struct builder *builder, const char *op, struct value *x, double number);
+
+/* Gives x, and fails a run in which `holds`, of the same shape, is ever false. */
+struct value *emit_required(struct builder *builder, struct value *x, struct value *holds,
+                            const char *rule);
+
+struct value *emit_gather(struct builder *builder, struct value *x, struct value *indices,
+                          int64_t axis);
+
+/* Exchanges two axes. */
+struct value *emit_swapped(struct builder *builder, struct value *x, int rank, int a, int b);
+
 /* Applies an operator that works along the last axis to all the axes from `axis` on, as one. */
 struct value *emit_over_trailing_axes(struct builder *builder, const char *op, struct value *value,
                                       int64_t axis);

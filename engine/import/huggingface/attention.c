@@ -40,8 +40,8 @@ static struct value *relative_bias(struct transformer *transformer, const char *
     struct value *far = emit_scalar(builder, DTYPE_I64, FAR);
     struct value *near = emit(builder, "Clip", distances_of(transformer, DTYPE_I64),
                               emit_scalar(builder, DTYPE_I64, -FAR), far);
-    return emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", 1)),
-                     emit_transpose(builder, table, INTS(1, 0)), emit(builder, "Add", near, far));
+    return emit_gather(builder, emit_transpose(builder, table, INTS(1, 0)),
+                       emit(builder, "Add", near, far), 1);
 }
 
 /* A finite number hides a key, so that a query which sees none still gets finite states. */
@@ -105,8 +105,7 @@ static struct value *rotate(struct builder *builder, const struct sight *sight, 
     struct value *halves = emit_reshape(builder, heads,
                                         VALUES(emit_dims(builder, heads, 0, 3),
                                                emit_ints(builder, INTS(2, size_of(heads, 3) / 2))));
-    struct value *swapped = emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", 3)), halves,
-                                      emit_ints(builder, INTS(1, 0)));
+    struct value *swapped = emit_gather(builder, halves, emit_ints(builder, INTS(1, 0)), 3);
     swapped = emit_reshape(builder, swapped, VALUES(emit(builder, "Shape", heads)));
     return emit(builder, "Add", emit(builder, "Mul", heads, sight->cosines),
                 emit(builder, "Mul", swapped, sight->sines));
@@ -172,7 +171,7 @@ static struct value *share_heads(struct transformer *transformer, struct value *
     struct value *sources = graph_add_constant(builder->graph, DTYPE_I64, SIZES(count));
     for (int64_t i = 0; i < count; i++)
         tensor_set_int(&sources->tensor, i, i / sharers);
-    return emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", 2)), heads, sources);
+    return emit_gather(builder, heads, sources, 2);
 }
 
 struct value *attend(struct transformer *transformer, const struct sight *sight, struct value *x)

@@ -3,8 +3,7 @@
 
 static struct value *pick(struct builder *builder, struct value *x, int axis, int index)
 {
-    return emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", axis)), x,
-                     emit_scalar(builder, DTYPE_I64, index));
+    return emit_gather(builder, x, emit_scalar(builder, DTYPE_I64, index), axis);
 }
 
 static struct value *over_tokens(struct builder *builder, const char *op, struct value *x)

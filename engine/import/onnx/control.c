@@ -1,6 +1,8 @@
 /* If and Loop, with subgraphs closed over what they use. Scan and SequenceMap become Loops. */
 #include "engine/import/onnx/importer.h"
 
+#include "engine/ops/lowering.h"
+
 #include <string.h>
 
 #define fail(source, ...) (error_set((source)->scope->importer->error, __VA_ARGS__), NULL)
@@ -239,12 +241,6 @@ static int64_t listed(const struct source *source, const char *name, int index)
 {
     const Onnx__Attribute *attribute = source_attribute(source, name);
     return attribute && (size_t)index < attribute->n_ints ? attribute->ints[index] : 0;
-}
-
-static struct value *emit_gather(struct builder *builder, struct value *x, struct value *index,
-                                 int64_t axis)
-{
-    return emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", axis)), x, index);
 }
 
 static struct value *emit_length(struct builder *builder, struct value *x, int64_t axis)

@@ -58,16 +58,10 @@ struct value *emit_features(struct builder *builder, const struct node *node, en
 
 /* ---- Scores ---------------------------------------------------------------------------------- */
 
-static struct value *emit_with_number(struct builder *builder, const char *op, struct value *x,
-                                      double number)
-{
-    return emit(builder, op, x, emit_scalar_like(builder, x, number));
-}
-
 /* Scores of 0 stay 0, and the rest share the softmax. */
 static struct value *emit_softmax_zero(struct builder *builder, struct value *x)
 {
-    struct value *counts = emit_with_number(builder, "Greater", emit(builder, "Abs", x), 1e-7);
+    struct value *counts = emit_by(builder, "Greater", emit(builder, "Abs", x), 1e-7);
     struct value *counted =
         emit(builder, "Where", counts, x, emit_scalar_like(builder, x, -INFINITY));
     return emit(builder, "Where", counts, emit(builder, "Softmax", counted),
@@ -78,17 +72,16 @@ static struct value *emit_softmax_zero(struct builder *builder, struct value *x)
 static struct value *emit_probit(struct builder *builder, struct value *p)
 {
     const double a = 0.147;
-    struct value *x = emit_with_number(builder, "Sub", emit(builder, "Add", p, p), 1);
+    struct value *x = emit_by(builder, "Sub", emit(builder, "Add", p, p), 1);
     struct value *rest =
         emit(builder, "Sub", emit_scalar_like(builder, x, 1), emit(builder, "Mul", x, x));
     struct value *log = emit(builder, "Log", rest);
-    struct value *v = emit_with_number(builder, "Add", emit_with_number(builder, "Mul", log, 0.5),
-                                       2 / (M_PI * a));
-    struct value *root = emit(
-        builder, "Sqrt",
-        emit(builder, "Sub", emit(builder, "Mul", v, v), emit_with_number(builder, "Div", log, a)));
+    struct value *v = emit_by(builder, "Add", emit_by(builder, "Mul", log, 0.5), 2 / (M_PI * a));
+    struct value *root =
+        emit(builder, "Sqrt",
+             emit(builder, "Sub", emit(builder, "Mul", v, v), emit_by(builder, "Div", log, a)));
     struct value *size =
-        emit(builder, "Sqrt", emit_with_number(builder, "Mul", emit(builder, "Sub", root, v), 2));
+        emit(builder, "Sqrt", emit_by(builder, "Mul", emit(builder, "Sub", root, v), 2));
     return emit(builder, "Mul", emit(builder, "Sign", x), size);
 }
 
@@ -142,7 +135,7 @@ struct value *emit_class_by_bar(struct builder *builder, struct value *classes, 
                                &(struct attr){.count = 2, .strings = (const char *[]){"0", "1"}});
     else if (tensor_count(&classes->tensor) != 2)
         classes = emit_ints(builder, INTS(0, 1));
-    struct value *is_second = emit_with_number(builder, "Greater", score, bar);
+    struct value *is_second = emit_by(builder, "Greater", score, bar);
     return emit(
         builder, "Gather", classes,
         emit(builder, "Squeeze", emit_cast(builder, is_second, DTYPE_I64), emit_int(builder, 1)));

@@ -83,29 +83,10 @@ struct value *emit_reordered(struct builder *builder, struct value *x, const int
     return moves ? emit_transpose(builder, x, perm, rank) : x;
 }
 
-struct value *emit_swapped(struct builder *builder, struct value *x, int rank, int a, int b)
-{
-    int64_t perm[MAX_RANK];
-    for (int i = 0; i < rank; i++)
-        perm[i] = i == a ? b : i == b ? a : i;
-    return emit_transpose(builder, x, perm, rank);
-}
-
 struct value *emit_filled(struct builder *builder, struct value *like, double number,
                           struct value *shape)
 {
     return emit(builder, "Expand", emit_scalar_like(builder, like, number), shape);
-}
-
-struct value *emit_by(struct builder *builder, const char *op, struct value *x, double number)
-{
-    return emit(builder, op, x, emit_scalar_like(builder, x, number));
-}
-
-struct value *emit_required(struct builder *builder, struct value *x, struct value *holds,
-                            const char *rule)
-{
-    return emit_with(builder, "Require", ATTRS(ATTR_STRING("rule", rule)), x, holds);
 }
 
 struct value *emit_indices(struct builder *builder, struct value *indices)
@@ -116,12 +97,6 @@ struct value *emit_indices(struct builder *builder, struct value *indices)
         return indices;
     return emit_required(builder, indices, emit_by(builder, "GreaterOrEqual", indices, 0),
                          "indices must not be negative");
-}
-
-struct value *emit_gather(struct builder *builder, struct value *x, struct value *indices,
-                          int64_t axis)
-{
-    return emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", axis)), x, indices);
 }
 
 struct value *emit_padded(struct builder *builder, struct value *x, struct value *amounts,

@@ -31,25 +31,12 @@ bool is_filled_with(const struct value *value, double number);
 struct value *emit_reordered(struct builder *builder, struct value *x, const int64_t *perm,
                              int rank);
 
-/* Exchanges two axes. */
-struct value *emit_swapped(struct builder *builder, struct value *x, int rank, int a, int b);
-
 /* A tensor of this shape and of the type of `like`. */
 struct value *emit_filled(struct builder *builder, struct value *like, double number,
                           struct value *shape);
 
-/* emit(builder, op, x, number), for a number of the type of x. */
-struct value *emit_by(struct builder *builder, const char *op, struct value *x, double number);
-
-/* Gives x, and fails a run in which `holds`, of the same shape, is ever false. */
-struct value *emit_required(struct builder *builder, struct value *x, struct value *holds,
-                            const char *rule);
-
 /* Indices as our operators take them. TensorFlow's never count from the end. */
 struct value *emit_indices(struct builder *builder, struct value *indices);
-
-struct value *emit_gather(struct builder *builder, struct value *x, struct value *indices,
-                          int64_t axis);
 
 /* Pads with zeros, or with `fill`, by TensorFlow's amounts: [axes, 2], from the axis `first` on. */
 struct value *emit_padded(struct builder *builder, struct value *x, struct value *amounts,
