@@ -17,7 +17,7 @@ struct result_step {
     bool lone_axis_is_classes; /* rather than rows, even if a request has as many of those */
     bool first_axis_is_rows;   /* whatever its length in one run */
     bool ranks_whole;
-    bool has_verdicts; /* the step's fourth input is the model's own label for each row */
+    bool has_verdicts; /* the step's last input is the model's own label for each row */
 };
 
 /* Gives `count` results the types of the first ones, and one shape. */
@@ -65,8 +65,12 @@ static int find_verdicts(const struct pipeline *pipeline, int output)
                : NO_VALUE;
 }
 
-static int64_t class_of_verdict(const struct port *port, const struct tensor *verdicts, int64_t row)
+static int64_t class_of_verdict(const struct result_step *step, const struct scores *scores,
+                                const struct tensor *verdicts, int64_t row)
 {
+    if (!step->has_verdicts || tensor_count(verdicts) != scores->row_count)
+        return NO_CLASS;
+    const struct port *port = &step->port;
     char numeral[24];
     if (verdicts->dtype != DTYPE_BYTES)
         snprintf(numeral, sizeof numeral, "%" PRId64, tensor_get_int(verdicts, row));
@@ -92,6 +96,8 @@ static void put_first(struct rank *ranks, int64_t count, struct rank first)
 static bool follow_verdict(const struct scores *scores, int64_t row, int64_t verdict, int64_t top,
                            struct rank *ranks, struct error *error)
 {
+    if (verdict == NO_CLASS || verdict == ranks->index || verdict >= scores->width)
+        return true;
     int64_t start = row * scores->width, better = 0;
     struct rank own = {tensor_get(scores->tensor, start + verdict), verdict};
     for (int64_t i = start; i < start + scores->width; i++)
@@ -148,8 +154,7 @@ static bool find_probabilities(const struct classifier *classifier, const struct
         return ok;
     }
     double highest = real_score(scores, ranks->score);
-    if (verdict != NO_CLASS && verdict != ranks->index && verdict < scores->width &&
-        !follow_verdict(scores, row, verdict, top, ranks, work->error))
+    if (!follow_verdict(scores, row, verdict, top, ranks, work->error))
         return false;
     for (int64_t i = 0; i < top; i++) {
         double score = real_score(scores, ranks[i].score);
@@ -197,9 +202,8 @@ static bool classify(const void *state, const struct tensor *in, struct tensor *
         return false;
     struct span *label = out[0].data;
     float *score = out[1].data;
-    bool has_verdicts = step->has_verdicts && tensor_count(&in[3]) == scores.row_count;
     for (int64_t row = 0; row < scores.row_count && top > 0; row++) {
-        int64_t verdict = has_verdicts ? class_of_verdict(&step->port, &in[3], row) : NO_CLASS;
+        int64_t verdict = class_of_verdict(step, &scores, &in[3], row);
         if (!find_probabilities(classifier, &scores, row, verdict, top, ranks, work))
             return false;
         for (const struct rank *rank = ranks; rank < ranks + top; rank++) {
@@ -261,7 +265,9 @@ static bool take_top(const void *state, const struct tensor *in, struct tensor *
         return false;
     size_t size = dtype_size(in->dtype);
     for (int64_t row = 0, at = 0; row < scores.row_count && top > 0; row++) {
-        if (!rank_row(&scores, row, top, ranks, work))
+        int64_t verdict = class_of_verdict(step, &scores, &in[2], row);
+        if (!rank_row(&scores, row, top, ranks, work) ||
+            !follow_verdict(&scores, row, verdict, top, ranks, work->error))
             return false;
         for (const struct rank *rank = ranks; rank < ranks + top; rank++, at++) {
             ((int64_t *)out[0].data)[at] = rank->index;
@@ -307,13 +313,16 @@ static void bind_top(const struct binding *binding, int output, const struct cla
         classifier = arena_copy(binding->arena, &named, sizeof named);
     }
     enum dtype dtype = binding->pipeline->ports[value].dtype;
-    int inputs[] = {value, add_fact(binding, value, FACT_TOP_K, DTYPE_I64)};
+    int verdicts = find_verdicts(binding->pipeline, output);
+    bool has_verdicts = verdicts != NO_VALUE;
+    int inputs[] = {value, add_fact(binding, value, FACT_TOP_K, DTYPE_I64), verdicts};
     int outputs[] = {add_fact(binding, value, FACT_TOP_CLASSES, DTYPE_I64),
                      add_fact(binding, value, FACT_TOP_LABELS, DTYPE_BYTES),
                      add_fact(binding, value, FACT_TOP_SCORES, dtype)};
-    add_step(binding, (struct pipeline_step){2, 3, inputs, outputs, .run = take_top},
+    add_step(binding, (struct pipeline_step){2 + has_verdicts, 3, inputs, outputs, .run = take_top},
              (struct result_step){classifier, .first_axis_is_rows = binding->has_rows,
-                                  .ranks_whole = binding->ranks_whole});
+                                  .ranks_whole = binding->ranks_whole,
+                                  .has_verdicts = has_verdicts});
 }
 
 static void bind_classes(const struct binding *binding, const struct classifier *classifier)

@@ -159,6 +159,23 @@ def test_a_models_own_label_comes_first(server):
     assert "own label last in row 2" in call(server, "apart:classify", 400, instances=rows)
 
 
+def test_a_models_own_label_comes_first_in_classification(server):
+    def ask(votes, count):
+        data = {"x": [5, 3, 2] * len(votes), "votes": votes}
+        tensor = {"datatype": "FP32", "shape": [len(votes), 3]}
+        body = {
+            "inputs": [tensor | {"name": name, "data": each} for name, each in data.items()],
+            "outputs": [{"name": "p", "parameters": {"classification": count}}],
+        }
+        return server.post("/v2/models/apart/infer", body)
+
+    a, b, c = b"5.000000:0:30", b"3.000000:1:10", b"2.000000:2:20"
+    votes = np.eye(3).tolist()
+    assert ask(votes[:2], 3).outputs()["p"].tolist() == [[a, b, c], [b, a, c]]
+    assert ask(votes[:2], 1).outputs()["p"].tolist() == [[a], [b]]
+    assert "own label last in row 2" in ask(votes, 1).error
+
+
 @pytest.mark.parametrize("name", ["config", *METADATA])
 def test_named_columns_of_a_matrix(server, name):
     rows = [
