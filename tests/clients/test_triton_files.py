@@ -7,6 +7,7 @@ import graphs
 import pytest
 from google.protobuf import json_format, text_format
 from harness import Server
+from tritonclient.grpc import InferenceServerClient
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 # What /config shows as it was read, with a field of every kind among them.
@@ -155,3 +156,30 @@ def test_every_field_of_tritons_schema_is_known(read):
     all_texts = list(texts(ModelConfig.DESCRIPTOR, 0))
     assert len(all_texts) > 150
     assert [text for text in all_texts if re.search(r"unknown key(?!.*\")", str(read(text)))] == []
+
+
+def test_both_transports_show_the_whole_config(tmp_path):
+    text = """max_batch_size: 4 default_model_filename: "model.onnx"
+        version_policy { specific { versions: 1 } }
+        instance_group [ { name: "a" kind: KIND_CPU count: 2 }, { kind: KIND_CPU passive: true } ]
+        dynamic_batching {
+            preferred_batch_size: [2, 4] max_queue_delay_microseconds: 5
+            priority_levels: 2 default_priority_level: 1
+            default_queue_policy { timeout_action: DELAY default_timeout_microseconds: 9000000
+                allow_timeout_override: true max_queue_size: 50 } }
+        parameters { key: "mine" value { string_value: "é" } }
+        model_warmup [
+            { name: "zeros" batch_size: 2 count: 2
+              inputs { key: "x" value { data_type: TYPE_FP32 dims: 3 zero_data: true } } },
+            { inputs { key: "x" value { dims: 5 random_data: true } } },
+            { inputs { key: "x" value { dims: 1 input_data_file: "x.bin" } } } ]"""
+    folder = graphs.save(tmp_path, "net", graphs.scale(1))
+    (folder / "config.pbtxt").write_bytes(text.encode())
+    (folder / "warmup").mkdir()
+    (folder / "warmup/x.bin").write_bytes(bytes(4))
+    with Server(tmp_path, "--grpc-port", 0) as server:
+        rests = json_format.ParseDict(server.get("/v2/models/net/config").json(), ModelConfig())
+        with InferenceServerClient(server.grpc_address) as client:
+            assert client.get_model_config("net").config == rests
+    for field, value in text_format.Parse(text, ModelConfig()).ListFields():
+        assert getattr(rests, field.name) == value, field.name
