@@ -39,6 +39,7 @@ bool inputs_start(struct inputs *inputs, struct exchange *exchange)
     for (int i = 0; i < pipeline->inputs.count; i++)
         add_input(inputs, &pipeline->ports[i], i);
     inputs->texts = texts == NO_VALUE ? NULL : &inputs->items[inputs->count];
+    inputs->takes_options = inputs->texts || pipeline->task == TASK_IMAGE_FEATURE_EXTRACTION;
     if (inputs->texts) {
         add_input(inputs, &TEXT_PORTS[0], texts);
         add_input(inputs, &TEXT_PORTS[1],

@@ -20,6 +20,7 @@ struct inputs {
     int count;
     struct input *items; /* in the order of the pipeline's, and then TEXT_PORTS */
     struct input *texts; /* the first of those, or NULL if the model takes no text */
+    bool takes_options;  /* it takes texts or makes an embedding, so a body's parameters apply */
 };
 
 /* What a request may give a model that takes text, in place of its tokens. */

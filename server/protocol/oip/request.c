@@ -14,7 +14,7 @@ struct v2_body {
     struct exchange *exchange;
     struct scanner scanner;
     struct span binary; /* what is left of the bytes after the JSON */
-    bool has_inputs, wants_binary, takes_text;
+    bool has_inputs, wants_binary, takes_options;
 };
 
 /* One item of "inputs". Its keys may come in any order. */
@@ -289,7 +289,7 @@ static void read_parameters(struct v2_body *body)
             scan_count(scanner, "'timeout'", &timeout_us);
         else if (span_is(key, "sequence_id"))
             refuse_sequence(scanner);
-        else if (!body->takes_text ||
+        else if (!body->takes_options ||
                  !fields_read_member(body->exchange, scanner, key, EMBEDDING_FIELDS))
             scan_skip(scanner);
     }
@@ -300,7 +300,7 @@ static void read_parameters(struct v2_body *body)
 bool v2_read_parameters(struct exchange *exchange, struct span json, struct wanted_output *output)
 {
     struct v2_body body = {exchange, exchange_scan(exchange, json),
-                           .takes_text = v2_state(exchange)->inputs.texts != NULL};
+                           .takes_options = v2_state(exchange)->inputs.takes_options};
     if (output)
         read_output_parameters(&body, output);
     else
@@ -360,7 +360,7 @@ static bool read_body(struct v2_body *body, const struct inputs *inputs)
 {
     struct exchange *exchange = body->exchange;
     struct span bytes = body_bytes(&exchange->body);
-    body->takes_text = inputs->texts != NULL;
+    body->takes_options = inputs->takes_options;
     if (exchange->body.head_bytes > (int64_t)bytes.size)
         return exchange_fail(exchange,
                              JSON_LENGTH_HEADER " is %" PRId64 ", but the body has only %zu bytes",

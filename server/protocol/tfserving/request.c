@@ -295,7 +295,7 @@ static bool read_members(struct v1_body *body)
             read_signature(body->exchange, scanner);
             if (body->exchange->inference.signature != first)
                 exchange_fail(body->exchange, "the body names two signatures");
-        } else if (!body->inputs->texts ||
+        } else if (!body->inputs->takes_options ||
                    !fields_read_member(body->exchange, scanner, key, EMBEDDING_FIELDS)) {
             if (span_is(key, "context")) {
                 body->context = *scanner;

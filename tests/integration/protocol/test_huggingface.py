@@ -5,6 +5,7 @@ import base64
 import numpy as np
 import pytest
 from graphs import mlp, model, save
+from harness import as_bytes
 from pictures import encode
 from PIL import Image
 from text_models import LONG, MOODS, TEXTS, close, sigmoid, softmax, unit, write_text_models
@@ -117,6 +118,10 @@ def test_the_features_of_an_image(server, models):
     expected = reference(folder, {"pixel_values": pixels})["pooler_output"]
     close(call(server, "eyes", RED), expected[0])
     close(call(server, "eyes?normalize=true", {"inputs": [b64(RED)]}), unit(expected))
+    options, cut = {"dimensions": 3, "normalize": True}, unit(expected[:, :3])
+    reply = server.post("/v1/models/eyes:predict", {"instances": [{"b64": b64(RED)}]} | options)
+    close(reply.json()["predictions"], cut)
+    close(server.infer("eyes", {"pixel_values": as_bytes([RED])}, options)["embedding"], cut)
 
 
 @pytest.mark.parametrize(
