@@ -1,7 +1,22 @@
 /* Names the columns of inputs that are matrices, so that a row may be given as an object. */
+#include "server/processing/columns.h"
+
 #include "server/processing/processor.h"
 
 #include <limits.h>
+
+struct span column_identifier(struct span column, char name[MAX_IDENTIFIER_BYTES])
+{
+    if (column.size >= MAX_IDENTIFIER_BYTES)
+        return column;
+    size_t size = column.size > 0 && isdigit((unsigned char)column.data[0]);
+    *name = '_';
+    for (size_t i = 0; i < column.size; i++) {
+        unsigned char byte = column.data[i];
+        name[size++] = byte > 0x7f || byte == '+' || isalnum(byte) ? column.data[i] : '_';
+    }
+    return (struct span){name, size};
+}
 
 static bool check_names(struct config_value list, struct error *error)
 {

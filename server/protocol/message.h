@@ -2,7 +2,7 @@
 #ifndef INFERD_PROTOCOL_MESSAGE_H
 #define INFERD_PROTOCOL_MESSAGE_H
 
-#include "server/protocol/codec/wire.h"
+#include "server/protocol/codec/wire_writer.h"
 #include "server/protocol/inputs.h"
 
 #include <protobuf-c/protobuf-c.h>

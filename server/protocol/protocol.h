@@ -2,8 +2,9 @@
 #ifndef INFERD_PROTOCOL_PROTOCOL_H
 #define INFERD_PROTOCOL_PROTOCOL_H
 
+#include "server/common/json/build.h"
 #include "server/inference/choice.h"
-#include "server/protocol/body.h"
+#include "server/protocol/codec/body.h"
 #include "server/protocol/exchange.h"
 
 /* Returns false with the exchange's error set. */
@@ -152,9 +153,5 @@ void reply_write_error(struct exchange *exchange);
 /* Each completes the reply. The second drops what was written, and answers with the error. */
 void reply_succeed(struct exchange *exchange);
 COLD void reply_fail(struct exchange *exchange);
-
-/* These take the reference of `item`. On failure the container becomes NULL, and stays so. */
-void json_list_add(json_t **list, json_t *item);
-void json_object_add(json_t **object, const char *key, json_t *item);
 
 #endif

@@ -55,24 +55,6 @@ bool reply_json(struct exchange *exchange, json_t *json)
     return ok || error_no_memory(&exchange->error);
 }
 
-static void drop(json_t **json)
-{
-    json_decref(*json);
-    *json = NULL;
-}
-
-void json_list_add(json_t **list, json_t *item)
-{
-    if (json_array_append_new(*list, item) != 0)
-        drop(list);
-}
-
-void json_object_add(json_t **object, const char *key, json_t *item)
-{
-    if (json_object_set_new(*object, key, item) != 0)
-        drop(object);
-}
-
 /*
  * Tails keep all else that the request holds until the client has read them. So they must be most
  * of that, and memory must not be short.

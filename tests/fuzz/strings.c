@@ -8,7 +8,7 @@
 #include "engine/ops/strings/lookup.h"
 #include "engine/ops/strings/ragged.h"
 #include "server/commands/replay.h"
-#include "server/protocol/codec/example_writer.h"
+#include "server/protocol/tfserving/example_writer.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { EXAMPLE, JSON, RECORDS, IMAGE, FIELDS, TEXT, PATTERN, PARSER_COUNT };

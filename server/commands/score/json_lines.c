@@ -3,7 +3,7 @@
 
 #include "server/common/json/scanner.h"
 #include "server/common/log.h"
-#include "server/protocol/table.h"
+#include "server/processing/columns.h"
 
 struct reader {
     struct finder *finder;
@@ -36,7 +36,7 @@ static bool is_field(const struct reader *reader, struct span key)
     char name[MAX_IDENTIFIER_BYTES];
     return names_find(&reader->names, key) != NO_NAME ||
            (reader->finder->pipeline->is_tabular &&
-            names_find(&reader->names, table_identifier(key, name)) != NO_NAME);
+            names_find(&reader->names, column_identifier(key, name)) != NO_NAME);
 }
 
 static struct keys read_keys(const struct reader *reader, struct scanner *scanner)

@@ -3,7 +3,7 @@
 #include "server/commands/score/numerals.h"
 #include "server/common/header.h"
 #include "server/common/log.h"
-#include "server/protocol/table.h"
+#include "server/processing/columns.h"
 
 #include <inttypes.h>
 
@@ -146,7 +146,7 @@ enum { NOWHERE = -1, TWICE = -2 };
 
 static bool is_renamed_to(struct span heading, const char *name)
 {
-    return span_is_any_case(table_identifier(heading, (char[MAX_IDENTIFIER_BYTES]){0}), name);
+    return span_is_any_case(column_identifier(heading, (char[MAX_IDENTIFIER_BYTES]){0}), name);
 }
 
 /* The very name wins over one in another case, and that over what an exporter made of it. */

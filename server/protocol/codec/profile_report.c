@@ -1,5 +1,6 @@
 #include "server/protocol/codec/profile_report.h"
 
+#include "server/common/json/build.h"
 #include "server/common/utf8.h"
 
 static double mean_us(const struct profile *profile, double total_ns)
@@ -65,7 +66,7 @@ static json_t *origins_json(struct node_info node)
 {
     json_t *names = json_array();
     for (const char *const *name = node.origins; name && *name; name++)
-        json_array_append_new(names, utf8_json(*name));
+        json_list_add(&names, utf8_json(*name));
     return names;
 }
 
@@ -92,12 +93,8 @@ static json_t *total_json(const struct profile *profile, const struct profile_to
 static json_t *totals_json(const struct profile *profile, const struct profile_totals *totals)
 {
     json_t *list = json_array();
-    for (int i = 0; i < totals->count; i++) {
-        if (json_array_append_new(list, total_json(profile, &totals->items[i])) != 0) {
-            json_decref(list);
-            return NULL;
-        }
-    }
+    for (int i = 0; i < totals->count; i++)
+        json_list_add(&list, total_json(profile, &totals->items[i]));
     return list;
 }
 
@@ -122,19 +119,18 @@ json_t *profile_trace(const struct profile *profile)
         const struct profile_track *track = &profile->tracks[i];
         json_t *name = track->gpu ? json_sprintf("gpu:%d", track->gpu->index)
                                   : json_sprintf("%s worker %d", track->device_name, track->worker);
-        json_array_append_new(events,
-                              json_pack("{s:s, s:s, s:i, s:i, s:{s:o}}", "name", "thread_name",
-                                        "ph", "M", "pid", 1, "tid", i + 1, "args", "name", name));
+        json_list_add(&events, json_pack("{s:s, s:s, s:i, s:i, s:{s:o}}", "name", "thread_name",
+                                         "ph", "M", "pid", 1, "tid", i + 1, "args", "name", name));
     }
     for (int i = 0; i < profile->event_count; i++) {
         const struct profile_event *event = &profile->events[i];
-        json_array_append_new(
-            events,
-            json_pack("{s:s, s:s, s:i, s:i, s:f, s:f, s:{s:o, s:o, s:s}}", "name", event->node.op,
-                      "ph", "X", "pid", 1, "tid", event->track + 1, "ts",
-                      (double)(event->start_ns - profile->events->start_ns) / 1e3, "dur",
-                      (double)event->duration_ns / 1e3, "args", "node", utf8_json(event->node.name),
-                      "covers", origins_json(event->node), "kernel", event->node.kernel));
+        json_list_add(&events,
+                      json_pack("{s:s, s:s, s:i, s:i, s:f, s:f, s:{s:o, s:o, s:s}}", "name",
+                                event->node.op, "ph", "X", "pid", 1, "tid", event->track + 1, "ts",
+                                (double)(event->start_ns - profile->events->start_ns) / 1e3, "dur",
+                                (double)event->duration_ns / 1e3, "args", "node",
+                                utf8_json(event->node.name), "covers", origins_json(event->node),
+                                "kernel", event->node.kernel));
     }
     return json_pack("{s:o}", "traceEvents", events);
 }

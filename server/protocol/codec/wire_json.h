@@ -5,7 +5,7 @@
 #ifndef INFERD_PROTOCOL_CODEC_WIRE_JSON_H
 #define INFERD_PROTOCOL_CODEC_WIRE_JSON_H
 
-#include "server/protocol/codec/wire.h"
+#include "server/protocol/codec/wire_writer.h"
 
 #include <jansson.h>
 #include <protobuf-c/protobuf-c.h>

@@ -1,11 +1,9 @@
 /* Makes inputs of the features of serialized Examples, as REST does of its "examples". */
 #include "server/protocol/tfserving/grpc.h"
 
-#include <inttypes.h>
+#include "server/protocol/tfserving/example_writer.h"
 
-/* The numbers of fields. */
-enum { EXAMPLE_FEATURES = 1, FEATURES = 1, LIST_VALUES = 1 };
-enum { BYTES_LIST = 1, FLOAT_LIST, INT64_LIST };
+#include <inttypes.h>
 
 /* One feature of one example, in its own type. */
 struct feature {
@@ -71,7 +69,7 @@ static bool convert(struct exchange *exchange, const struct input *input,
     return true;
 }
 
-struct table {
+struct sheet {
     struct exchange *exchange;
     struct inputs *inputs;
     int64_t rows;
@@ -80,27 +78,27 @@ struct table {
 
 enum { EVERY_ROW = -1 };
 
-static bool store(const struct table *table, struct input *input, const struct feature *feature,
+static bool store(const struct sheet *sheet, struct input *input, const struct feature *feature,
                   int64_t row)
 {
-    struct exchange *exchange = table->exchange;
-    int64_t *filled = &table->filled_rows[input - table->inputs->items];
-    int64_t first = max_i64(row, 0), end = row == EVERY_ROW ? table->rows : row + 1;
+    struct exchange *exchange = sheet->exchange;
+    int64_t *filled = &sheet->filled_rows[input - sheet->inputs->items];
+    int64_t first = max_i64(row, 0), end = row == EVERY_ROW ? sheet->rows : row + 1;
     if (*filled != first)
         return *filled > first
                    ? input_fail(exchange, input, "it is given twice")
                    : input_fail(exchange, input, "it is missing from row %" PRId64, *filled);
-    if (first == 0 && !start_input(exchange, input, table->rows, feature))
+    if (first == 0 && !start_input(exchange, input, sheet->rows, feature))
         return false;
     const struct tensor *all = &input->tensor;
-    size_t row_bytes = tensor_bytes(all) / table->rows;
+    size_t row_bytes = tensor_bytes(all) / sheet->rows;
     if ((all->dtype == DTYPE_BYTES) != (feature->dtype == DTYPE_BYTES))
         return input_fail(exchange, input, "row %" PRId64 " must be %s", first,
                           all->dtype == DTYPE_BYTES ? "a 'bytes_list'" : "numbers");
-    if (feature->count * table->rows != tensor_count(all))
+    if (feature->count * sheet->rows != tensor_count(all))
         return input_fail(exchange, input,
                           "row %" PRId64 " has %" PRId64 " values, but the first has %" PRId64,
-                          first, feature->count, tensor_count(all) / table->rows);
+                          first, feature->count, tensor_count(all) / sheet->rows);
     char *start = (char *)all->data + first * row_bytes;
     if (!convert(exchange, input, feature,
                  &(struct tensor){all->dtype, {1, {feature->count}}, start}))
@@ -111,17 +109,17 @@ static bool store(const struct table *table, struct input *input, const struct f
 }
 
 /* A feature that names no input is left, as a model's own parser leaves it. */
-static bool read_example(const struct table *table, struct span example, int64_t row)
+static bool read_example(const struct sheet *sheet, struct span example, int64_t row)
 {
-    struct exchange *exchange = table->exchange;
+    struct exchange *exchange = sheet->exchange;
     struct wire features =
         wire_message((struct wire){example, &exchange->is_garbled}, EXAMPLE_FEATURES);
     for (struct wire entry; wire_next_of(&features, FEATURES, &entry);) {
-        struct input *input = inputs_find(table->inputs, wire_string(entry, MAP_KEY));
+        struct input *input = inputs_find(sheet->inputs, wire_string(entry, MAP_KEY));
         struct feature feature = read_feature(wire_message(entry, MAP_VALUE), &exchange->error);
         if (feature.dtype == DTYPE_BYTES)
-            input = inputs_for_strings(table->inputs, input);
-        if (exchange->error.code || (input && !store(table, input, &feature, row)))
+            input = inputs_for_strings(sheet->inputs, input);
+        if (exchange->error.code || (input && !store(sheet, input, &feature, row)))
             return false;
     }
     return true;
@@ -130,16 +128,16 @@ static bool read_example(const struct table *table, struct span example, int64_t
 bool features_give(struct exchange *exchange, const struct example_list *list)
 {
     struct inputs *inputs = &v1_state(exchange)->inputs;
-    struct table table = {exchange, inputs, list->count,
+    struct sheet sheet = {exchange, inputs, list->count,
                           exchange_new(exchange, int64_t, inputs->count)};
-    bool ok = table.filled_rows &&
+    bool ok = sheet.filled_rows &&
               inference_may_read(&exchange->inference, list->context.size * list->count) &&
-              read_example(&table, list->context, EVERY_ROW);
+              read_example(&sheet, list->context, EVERY_ROW);
     for (int64_t row = 0; ok && row < list->count; row++)
-        ok = read_example(&table, list->items[row], row);
+        ok = read_example(&sheet, list->items[row], row);
     for (int i = 0; ok && i < inputs->count; i++)
-        if (table.filled_rows[i] > 0 && table.filled_rows[i] < list->count)
+        if (sheet.filled_rows[i] > 0 && sheet.filled_rows[i] < list->count)
             return input_fail(exchange, &inputs->items[i], "it is missing from row %" PRId64,
-                              table.filled_rows[i]);
+                              sheet.filled_rows[i]);
     return ok && inputs_give(inputs);
 }

@@ -1,9 +1,9 @@
 /* :classify and :regress on a signature that parses Examples itself. */
 #include "server/protocol/tfserving/tfserving.h"
 
-#include "server/protocol/codec/example_writer.h"
 #include "server/protocol/codec/writer.h"
 #include "server/protocol/fields.h"
+#include "server/protocol/tfserving/example_writer.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 /* The bodies of TensorFlow Serving's API: "instances", "inputs" and "examples". */
 #include "server/protocol/tfserving/tfserving.h"
 
-#include "server/protocol/table.h"
 #include "server/protocol/texts.h"
+#include "server/protocol/tfserving/table.h"
 #include "server/protocol/uploads.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* Reads the cells of inputs whose columns have names, a row or a column at a time. */
-#ifndef INFERD_PROTOCOL_TABLE_H
-#define INFERD_PROTOCOL_TABLE_H
+#ifndef INFERD_PROTOCOL_TFSERVING_TABLE_H
+#define INFERD_PROTOCOL_TFSERVING_TABLE_H
 
 #include "server/protocol/inputs.h"
 
@@ -18,11 +18,6 @@ struct table {
     bool *is_by_column;       /* for each input */
     struct heading *headings; /* the keys of the last row, which the next mostly repeats */
 };
-
-enum { MAX_IDENTIFIER_BYTES = 256 };
-
-/* skl2onnx names the input for a column "petal width (cm)" "petal_width__cm_". */
-struct span table_identifier(struct span column, char name[MAX_IDENTIFIER_BYTES]);
 
 /* `place` is that of the key in its object. The input is NULL if the key means nothing. */
 struct heading table_find_heading(struct table *table, struct span key, int64_t row, int64_t place);

@@ -1,4 +1,4 @@
-#include "server/protocol/codec/wire.h"
+#include "server/protocol/codec/wire_writer.h"
 
 #include "server/common/utf8.h"
 

@@ -1,6 +1,6 @@
 /* Writes protobuf. The field numbers are those of the .proto files beside each protocol. */
-#ifndef INFERD_PROTOCOL_CODEC_WIRE_H
-#define INFERD_PROTOCOL_CODEC_WIRE_H
+#ifndef INFERD_PROTOCOL_CODEC_WIRE_WRITER_H
+#define INFERD_PROTOCOL_CODEC_WIRE_WRITER_H
 
 #include "engine/engine.h"
 

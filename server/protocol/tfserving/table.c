@@ -1,9 +1,9 @@
-#include "server/protocol/table.h"
+#include "server/protocol/tfserving/table.h"
 
-#include <ctype.h>
+#include "server/processing/columns.h"
+
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 static const struct pipeline *pipeline_of(const struct table *table)
 {
@@ -11,19 +11,6 @@ static const struct pipeline *pipeline_of(const struct table *table)
 }
 
 /* ---- Keys ------------------------------------------------------------------------------------ */
-
-struct span table_identifier(struct span column, char name[MAX_IDENTIFIER_BYTES])
-{
-    if (column.size >= MAX_IDENTIFIER_BYTES)
-        return column;
-    size_t size = column.size > 0 && isdigit((unsigned char)column.data[0]);
-    *name = '_';
-    for (size_t i = 0; i < column.size; i++) {
-        unsigned char byte = column.data[i];
-        name[size++] = byte > 0x7f || byte == '+' || isalnum(byte) ? column.data[i] : '_';
-    }
-    return (struct span){name, size};
-}
 
 static struct heading look_up(const struct table *table, struct span key)
 {
@@ -35,7 +22,7 @@ static struct heading look_up(const struct table *table, struct span key)
     struct input *input = inputs_find(table->inputs, key);
     char name[MAX_IDENTIFIER_BYTES];
     if (!input && pipeline->is_tabular)
-        input = inputs_find(table->inputs, table_identifier(key, name));
+        input = inputs_find(table->inputs, column_identifier(key, name));
     return (struct heading){key, input, NO_NAME};
 }
 

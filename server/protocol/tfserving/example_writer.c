@@ -1,11 +1,7 @@
-#include "server/protocol/codec/example_writer.h"
+#include "server/protocol/tfserving/example_writer.h"
 
 #include "server/protocol/codec/tensor_reader.h"
-#include "server/protocol/codec/wire.h"
-
-/* The numbers of fields. */
-enum { EXAMPLE_FEATURES = 1, FEATURES = 1, LIST_VALUES = 1 };
-enum { BYTES_LIST = 1, FLOAT_LIST, INT64_LIST };
+#include "server/protocol/codec/wire_writer.h"
 
 static enum dtype type_of_next(struct scanner ahead)
 {

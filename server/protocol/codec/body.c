@@ -1,4 +1,4 @@
-#include "server/protocol/body.h"
+#include "server/protocol/codec/body.h"
 
 #include <inttypes.h>
 #include <stdalign.h>

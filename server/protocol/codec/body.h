@@ -1,6 +1,6 @@
 /* A request's body: stored as it arrives, and then inflated. */
-#ifndef INFERD_PROTOCOL_BODY_H
-#define INFERD_PROTOCOL_BODY_H
+#ifndef INFERD_PROTOCOL_CODEC_BODY_H
+#define INFERD_PROTOCOL_CODEC_BODY_H
 
 #include "server/common/json/scanner.h"
 #include "server/protocol/codec/compression.h"
