@@ -137,7 +137,7 @@ $(foreach isa,$(ISAS),$(call objects,$(call existing,engine/cpu/vector/convert.c
 # A small request crosses many files, so GCC optimizes these together as it links the program.
 # Tests link their plain code, which is quicker and can be wrapped. LTO= turns this off.
 LTO ?= $(if $(SANITIZE)$(filter-out cc gcc,$(CC)),,-flto=auto)
-EMBEDDING := $(call existing,server/protocol/admin/openapi.c server/protocol/admin/status.c)
+EMBEDDING := $(call existing,server/protocol/admin/openapi.c server/protocol/admin/page.c)
 $(call objects,$(filter-out $(EMBEDDING),$(SERVER_SOURCES)) $(call sources,engine/base)) \
 	$(call schemas,server,.o): COMPILE_LTO := $(if $(LTO),$(LTO) -ffat-lto-objects)
 LINK_LTO := -fno-lto
@@ -154,12 +154,12 @@ $(BUILD)/gen/%.pb-c.o: $(BUILD)/gen/%.pb-c.c | $(SCHEMAS)
 # What gRPC's reflection answers with.
 $(BUILD)/gen/descriptors.inc: $(sort $(shell find server/protocol -name '*.proto'))
 	@mkdir -p $(@D) && protoc-c -o $@.pb $^ && od -An -v -tu1 $@.pb | sed 's/[0-9]\+/&,/g' >$@
-$(call objects,server/protocol/admin/grpc.c): $(BUILD)/gen/descriptors.inc
+$(call objects,server/protocol/admin/reflection.c): $(BUILD)/gen/descriptors.inc
 
 # The compiler lists no header of a system folder, as the generated ones are.
 $(call objects,$(call sources,engine/import server/protocol server/tracing)): $(SCHEMAS)
 $(call objects,server/protocol/admin/openapi.c): server/protocol/admin/openapi.json
-$(call objects,server/protocol/admin/status.c): $(wildcard server/protocol/admin/page/*)
+$(call objects,server/protocol/admin/page.c): $(wildcard server/protocol/admin/page/*)
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 

@@ -37,6 +37,17 @@ bool service_is_ready(const struct service *service);
  */
 bool service_check_ready(const struct service *service, struct error *error);
 
+/* The requests that a thread starts between these two reach the workers together. */
+static inline void service_begin_burst(void)
+{
+    scheduler_begin_burst();
+}
+
+static inline void service_end_burst(const struct service *service)
+{
+    scheduler_end_burst(service->scheduler);
+}
+
 /* Every metric, in Prometheus's text format 0.0.4. */
 void service_write_metrics(const struct service *service, struct text *text);
 

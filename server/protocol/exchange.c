@@ -1,8 +1,6 @@
 /* The life of an exchange: its admission, its body, and handing it to its route. */
 #include "server/protocol/protocol.h"
 
-#include "server/common/json/number.h"
-#include "server/processing/text/text.h"
 #include "server/protocol/message.h"
 
 #include <stdlib.h>
@@ -20,16 +18,6 @@ enum {
     /* Less than this is not worth freeing while the reply is sent. */
     SMALL_WORK_BYTES = 64 << 10,
 };
-
-void front_begin_burst(void)
-{
-    scheduler_begin_burst();
-}
-
-void front_end_burst(struct front *front)
-{
-    scheduler_end_burst(front->service->scheduler);
-}
 
 static bool is_inference(const struct exchange *exchange)
 {
@@ -97,6 +85,15 @@ void *exchange_alloc(struct exchange *exchange, size_t count, size_t item_bytes)
     if (!items)
         error_no_memory(&exchange->error);
     return items;
+}
+
+bool exchange_keep(struct exchange *exchange, struct text *text, struct span *kept)
+{
+    kept->data =
+        text->failed ? NULL : arena_copy(&exchange->arena, text_string(text), text->length);
+    kept->size = text->length;
+    text_free(text);
+    return kept->data || error_no_memory(&exchange->error);
 }
 
 bool exchange_unpack(struct exchange *exchange)
@@ -256,43 +253,11 @@ static bool read_request(void *context)
            message_is_sound(exchange);
 }
 
-/* To the microsecond, with no more decimals than it needs. */
-static char *write_ms(char *at, int64_t duration_ns)
-{
-    int64_t ms = duration_ns / 1000000;
-    unsigned us = (unsigned)(duration_ns - ms * 1000000) / 1000;
-    if (ms < 10)
-        *at++ = (char)('0' + ms);
-    else
-        at = number_write(at, DTYPE_I64, &ms);
-    at[0] = '.';
-    at[1] = (char)('0' + us / 100);
-    at[2] = (char)('0' + us / 10 % 10);
-    at[3] = (char)('0' + us % 10);
-    return at + (at[3] != '0' ? 4 : at[2] != '0' ? 3 : 2);
-}
-
-static void add_server_timing(struct exchange *exchange)
-{
-    const int64_t *stage_ns = exchange->inference.stage_ns;
-    char timing[STAGE_COUNT * (16 + NUMBER_MAX_BYTES)];
-    char *at = write_ms(stpcpy(timing, "parse;dur="), stage_ns[STAGE_PARSE]);
-    at = write_ms(stpcpy(at, ", decode;dur="), stage_ns[STAGE_DECODE]);
-    at = write_ms(stpcpy(at, ", queue;dur="), stage_ns[STAGE_QUEUE]);
-    *write_ms(stpcpy(at, ", compute;dur="), stage_ns[STAGE_COMPUTE]) = '\0';
-    reply_add_header(exchange, TIMING_HEADER, timing);
-}
-
 static bool write_answer(void *context)
 {
     struct exchange *exchange = context;
-    if (exchange->round > 0)
-        return exchange->target.route->write(exchange);
-    add_server_timing(exchange);
-    reply_add_count(exchange, VERSION_HEADER, exchange->inference.servable->version);
-    const struct tensor *truncated = inference_fact(&exchange->inference, FACT_TRUNCATED);
-    if (truncated && tensor_get_int(truncated, 0) > 0)
-        reply_add_count(exchange, TRUNCATED_HEADER, tensor_get_int(truncated, 0));
+    if (exchange->round == 0)
+        reply_add_answer_headers(exchange);
     return exchange->target.route->write(exchange);
 }
 

@@ -16,22 +16,17 @@
 #include "server/common/outcome.h"
 #include "server/inference/service.h"
 
-/* What the exchanges of one transport share. Set all but the last two. */
+/* What the exchanges of one transport share. Zero the last two. */
 struct front {
     struct service *service;
 
-    /* The caller reports failures itself, so none is logged, and may ask for an exchange's values.
-     */
+    /* The caller reports failures itself, so none is logged. It may ask for the values. */
     bool is_local;
     bool is_measured;   /* even a request that brings its version counts in the metrics */
     bool only_monitors; /* it has no routes but those of health and metrics */
 
     _Atomic int64_t log_second, log_count; /* a flood of refusals must not flood the log */
 };
-
-/* The requests that a thread starts between these two reach the workers together. */
-void front_begin_burst(void);
-void front_end_burst(struct front *front);
 
 /* Logs and counts a slow client that was cut off with no exchange open. */
 void front_cut_off(struct front *front, const char *reason);
@@ -113,8 +108,7 @@ struct reply_header {
 bool reply_next_header(const struct reply *reply, struct reply_header *header);
 
 struct exchange_hooks {
-    /* Called once, on any thread, perhaps before exchange_start returns. It may free the exchange.
-     */
+    /* Called once, on any thread, perhaps before exchange_start returns. It may free it. */
     void (*done)(void *context);
 
     /* If set, asked now and then, on any thread, while the request waits or runs. */

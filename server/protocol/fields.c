@@ -194,7 +194,8 @@ struct query {
 };
 
 /* What the JSON would have said. Python spells a truth value with a capital. */
-static struct span as_json(struct exchange *exchange, const struct field *field, struct span value)
+static bool as_json(struct exchange *exchange, const struct field *field, struct span value,
+                    struct span *kept)
 {
     struct text json = {.account = exchange->arena.account};
     if (field->kind == FIELD_BOOL && span_is_any_case(value, "true"))
@@ -206,10 +207,7 @@ static struct span as_json(struct exchange *exchange, const struct field *field,
         write_text(&json, value);
     else
         text_append(&json, value.data, value.size);
-    struct span kept = {json.failed ? NULL : arena_copy(&exchange->arena, json.data, json.length),
-                        json.length};
-    text_free(&json);
-    return kept;
+    return exchange_keep(exchange, &json, kept);
 }
 
 static bool check_unknown(const struct query *query, struct span key)
@@ -227,11 +225,10 @@ static bool read_plain(struct query *query, struct span key, struct span value)
     const struct field *field = find(query->fields, key);
     if (!field)
         return check_unknown(query, key);
-    if (!is_first_sight(exchange, query->what, &query->sights, field))
+    struct span json;
+    if (!is_first_sight(exchange, query->what, &query->sights, field) ||
+        !as_json(exchange, field, value, &json))
         return false;
-    struct span json = as_json(exchange, field, value);
-    if (!json.data)
-        return error_no_memory(&exchange->error);
     struct scanner scanner = exchange_scan(exchange, json);
     return (read_value(exchange, &scanner, field) && scan_finish(&scanner)) ||
            error_wrap(&exchange->error, "in %s", query->what);

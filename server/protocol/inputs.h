@@ -5,8 +5,7 @@
 #include "server/protocol/codec/tensor_reader.h"
 #include "server/protocol/protocol.h"
 
-/* What a request has said of one input: a tensor that lies in the body, or else one that is read.
- */
+/* What a request has said of one input: a tensor that lies in the body, or one that is read. */
 struct input {
     const struct port *port;
     int value;

@@ -15,9 +15,10 @@ struct port_list {
 bool outputs_list_ports(struct exchange *exchange, const struct pipeline *pipeline,
                         struct port_list *inputs, struct port_list *outputs);
 
+/* The most that a request can want. */
 int outputs_max_count(const struct exchange *exchange);
 
-/* The same, and wants it. One that is wanted already is an error too. */
+/* Returns its value; or NO_VALUE, with the error set, if it is unknown or wanted already. */
 int outputs_want(struct exchange *exchange, struct span name);
 
 /*

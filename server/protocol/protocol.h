@@ -47,8 +47,7 @@ struct protocol {
     size_t state_bytes;
     void (*release)(struct exchange *exchange);
 
-    /* If set, appends the body of an error. It may first add to the message what only a protocol
-     * knows. */
+    /* If set, appends the body of an error. It may first add its own advice to the message. */
     void (*write_error)(struct exchange *exchange);
 };
 
@@ -117,6 +116,9 @@ void exchange_finish(struct exchange *exchange, bool ok);
 #define exchange_new(exchange, type, count) ((type *)exchange_alloc(exchange, count, sizeof(type)))
 void *exchange_alloc(struct exchange *exchange, size_t count, size_t item_bytes);
 
+/* Moves a text's bytes into the arena, and frees it. False if either lacked memory. */
+bool exchange_keep(struct exchange *exchange, struct text *text, struct span *kept);
+
 #define exchange_fail(exchange, ...) error_fail(&(exchange)->error, ERROR_INVALID, __VA_ARGS__)
 
 /* ---- selector.c ------------------------------------------------------------------------------ */
@@ -129,8 +131,7 @@ bool exchange_find_model(struct exchange *exchange);
 struct target route_find(const struct front *front, const char *path);
 struct target route_find_method(const char *path); /* of gRPC */
 
-/* Undoes percent-encoding, which gRPC has none of, into the arena. A NUL byte follows the result.
- */
+/* Undoes percent-encoding, which gRPC has none of, into the arena, with a NUL byte after it. */
 bool route_unescape(struct exchange *exchange, struct span part, struct span *plain);
 
 /* The same for a name. NULL for a part that is absent. False if it cannot be a name. */
@@ -141,17 +142,24 @@ bool route_decode(struct exchange *exchange, struct span part, const char **name
 void reply_add_header(struct exchange *exchange, const char *name, const char *value);
 void reply_add_count(struct exchange *exchange, const char *name, int64_t count);
 
+/* Those of every inference: its times, its version, and how many texts were cut. */
+void reply_add_answer_headers(struct exchange *exchange);
+
 /* Writes `json`, and takes its reference. NULL fails: with no error set, memory ran out. */
 bool reply_json(struct exchange *exchange, json_t *json);
 
 /* Whether tensors of that size are best sent from where they lie, as tails. */
 bool reply_suits_tails(const struct exchange *exchange, size_t size_bytes);
 
+/* Completes the reply with what was written. */
+void reply_succeed(struct exchange *exchange);
+
+/* ---- failure.c ------------------------------------------------------------------------------- */
+
+/* Drops what was written, and completes the reply with the error. */
+COLD void reply_fail(struct exchange *exchange);
+
 /* {"error": "..."} */
 void reply_write_error(struct exchange *exchange);
-
-/* Each completes the reply. The second drops what was written, and answers with the error. */
-void reply_succeed(struct exchange *exchange);
-COLD void reply_fail(struct exchange *exchange);
 
 #endif

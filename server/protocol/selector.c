@@ -46,7 +46,7 @@ static bool find_in_body(struct exchange *exchange, struct span *name)
 static bool find_for_need(struct exchange *exchange, const struct need *need)
 {
     struct span in_body = {NULL}, in_query = {NULL};
-    if (!body_unpack(&exchange->body, &exchange->error) || !find_in_body(exchange, &in_body) ||
+    if (!exchange_unpack(exchange) || !find_in_body(exchange, &in_body) ||
         !fields_read_query(exchange, (struct field[]){{"model", FIELD_STRING, &in_query}, {0}}))
         return false;
     if (in_body.size && in_query.size && !span_equal(in_body, in_query))

@@ -6,9 +6,8 @@
 
 #define NS_PER_MS INT64_C(1000000)
 
-enum {
-    TRICKLE_BYTES = 4096
-}; /* less than this of a body, at once or in a second, is no progress */
+/* Less than this of a body, at once or in a second, is no progress. */
+enum { TRICKLE_BYTES = 4096 };
 
 enum phase {
     PHASE_IDLE,      /* until a request's headers are whole, a TLS handshake included */

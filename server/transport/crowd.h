@@ -83,8 +83,7 @@ bool evict_is_likely(const struct survey *survey, int64_t amount, int64_t waited
 
 /* ---- drain.c --------------------------------------------------------------------------------- */
 
-/* With the listeners shut: returns when every request is answered or cut off, and none can start.
- */
+/* With the listeners shut: returns when all are answered or cut off, and none can start. */
 void crowd_drain(struct crowd *crowd);
 
 #endif

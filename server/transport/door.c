@@ -73,14 +73,6 @@ static bool is_same_name(struct span a, struct span b)
     return a.size && a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
 }
 
-bool address_is_loopback(const struct sockaddr *address)
-{
-    if (address->sa_family == AF_INET)
-        return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == 127;
-    const struct in6_addr *v6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
-    return IN6_IS_ADDR_LOOPBACK(v6) || (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == 127);
-}
-
 /* ---- The host -------------------------------------------------------------------------------- */
 
 static bool is_localhost(struct span name)

@@ -8,8 +8,6 @@
 #include "server/metrics/metrics.h"
 #include "server/transport/secrets.h"
 
-#include <sys/socket.h>
-
 /* What all transports share. */
 struct door {
     const struct settings *settings;
@@ -42,13 +40,10 @@ bool door_admits(const struct door *door, const struct visitor *visitor, struct 
 /* Whether --cors-origin names this origin, or all. */
 bool door_allows_origin(const struct door *door, const char *origin);
 
-/* A transport keeps one for each header that a request has, since most that are asked for are not.
- */
+/* A transport keeps one for each header of a request, since most that are asked for are absent. */
 static inline uint64_t name_length_bit(size_t length)
 {
     return UINT64_C(1) << length % 64;
 }
-
-bool address_is_loopback(const struct sockaddr *address);
 
 #endif

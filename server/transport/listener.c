@@ -1,7 +1,5 @@
 #include "server/transport/listener.h"
 
-#include "server/transport/door.h"
-
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -11,6 +9,14 @@
 #include <unistd.h>
 
 enum { BACKLOG_WAIT_MS = 2000 };
+
+static bool is_loopback(const struct sockaddr *address)
+{
+    if (address->sa_family == AF_INET)
+        return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == 127;
+    const struct in6_addr *v6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    return IN6_IS_ADDR_LOOPBACK(v6) || (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == 127);
+}
 
 static bool listen_on(struct listener *listener, const struct addrinfo *address)
 {
@@ -29,7 +35,7 @@ static bool listen_on(struct listener *listener, const struct addrinfo *address)
         return false;
     }
     listener->fd = fd;
-    listener->is_on_loopback = address_is_loopback(&bound.any);
+    listener->is_on_loopback = is_loopback(&bound.any);
     listener->port = ntohs(address->ai_family == AF_INET ? bound.v4.sin_port : bound.v6.sin6_port);
     return true;
 }
@@ -82,6 +88,6 @@ void listener_close(struct listener *listener)
  */
 void socket_stop_pacing(int fd, const struct sockaddr *client)
 {
-    if (address_is_loopback(client))
+    if (is_loopback(client))
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 }

@@ -5,6 +5,8 @@
 #include "server/protocol/protocol.h"
 
 handler write_live, write_ready, write_metrics, write_openapi;
-handler write_page, write_page_file, write_status;
+handler write_page, write_page_file, write_status, write_reflection;
+
+bool reflection_has_service(struct exchange *exchange, struct span name);
 
 #endif

@@ -2,10 +2,7 @@
 
 #include "server/common/utf8.h"
 
-enum {
-    MAX_LENGTH_BYTES = 5,
-    LEAST_LOAN_BYTES = 128 << 10, /* less is quicker to copy than to send by itself */
-};
+enum { MAX_LENGTH_BYTES = 5 };
 
 static char *write_varint(char *at, uint64_t value)
 {

@@ -4,7 +4,10 @@
 
 #include "engine/engine.h"
 
-enum { MAX_LOANS = 7 };
+enum {
+    MAX_LOANS = 7,
+    LEAST_LOAN_BYTES = 128 << 10, /* less is quicker to copy than to send by itself */
+};
 
 /* Set `out`, and zero the rest. */
 struct wire_writer {

@@ -31,7 +31,7 @@ bool hf_read_json(struct exchange *exchange, const struct field *parameters,
                   struct scanner *inputs);
 bool hf_give_texts(struct exchange *exchange, struct scanner inputs, enum text_form form);
 
-/* ---- A file for each task -------------------------------------------------------------------- */
+/* ---- classes.c, features.c and findings.c: the tasks ----------------------------------------- */
 
 handler hf_read_image_classes, hf_write_image_classes;
 handler hf_read_text_classes, hf_write_text_classes;

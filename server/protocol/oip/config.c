@@ -1,5 +1,4 @@
-/* A model's ports as Triton shows them, and its configuration: what is in effect, and what is
- * declared. */
+/* A model's ports and configuration, as Triton shows them. */
 #include "server/protocol/oip/oip.h"
 
 #include "server/common/utf8.h"
@@ -187,5 +186,5 @@ json_t *v2_describe_config(struct exchange *exchange)
 
 bool v2_write_config(struct exchange *exchange)
 {
-    return v2_reply(exchange, v2_describe_config(exchange));
+    return reply_json(exchange, v2_describe_config(exchange));
 }

@@ -41,7 +41,7 @@ static bool reply(struct exchange *exchange, const ProtobufCMessageDescriptor *t
 static bool write_server(struct exchange *exchange)
 {
     return reply(exchange, &inference__server_metadata_response__descriptor, NULL,
-                 v2_describe_server(exchange));
+                 v2_describe_server());
 }
 
 static bool write_metadata(struct exchange *exchange)

@@ -2,13 +2,11 @@
 #include "server/protocol/oip/oip.h"
 
 #include "server/common/header.h"
-#include "server/common/utf8.h"
 #include "server/processing/text/text.h"
 #include "server/protocol/codec/writer.h"
 #include "server/protocol/message.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 /* The numbers of fields. The first five are the same in the request and the response. */
 enum { MODEL_NAME = 1, MODEL_VERSION, ID, PARAMETERS, TENSORS };
@@ -65,11 +63,8 @@ static bool read_parameters(struct exchange *exchange, struct wire wire, int num
     if (!json.length && !json.failed)
         return true;
     text_puts(&json, "}");
-    struct span kept = {json.failed ? NULL : arena_copy(&exchange->arena, json.data, json.length),
-                        json.length};
-    text_free(&json);
-    return kept.data ? v2_read_parameters(exchange, kept, output)
-                     : error_no_memory(&exchange->error);
+    struct span kept;
+    return exchange_keep(exchange, &json, &kept) && v2_read_parameters(exchange, kept, output);
 }
 
 /* The size of one repeated field or, given 0, of all that must be parsed. */

@@ -6,14 +6,8 @@
 
 #include <inttypes.h>
 
-bool v2_reply(struct exchange *exchange, json_t *description)
+json_t *v2_describe_server(void)
 {
-    return (description || !exchange->error.code) && reply_json(exchange, description);
-}
-
-json_t *v2_describe_server(struct exchange *exchange)
-{
-    (void)exchange;
     return json_pack("{ss ss s[ssssss]}", "name", "inferd", "version", INFERD_VERSION, "extensions",
                      "binary_tensor_data", "classification", "model_configuration",
                      "model_repository", "schedule_policy", "statistics");
@@ -21,7 +15,7 @@ json_t *v2_describe_server(struct exchange *exchange)
 
 bool v2_write_server(struct exchange *exchange)
 {
-    return v2_reply(exchange, v2_describe_server(exchange));
+    return reply_json(exchange, v2_describe_server());
 }
 
 bool v2_write_model_ready(struct exchange *exchange)
@@ -78,7 +72,7 @@ json_t *v2_describe_model(struct exchange *exchange)
 
 bool v2_write_metadata(struct exchange *exchange)
 {
-    return v2_reply(exchange, v2_describe_model(exchange));
+    return reply_json(exchange, v2_describe_model(exchange));
 }
 
 /* ---- Statistics ------------------------------------------------------------------------------ */
@@ -149,5 +143,5 @@ json_t *v2_describe_statistics(struct exchange *exchange)
 
 bool v2_write_statistics(struct exchange *exchange)
 {
-    return v2_reply(exchange, v2_describe_statistics(exchange));
+    return reply_json(exchange, v2_describe_statistics(exchange));
 }

@@ -1,4 +1,4 @@
-/* The Open Inference Protocol over REST, with Triton's extensions, under /v2. */
+/* The Open Inference Protocol, with Triton's extensions: REST under /v2, and gRPC. */
 #ifndef INFERD_PROTOCOL_OIP_H
 #define INFERD_PROTOCOL_OIP_H
 
@@ -28,22 +28,22 @@ handler v2_check_head, v2_read, v2_write_outputs;
 /* Sets the priority and the deadline ahead of the parse, if the start of the JSON has them. */
 void v2_peek_at_schedule(struct exchange *exchange);
 
+/* Those of a tensor or, with no `output`, of the request. The JSON must last as long as that. */
+bool v2_read_parameters(struct exchange *exchange, struct span json, struct wanted_output *output);
+
 handler v2_write_server, v2_write_model_ready, v2_write_metadata, v2_write_config;
 handler v2_write_statistics;
 handler v2_write_index, v2_order_load, v2_order_unload;
 
-/* ---- request.c, reply.c and routes.c: what REST and gRPC share of an inference --------------- */
+/* ---- infer.c: what REST and gRPC share of an inference --------------------------------------- */
 
-/* The next three go between these two. */
+/* The next two go between these two. */
 bool v2_begin_reading(struct exchange *exchange);
 bool v2_end_reading(struct exchange *exchange, bool wants_binary);
 
 /* The input of that name, if it takes that datatype; or NULL, with the error set. */
 struct input *v2_bind_input(struct exchange *exchange, struct span name, struct span datatype);
 bool v2_want_output(struct exchange *exchange, struct span name, struct wanted_output output);
-
-/* Those of a tensor or, with no `output`, of the request. The JSON must last as long as that. */
-bool v2_read_parameters(struct exchange *exchange, struct span json, struct wanted_output *output);
 
 /* What is to be sent for each wanted output, and the size of those that are binary; or NULL. */
 struct tensor *v2_gather_outputs(struct exchange *exchange, size_t *binary_bytes);
@@ -63,7 +63,7 @@ void v2_grpc_write_error(struct exchange *exchange);
  * the inference is open on, and `exchange->target` says whether a version was named; with no model,
  * the statistics are of all. NULL with no error set means that memory ran out.
  */
-json_t *v2_describe_server(struct exchange *exchange);
+json_t *v2_describe_server(void);
 json_t *v2_describe_model(struct exchange *exchange);
 json_t *v2_describe_config(struct exchange *exchange);
 json_t *v2_describe_statistics(struct exchange *exchange);
@@ -74,9 +74,6 @@ const char *v2_platform(const struct exchange *exchange);
 /* Unless `is_whole`, it lacks the axis of rows. */
 json_t *v2_describe_shape(const struct exchange *exchange, const struct port *port, bool is_input,
                           bool is_whole);
-
-/* Writes one of those, and takes its reference. */
-bool v2_reply(struct exchange *exchange, json_t *description);
 
 /* Refuses the parameters of a load that would supply a config or files. */
 bool v2_check_order_parameter(struct exchange *exchange, struct span key);

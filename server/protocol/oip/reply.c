@@ -1,49 +1,10 @@
 /* The reply of /v2/models/NAME/infer: JSON, and after it the outputs that are binary. */
 #include "server/protocol/oip/oip.h"
 
-#include "server/common/json/number.h"
 #include "server/common/utf8.h"
-#include "server/processing/results/results.h"
 #include "server/protocol/codec/writer.h"
 
 #include <inttypes.h>
-
-static const struct tensor *fact_of(const struct exchange *exchange, int value, const char *name)
-{
-    const struct inference *inference = &exchange->inference;
-    return &inference->values[pipeline_find_fact(inference_pipeline(inference), value, name)];
-}
-
-/* "3.300000:1:cat" */
-static char *describe_class(struct arena *arena, const struct tensor *scores, int64_t index,
-                            int64_t class, struct span label)
-{
-    const char *colon = label.data ? ":" : "", *name = label.data ? label.data : "";
-    if (dtype_in(scores->dtype, DTYPES_FLOAT))
-        return arena_printf(arena, "%f:%" PRId64 "%s%.*s", tensor_get(scores, index), class, colon,
-                            (int)label.size, name);
-    char score[NUMBER_MAX_BYTES];
-    *number_write(score, scores->dtype, (char *)scores->data + index * dtype_size(scores->dtype)) =
-        0;
-    return arena_printf(arena, "%s:%" PRId64 "%s%.*s", score, class, colon, (int)label.size, name);
-}
-
-static bool describe_classes(struct exchange *exchange, int value, struct tensor *sent)
-{
-    const struct tensor *scores = fact_of(exchange, value, FACT_TOP_SCORES);
-    const int64_t *classes = fact_of(exchange, value, FACT_TOP_CLASSES)->data;
-    const struct span *labels = fact_of(exchange, value, FACT_TOP_LABELS)->data;
-    int64_t count = tensor_count(scores);
-    struct span *strings = exchange_new(exchange, struct span, count);
-    *sent = (struct tensor){DTYPE_BYTES, scores->shape, strings};
-    for (int64_t i = 0; strings && i < count; i++) {
-        const char *string = describe_class(&exchange->arena, scores, i, classes[i], labels[i]);
-        if (!string)
-            return error_no_memory(&exchange->error);
-        strings[i] = span_of(string);
-    }
-    return strings != NULL;
-}
 
 /* This protocol's JSON has no form for other bytes. */
 static bool check_text(struct exchange *exchange, const char *name, const struct tensor *tensor)
@@ -132,21 +93,6 @@ static bool compress(struct exchange *exchange, enum coding coding)
     text_free(&plain);
     reply_add_header(exchange, "Content-Encoding", coding_name(coding));
     return ok;
-}
-
-struct tensor *v2_gather_outputs(struct exchange *exchange, size_t *binary_bytes)
-{
-    const struct v2_state *state = v2_state(exchange);
-    struct tensor *sent = exchange_new(exchange, struct tensor, state->wanted_count);
-    *binary_bytes = 0;
-    for (int i = 0; sent && i < state->wanted_count; i++) {
-        const struct wanted_output *wanted = &state->wanted[i];
-        sent[i] = exchange->inference.values[wanted->value];
-        if (wanted->class_count && !describe_classes(exchange, wanted->value, &sent[i]))
-            return NULL;
-        *binary_bytes += wanted->is_binary ? binary_size(&sent[i]) : 0;
-    }
-    return sent;
 }
 
 bool v2_write_outputs(struct exchange *exchange)

@@ -60,7 +60,7 @@ bool v2_write_index(struct exchange *exchange)
 {
     bool only_ready = false;
     return read_member(exchange, "ready", read_ready, &only_ready) &&
-           v2_reply(exchange, v2_describe_index(exchange, only_ready));
+           reply_json(exchange, v2_describe_index(exchange, only_ready));
 }
 
 /* ---- Orders ---------------------------------------------------------------------------------- */

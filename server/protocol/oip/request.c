@@ -3,8 +3,6 @@
 
 #include "server/common/header.h"
 #include "server/common/utf8.h"
-#include "server/processing/results/results.h"
-#include "server/protocol/outputs.h"
 #include "server/protocol/texts.h"
 #include "server/protocol/uploads.h"
 
@@ -66,23 +64,6 @@ static void read_input_parameters(struct v2_body *body, struct declaration *decl
         else
             skip_parameter(body, key);
     }
-}
-
-struct input *v2_bind_input(struct exchange *exchange, struct span name, struct span datatype)
-{
-    struct input *input =
-        inputs_claim(&v2_state(exchange)->inputs, name, span_is(datatype, "BYTES"));
-    if (!input || input->reader.strings_are_files)
-        return input;
-    const char *own = dtype_name(input->port->dtype);
-    if (span_is(datatype, own))
-        return input;
-    if (!datatype.size)
-        input_fail(exchange, input, "it has no 'datatype'; the model takes %s", own);
-    else
-        input_fail(exchange, input, "the model takes %s, but the datatype is %.*s; convert it", own,
-                   SPAN_QUOTE(datatype));
-    return NULL;
 }
 
 static bool bind_input(struct exchange *exchange, struct declaration *declaration)
@@ -201,29 +182,6 @@ static void read_output_parameters(struct v2_body *body, struct wanted_output *o
         else
             skip_parameter(body, key);
     }
-}
-
-static bool want(struct exchange *exchange, struct wanted_output output)
-{
-    struct inference *inference = &exchange->inference;
-    const struct pipeline *pipeline = inference_pipeline(inference);
-    struct wanted_output *kept = &v2_state(exchange)->wanted[v2_state(exchange)->wanted_count++];
-    *kept = output;
-    inference_want(inference, output.value);
-    if (!output.class_count)
-        return true;
-    int top_k = pipeline_find_fact(pipeline, output.value, FACT_TOP_K);
-    if (top_k == NO_VALUE)
-        return exchange_fail(exchange, "output '%s' has no scores to classify by",
-                             pipeline->ports[output.value].name);
-    inference_want(inference, pipeline_find_fact(pipeline, output.value, FACT_TOP_CLASSES));
-    return inference_give(inference, top_k,
-                          &(struct tensor){DTYPE_I64, .data = &kept->class_count});
-}
-
-bool v2_want_output(struct exchange *exchange, struct span name, struct wanted_output output)
-{
-    return (output.value = outputs_want(exchange, name)) != NO_VALUE && want(exchange, output);
 }
 
 static bool read_output(struct v2_body *body)
@@ -383,29 +341,6 @@ bool v2_check_head(struct exchange *exchange)
     return !length || (exchange->body.head_bytes = header_count(span_trim(span_of(length)))) >= 0 ||
            exchange_fail(exchange, JSON_LENGTH_HEADER " must be a count of bytes, not '%.40s'",
                          length);
-}
-
-static bool want_usual(struct exchange *exchange, bool is_binary)
-{
-    int *values = exchange_new(exchange, int, outputs_max_count(exchange));
-    for (int i = 0, count = values ? outputs_usual(exchange, values) : 0; i < count; i++)
-        want(exchange, (struct wanted_output){values[i], is_binary});
-    return values != NULL;
-}
-
-bool v2_begin_reading(struct exchange *exchange)
-{
-    struct v2_state *state = v2_state(exchange);
-    state->wanted_count = 0;
-    state->wanted = exchange_new(exchange, struct wanted_output, outputs_max_count(exchange));
-    return state->wanted && inputs_start(&state->inputs, exchange);
-}
-
-bool v2_end_reading(struct exchange *exchange, bool wants_binary)
-{
-    struct v2_state *state = v2_state(exchange);
-    return inputs_give(&state->inputs) && outputs_check(exchange, &state->inputs) &&
-           (state->wanted_count > 0 || want_usual(exchange, wants_binary));
 }
 
 bool v2_read(struct exchange *exchange)

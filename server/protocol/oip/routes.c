@@ -19,11 +19,6 @@ static const struct route ROUTES[] = {
     {0},
 };
 
-void v2_release(struct exchange *exchange)
-{
-    inputs_free(&v2_state(exchange)->inputs);
-}
-
 static void write_error(struct exchange *exchange)
 {
     inputs_advise(exchange, &FLAT_SHAPE_ADVICE);

@@ -19,8 +19,7 @@ struct example_list {
     struct span context;
 };
 
-/* For `read`: gives the Examples, and wants the method's outputs. It says what a signature lacks.
- */
+/* For `read`: gives the Examples, and wants the method's outputs. It says what is lacking. */
 bool examples_give(struct exchange *exchange, enum example_method method,
                    const struct example_list *list);
 

@@ -10,28 +10,6 @@ enum { REQUEST_INPUTS = 2, REQUEST_FILTER, RESPONSE_OUTPUTS = 1 };
 enum { TENSOR_DTYPE = 1, TENSOR_SHAPE, TENSOR_CONTENT = 4 };
 enum { SHAPE_DIMS = 2, SHAPE_UNKNOWN_RANK, DIM_SIZE = 1 };
 
-#define TYPE(name) TENSORFLOW__DATA_TYPE__DT_##name
-
-/* TensorFlow's number for each type, and the field of the list that has its elements. */
-static const struct type {
-    uint8_t number, list;
-} TYPES[DTYPE_BF16 + 1] = {
-    [DTYPE_F32] = {TYPE(FLOAT), 5},   [DTYPE_F64] = {TYPE(DOUBLE), 6},
-    [DTYPE_I8] = {TYPE(INT8), 7},     [DTYPE_U8] = {TYPE(UINT8), 7},
-    [DTYPE_I16] = {TYPE(INT16), 7},   [DTYPE_U16] = {TYPE(UINT16), 7},
-    [DTYPE_I32] = {TYPE(INT32), 7},   [DTYPE_BYTES] = {TYPE(STRING), 8},
-    [DTYPE_I64] = {TYPE(INT64), 10},  [DTYPE_BOOL] = {TYPE(BOOL), 11},
-    [DTYPE_F16] = {TYPE(HALF), 13},   [DTYPE_BF16] = {TYPE(BFLOAT16), 13},
-    [DTYPE_U32] = {TYPE(UINT32), 16}, [DTYPE_U64] = {TYPE(UINT64), 17},
-};
-
-static const char *type_name(uint64_t number)
-{
-    const ProtobufCEnumValue *value =
-        protobuf_c_enum_descriptor_get_value(&tensorflow__data_type__descriptor, (int)number);
-    return value ? value->name : "of a kind that inferd does not have";
-}
-
 /* ---- The request ----------------------------------------------------------------------------- */
 
 static bool read_shape(struct exchange *exchange, const struct input *input, struct wire dims,
@@ -80,7 +58,7 @@ static bool read_content(struct exchange *exchange, struct input *input, const s
     size_t size_bytes = shape_count(shape) * dtype_size(dtype);
     if (content.size != size_bytes)
         return input_fail(exchange, input, "%s %s takes %zu bytes, but 'tensor_content' has %zu",
-                          type_name(TYPES[dtype].number), shape_string(shape), size_bytes,
+                          v1_type_name(V1_TYPES[dtype].number), shape_string(shape), size_bytes,
                           content.size);
     return input_borrow(exchange, input, shape, content.data);
 }
@@ -92,9 +70,9 @@ static bool check_list(struct exchange *exchange, const struct input *input, str
     for (struct wire_field field; wire_next(&tensor, &field);) {
         const ProtobufCFieldDescriptor *list = protobuf_c_message_descriptor_get_field(
             &tensorflow__tensor_proto__descriptor, field.key >> 3);
-        if (list && list->id > TENSOR_CONTENT && list->id != TYPES[dtype].list)
+        if (list && list->id > TENSOR_CONTENT && list->id != V1_TYPES[dtype].list)
             return input_fail(exchange, input, "'%s' is not the list for %s", list->name,
-                              type_name(TYPES[dtype].number));
+                              v1_type_name(V1_TYPES[dtype].number));
     }
     return true;
 }
@@ -102,13 +80,14 @@ static bool check_list(struct exchange *exchange, const struct input *input, str
 static bool read_input(struct exchange *exchange, struct span name, struct wire tensor)
 {
     uint64_t number = wire_find(tensor, WIRE_VARINT(TENSOR_DTYPE)).integer;
-    struct input *input = inputs_claim(&v1_state(exchange)->inputs, name, number == TYPE(STRING));
+    struct input *input =
+        inputs_claim(&v1_state(exchange)->inputs, name, number == V1_TYPES[DTYPE_BYTES].number);
     if (!input)
         return false;
     enum dtype dtype = input->reader.strings_are_files ? DTYPE_BYTES : input->port->dtype;
-    if (number != TYPES[dtype].number)
+    if (number != V1_TYPES[dtype].number)
         return input_fail(exchange, input, "the model takes %s, but the dtype is %s; convert it",
-                          type_name(TYPES[dtype].number), type_name(number));
+                          v1_type_name(V1_TYPES[dtype].number), v1_type_name(number));
     struct shape shape;
     if (!read_shape(exchange, input, wire_message(tensor, TENSOR_SHAPE), &shape))
         return false;
@@ -116,7 +95,7 @@ static bool read_input(struct exchange *exchange, struct span name, struct wire 
     if (content.size)
         return read_content(exchange, input, &shape, content);
     return check_list(exchange, input, tensor, dtype) &&
-           message_read_input(exchange, input, &shape, tensor, TYPES[dtype].list, true);
+           message_read_input(exchange, input, &shape, tensor, V1_TYPES[dtype].list, true);
 }
 
 /* The size of what must be parsed, as far as it matters. */
@@ -171,7 +150,7 @@ bool v1_grpc_read_predict(struct exchange *exchange)
 /* In a list, as TensorFlow Serving does by default: its clients read `float_val` themselves. */
 static void put_tensor(struct wire_writer *writer, const struct tensor *tensor, bool as_content)
 {
-    wire_put_integer(writer, TENSOR_DTYPE, TYPES[tensor->dtype].number);
+    wire_put_integer(writer, TENSOR_DTYPE, V1_TYPES[tensor->dtype].number);
     struct wire_mark shape = wire_open(writer, TENSOR_SHAPE);
     for (int axis = 0; axis < tensor->shape.rank; axis++) {
         struct wire_mark dim = wire_open(writer, SHAPE_DIMS);
@@ -182,7 +161,7 @@ static void put_tensor(struct wire_writer *writer, const struct tensor *tensor, 
     if (as_content && tensor->dtype != DTYPE_BYTES)
         wire_lend_bytes(writer, TENSOR_CONTENT, (struct span){tensor->data, tensor_bytes(tensor)});
     else
-        wire_put_list(writer, TYPES[tensor->dtype].list, tensor->dtype, tensor->data,
+        wire_put_list(writer, V1_TYPES[tensor->dtype].list, tensor->dtype, tensor->data,
                       tensor_count(tensor));
 }
 

@@ -32,12 +32,10 @@ static bool serialize(struct exchange *exchange, struct scanner *scanner, const 
                       struct span *example)
 {
     struct text text = {.account = &exchange->account};
-    bool ok =
-        example_write(&text, scanner, what, exchange->front->service->settings->max_tensor_bytes);
-    char *copy = ok ? arena_copy(&exchange->arena, text.data, text.length) : NULL;
-    *example = (struct span){copy, text.length};
+    if (example_write(&text, scanner, what, exchange->front->service->settings->max_tensor_bytes))
+        return exchange_keep(exchange, &text, example);
     text_free(&text);
-    return copy || (ok && error_no_memory(&exchange->error));
+    return false;
 }
 
 static bool read_list(struct exchange *exchange, struct scanner *scanner, struct example_list *list)

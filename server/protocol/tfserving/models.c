@@ -13,14 +13,6 @@ static const char *const STATES[] = {
     [VERSION_UNLOADED] = "END",
 };
 
-static const char *const TYPE_NAMES[] = {
-    [DTYPE_F32] = "DT_FLOAT",     [DTYPE_F64] = "DT_DOUBLE",   [DTYPE_F16] = "DT_HALF",
-    [DTYPE_BF16] = "DT_BFLOAT16", [DTYPE_I8] = "DT_INT8",      [DTYPE_U8] = "DT_UINT8",
-    [DTYPE_I16] = "DT_INT16",     [DTYPE_U16] = "DT_UINT16",   [DTYPE_I32] = "DT_INT32",
-    [DTYPE_U32] = "DT_UINT32",    [DTYPE_I64] = "DT_INT64",    [DTYPE_U64] = "DT_UINT64",
-    [DTYPE_BOOL] = "DT_BOOL",     [DTYPE_BYTES] = "DT_STRING",
-};
-
 static json_t *describe_version(const struct version_status *status)
 {
     return json_pack("{so ss s{ss ss}}", "version", json_sprintf("%" PRId64, status->version),
@@ -107,7 +99,7 @@ static json_t *describe_shape(const struct port *port)
 static void add_port(json_t **json, const struct port *port, const char *tensor_name)
 {
     json_t *key = utf8_json(port->name);
-    const char *dtype = port->dtype != DTYPE_NONE ? TYPE_NAMES[port->dtype] : "DT_INVALID";
+    const char *dtype = v1_type_name(V1_TYPES[port->dtype].number);
     json_object_add(json, json_string_value(key),
                     json_pack("{ss so so}", "dtype", dtype, "tensor_shape", describe_shape(port),
                               "name", utf8_json(tensor_name)));

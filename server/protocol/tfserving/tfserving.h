@@ -1,4 +1,4 @@
-/* TensorFlow Serving's REST API, under /v1. */
+/* TensorFlow Serving's REST API, under /v1, and what its gRPC API shares of that. */
 #ifndef INFERD_PROTOCOL_TFSERVING_H
 #define INFERD_PROTOCOL_TFSERVING_H
 
@@ -23,6 +23,13 @@ static inline struct v1_state *v1_state(struct exchange *exchange)
 {
     return (struct v1_state *)exchange->state;
 }
+
+/* For each of our types: its DataType, and the field of a TensorProto that lists its elements. */
+extern const struct v1_type {
+    uint8_t number, list;
+} V1_TYPES[DTYPE_BF16 + 1];
+
+const char *v1_type_name(uint64_t number);
 
 /* Gives the body's tensors to the inference. Each verb's own `read` starts with this. */
 handler v1_read_tensors;

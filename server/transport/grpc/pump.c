@@ -154,12 +154,12 @@ void pump_turn(struct pump *pump, bool may_sleep)
     pump->is_asleep = false;
     pump->now_ns = clock_now_ns();
     bool is_stopping = pump->server->stop_ns;
-    front_begin_burst();
+    service_begin_burst();
     take_events(pump, events, count);
     resume_rpcs(pump);
     if (pump->now_ns >= pump->tick_ns || is_stopping != pump->has_seen_stop)
         tick(pump, is_stopping);
-    front_end_burst(&pump->server->front);
+    service_end_burst(pump->server->front.service);
     settle_all(pump);
     if (is_stopping)
         pump->has_seen_stop = true;

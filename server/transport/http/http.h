@@ -1,5 +1,5 @@
 /*
- * The HTTP daemon. Its threads move bytes and ask the door; each request then goes to the API,
+ * The HTTP daemon. Its threads move bytes and ask the door; each request then becomes an exchange,
  * and its connection sleeps until the reply is ready.
  */
 #ifndef INFERD_TRANSPORT_HTTP_H

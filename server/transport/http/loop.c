@@ -132,9 +132,9 @@ static void run_round(struct loop *loop)
         loop->parked = NULL;
     }
     loop->has_closed_one = false;
-    front_begin_burst();
+    service_begin_burst();
     MHD_run(loop->daemon);
-    front_end_burst(&loop->server->front);
+    service_end_burst(loop->server->front.service);
 }
 
 static void *loop_main(void *argument)
