@@ -8,6 +8,7 @@ struct member_run {
     const struct member *member;
     bool is_needed;
     atomic_int awaited_count; /* of its inputs, those that are still to be made */
+    atomic_int use_count;     /* of its outputs: by members yet to end, and by the whole */
 
     struct inference inference;
     struct account account;
@@ -30,7 +31,8 @@ struct members {
     const struct ensemble *ensemble;
     struct member_run *runs;
     struct tensor *values;
-    bool *is_needed; /* for each value */
+    const bool *is_wanted; /* for each output */
+    bool *is_needed;       /* for each value */
 
     task_callback *callback;
     atomic_int running_count;
@@ -42,15 +44,22 @@ struct members {
 static void find_needed(struct members *members)
 {
     const struct ensemble *ensemble = members->ensemble;
+    for (int i = 0; i < ensemble->info.output_count; i++) {
+        int value = ensemble->info.input_count + i;
+        members->is_needed[value] = members->is_wanted[i];
+        members->runs[ensemble->makers[value]].use_count += members->is_wanted[i];
+    }
     for (int m = ensemble->member_count - 1; m >= 0; m--) {
         const struct member *member = &ensemble->members[m];
         struct member_run *run = &members->runs[m];
-        for (int i = 0; i < member->outputs.count; i++)
-            run->is_needed |= members->is_needed[member->outputs.items[i].value];
+        run->is_needed = run->use_count > 0;
         for (int i = 0; run->is_needed && i < member->inputs.count; i++) {
             int value = member->inputs.items[i].value;
             members->is_needed[value] = true;
-            run->awaited_count += ensemble->makers[value] != NO_MEMBER;
+            if (ensemble->makers[value] == NO_MEMBER)
+                continue;
+            run->awaited_count++;
+            members->runs[ensemble->makers[value]].use_count++;
         }
     }
 }
@@ -122,7 +131,7 @@ struct members *members_open(struct inference *whole, const struct ensemble *ens
     members->whole = whole;
     members->ensemble = ensemble;
     memcpy(members->values, inputs, info->input_count * sizeof *inputs);
-    memcpy(members->is_needed + info->input_count, is_wanted, info->output_count * sizeof(bool));
+    members->is_wanted = is_wanted;
     find_needed(members);
     for (int m = 0; m < ensemble->member_count; m++) {
         struct member_run *run = &members->runs[m];
@@ -178,13 +187,26 @@ static bool fits(const struct ensemble *ensemble, int value, const struct tensor
             port->shape.rank == tensor->shape.rank);
 }
 
+/* What a model made lies in its member's arena. What a function made may point anywhere. */
+static bool own_output(struct member_run *run, int port, struct tensor *output)
+{
+    const struct pipeline *pipeline = inference_pipeline(&run->inference);
+    const struct tensor *made = &run->inference.values[port];
+    *output = *made;
+    if (!pipeline->steps[pipeline->links[port].step].run)
+        return true;
+    output->data = NULL;
+    return tensor_copy(output, made, &run->arena) || error_no_memory(&run->error);
+}
+
 /* A canary of a member, or one that has just been loaded again, may not fit. */
 static bool take_outputs(void *context)
 {
     struct member_run *run = context;
     for (int i = 0; i < run->member->outputs.count; i++) {
         const struct wiring *wire = &run->member->outputs.items[i];
-        const struct tensor *tensor = &run->inference.values[find_port(run, wire, false)];
+        int own = find_port(run, wire, false);
+        const struct tensor *tensor = &run->inference.values[own];
         const struct port *port = &run->all->ensemble->ports[wire->value];
         if (!run->all->is_needed[wire->value])
             continue;
@@ -193,7 +215,8 @@ static bool take_outputs(void *context)
                               "its output '%s' is %s %s, and the pipeline needs %s %s", wire->port,
                               dtype_name(tensor->dtype), shape_string(&tensor->shape),
                               dtype_name(port->dtype), shape_string(&port->shape));
-        run->all->values[wire->value] = *tensor;
+        if (!own_output(run, own, &run->all->values[wire->value]))
+            return false;
     }
     return true;
 }
@@ -222,6 +245,17 @@ static void leave(struct members *members)
         task_call(&members->whole->state.task, members->callback);
 }
 
+/* Frees the members whose outputs this one was the last to read. */
+static void release_inputs(const struct member_run *run)
+{
+    struct members *members = run->all;
+    for (int i = 0; i < run->member->inputs.count; i++) {
+        int maker = members->ensemble->makers[run->member->inputs.items[i].value];
+        if (maker != NO_MEMBER && atomic_fetch_sub(&members->runs[maker].use_count, 1) == 1)
+            arena_free(&members->runs[maker].arena);
+    }
+}
+
 static void start_readers(const struct member_run *maker)
 {
     struct members *members = maker->all;
@@ -242,6 +276,7 @@ static void end_member(void *context, bool ok)
     inference_lap(&run->inference, STAGE_WRITE);
     inference_record(&run->inference, OUTCOMES[ok ? ERROR_NONE : run->error.code].http_status, NULL,
                      false);
+    release_inputs(run);
     if (ok)
         start_readers(run);
     else
@@ -271,22 +306,6 @@ void members_start(struct members *members, task_callback *callback)
 
 /* ---- The end --------------------------------------------------------------------------------- */
 
-/* What a model made lies in its member's arena. What a function made may point anywhere. */
-static bool keep_output(struct member_run *run, const struct wiring *wire)
-{
-    struct arena *arena = run->all->whole->arena;
-    const struct pipeline *pipeline = inference_pipeline(&run->inference);
-    struct tensor *output = &run->all->values[wire->value], copy = {output->dtype, output->shape};
-    if (!pipeline->steps[pipeline->links[find_port(run, wire, false)].step].run) {
-        arena_adopt(arena, &run->arena);
-        return true;
-    }
-    if (!tensor_copy(&copy, output, arena))
-        return error_no_memory(run->all->whole->error);
-    *output = copy;
-    return true;
-}
-
 const struct tensor *members_outputs(struct members *members)
 {
     const struct ensemble *ensemble = members->ensemble;
@@ -296,16 +315,14 @@ const struct tensor *members_outputs(struct members *members)
         error_prefix(members->whole->error, "member '%s'", failed->member->model);
         return NULL;
     }
-    int first = ensemble->info.input_count, end = first + ensemble->info.output_count;
-    for (int m = 0; m < ensemble->member_count; m++) {
-        const struct wires *outputs = &ensemble->members[m].outputs;
-        for (const struct wiring *wire = outputs->items; wire < outputs->items + outputs->count;
-             wire++)
-            if (wire->value < end && members->is_needed[wire->value] &&
-                !keep_output(&members->runs[m], wire))
-                return NULL;
-    }
-    return members->values + first;
+    for (int m = 0; m < ensemble->member_count; m++)
+        if (members->runs[m].use_count > 0)
+            arena_adopt(members->whole->arena, &members->runs[m].arena);
+    struct tensor *outputs = members->values + ensemble->info.input_count;
+    for (int i = 0; i < ensemble->info.output_count; i++)
+        if (!members->is_wanted[i])
+            outputs[i] = (struct tensor){DTYPE_NONE};
+    return outputs;
 }
 
 void members_close(struct members *members)

@@ -1,6 +1,7 @@
 /*
  * One run of an ensemble. Each member is an inference of its own, so it shares batches with the
  * member's other callers. It starts as soon as its inputs are made, and reads them where they lie.
+ * Its memory is freed once all who read its outputs have ended.
  */
 #ifndef INFERD_INFERENCE_MEMBERS_H
 #define INFERD_INFERENCE_MEMBERS_H
@@ -10,7 +11,7 @@
 
 /*
  * Opens the members that the wanted outputs need. The request keeps those versions, and is refused
- * now or never. NULL on failure.
+ * now or never. It borrows `is_wanted`. NULL on failure.
  */
 struct members *members_open(struct inference *whole, const struct ensemble *ensemble,
                              const struct tensor *inputs, const bool *is_wanted);

@@ -110,6 +110,18 @@ def test_many_callers_each_get_their_own_rows_and_all_memory_comes_back(serve, t
     wait_for(lambda: server.metric("inferd_memory_used_bytes", use="requests") == 0)
 
 
+def test_what_passes_between_steps_is_freed_after_its_last_reader(serve, tmp_path):
+    """Together, the values would be 40 MB. The first is read again by the last step."""
+    graphs.save(tmp_path, "flip", graphs.scale(-1))
+    graphs.save(tmp_path, "sum", ADD)
+    steps = [step("flip", "x", "h0")] + [step("flip", f"h{n}", f"h{n + 1}") for n in range(38)]
+    steps.append(step("sum", {"a": "h0", "b": "h38"}, "y"))
+    save_pipeline(tmp_path, "all", steps, outputs=["y", "h1"])
+    x = np.random.default_rng(0).random((1, 1 << 18), "f")
+    outputs = serve(tmp_path, "--max-inflight-bytes", "12M").infer("all", {"x": x})
+    assert (outputs["y"] == -2 * x).all() and (outputs["h1"] == x).all()
+
+
 def test_a_member_reloads_by_itself_and_a_pinned_one_stays(serve, tmp_path):
     graphs.save(tmp_path, "net", graphs.scale(1), config={"version_policy": "all"})
     save_pipeline(tmp_path, "latest", [step("net", "x", "y")])
