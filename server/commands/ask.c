@@ -107,3 +107,15 @@ bool reply_is_of_cut_text(const struct reply *reply)
             return true;
     return false;
 }
+
+struct classes classes_of_reply(const struct exchange *exchange)
+{
+    const struct pipeline *pipeline = exchange_pipeline(exchange);
+    const struct tensor *values = exchange_values(exchange);
+    int labels = pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_LABELS);
+    if (labels == NO_VALUE || values[labels].dtype == DTYPE_NONE)
+        return (struct classes){0};
+    return (struct classes){values[labels].shape.dims[0], values[labels].shape.dims[1],
+                            values[labels].data,
+                            values[pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_SCORES)].data};
+}

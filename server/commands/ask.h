@@ -43,4 +43,14 @@ struct exchange *ask(struct asker *asker, enum verb verb, const struct item *ite
 /* Whether the reply says that a text was cut to the model's limit. */
 bool reply_is_of_cut_text(const struct reply *reply);
 
+/* The best labels of each row of a reply, and their scores. */
+struct classes {
+    int64_t rows, count;
+    const struct span *labels;
+    const float *scores;
+};
+
+/* Zeroed if no step ranked them, as when a SavedModel gives classes of its own. */
+struct classes classes_of_reply(const struct exchange *exchange);
+
 #endif

@@ -85,7 +85,13 @@ static void note_stages(struct bench *bench, const struct statistics *before,
 /* Those of the model's step, which may be reshapes of the pipeline's. */
 static bool take_model_inputs(struct bench *bench, struct error *error)
 {
-    const struct pipeline_step *step = bench->servable->signatures->pipeline.steps;
+    const struct pipeline *pipeline = &bench->servable->signatures->pipeline;
+    const struct pipeline_step *step = pipeline->steps;
+    if (exchange_pipeline(bench->exchange)->steps != step)
+        return error_fail(error, ERROR_INVALID,
+                          "%s names another signature than the default; choose that with --set "
+                          "signature=NAME",
+                          bench->file);
     while (!step->queue)
         step++;
     struct tensor *inputs = arena_new(&bench->arena, struct tensor, step->input_count + 1);

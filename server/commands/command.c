@@ -306,7 +306,8 @@ static int run(const struct command *command, struct invocation *invocation)
     log_lines(LOG_WARNING, command->name, text_string(&invocation->warnings));
     struct error error = {0};
     if (find_model(command, invocation, &error) && command->run(invocation, &error) &&
-        (fflush(stdout) == 0 || error_fail(&error, ERROR_SYSTEM, "cannot write the output")))
+        ((fflush(stdout) == 0 && !ferror(stdout)) ||
+         error_fail(&error, ERROR_SYSTEM, "cannot write the output")))
         return EXIT_SUCCESS;
     fflush(stdout);
     if (command->is_server)

@@ -4,7 +4,6 @@
 #include "server/commands/command.h"
 #include "server/common/log.h"
 #include "server/common/utf8.h"
-#include "server/processing/results/results.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -37,17 +36,14 @@ struct predictor {
     const struct predict_options *options;
 };
 
-static bool print_classes(const char *file, const struct pipeline *pipeline,
-                          const struct tensor *values, struct error *error)
+static bool print_classes(const char *file, struct classes classes, struct error *error)
 {
-    const struct tensor *labels =
-        &values[pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_LABELS)];
-    const struct span *label = labels->data;
-    const float *score = values[pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_SCORES)].data;
+    const struct span *label = classes.labels;
+    const float *score = classes.scores;
     struct text table = {0};
-    for (int64_t row = 0; row < labels->shape.dims[0]; row++) {
+    for (int64_t row = 0; row < classes.rows; row++) {
         text_printf(&table, "%s\n", file);
-        for (int64_t i = 0; i < labels->shape.dims[1]; i++, label++)
+        for (int64_t i = 0; i < classes.count; i++, label++)
             text_printf(&table, "  %.4f  %.*s\n", *score++, (int)label->size, label->data);
     }
     return command_print_text(&table, error);
@@ -56,8 +52,7 @@ static bool print_classes(const char *file, const struct pipeline *pipeline,
 /* A task's answer is for a program, unless it goes to a terminal. */
 static bool wants_table(const struct predictor *predictor, enum verb verb)
 {
-    enum task_kind task = predictor->pipeline->task;
-    bool has_classes = task == TASK_IMAGE_CLASSIFICATION || task == TASK_TEXT_CLASSIFICATION;
+    bool has_classes = task_has_classes(predictor->pipeline->task);
     return !predictor->options->json &&
            (verb == VERB_CLASSIFY || (verb == VERB_TASK && has_classes && isatty(STDOUT_FILENO)));
 }
@@ -94,9 +89,9 @@ static bool answer(struct predictor *predictor, const struct item *item, struct 
     if (reply_is_of_cut_text(reply))
         log_printf(LOG_WARNING, "%.80s: a text was cut to the model's limit", item->name);
     bool ok = true;
-    if (wants_table(predictor, verb))
-        ok = print_classes(item->name, exchange_pipeline(exchange), exchange_values(exchange),
-                           error);
+    struct classes classes = classes_of_reply(exchange);
+    if (classes.rows > 0 && wants_table(predictor, verb))
+        ok = print_classes(item->name, classes, error);
     else
         fwrite(reply->body.data, 1, reply->body.size, stdout);
     exchange_free(exchange);

@@ -25,6 +25,11 @@ static inline bool task_takes_text(enum task_kind task)
     return task >= TASK_TEXT_CLASSIFICATION;
 }
 
+static inline bool task_has_classes(enum task_kind task)
+{
+    return task == TASK_IMAGE_CLASSIFICATION || task == TASK_TEXT_CLASSIFICATION;
+}
+
 /* Its answer is any number of things, whose classes the labels name. */
 static inline bool task_has_findings(enum task_kind task)
 {

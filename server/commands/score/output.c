@@ -59,18 +59,15 @@ static void write_json_cell(struct text *record, struct scanner *scanner)
         text_append(record, first, inner.at - first);
 }
 
-static void write_class(struct output *output, const struct tensor *values)
+static void write_class(struct text *record, struct classes classes)
 {
-    int labels = pipeline_find_fact(output->pipeline, WHOLE_PIPELINE, FACT_LABELS);
-    int scores = pipeline_find_fact(output->pipeline, WHOLE_PIPELINE, FACT_SCORES);
-    bool has_one = values && values[labels].dtype && values[scores].dtype &&
-                   values[labels].shape.dims[0] == 1 && tensor_count(&values[labels]) > 0;
+    bool has_one = classes.rows == 1 && classes.count > 0;
     if (has_one)
-        write_text_cell(&output->record, *(const struct span *)values[labels].data);
-    text_puts(&output->record, ",");
+        write_text_cell(record, *classes.labels);
+    text_puts(record, ",");
     if (has_one)
-        write_number(&output->record, values[scores].dtype, values[scores].data);
-    text_puts(&output->record, ",");
+        write_number(record, DTYPE_F32, classes.scores);
+    text_puts(record, ",");
 }
 
 /* A result that is no object of the outputs goes whole into the first column. */
@@ -122,19 +119,19 @@ static void end_record(struct output *output)
         fwrite(output->record.data, 1, output->record.length, output->file);
 }
 
-static void write_csv(struct output *output, struct span result, const struct tensor *values)
+static void write_csv(struct output *output, struct span result, struct classes classes)
 {
     if (output->has_classes)
-        write_class(output, values);
+        write_class(&output->record, classes);
     write_cells(output, result);
 }
 
 void output_result(struct output *output, const char *source, struct span result,
-                   const struct tensor *values)
+                   struct classes classes)
 {
     begin_record(output, source);
     if (output->is_csv) {
-        write_csv(output, result, values);
+        write_csv(output, result, classes);
     } else {
         write_key(&output->record, "result");
         text_append(&output->record, result.data, result.size);
@@ -146,7 +143,7 @@ void output_failure(struct output *output, const char *source, const char *messa
 {
     begin_record(output, source);
     if (output->is_csv) {
-        write_csv(output, span_of(""), NULL);
+        write_csv(output, span_of(""), (struct classes){0});
         write_text_cell(&output->record, span_of(message));
     } else {
         write_key(&output->record, "error");
@@ -226,14 +223,12 @@ bool output_open(struct output *output, const char *path, bool resumes,
                  const struct pipeline *pipeline, enum verb verb, struct error *error)
 {
     bool is_task = pipeline->task != TASK_NONE && verb <= VERB_TASK;
-    bool is_classifier =
-        pipeline->task == TASK_IMAGE_CLASSIFICATION || pipeline->task == TASK_TEXT_CLASSIFICATION;
     *output = (struct output){
         path ? fopen(path, resumes ? "a+e" : "we") : stdout,
         path,
         path && fnmatch("*.csv", path, FNM_CASEFOLD) == 0,
         pipeline,
-        .has_classes = ((is_task && is_classifier) || verb == VERB_CLASSIFY) &&
+        .has_classes = ((is_task && task_has_classes(pipeline->task)) || verb == VERB_CLASSIFY) &&
                        pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_LABELS) != NO_VALUE,
         .has_outputs = !is_task && verb <= VERB_PREDICT && pipeline->outputs.count > 1,
         .is_resuming = resumes};

@@ -28,9 +28,9 @@ bool output_open(struct output *output, const char *path, bool resumes,
  */
 bool output_pass(struct output *output, const char *source, bool *had_failed, struct error *error);
 
-/* `result` is JSON, and `values` are those of the pipeline. */
+/* `result` is JSON. */
 void output_result(struct output *output, const char *source, struct span result,
-                   const struct tensor *values);
+                   struct classes classes);
 void output_failure(struct output *output, const char *source, const char *message);
 
 /* False if anything so far could not be written. */

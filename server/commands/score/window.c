@@ -124,7 +124,7 @@ static const char *write_result(struct window *window, const struct place *place
         return "a cell has no value, and the model cannot do without it";
     window->cut_count += reply_is_of_cut_text(reply);
     output_result(window->output, text_string(&place->source), result,
-                  exchange_values(place->exchange));
+                  classes_of_reply(place->exchange));
     return NULL;
 }
 

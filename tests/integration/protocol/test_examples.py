@@ -66,6 +66,14 @@ def test_regress_takes_defaults_and_a_context(server):
     assert reply.json() == {"results": [121.0, 97.5, 44.0]}
 
 
+@pytest.mark.parametrize("name", ["", "classes"])
+def test_the_predict_command_prints_the_models_own_classes(server, tmp_path, name):
+    body = tmp_path / "body.json"
+    body.write_text(f'{{"examples": [{{"x": [1.0, 7.0]}}], "signature_name": "{name}"}}')
+    printed = harness.run("predict", write_model(tmp_path / "m"), body, "--verb=classify").stdout
+    assert printed.encode() == server.post("/v1/models/m:classify", body.read_bytes()).body
+
+
 def test_classify_gives_the_models_own_results_unsorted(server):
     words = ["é", {"b64": base64.b64encode(b"two").decode()}]
     examples = [{"x": [1.0, 7.0]}, {"x": [2.0, -1.0], "words": words}]

@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 
+import graphs
 import pytest
 from harness import INFERD, PATIENCE_S, run
 from pictures import encode, noise
@@ -85,6 +86,15 @@ def test_a_body_goes_to_the_route_of_its_form(server, models, tmp_path, path, bo
     (tmp_path / "body").write_text(json.dumps(body))
     printed = run("predict", models / "classifies", tmp_path / "body").stdout
     assert printed == server.post(path, body).body.decode()
+
+
+@pytest.mark.parametrize("width", [1, 10_000])
+def test_an_answer_that_cannot_be_written_is_a_failure(tmp_path, width):
+    (tmp_path / "body").write_text(json.dumps({"instances": [[1] * width]}))
+    command = [INFERD, "predict", graphs.save(tmp_path, "net", graphs.scale(2)), tmp_path / "body"]
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, timeout=PATIENCE_S)
+    assert result.returncode == 1 and b"cannot write" in result.stderr
 
 
 def test_a_cut_is_reported(models):

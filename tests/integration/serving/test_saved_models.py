@@ -142,6 +142,21 @@ def test_the_best_scores_are_not_named_by_their_places(serve, tmp_path, classes)
     assert whole.json()["results"][0][0][0] == "2"
 
 
+def test_the_commands_follow_the_signature_of_a_body(tmp_path):
+    nodes = [placeholder("x", (None, 3)), placeholder("z", (None, 3)), node("y", "Sub", "x", "z")]
+    ports = {
+        "serving_default": signature({"x": "x:0"}, {"scores": "x:0"}),
+        "other": signature({"x": "x:0", "z": "z:0"}, {"scores": "y:0"}),
+    }
+    folder, body = save(tmp_path / "m", nodes, ports), tmp_path / "body.json"
+    row = {"x": [1, 2, 3], "z": [0, -99, 0]}
+    body.write_text(json.dumps({"signature_name": "other", "instances": [row]}))
+    run("score", folder, body, "--verb=classify", "--output", tmp_path / "out.csv")
+    assert ',"1",1' in (tmp_path / "out.csv").read_text()
+    assert "--set signature=NAME" in run("bench", folder, body, "--requests=1", status=1).stderr
+    assert "z [1,3]" in run("bench", folder, body, "--requests=1", "--set=signature=other").stdout
+
+
 def test_an_optimizer_s_state_takes_no_memory(serve, tmp_path):
     folder = write_files(tmp_path / "m", times(2))
     os.truncate(folder / SHARD, 150 << 20)
