@@ -319,7 +319,8 @@ static int run(const struct command *command, struct invocation *invocation)
 
 int command_main(const struct command *command, int argc, char **argv)
 {
-    struct invocation invocation = {.command = command, .skips_vetting = command->skips_vetting};
+    struct invocation invocation = {.command = command,
+                                    .vet = command->skips_vetting ? NULL : vet_version};
     struct parser parser = {command, &invocation};
     struct error error;
     int status = EXIT_SUCCESS;
@@ -348,8 +349,7 @@ bool command_start_service(const struct invocation *invocation, struct service *
                                 invocation->operands.items};
     if (!service_start(service, &invocation->settings, paths, &invocation->set, error))
         return false;
-    if (!invocation->skips_vetting)
-        vet_all_loads(service);
+    repository_set_vet(service->repository, invocation->vet, service);
     return true;
 }
 

@@ -16,7 +16,8 @@ struct invocation {
     struct arena arena;
     struct text warnings; /* about the command line: a line each, for when the log is set up */
     const struct command *command;
-    bool skips_vetting; /* a version is loaded whatever its checks say */
+    vet_function
+        *vet; /* given the service; with NULL, a version is loaded whatever its checks say */
 };
 
 struct command {

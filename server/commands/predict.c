@@ -132,7 +132,7 @@ static bool run(const struct invocation *given, struct error *error)
             "a check is a plain :predict, so --as-checks takes no --verb or --parameter");
     /* The checks that are there are about to be replaced. */
     struct invocation changed = *given, *invocation = &changed;
-    invocation->skips_vetting = options->as_checks;
+    invocation->vet = options->as_checks ? NULL : given->vet;
     struct service service = {0};
     struct front front = {.service = &service, .is_local = true};
     struct servable *servable = command_open_model(invocation, &service, error);

@@ -4,8 +4,8 @@
 #include "server/commands/replay.h"
 #include "server/repository/scan/manifest.h"
 
-static bool vet(void *service, struct servable *servable, const struct manifest *manifest,
-                struct error *error)
+bool vet_version(void *service, struct servable *servable, const struct manifest *manifest,
+                 struct error *error)
 {
     struct front front = {service, .is_local = true};
     const char *checks_path = manifest_checks_path(manifest);
@@ -13,9 +13,4 @@ static bool vet(void *service, struct servable *servable, const struct manifest 
     return (!warm_up_path || front.service->settings->peer.skips_warmup ||
             replay_run(&front, servable, warm_up_path, error)) &&
            (!checks_path || checks_run(&front, servable, checks_path, error));
-}
-
-void vet_all_loads(struct service *service)
-{
-    repository_set_vet(service->repository, vet, service);
 }

@@ -4,7 +4,7 @@
 
 #include "server/inference/service.h"
 
-/* Has every load of the service's repository end with them. Call it before the first. */
-void vet_all_loads(struct service *service);
+/* Its context is the service. */
+vet_function vet_version;
 
 #endif

@@ -1,10 +1,10 @@
 /* inferd score: answers for every item of folders and tables, and goes on past a bad one. */
 #include "server/commands/command.h"
 #include "server/commands/score/window.h"
+#include "server/commands/vet.h"
 #include "server/common/log.h"
 #include "server/hub/progress.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -37,8 +37,10 @@ enum { REPORT_PERIOD_NS = 200000000 };
 static volatile sig_atomic_t is_interrupted;
 
 struct scorer {
+    struct service service; /* first, so that either leads to the other */
     const struct invocation *invocation;
     struct error *error;
+    struct origin origin;
     struct finder finder;
     struct output output;
     struct window window;
@@ -130,8 +132,7 @@ static bool check_paths(const struct invocation *invocation, struct error *error
     for (int i = 0; has_output && i < invocation->operands.count; i++) {
         const char *path = invocation->operands.items[i];
         if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &source) : stat(path, &source)) == 0 &&
-            S_ISREG(source.st_mode) && source.st_ino == output.st_ino &&
-            source.st_dev == output.st_dev)
+            S_ISREG(source.st_mode) && is_same_file(&source, &output))
             return error_fail(error, ERROR_INVALID, "--output would write over %s", path);
     }
     return true;
@@ -193,6 +194,14 @@ static bool score_all(struct scorer *scorer)
     return ok;
 }
 
+static bool vet_and_note(void *service, struct servable *servable, const struct manifest *manifest,
+                         struct error *error)
+{
+    struct scorer *scorer = service;
+    return vet_version(service, servable, manifest, error) &&
+           origin_add_version(&scorer->origin, manifest, error);
+}
+
 static bool run(const struct invocation *given, struct error *error)
 {
     enum { HOUR_MS = 3600 * 1000 };
@@ -204,10 +213,12 @@ static bool run(const struct invocation *given, struct error *error)
     if (!check_paths(&invocation, error))
         return false;
 
-    struct service service = {0};
-    struct front front = {.service = &service, .is_local = true};
-    struct asker asker = {&front, command_open_model(&invocation, &service, error), options->verb};
-    struct scorer scorer = {&invocation, error, .window = {&asker, &scorer.output}};
+    invocation.vet = options->output ? vet_and_note : given->vet;
+    struct scorer scorer = {.invocation = &invocation, error, {options, &invocation.set}};
+    struct front front = {.service = &scorer.service, .is_local = true};
+    struct asker asker = {&front, command_open_model(&invocation, &scorer.service, error),
+                          options->verb};
+    scorer.window = (struct window){&asker, &scorer.output};
     bool ok = asker.servable != NULL;
     if (ok) {
         const struct pipeline *pipeline = &asker.servable->signatures->pipeline;
@@ -215,16 +226,14 @@ static bool run(const struct invocation *given, struct error *error)
                                         &scorer, error};
         ok = asker_set_parameters(&asker, &options->parameter, error) &&
              window_open(&scorer.window, error) &&
-             output_open(&scorer.output, options->output, options->resume, pipeline, asker.verb,
-                         error) &&
-             score_all(&scorer);
+             output_open(&scorer.output, &scorer.origin, pipeline, error) && score_all(&scorer);
     }
     output_close(&scorer.output);
     window_close(&scorer.window);
     text_free(&scorer.source);
     text_free(&asker.query);
     servable_release(asker.servable);
-    service_stop(&service);
+    service_stop(&scorer.service);
     return ok;
 }
 

@@ -197,7 +197,7 @@ static bool pass_record(struct output *output, struct error *error)
         return fail_to_write(output, error);
     if (earlier->length < length || memcmp(text_string(earlier), record->data, length) != 0)
         return error_fail(error, ERROR_INVALID,
-                          "cannot resume %s, which is of other sources or another model: it has "
+                          "cannot resume %s, which is of other sources: it has "
                           "%.80s where %.80s would begin",
                           output->path, text_string(earlier), record->data);
     return output->is_resuming ||
@@ -219,9 +219,21 @@ bool output_pass(struct output *output, const char *source, bool *had_failed, st
     return true;
 }
 
-bool output_open(struct output *output, const char *path, bool resumes,
-                 const struct pipeline *pipeline, enum verb verb, struct error *error)
+static bool settle_origin(const struct output *output, const struct origin *origin,
+                          struct error *error)
 {
+    struct stat status;
+    if (!output->path || fstat(fileno(output->file), &status) != 0 || !S_ISREG(status.st_mode))
+        return true;
+    return (status.st_size > 0 ? origin_check : origin_write)(origin, error);
+}
+
+bool output_open(struct output *output, const struct origin *origin,
+                 const struct pipeline *pipeline, struct error *error)
+{
+    const char *path = origin->options->output;
+    enum verb verb = origin->options->verb;
+    bool resumes = origin->options->resume;
     bool is_task = pipeline->task != TASK_NONE && verb <= VERB_TASK;
     *output = (struct output){
         path ? fopen(path, resumes ? "a+e" : "we") : stdout,
@@ -234,6 +246,8 @@ bool output_open(struct output *output, const char *path, bool resumes,
         .is_resuming = resumes};
     if (!output->file)
         return fail_to_write(output, error);
+    if (!settle_origin(output, origin, error))
+        return false;
     if (!output->is_csv)
         return true;
     make_header(output);

@@ -3,6 +3,7 @@
 #define INFERD_COMMANDS_SCORE_OUTPUT_H
 
 #include "server/commands/ask.h"
+#include "server/commands/score/origin.h"
 
 #include <stdio.h>
 
@@ -18,9 +19,9 @@ struct output {
     bool is_resuming; /* the file has records that no item has met yet */
 };
 
-/* The verb decides the columns of a CSV. */
-bool output_open(struct output *output, const char *path, bool resumes,
-                 const struct pipeline *pipeline, enum verb verb, struct error *error);
+/* As the origin's options say. A file of another origin cannot be resumed. */
+bool output_open(struct output *output, const struct origin *origin,
+                 const struct pipeline *pipeline, struct error *error);
 
 /*
  * While it is resuming: passes over the next record, which must be that of `source`. If there is no

@@ -46,6 +46,11 @@ struct finder {
     char first_skipped[256];
 };
 
+static inline bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_ino == b->st_ino && a->st_dev == b->st_dev;
+}
+
 /* ---- sources.c ------------------------------------------------------------------------------- */
 
 /* A folder, a file or "-". */

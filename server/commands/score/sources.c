@@ -245,11 +245,6 @@ static bool belongs(const struct finder *finder, const char *path, const struct 
     return !text_info_of(finder->pipeline) || !is_like(path, IMAGES);
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_ino == b->st_ino && a->st_dev == b->st_dev;
-}
-
 static bool walk_path(struct finder *finder, const char *path, const struct way *above)
 {
     struct stat status;

@@ -336,6 +336,33 @@ def test_resume_gives_the_same_file_wherever_it_was_cut(models, tmp_path, name):
     assert (tmp_path / name).read_bytes() == whole
 
 
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+def test_resume_adds_no_answers_of_another_origin(tmp_path, name):
+    graphs.save(tmp_path, "net", graphs.scale(2))
+    steps = [{"model": "net", "inputs": {"x": "x"}, "outputs": {"y": "y"}}]
+    (tmp_path / "all").mkdir()
+    pipeline = {"inputs": ["x"], "outputs": ["y"], "steps": steps}
+    (tmp_path / "all/config.json").write_text(json.dumps({"pipeline": pipeline}))
+
+    def call(model, *flags, rows="1\n2\n", status=1):
+        words = "score", model, "-", "--output", name, *flags
+        return run(*words, input=rows, cwd=tmp_path, status=status).stderr
+
+    for model, version in ("net", 2), ("all", 3):
+        call(model, rows="1\n", status=0)
+        begun = (tmp_path / name).read_bytes()
+        for flag in "--decimal=comma", "--parameter=outputs=y", "--set=precision=bf16":
+            assert f"begun with another {flag.split('=')[0]}" in call(model, "--resume", flag)
+        graphs.save(tmp_path, "net", graphs.scale(version + 1), version)
+        assert "begun with another model" in call(model, "--resume")
+        assert (tmp_path / name).read_bytes() == begun
+        shutil.rmtree(tmp_path / "net" / str(version))
+        copy = shutil.copytree(tmp_path / model, tmp_path / f"{model}-copy")
+        assert "2 scored" in call(copy, "--resume", status=0)
+    (tmp_path / f".{name}.inferd").unlink()
+    assert "is missing" in call("all", "--resume")
+
+
 def test_the_output_is_never_a_source(score, models, tmp_path):
     score("one", "1\n", "--output", "in.csv", status=1)
     assert "would write over" in score.messages and (tmp_path / "in.csv").read_text() == "1\n"
