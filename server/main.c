@@ -51,11 +51,10 @@ static int print_version(void)
 /* `words` ends with NULL, here and below. */
 static int run(const struct command *command, char **words)
 {
-    int count = 0;
-    for (; words[count]; count++)
-        if (command->peer && is_word(words[count], "--version"))
+    for (char **word = words; command->peer && *word; word++)
+        if (is_word(*word, "--version"))
             return print_version();
-    return command_main(command, count, words);
+    return command_main(command, words);
 }
 
 static int run_words(char **words)

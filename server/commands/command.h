@@ -1,4 +1,4 @@
-/* What the commands share: the command line, --help, and starting a service on one model. */
+/* What the commands share: their table, opening a model, and printing a report. */
 #ifndef INFERD_COMMANDS_COMMAND_H
 #define INFERD_COMMANDS_COMMAND_H
 
@@ -53,9 +53,11 @@ bool tfserving_has_variables(void); /* MODEL_NAME or MODEL_BASE_PATH */
 /* What serve does, and those three. */
 bool serve_models(const struct invocation *invocation, struct error *error);
 
-/* Parses the words after the command's name, which end with NULL, and runs it.
- * Returns the exit code. */
-int command_main(const struct command *command, int argc, char **argv);
+/* Runs it on the words after its name, which end with NULL. Returns the exit code. */
+int command_main(const struct command *command, char **words);
+
+/* A handler that ends the program at once, with the status that a shell would give. */
+void exit_on_signal(int number);
 
 /* hub_pull(), which a signal ends at once. */
 bool command_pull(const char *address, enum hub_freshness freshness, struct arena *arena,
@@ -66,8 +68,8 @@ bool command_start_service(const struct invocation *invocation, struct service *
                            struct error *error);
 
 /*
- * Starts `service` on the model that the first operand names, and
- * returns a reference to it, or NULL. Either way, call service_stop() once it has been released.
+ * Starts `service` on the model that the first operand names, and returns a reference to it, or
+ * NULL. Either way, call service_stop() once it has been released.
  */
 struct servable *command_open_model(const struct invocation *invocation, struct service *service,
                                     struct error *error);

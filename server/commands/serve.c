@@ -34,18 +34,13 @@ static void begin_to_stop(void)
     kill(getpid(), SIGTERM);
 }
 
-static void exit_at_once(int number)
-{
-    _exit(128 + number);
-}
-
 /* Process 1 gets only the signals that it blocks or handles, so each is always one or the other. */
-static void exit_on(int number)
+static void let_kill(int number)
 {
     sigset_t only;
     sigemptyset(&only);
     sigaddset(&only, number);
-    signal(number, exit_at_once);
+    signal(number, exit_on_signal);
     pthread_sigmask(SIG_UNBLOCK, &only, NULL);
 }
 
@@ -53,9 +48,9 @@ static void exit_on(int number)
 static void flush_log(bool has_failed)
 {
     if (has_failed) {
-        exit_on(SIGINT);
+        let_kill(SIGINT);
         signal(SIGTERM, SIG_IGN); /* drops one that the server has sent itself */
-        exit_on(SIGTERM);
+        let_kill(SIGTERM);
     }
     outlet_flush(has_failed);
 }
@@ -86,7 +81,7 @@ static void *stop_on_signal(void *argument)
     struct service *service = stopper->service;
     int number = refresh_until_stopped(stopper);
     service->is_draining = true;
-    exit_on(SIGINT);
+    let_kill(SIGINT);
     const struct error *fatal = scheduler_fatal_error(service->scheduler);
     if (fatal)
         log_printf(LOG_ERROR, "the server must restart: %s", fatal->message);

@@ -221,7 +221,7 @@ static bool prepare(struct tuner *tuner, struct error *error)
 
     const struct scheduler *scheduler = tuner->service.scheduler;
     const struct model *model = tuner->servable->signatures->model;
-    tuner->gpu = model ? model_first_gpu(model) : NULL;
+    tuner->gpu = model_first_gpu(model);
     tuner->cores = *scheduler_device_cores(scheduler, 0);
     int workers = tuner->cores.worker_count;
     bool may_split = scheduler_device_count(scheduler) == 1 && tuner->cores.is_pinned;

@@ -115,7 +115,7 @@ static bool walk_all(struct finder *finder, const struct string_list *operands)
 static void interrupt(int number)
 {
     if (is_interrupted)
-        _exit(128 + number);
+        exit_on_signal(number);
     is_interrupted = true;
 }
 
