@@ -1,7 +1,7 @@
 #include "server/commands/command.h"
 
 #include "server/commands/flags.h"
-#include "server/commands/vet.h"
+#include "server/commands/vet/vet.h"
 #include "server/common/log.h"
 #include "server/common/utf8.h"
 #include "server/common/variables.h"

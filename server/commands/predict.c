@@ -1,7 +1,7 @@
 /* inferd predict: answers for files and texts, through the server's code but with no socket. */
 #include "server/commands/ask.h"
-#include "server/commands/checks.h"
 #include "server/commands/command.h"
+#include "server/commands/vet/checks.h"
 #include "server/common/log.h"
 #include "server/common/utf8.h"
 

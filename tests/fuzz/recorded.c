@@ -1,5 +1,5 @@
 /* A reply and a recorded one, with a NUL between; and the same bytes as a traceparent header. */
-#include "server/commands/difference.h"
+#include "server/commands/vet/difference.h"
 #include "server/tracing/tracing.h"
 #include "tests/fuzz/fuzz.h"
 

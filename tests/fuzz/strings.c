@@ -7,7 +7,7 @@
 #include "engine/ops/lowering.h"
 #include "engine/ops/strings/lookup.h"
 #include "engine/ops/strings/ragged.h"
-#include "server/commands/replay.h"
+#include "server/commands/vet/replay.h"
 #include "server/protocol/tfserving/example_writer.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,5 +1,5 @@
 /* The tuner's search, on made-up machines whose best settings are known. */
-#include "server/commands/search.h"
+#include "server/commands/measure/search.h"
 
 #include <math.h>
 #include <setjmp.h>

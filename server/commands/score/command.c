@@ -1,7 +1,7 @@
 /* inferd score: answers for every item of folders and tables, and goes on past a bad one. */
 #include "server/commands/command.h"
 #include "server/commands/score/window.h"
-#include "server/commands/vet.h"
+#include "server/commands/vet/vet.h"
 #include "server/common/log.h"
 #include "server/hub/progress.h"
 

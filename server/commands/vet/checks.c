@@ -1,6 +1,6 @@
-#include "server/commands/checks.h"
+#include "server/commands/vet/checks.h"
 
-#include "server/commands/difference.h"
+#include "server/commands/vet/difference.h"
 #include "server/common/utf8.h"
 #include "server/transport/local.h"
 

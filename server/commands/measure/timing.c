@@ -1,4 +1,4 @@
-#include "server/commands/timing.h"
+#include "server/commands/measure/timing.h"
 
 #include "server/common/thread.h"
 

@@ -1,6 +1,6 @@
 /* Made-up inputs, for timing a model. */
-#ifndef INFERD_COMMANDS_SAMPLES_H
-#define INFERD_COMMANDS_SAMPLES_H
+#ifndef INFERD_COMMANDS_MEASURE_SAMPLES_H
+#define INFERD_COMMANDS_MEASURE_SAMPLES_H
 
 #include "server/common/options.h"
 

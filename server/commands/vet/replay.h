@@ -1,6 +1,6 @@
 /* Replays the warm-up file of a SavedModel: a TFRecord file of PredictionLogs. */
-#ifndef INFERD_COMMANDS_REPLAY_H
-#define INFERD_COMMANDS_REPLAY_H
+#ifndef INFERD_COMMANDS_VET_REPLAY_H
+#define INFERD_COMMANDS_VET_REPLAY_H
 
 #include "server/protocol/exchange.h"
 

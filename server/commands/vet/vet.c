@@ -1,7 +1,7 @@
-#include "server/commands/vet.h"
+#include "server/commands/vet/vet.h"
 
-#include "server/commands/checks.h"
-#include "server/commands/replay.h"
+#include "server/commands/vet/checks.h"
+#include "server/commands/vet/replay.h"
 #include "server/repository/scan/manifest.h"
 
 bool vet_version(void *service, struct servable *servable, const struct manifest *manifest,

@@ -2,8 +2,8 @@
  * Looks for the settings that answer the most requests under a limit on latency. It varies one
  * setting at a time, and believes a gain only if it shows again in every one of several rematches.
  */
-#ifndef INFERD_COMMANDS_SEARCH_H
-#define INFERD_COMMANDS_SEARCH_H
+#ifndef INFERD_COMMANDS_MEASURE_SEARCH_H
+#define INFERD_COMMANDS_MEASURE_SEARCH_H
 
 #include "engine/engine.h"
 

@@ -1,6 +1,6 @@
 /* checks.jsonl: recorded requests to :predict, and the replies that a version must give them. */
-#ifndef INFERD_COMMANDS_CHECKS_H
-#define INFERD_COMMANDS_CHECKS_H
+#ifndef INFERD_COMMANDS_VET_CHECKS_H
+#define INFERD_COMMANDS_VET_CHECKS_H
 
 #include "server/protocol/exchange.h"
 

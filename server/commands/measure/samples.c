@@ -1,4 +1,4 @@
-#include "server/commands/samples.h"
+#include "server/commands/measure/samples.h"
 
 #include <ctype.h>
 #include <stdlib.h>

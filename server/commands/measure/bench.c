@@ -2,8 +2,8 @@
 #include "server/commands/command.h"
 
 #include "server/commands/ask.h"
-#include "server/commands/samples.h"
-#include "server/commands/timing.h"
+#include "server/commands/measure/samples.h"
+#include "server/commands/measure/timing.h"
 #include "server/common/utf8.h"
 #include "server/protocol/codec/profile_report.h"
 

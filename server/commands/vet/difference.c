@@ -1,4 +1,4 @@
-#include "server/commands/difference.h"
+#include "server/commands/vet/difference.h"
 
 #include "server/common/json/number.h"
 

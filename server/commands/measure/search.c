@@ -1,4 +1,4 @@
-#include "server/commands/search.h"
+#include "server/commands/measure/search.h"
 
 #include <stdlib.h>
 #include <string.h>

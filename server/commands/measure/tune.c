@@ -1,13 +1,10 @@
 /* inferd tune. Each choice is loaded as a server would load it, so what is printed was measured. */
-#include "server/commands/command.h"
+#include "server/commands/measure/tuner.h"
 
-#include "server/commands/samples.h"
-#include "server/commands/search.h"
-#include "server/commands/timing.h"
-#include "server/common/utf8.h"
+#include "server/commands/measure/samples.h"
+#include "server/commands/measure/timing.h"
 #include "server/repository/config/model_config.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -18,55 +15,13 @@ enum { MOST_BATCH_SIZE = 128, MOST_REPLICAS = 16, BAR_WIDTH = 30 };
 /* A trial lasts at least this many latencies, and the default limit is this many lone ones. */
 enum { TRIAL_LATENCIES = 5, LIMIT_LATENCIES = 10 };
 
-struct tune_options {
-    int64_t max_latency_ms, clients, trial_ms;
-    int64_t batch, length;
-    struct string_list shape;
-    bool json;
-};
-
 /* Those of a GPU, with the one that the others are compared to first. */
-static const enum precision PRECISIONS[] = {PRECISION_FP32, PRECISION_TF32, PRECISION_FP16,
-                                            PRECISION_BF16};
-
-struct precision_outcome {
-    const char *name;
-    struct outcome outcome;
-    double error;        /* the greatest relative L2 error of an output */
-    const char *failure; /* if it did not load, and so has no figures */
-};
-
-struct tuner {
-    const struct invocation *invocation;
-    const struct tune_options *options;
-    struct arena arena;
-    cpu_set_t affinity; /* which each service narrows */
-    bool shows_progress;
-
-    /* From the defaults. */
-    const char *name;
-    struct core_plan cores;
-    const struct tensor *inputs;
-    struct search search;
-
-    const struct gpu *gpu; /* the first that it runs on, or NULL */
-
-    struct tensor *exact_outputs;
-    struct precision_outcome precisions[COUNT_OF(PRECISIONS)];
-    int precision_count;
-
-    /* The choice that is loaded. */
-    const char *precision; /* NULL leaves the config's */
-    struct choice choice;
-    struct invocation variant;
-    struct service service;
-    struct servable *servable;
-};
+static const enum precision PRECISIONS[GPU_PRECISION_COUNT] = {PRECISION_FP32, PRECISION_TF32,
+                                                               PRECISION_FP16, PRECISION_BF16};
 
 /* ---- A choice as settings -------------------------------------------------------------------- */
 
-/* The cores of one replica, as a list for cpu_devices. NULL if memory is short. */
-static const char *replica_cores(struct tuner *tuner, int replica, int replica_count)
+const char *tuner_replica_cores(struct tuner *tuner, int replica, int replica_count)
 {
     const int *cores = tuner->cores.cores;
     int end = (replica + 1) * tuner->cores.worker_count / replica_count;
@@ -106,7 +61,7 @@ static bool make_variant(struct tuner *tuner, const int *knobs)
     bool ok = true;
     for (int i = 0; i < knobs[KNOB_REPLICAS]; i++)
         ok &= append(tuner, &variant->settings.cpu_devices,
-                     replica_cores(tuner, i, knobs[KNOB_REPLICAS]));
+                     tuner_replica_cores(tuner, i, knobs[KNOB_REPLICAS]));
     if (tuner->precision)
         ok &= append(tuner, &variant->set, arena_printf(arena, "precision=%s", tuner->precision));
     if (knobs[KNOB_THREADS])
@@ -117,26 +72,6 @@ static bool make_variant(struct tuner *tuner, const int *knobs)
                      arena_printf(arena, "batching.max_size=%d", knobs[KNOB_BATCH_SIZE])) &&
               append(tuner, &variant->set, "batching.adaptive=false");
     return ok;
-}
-
-/* The keys to add to the model's config.json. */
-static json_t *config_json(const int *knobs)
-{
-    json_t *threads = knobs[KNOB_THREADS] ? json_integer(knobs[KNOB_THREADS]) : NULL;
-    json_t *batching = knobs[KNOB_BATCH_SIZE] ? json_pack("{s:i, s:b}", "max_size",
-                                                          knobs[KNOB_BATCH_SIZE], "adaptive", false)
-                                              : NULL;
-    return json_pack("{s:o*, s:o*}", "intra_op_threads", threads, "batching", batching);
-}
-
-/* The keys to add to the server's --config file. */
-static json_t *settings_json(struct tuner *tuner, const int *knobs)
-{
-    json_t *devices = knobs[KNOB_REPLICAS] ? json_array() : NULL;
-    for (int i = 0; i < knobs[KNOB_REPLICAS]; i++)
-        json_array_append_new(
-            devices, json_pack("{s:s}", "cores", replica_cores(tuner, i, knobs[KNOB_REPLICAS])));
-    return json_pack("{s:o*}", "cpu_devices", devices);
 }
 
 /* ---- Measuring ------------------------------------------------------------------------------- */
@@ -293,113 +228,6 @@ static bool try_precisions(struct tuner *tuner, const struct outcome *best, stru
     return true;
 }
 
-/* ---- Reports --------------------------------------------------------------------------------- */
-
-/* Latencies are null where the load was refused. */
-static json_t *outcome_json(struct tuner *tuner, const struct outcome *outcome)
-{
-    return json_pack("{s:o, s:o, s:i, s:f, s:{s:o?, s:o?}}", "config",
-                     config_json(outcome->choice.knobs), "settings",
-                     settings_json(tuner, outcome->choice.knobs), "clients", outcome->clients,
-                     "requests_per_second", outcome->requests_per_second, "latency_us", "p50",
-                     json_real(outcome->p50_us), "p99", json_real(outcome->p99_us));
-}
-
-/* NULL unless the model uses a GPU. An error is null if integers differ, or a value overflows. */
-static json_t *precisions_json(const struct tuner *tuner)
-{
-    json_t *list = tuner->precision_count ? json_array() : NULL;
-    for (int i = 0; i < tuner->precision_count; i++) {
-        const struct precision_outcome *each = &tuner->precisions[i];
-        const struct outcome *outcome = &each->outcome;
-        json_array_append_new(
-            list, each->failure
-                      ? json_pack("{s:s, s:o}", "precision", each->name, "failure",
-                                  utf8_json(each->failure))
-                      : json_pack("{s:s, s:f, s:{s:o?, s:o?}, s:o?}", "precision", each->name,
-                                  "requests_per_second", outcome->requests_per_second, "latency_us",
-                                  "p50", json_real(outcome->p50_us), "p99",
-                                  json_real(outcome->p99_us), "error", json_real(each->error)));
-    }
-    return list;
-}
-
-static bool print_json(struct tuner *tuner, const struct findings *findings, struct error *error)
-{
-    json_t *tried = json_array();
-    for (int i = 0; i < findings->tried_count; i++)
-        json_array_append_new(tried, outcome_json(tuner, &findings->tried[i]));
-    return command_print_json(json_pack("{s:s, s:f, s:o, s:o, s:o, s:o*}", "model", tuner->name,
-                                        "max_latency_us", tuner->search.max_latency_us, "defaults",
-                                        outcome_json(tuner, &findings->defaults), "best",
-                                        outcome_json(tuner, &findings->best), "tried", tried,
-                                        "precisions", precisions_json(tuner)),
-                              error);
-}
-
-static void write_row(struct text *text, const char *title, const struct outcome *outcome)
-{
-    text_printf(text, "%-9s", title);
-    for (enum knob knob = 0; knob < KNOB_COUNT; knob++)
-        if (outcome->choice.knobs[knob])
-            text_printf(text, " %8d", outcome->choice.knobs[knob]);
-        else
-            text_printf(text, " %8s", "-");
-    text_printf(text, " %8d %11.1f %9.3f %9.3f\n", outcome->clients, outcome->requests_per_second,
-                outcome->p50_us / 1e3, outcome->p99_us / 1e3);
-}
-
-/* Takes the reference. */
-static void write_keys(struct text *text, const char *title, json_t *keys)
-{
-    char *line = json_dumps(keys, 0);
-    text->failed |= !line;
-    if (line && json_object_size(keys) > 0)
-        text_printf(text, "\n%s\n  %s\n", title, line);
-    json_free_string(line);
-    json_decref(keys);
-}
-
-static void write_precisions(struct text *text, const struct tuner *tuner)
-{
-    if (tuner->precision_count > 0)
-        text_printf(text,
-                    "\nOn the GPU, with the error against fp32 on a made-up input:\n%-9s %11s %9s "
-                    "%9s %9s\n",
-                    "precision", "requests/s", "p50 ms", "p99 ms", "error");
-    for (int i = 0; i < tuner->precision_count; i++) {
-        const struct precision_outcome *each = &tuner->precisions[i];
-        if (each->failure)
-            text_printf(text, "%-9s fails: %s\n", each->name, each->failure);
-        else
-            text_printf(text, "%-9s %11.1f %9.3f %9.3f %9.2g\n", each->name,
-                        each->outcome.requests_per_second, each->outcome.p50_us / 1e3,
-                        each->outcome.p99_us / 1e3, each->error);
-    }
-}
-
-static bool print_text(struct tuner *tuner, const struct findings *findings, struct error *error)
-{
-    struct text text = {0};
-    text_printf(&text, "%s, with 99%% of requests answered within %g ms\n\n", tuner->name,
-                tuner->search.max_latency_us / 1e3);
-    text_printf(&text, "%-9s %8s %8s %8s %8s %11s %9s %9s\n", "", "replicas", "threads", "batch",
-                "clients", "requests/s", "p50 ms", "p99 ms");
-    for (int i = 1; i < findings->tried_count; i++)
-        write_row(&text, i == 1 ? "Tried" : "", &findings->tried[i]);
-    write_row(&text, "Defaults", &findings->defaults);
-    if (choice_is_same(&findings->best.choice, &findings->defaults.choice))
-        text_puts(&text, "\nKeep the defaults: nothing else was better every time.\n");
-    else
-        write_row(&text, "Best", &findings->best);
-    write_keys(&text, "Add to the model's config.json (in Hugging Face's, under \"inferd\"):",
-               config_json(findings->best.choice.knobs));
-    write_keys(&text, "Add to the server's --config file, in place of any cores:",
-               settings_json(tuner, findings->best.choice.knobs));
-    write_precisions(&text, tuner);
-    return command_print_text(&text, error);
-}
-
 static bool run_tune(const struct invocation *invocation, struct error *error)
 {
     const struct tune_options *options = invocation->options;
@@ -410,7 +238,7 @@ static bool run_tune(const struct invocation *invocation, struct error *error)
               try_precisions(&tuner, &findings.best, error);
     if (tuner.shows_progress)
         fputs("\r\033[K", stderr);
-    ok = ok && (options->json ? print_json : print_text)(&tuner, &findings, error) &&
+    ok = ok && tuner_report(&tuner, &findings, error) &&
          (findings.best.p99_us <= tuner.search.max_latency_us ||
           error_fail(error, ERROR_LIMIT, "no setting keeps the latency within %g ms",
                      tuner.search.max_latency_us / 1e3));

@@ -1,6 +1,6 @@
 /* Times a model, with clients that each ask again once they are answered. */
-#ifndef INFERD_COMMANDS_TIMING_H
-#define INFERD_COMMANDS_TIMING_H
+#ifndef INFERD_COMMANDS_MEASURE_TIMING_H
+#define INFERD_COMMANDS_MEASURE_TIMING_H
 
 #include "server/inference/profile.h"
 

@@ -1,6 +1,6 @@
 /* Compares a reply with a recorded one, as values and not as text. Both may hold NaN. */
-#ifndef INFERD_COMMANDS_DIFFERENCE_H
-#define INFERD_COMMANDS_DIFFERENCE_H
+#ifndef INFERD_COMMANDS_VET_DIFFERENCE_H
+#define INFERD_COMMANDS_VET_DIFFERENCE_H
 
 #include "server/common/json/scanner.h"
 

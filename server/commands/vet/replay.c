@@ -1,4 +1,4 @@
-#include "server/commands/replay.h"
+#include "server/commands/vet/replay.h"
 
 #include "server/transport/local.h"
 
