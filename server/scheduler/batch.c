@@ -48,81 +48,6 @@ static void copy_corner(const struct tensor *to, const struct tensor *from)
     }
 }
 
-static bool reserve(void **blob, size_t size_bytes, struct error *error)
-{
-    if (*blob && blob_size(*blob) >= size_bytes)
-        return true;
-    blob_release(*blob);
-    *blob = blob_alloc(size_bytes);
-    return *blob || error_no_memory(error);
-}
-
-static bool has_executor(struct runner *runner, struct error *error)
-{
-    return runner->executor || (runner->executor = executor_create()) || error_no_memory(error);
-}
-
-static void shed(struct runner *runner, bool keeps_outputs)
-{
-    if (runner->executor)
-        executor_shed(runner->executor, keeps_outputs);
-    /* An output may be a view of a joined input. */
-    if (!keeps_outputs) {
-        blob_release(runner->staging);
-        runner->staging = NULL;
-    }
-}
-
-static void empty(struct cache *memory)
-{
-    shed((struct runner *)memory, false);
-}
-
-static void leave(struct runner *runner)
-{
-    struct executor_usage usage =
-        runner->executor ? executor_take_usage(runner->executor) : (struct executor_usage){0};
-    usage.held_bytes += runner->staging ? blob_size(runner->staging) : 0;
-    usage.needed_bytes += runner->staged_bytes;
-    runner->staged_bytes = 0;
-    runner->memory.empty = empty;
-    cache_leave(&runner->memory, usage.held_bytes, usage.needed_bytes);
-}
-
-bool runner_open_stream(struct runner *runner, const struct gpu *gpu, struct error *error)
-{
-    cache_enter(&runner->memory);
-    bool ok = has_executor(runner, error) && executor_open_stream(runner->executor, gpu, error);
-    leave(runner);
-    return ok;
-}
-
-bool runner_rehearse(struct runner *runner, const struct model *model, const struct tensor *inputs,
-                     struct run_options options, int run_count, struct error *error)
-{
-    /* Made-up inputs may send a loop round for ever. */
-    struct cancel cancel = {.deadline_ns = clock_now_ns() + INT64_C(120000000000)};
-    options.team.cancel = &cancel;
-    options.is_rehearsal = true;
-    cache_enter(&runner->memory);
-    bool ok =
-        has_executor(runner, error) &&
-        reserve(&runner->tensors, model_info(model)->output_count * sizeof(struct tensor), error);
-    for (int run = 0; ok && run < run_count; run++)
-        ok = executor_run(runner->executor, model, inputs, runner->tensors, &options, error);
-    leave(runner);
-    return ok;
-}
-
-void runner_free(struct runner *runner)
-{
-    cache_close(&runner->memory);
-    executor_free(runner->executor);
-    blob_release(runner->tensors);
-    blob_release(runner->staging);
-    *runner = (struct runner){0};
-}
-
 /* ---- Runs ------------------------------------------------------------------------------------ */
 
 /* One call of the model. */
@@ -147,7 +72,7 @@ static bool stage_inputs(const struct run *run, size_t first_bytes, struct error
         size_bytes += round_up(tensor_bytes(&run->inputs[i]), STAGING_ALIGNMENT);
     }
     run->runner->staged_bytes = size_bytes;
-    if (!reserve(&run->runner->staging, size_bytes, error))
+    if (!runner_reserve(&run->runner->staging, size_bytes, error))
         return false;
     char *next = (char *)run->runner->staging + first_bytes;
     for (int i = 0; i < count; i++) {
@@ -287,7 +212,7 @@ static bool allocate_output(const struct run *run, struct task *task, int index,
                           batching->info->outputs[index].name, shape_string(&output->shape),
                           batching->max_output_bytes);
     if (tensor_bytes(output) > (size_t)budget_process_room_bytes())
-        shed(run->runner, true);
+        runner_shed(run->runner, true);
     output->data = arena_alloc(task->arena, tensor_bytes(output), 1);
     return output->data || error_no_memory(error);
 }
@@ -385,9 +310,9 @@ static bool compute(struct run *run, struct budget_job *job, struct error *error
     const struct account *account = batch->tasks[0]->arena->account;
     struct runner *runner = run->runner;
     *job = (struct budget_job){batch->count == 1 && account ? account->held_bytes : 0};
-    if (!has_executor(runner, error) ||
-        !reserve(&runner->tensors, (info->input_count + info->output_count) * sizeof(struct tensor),
-                 error))
+    if (!runner_has_executor(runner, error) ||
+        !runner_reserve(&runner->tensors,
+                        (info->input_count + info->output_count) * sizeof(struct tensor), error))
         return false;
     struct tensor *tensors = runner->tensors;
     *run = (struct run){batch, runner, tensors, tensors + info->input_count};
@@ -401,14 +326,14 @@ static bool run_together(const struct batch *batch, struct runner *runner, struc
     bool ok = compute(&run, job, error);
     /* What earlier runs left may be in the way, and hides how much this one needs. */
     if (!ok && job->was_refused && runner->memory.kept_bytes > SMALL_LEFTOVER_BYTES) {
-        shed(runner, false);
+        runner_shed(runner, false);
         ok = compute(&run, job, error);
     }
     /* None of several is too large because of what the others added to the run. */
     job->held_bytes = batch->count == 1 ? job->held_bytes : 0;
     ok = ok && deliver_all(&run, error);
     if (!ok && is_for_lack_of_room(error))
-        shed(runner, false);
+        runner_shed(runner, false);
     return ok;
 }
 
@@ -420,11 +345,11 @@ bool batch_run(const struct batch *batch, struct runner *runner)
     bool is_own_job = !budget_is_loading();
     if (is_own_job)
         budget_switch(&job);
-    cache_enter(&runner->memory);
+    runner_enter(runner);
     bool ok = run_together(batch, runner, &job, &error);
     if (is_own_job)
         budget_switch(NULL);
-    leave(runner);
+    runner_leave(runner);
     for (int t = 0; !ok && t < batch->count; t++) {
         struct task *task = batch->tasks[t];
         task->error = error;

@@ -18,6 +18,7 @@ uint64_t queue_takers(const struct queue *queue, int64_t now_ns);
 
 /* When a waiting task next needs the sweeper. */
 int64_t queue_next_event_ns(const struct queue *queue, const struct task *task, int64_t now_ns);
+
 #define ASK_PERIOD_NS (50 * NS_PER_MS) /* between two questions to the clients that wait */
 
 /* Sets the error of a task that is not worth starting any more, and says whether it is one. */

@@ -1,4 +1,6 @@
 /* The trial that finds how texts of unequal length may share a run of a model. */
+#include "server/scheduler/trials.h"
+
 #include "server/scheduler/batch.h"
 #include "server/scheduler/texts.h"
 

@@ -55,29 +55,3 @@ bool wake_for_errand(struct worker *worker, errand_function *function, const voi
     sem_destroy(&errand.done);
     return errand.has_succeeded;
 }
-
-/* ---- The loss of a GPU ----------------------------------------------------------------------- */
-
-void scheduler_set_alarm(struct scheduler *scheduler, void (*alarm)(void))
-{
-    scheduler->alarm = alarm;
-}
-
-void scheduler_report(struct scheduler *scheduler, const struct error *error)
-{
-    if (error->code != ERROR_FATAL)
-        return;
-    pthread_mutex_lock(&scheduler->lock);
-    bool is_first = !scheduler->is_broken;
-    if (is_first)
-        scheduler->fatal = *error;
-    scheduler->is_broken = true;
-    pthread_mutex_unlock(&scheduler->lock);
-    if (is_first && scheduler->alarm)
-        scheduler->alarm();
-}
-
-const struct error *scheduler_fatal_error(const struct scheduler *scheduler)
-{
-    return scheduler->is_broken ? &scheduler->fatal : NULL;
-}

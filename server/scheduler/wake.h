@@ -18,7 +18,7 @@ typedef bool errand_function(struct runner *runner, const void *context, struct 
 bool wake_for_errand(struct worker *worker, errand_function *function, const void *context,
                      struct error *error);
 
-/* The worker's side of that. False if there is nothing to open. */
+/* The worker's side of that. False if there is nothing to do. */
 bool wake_run_errand(struct worker *worker);
 
 #endif

@@ -1,5 +1,6 @@
 /* What a model's `batching` block comes to, once its inputs and outputs are known. */
 #include "server/repository/config/model_config.h"
+#include "server/scheduler/trials.h"
 
 #include <limits.h>
 #include <string.h>

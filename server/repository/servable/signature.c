@@ -6,6 +6,7 @@
 #include "server/repository/servable/loaded.h"
 #include "server/repository/servable/repertoire.h"
 #include "server/repository/servable/triton_ports.h"
+#include "server/scheduler/trials.h"
 
 /* Labels, and blocks that name inputs and outputs, are about the default signature. */
 static bool is_default(const struct load *load)

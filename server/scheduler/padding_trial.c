@@ -1,4 +1,6 @@
 /* The trial that shows a config's padding to leave answers unchanged. */
+#include "server/scheduler/trials.h"
+
 #include "server/scheduler/batch.h"
 
 enum { LONG_LENGTH = 8, OTHER_FREE_SIZE = 4 };
