@@ -17,6 +17,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from tests.bench.traffic import spell_post
 from tests.support import harness
 from tests.zoo import Tensors
 
@@ -93,10 +94,13 @@ class RawReply:
 
 
 def raw_request(model: str, tensors: Tensors) -> bytes:
-    body, headers = harness.encode_infer(tensors)
-    lines = [f"POST /v2/models/{model}/infer HTTP/1.1", "Host: 127.0.0.1"]
-    lines += [f"{k}: {v}" for k, v in {**headers, "Content-Length": len(body)}.items()]
-    return "\r\n".join([*lines, "", ""]).encode() + body
+    return spell_post(f"/v2/models/{model}/infer", *harness.encode_infer(tensors))
+
+
+def connect(server: harness.Server, stack: ExitStack) -> socket.socket:
+    connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
 
 
 def exchange(connection: socket.socket, request: bytes, room: bytearray | None = None) -> RawReply:
@@ -144,8 +148,7 @@ def run_inferd(
     requests = [raw_request(job.folder.name, tensors) for tensors in job.inputs]
 
     def caller() -> Caller:
-        connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection = connect(server, stack)
         room = bytearray()
         return lambda index: exchange(connection, requests[index], room)
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -58,15 +57,18 @@ def mlp_inputs() -> list[Inputs]:
     return [{"x": random.normal(0, 1, (1, MLP_WIDTHS[0])).astype("f")} for _ in range(64)]
 
 
+def json_rate(
+    model: str, inputs: list[Inputs], seconds: float, available: list[int], server: Any
+) -> float:
+    """The server has the first of the cores. The clients take the next, if there is one."""
+    traffic = Traffic(server, model, inputs, CLIENTS, seconds, encode=encode_json)
+    return per_second(traffic.on(available[:2][-1:]).finish())
+
+
 def mlp(options: Namespace, cores: list[int], findings: Findings) -> None:
-    """Each server has one core. The clients take another, if there is one."""
     model, inputs = graphs.mlp(*MLP_WIDTHS), mlp_inputs()
 
-    def turn(server: Any) -> float:
-        traffic = Traffic(server, "mlp", inputs, CLIENTS, 2 * options.seconds, encode=encode_json)
-        os.sched_setaffinity(traffic.process.pid, options.available[1:2] or cores)
-        return per_second(traffic.finish())
-
+    turn = partial(json_rate, "mlp", inputs, 2 * options.seconds, options.available)
     with ExitStack() as stack:
         folder = graphs.save(stack.enter_context(tempfile.TemporaryDirectory()), "mlp", model)
         servers = {

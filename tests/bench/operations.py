@@ -57,8 +57,7 @@ def score_photos(options: Namespace, cores: list[int], findings: Findings) -> No
         def serve(clients: int) -> float:
             send = {"encode": lambda file: (file, {}), "path": "/models/{model}"}
             traffic = Traffic(server, CLASSIFIER, files, clients, 3, **send)  # type: ignore[arg-type]
-            os.sched_setaffinity(traffic.process.pid, options.available[1:2] or cores)
-            return per_second(traffic.finish())
+            return per_second(traffic.on(options.available[:2][-1:]).finish())
 
         turns: dict[str, Callable[[], float]] = {
             f"{clients} clients": partial(serve, clients) for clients in (4, 64)
@@ -97,13 +96,7 @@ class Sink(BaseHTTPRequestHandler):
 
 def traces(options: Namespace, cores: list[int], findings: Findings) -> None:
     inputs = front.mlp_inputs()
-
-    def turn(server: harness.Server) -> float:
-        seconds = 2 * options.seconds
-        traffic = Traffic(server, "mlp", inputs, front.CLIENTS, seconds, encode=front.encode_json)
-        os.sched_setaffinity(traffic.process.pid, options.available[1:2] or cores)
-        return per_second(traffic.finish())
-
+    turn = partial(front.json_rate, "mlp", inputs, 2 * options.seconds, options.available)
     with ExitStack() as stack:
         sink = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Sink))
         threading.Thread(target=sink.serve_forever).start()

@@ -17,7 +17,6 @@ from tests.bench import front, runtimes, timing
 from tests.bench.compare import usable_cores
 from tests.bench.contenders import run_inferd, start_inferd
 from tests.bench.report import print_header, print_row
-from tests.bench.traffic import Traffic, per_second
 from tests.support import graphs, harness
 
 ALLOWANCE, WANTED_ERROR = 0.03, 0.01
@@ -29,22 +28,14 @@ Start = Callable[[str, ExitStack], Callable[[], float]]
 
 
 def mlp_start(cores: list[int]) -> Start:
-    """The server has one core. The clients take another, if there is one."""
     model, inputs = graphs.mlp(*front.MLP_WIDTHS), front.mlp_inputs()
     expected = graphs.reference(model)(inputs[0])["y"]
-
-    def turn(server: harness.Server) -> float:
-        traffic = Traffic(
-            server, "mlp", inputs, front.CLIENTS, MLP_TURN_S, encode=front.encode_json
-        )
-        os.sched_setaffinity(traffic.process.pid, cores[1:2] or cores)
-        return 1000 / per_second(traffic.finish())
 
     def start(program: str, stack: ExitStack) -> Callable[[], float]:
         folder = graphs.save(stack.enter_context(tempfile.TemporaryDirectory()), "mlp", model)
         server = stack.enter_context(start_inferd(folder, cores[:1], program=program))
         front.check_mlp(server.port, inputs[0], expected)
-        return partial(turn, server)
+        return lambda: 1000 / front.json_rate("mlp", inputs, MLP_TURN_S, cores, server)
 
     return start
 

@@ -16,6 +16,7 @@ from tests.bench import text
 from tests.bench.contenders import exchange, raw_request
 from tests.bench.report import Findings, print_header, print_row
 from tests.bench.runtimes import title_of
+from tests.bench.traffic import spell_post
 from tests.support import harness
 
 # Python's and NumPy's own time and memory are not charged to ONNX Runtime.
@@ -100,9 +101,9 @@ def first_vector(options: Namespace, cores: list[int], findings: Findings) -> No
     """inferd also reads the tokenizer, tokenizes and pools. ONNX Runtime is given the token ids."""
     export = options.zoo / "minilm"
     body, _ = text.encode("cat " * (zoo.samples(export)[0]["input_ids"].size - 2))
-    head = f"POST {text.ROUTE} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}\r\n\r\n"
+    request = spell_post(text.ROUTE, body)
     print_heading("From a cached folder in safetensors to the first vector, 1 core")
-    trials = race("MiniLM", text.folder(), head.encode() + body, export, cores, options.rounds)
+    trials = race("MiniLM", text.folder(), request, export, cores, options.rounds)
     ratio, megabytes = np.median(trials[:, 1, 0] / trials[:, 0, 0]), trials[:, 0, 1].max()
     findings.at_least("MiniLM's folder to its first vector, against ONNX Runtime", 2, ratio)
     findings.judge("Its peak memory", "150 MB", f"{megabytes:.0f} MB", bool(megabytes < 150))

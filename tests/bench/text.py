@@ -3,8 +3,6 @@
 import base64
 import itertools
 import json
-import os
-import socket
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -18,9 +16,9 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from tokenizers import Tokenizer
 
 from tests.bench import timing
-from tests.bench.contenders import RawReply, exchange
+from tests.bench.contenders import RawReply, connect, exchange, start_inferd
 from tests.bench.report import Findings, print_header, print_row
-from tests.bench.traffic import Traffic, per_second
+from tests.bench.traffic import Traffic, per_second, spell_post
 from tests.support import harness
 
 OVER_ONNXRUNTIME, OVER_SENTENCE_TRANSFORMERS, OVER_UNMERGED = 1.55, 5, 2
@@ -61,10 +59,6 @@ def short_queries(tokenizer: Tokenizer) -> list[str]:
 # ---- The contenders ------------------------------------------------------------------------------
 
 
-def start_inferd(cores: list[int], *flags: str) -> harness.Server:
-    return harness.Server(folder(), "--cores", str(cores[0]), *flags)
-
-
 def encode(texts: str | list[str]) -> tuple[bytes, dict[str, str]]:
     """As OpenAI's client does."""
     return json.dumps({"model": MODEL, "input": texts, "encoding_format": "base64"}).encode(), {}
@@ -76,14 +70,11 @@ def vectors_of(reply: RawReply) -> np.ndarray:
 
 
 def run_inferd(cores: list[int], stack: ExitStack) -> Embed:
-    server = stack.enter_context(start_inferd(cores))
-    connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    server = stack.enter_context(start_inferd(folder(), cores))
+    connection = connect(server, stack)
 
     def embed(texts: list[str]) -> np.ndarray:
-        body, _ = encode(texts)
-        head = f"POST {ROUTE} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}\r\n\r\n"
-        return vectors_of(exchange(connection, head.encode() + body))
+        return vectors_of(exchange(connection, spell_post(ROUTE, *encode(texts))))
 
     return embed
 
@@ -183,12 +174,14 @@ def queries(options: Namespace, cores: list[int], findings: Findings) -> None:
         traffic = Traffic(
             server, "", texts, CLIENTS, 5 * options.seconds, encode=encode, path=ROUTE
         )
-        os.sched_setaffinity(traffic.process.pid, elsewhere)
-        return per_second(traffic.finish())
+        return per_second(traffic.on(elsewhere).finish())
 
     title = f"MiniLM: {CLIENTS} clients that each send one short query, on 1 core"
     print_header(title, "Merging", "Queries a second")
-    with start_inferd(cores) as on, start_inferd(cores, "--set", "batching.max_size=1") as off:
+    with (
+        start_inferd(folder(), cores) as on,
+        start_inferd(folder(), cores, "--set", "batching.max_size=1") as off,
+    ):
         turns = {"on": partial(turn, on), "off": partial(turn, off)}
         rates = timing.interleave(turns, max(options.rounds // 4, 1))
     for name, each in rates.items():

@@ -20,6 +20,12 @@ RECORD = np.dtype(
 Inputs = dict[str, Any]
 
 
+def spell_post(path: str, body: bytes, headers: dict[str, str] | None = None) -> bytes:
+    fields = {"Host": "127.0.0.1", "Content-Length": len(body), **(headers or {})}
+    head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    return f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + body
+
+
 class Generator:
     """Starts a load generator at once, with these requests."""
 
@@ -30,6 +36,10 @@ class Generator:
                 file.write(np.uint32(len(request)).tobytes() + request)
             file.seek(0)
             self.process = subprocess.Popen(list(map(str, words)), stdin=file, stdout=self._records)
+
+    def on(self, cores: list[int]) -> "Generator":
+        os.sched_setaffinity(self.process.pid, cores)
+        return self
 
     def finish(self) -> np.ndarray:
         """The records in order of their start, with times in nanoseconds."""
@@ -56,12 +66,7 @@ class Traffic(Generator):
         encode: Callable[[Any], tuple[bytes, dict[str, str]]] = encode_infer,
         path: str = "/v2/models/{model}/infer",
     ) -> None:
-        def spell(body: bytes, headers: dict[str, str]) -> bytes:
-            fields = {"Host": "localhost", "Content-Length": len(body), **headers}
-            head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-            return f"POST {path.format(model=model)} HTTP/1.1\r\n{head}\r\n".encode() + body
-
-        requests = (spell(*encode(each)) for each in inputs)
+        requests = (spell_post(path.format(model=model), *encode(each)) for each in inputs)
         super().__init__([CLIENTS, server.port, clients, rate, seconds, count], requests)
 
 

@@ -1,6 +1,5 @@
 """The part on gRPC, beside REST with binary tensors on the same server."""
 
-import os
 import sys
 import tempfile
 from argparse import Namespace
@@ -48,9 +47,7 @@ def race(
     """The server has one core. The clients take another, if there is one."""
 
     def turn(start: Callable[[], Generator]) -> float:
-        generator = start()
-        os.sched_setaffinity(generator.process.pid, options.available[:2][-1:])
-        records = generator.finish()
+        records = start().on(options.available[:2][-1:]).finish()
         if not np.all(records["status"] == 200):
             sys.exit("some requests failed")
         return measure(records)

@@ -1,8 +1,6 @@
 """The part on trees: against ONNX Runtime, each library's own predictor, and FastAPI."""
 
 import json
-import os
-import socket
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -16,9 +14,9 @@ import numpy as np
 import onnxruntime
 
 from tests.bench import front, timing
-from tests.bench.contenders import Caller, exchange, raw_request, start_inferd
+from tests.bench.contenders import Caller, connect, exchange, raw_request, start_inferd
 from tests.bench.report import Findings, print_header, print_row
-from tests.bench.traffic import Traffic, per_second
+from tests.bench.traffic import spell_post
 
 ROWS, FEATURES, TRAINING_ROWS = 1000, 30, 10_000
 MODELS = ("xgboost", "lightgbm", "random_forest")
@@ -72,9 +70,7 @@ def own_predictor(name: str, folder: Path) -> Callable[[np.ndarray], Any]:
 
 
 def json_request(name: str, x: np.ndarray) -> bytes:
-    body = json.dumps({"instances": x.tolist()}).encode()
-    head = f"POST /v1/models/{name}:predict HTTP/1.1\r\nHost: 127.0.0.1\r\n"
-    return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+    return spell_post(f"/v1/models/{name}:predict", json.dumps({"instances": x.tolist()}).encode())
 
 
 def start_callers(
@@ -89,8 +85,7 @@ def start_callers(
         ours, (labels, scores) = server.infer(folder.name, {"x": x}), session.run(None, {"x": x})
         if (ours["label"] != labels).any() or abs(ours["probabilities"] - scores).max() > 1e-6:
             sys.exit(f"the answers of {folder.name} are wrong")
-    connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection = connect(server, stack)
     binary = [raw_request(folder.name, {"x": x}) for x in batches]
     text = [json_request(folder.name, x) for x in batches]
     return {
@@ -102,17 +97,8 @@ def start_callers(
 
 
 def one_row(options: Namespace, cores: list[int], folder: Path, x: np.ndarray) -> dict[str, Any]:
-    """Each server has one core. The clients take another, if there is one."""
     inputs = [{"x": x[i : i + 1]} for i in range(256)]
-
-    def turn(server: Any) -> float:
-        seconds = 2 * options.seconds
-        traffic = Traffic(
-            server, folder.name, inputs, front.CLIENTS, seconds, encode=front.encode_json
-        )
-        os.sched_setaffinity(traffic.process.pid, options.available[1:2] or cores)
-        return per_second(traffic.finish())
-
+    turn = partial(front.json_rate, folder.name, inputs, 2 * options.seconds, options.available)
     with ExitStack() as stack:
         servers = {
             "inferd": stack.enter_context(start_inferd(folder, cores)),
