@@ -1,6 +1,6 @@
 #include "engine/cuda/device.h"
 
-#include "engine/cuda/library_kernels.h"
+#include "engine/cuda/libraries/libraries.h"
 #include "engine/cuda/nodes/nodes.h"
 #include "engine/cuda/nvml.h"
 #include "engine/cuda/status.h"
@@ -15,13 +15,7 @@ enum { USUAL_PATIENCE_S = 60 };
 static const struct kernel *select_kernel(const struct backend *backend, const struct node *node)
 {
     (void)backend;
-    static const struct kernel *const kernels[] = {&cudnn_conv, &cublas_matmul, &cublas_attention,
-                                                   &cudnn_recurrent, &cublas_recurrent};
-    const struct kernel *kernel = cuda_own_kernel(node);
-    for (int i = 0; !kernel && i < COUNT_OF(kernels); i++)
-        if (kernels[i]->accepts(node))
-            kernel = kernels[i];
-    return kernel;
+    return cuda_own_kernel(node) ?: cuda_library_kernel(node);
 }
 
 static void *allocate(const struct backend *backend, size_t size_bytes)

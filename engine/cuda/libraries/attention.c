@@ -4,9 +4,8 @@
  * Where cuDNN can do it all in one kernel, a search chooses between the two.
  */
 #include "engine/cuda/libraries/compiled_attention.h"
+#include "engine/cuda/libraries/libraries.h"
 #include "engine/cuda/libraries/stack.h"
-#include "engine/cuda/library_kernels.h"
-#include "engine/cuda/nodes/call.h"
 #include "engine/ops/fused/fused_attention.h"
 
 #include <string.h>

@@ -2,9 +2,10 @@
  * RNN, GRU and LSTM in the forms that cuDNN lacks: one product for all the inputs, then for each
  * step a product and a kernel of ours, with both directions at once.
  */
+#include "engine/cuda/libraries/cells.h"
 #include "engine/cuda/kernels/cell.h"
-#include "engine/cuda/libraries/stack.h"
-#include "engine/cuda/library_kernels.h"
+#include "engine/cuda/libraries/libraries.h"
+#include "engine/cuda/libraries/multiply.h"
 
 enum { STATE_H, STATE_C, STATE_RESET, STATES };
 
@@ -13,7 +14,7 @@ struct geometry {
     size_t from_input_offset, from_state_offset, state_offsets[STATES];
 };
 
-bool recurrence_at_load(const struct node *node, struct recurrence *rnn)
+bool cells_can_run(const struct node *node, struct recurrence *rnn)
 {
     if (!(node_is(node, "RNN") || node_is(node, "GRU") || node_is(node, "LSTM")) ||
         node->inputs[RECURRENT_X]->tensor.dtype != DTYPE_F32)
@@ -25,12 +26,13 @@ bool recurrence_at_load(const struct node *node, struct recurrence *rnn)
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = node->inputs[i] ? &node->inputs[i]->tensor : NULL;
     return recurrence_of(&(struct call){node, inputs, .error = &(struct error){0}}, rnn) &&
-           dim_is_constant(rnn->hidden_size) && !rnn->is_masked && rnn->default_functions;
+           dim_is_constant(rnn->hidden_size) && !rnn->is_masked && !rnn->rounds_state &&
+           rnn->default_functions;
 }
 
 static bool accepts(const struct node *node)
 {
-    return recurrence_at_load(node, &(struct recurrence){0});
+    return cells_can_run(node, &(struct recurrence){0});
 }
 
 static void plan(const struct call *call, struct kernel_plan *plan)
@@ -48,9 +50,8 @@ static void plan(const struct call *call, struct kernel_plan *plan)
     plan->params = geometry;
 }
 
-/* From NULL come zeros. */
-static bool copy_state(const struct call *call, const struct recurrence *rnn, void *to,
-                       const void *from)
+bool cells_copy_state(const struct call *call, const struct recurrence *rnn, void *to,
+                      const void *from)
 {
     struct strided_copy copy = {
         {1, {rnn->directions * rnn->batch * rnn->hidden_size}}, sizeof(float), from, {1}, to, {1}};
@@ -136,12 +137,14 @@ static bool run(const struct call *call)
     int state_count = rnn->cell == CELL_LSTM ? 2 : 1;
     bool ok = call_is_indexable(call) && multiply_inputs(call, rnn, from_input);
     for (int i = 0; ok && i < state_count; i++)
-        ok = copy_state(call, rnn, states[i], data_or_null(call->in[RECURRENT_INITIAL_H + i]));
-    /* With no steps, one is still taken to check the lengths and to clear the states. */
-    for (; ok && step.step < max_i64(rnn->steps, 1); step.step++)
+        ok =
+            cells_copy_state(call, rnn, states[i], data_or_null(call->in[RECURRENT_INITIAL_H + i]));
+    /* With no steps, one may still be needed to check the lengths and to clear the states. */
+    int64_t steps = recurrence_starts(rnn, rnn->steps) ? rnn->steps : 1;
+    for (; ok && step.step < steps; step.step++)
         ok = call_goes_on(call) && take_step(call, rnn, &step);
     for (int i = 0; ok && i < state_count; i++)
-        ok = !call->out[1 + i] || copy_state(call, rnn, call->out[1 + i]->data, states[i]);
+        ok = !call->out[1 + i] || cells_copy_state(call, rnn, call->out[1 + i]->data, states[i]);
     return ok;
 }
 

@@ -5,7 +5,7 @@
 #include "engine/cuda/libraries/compiled_attention.h"
 
 #include "engine/cuda/libraries/engines.h"
-#include "engine/cuda/libraries/stack.h"
+#include "engine/cuda/libraries/libraries.h"
 #include "engine/cuda/status.h"
 #include "engine/cuda/stream.h"
 

@@ -1,14 +1,11 @@
 /* Channels-last Conv by constant weights, with its bias, residual and activation. */
 #include "engine/cuda/libraries/conv_engines.h"
-#include "engine/cuda/libraries/stack.h"
-#include "engine/cuda/library_kernels.h"
-#include "engine/cuda/nodes/call.h"
+#include "engine/cuda/libraries/libraries.h"
+#include "engine/cuda/libraries/multiply.h"
 #include "engine/cuda/stream.h"
 #include "engine/ops/common/walk.h"
 
 #include <stdlib.h>
-
-enum { INPUT_W = 1, INPUT_BIAS, INPUT_RESIDUAL };
 
 struct conv {
     const void *weights;

@@ -1,9 +1,7 @@
 /* MatMul, which Gemm has become too, with its bias, residual and activation. */
 #include "engine/ops/network/matmul.h"
+#include "engine/cuda/libraries/libraries.h"
 #include "engine/cuda/libraries/stack.h"
-#include "engine/cuda/library_kernels.h"
-
-enum { INPUT_BIAS = 2, INPUT_RESIDUAL };
 
 struct geometry {
     struct product product;

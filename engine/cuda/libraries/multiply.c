@@ -341,15 +341,3 @@ bool multiply(const struct call *call, const struct multiplication *multiplicati
     }
     return true;
 }
-
-bool prepare_precision(struct preparation *preparation)
-{
-    static const bool answers[] = {false, true};
-    preparation->state = &answers[preparation->precision == PRECISION_TF32];
-    return true;
-}
-
-bool call_allows_tf32(const struct call *call)
-{
-    return *(const bool *)call->state;
-}

@@ -37,8 +37,4 @@ static inline bool activation_is_relu(const struct activation *activation)
 /* Launches an epilogue whose `x` is its `y`, unless it would change nothing. */
 bool finish_in_place(const struct call *call, const struct epilogue *epilogue);
 
-/* A kernel's `prepare` that keeps only whether TF32 is allowed, and what reads that. */
-bool prepare_precision(struct preparation *preparation);
-bool call_allows_tf32(const struct call *call);
-
 #endif

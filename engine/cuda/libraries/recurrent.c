@@ -1,6 +1,7 @@
 /* RNN, GRU and LSTM through cuDNN, where it means what ONNX does and all rows are of one length. */
+#include "engine/cuda/libraries/cells.h"
+#include "engine/cuda/libraries/libraries.h"
 #include "engine/cuda/libraries/stack.h"
-#include "engine/cuda/library_kernels.h"
 #include "engine/cuda/stream.h"
 
 #include <math.h>
@@ -26,14 +27,14 @@ struct layer {
 static bool accepts(const struct node *node)
 {
     struct recurrence rnn;
-    if (!recurrence_at_load(node, &rnn))
+    if (!cells_can_run(node, &rnn))
         return false;
     struct value *const *inputs = node->inputs;
     return value_is_constant(inputs[RECURRENT_W]) && value_is_constant(inputs[RECURRENT_R]) &&
            (!inputs[RECURRENT_B] || value_is_constant(inputs[RECURRENT_B])) &&
            tensor_count(&inputs[RECURRENT_W]->tensor) <= LAUNCH_MAX_ELEMENTS &&
            !inputs[RECURRENT_LENGTHS] && !rnn.backwards[0] && isinf(rnn.clip) &&
-           !rnn.rounds_state && (rnn.cell != CELL_GRU || rnn.linear_before_reset) &&
+           (rnn.cell != CELL_GRU || rnn.linear_before_reset) &&
            (rnn.cell != CELL_LSTM || (!inputs[RECURRENT_PEEPHOLES] && !rnn.input_forget));
 }
 
@@ -143,7 +144,7 @@ static bool prepare(struct preparation *preparation)
 {
     const struct node *node = preparation->node;
     struct recurrence rnn;
-    recurrence_at_load(node, &rnn);
+    cells_can_run(node, &rnn);
     struct layer *layer = arena_new(preparation->arena, struct layer, 1);
     layer->allows_tf32 = preparation->precision == PRECISION_TF32;
     preparation->state = layer;
@@ -249,15 +250,13 @@ static bool forward(const struct call *call, const struct recurrence *rnn,
     return stream_check_cudnn(stream, status, "run the layer (cudnnRNNForward)", call->error);
 }
 
-static bool clear_states(const struct call *call)
+static bool run_no_steps(const struct call *call, const struct recurrence *rnn)
 {
-    for (int i = 1; i < call->node->output_count; i++) {
-        const struct tensor *state = call->out[i];
-        if (!state)
-            continue;
-        struct strided_copy zeros = {
-            {1, {tensor_count(state)}}, sizeof(float), .to = state->data, .to_strides = {1}};
-        if (!cuda_launched(call, launch_copy(cuda_stream(call), &zeros)))
+    for (int i = 0; 1 + i < call->node->output_count; i++) {
+        const struct tensor *last = call->out[1 + i];
+        const struct tensor *first =
+            recurrence_starts(rnn, 0) ? call->in[RECURRENT_INITIAL_H + i] : NULL;
+        if (last && !cells_copy_state(call, rnn, last->data, data_or_null(first)))
             return false;
     }
     return true;
@@ -277,7 +276,7 @@ static bool run(const struct call *call)
     const struct geometry *geometry = call->params;
     const struct recurrence *rnn = &geometry->rnn;
     if (rnn->steps == 0)
-        return clear_states(call);
+        return run_no_steps(call, rnn);
     int *lengths = call_scratch(call, rnn->batch, sizeof *lengths);
     if (!lengths || !call_is_indexable(call))
         return false;

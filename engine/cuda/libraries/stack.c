@@ -61,23 +61,3 @@ bool stack_read(const struct call *call, const struct stack *stack, void *room,
     stack_as_matrices(&dense, matrices);
     return stack_copy(call, &dense, stack);
 }
-
-size_t scratch_reserve(struct kernel_plan *plan, enum dtype dtype, const struct shape *shape)
-{
-    bool fits = shape_is_valid(shape) && shape_count(shape) <= LAUNCH_MAX_ELEMENTS;
-    int64_t count = fits ? shape_count(shape) : MAX_ELEMENTS;
-    size_t offset = plan->device_scratch_bytes;
-    plan->device_scratch_bytes += round_up(count * (int64_t)dtype_size(dtype), 256);
-    return offset;
-}
-
-bool call_is_indexable(const struct call *call)
-{
-    int inputs = call->node->input_count;
-    for (int i = 0; i < inputs + call->node->output_count; i++) {
-        const struct tensor *tensor = i < inputs ? call->in[i] : call->out[i - inputs];
-        if (tensor && tensor_count(tensor) > LAUNCH_MAX_ELEMENTS)
-            return cuda_launched(call, LAUNCH_TOO_LARGE);
-    }
-    return true;
-}

@@ -23,18 +23,4 @@ bool stack_copy(const struct call *call, const struct stack *to, const struct st
 bool stack_read(const struct call *call, const struct stack *stack, void *room,
                 struct matrices *matrices);
 
-/*
- * Adds room for a dense tensor to a step's scratch, on 256 bytes, and returns its offset. One that
- * kernels cannot index gets more than any limit allows, so that the run is refused.
- */
-size_t scratch_reserve(struct kernel_plan *plan, enum dtype dtype, const struct shape *shape);
-
-static inline void *scratch_at(const struct call *call, size_t offset)
-{
-    return call->device_scratch ? (char *)call->device_scratch + offset : NULL;
-}
-
-/* False, with the error set, if kernels cannot index one of the node's inputs or outputs. */
-bool call_is_indexable(const struct call *call);
-
 #endif

@@ -13,4 +13,13 @@ struct launch_fault *cuda_fault(const struct call *call);
 /* Takes what a launch returned. False, with the error set, unless that is 0. */
 bool cuda_launched(const struct call *call, int status);
 
+/* Conv and MatMul take their operands in the same places. */
+enum { INPUT_W = 1, INPUT_BIAS, INPUT_RESIDUAL };
+
+/* NULL for an input or output that is left out. */
+static inline void *data_or_null(const struct tensor *tensor)
+{
+    return tensor ? tensor->data : NULL;
+}
+
 #endif

@@ -179,7 +179,7 @@ static bool run_pad(const struct call *call)
     struct bordering bordering = {x, y, BORDER_OF_REPEATS};
     if (node_is(call->node, "Pad")) {
         bordering.kind = attr_choice(call->node, "mode");
-        bordering.constant = data_of(call, 2);
+        bordering.constant = data_or_null(call->in[2]);
         pad_widths_before(call, bordering.before);
     }
     for (int i = 0; bordering.kind != BORDER_OF_CONSTANT && i < x->shape.rank; i++)

@@ -13,12 +13,6 @@ bool has_only_dtypes(const struct node *node, uint32_t dtypes);
 /* Whether the first input is of one of these types. */
 bool works_on(const struct node *node, uint32_t dtypes);
 
-/* NULL for an input that is left out. */
-static inline const void *data_of(const struct call *call, int input)
-{
-    return call->in[input] ? call->in[input]->data : NULL;
-}
-
 extern const struct kernel cuda_elementwise, cuda_range;
 extern const struct kernel cuda_softmax, cuda_layer_norm, cuda_reduce, cuda_running_sum;
 extern const struct kernel cuda_pool, cuda_depthwise, cuda_resize;

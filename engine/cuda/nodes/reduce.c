@@ -37,8 +37,8 @@ static bool run_layer_norm(const struct call *call)
         shape_span(&x->shape, 0, axis_in(call)),
         shape_span(&x->shape, axis_in(call), x->shape.rank),
         x->data,
-        data_of(call, 1),
-        data_of(call, 2),
+        data_or_null(call->in[1]),
+        data_or_null(call->in[2]),
         call->out[0]->data,
         attr_float(call->node, "epsilon"),
     };

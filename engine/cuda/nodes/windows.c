@@ -53,21 +53,19 @@ const struct kernel cuda_pool = {"pool", accepts_pool, .run = run_pool};
 
 /* ---- Depthwise convolution ------------------------------------------------------------------- */
 
-enum { WEIGHTS = 1, BIAS, RESIDUAL };
-
 static bool accepts_depthwise(const struct node *node)
 {
     if (!node_is(node, "Conv") || !works_on(node, LAUNCH_FLOATS) ||
-        !attr_int(node, "channels_last") || !value_is_constant(node->inputs[WEIGHTS]))
+        !attr_int(node, "channels_last") || !value_is_constant(node->inputs[INPUT_W]))
         return false;
-    const struct shape *w = &node->inputs[WEIGHTS]->tensor.shape;
+    const struct shape *w = &node->inputs[INPUT_W]->tensor.shape;
     return (w->rank == 3 || w->rank == 4) && shape_count(w) > 0 && w->dims[1] == 1 &&
            w->dims[0] == attr_int(node, "group");
 }
 
 static bool prepare_depthwise(struct preparation *preparation)
 {
-    const struct tensor *w = &preparation->node->inputs[WEIGHTS]->tensor;
+    const struct tensor *w = &preparation->node->inputs[INPUT_W]->tensor;
     int64_t channels = w->shape.dims[0], taps = tensor_count(w) / channels;
     size_t item_bytes = dtype_size(w->dtype);
     const char *layout = arena_printf(preparation->arena, "depthwise %s", shape_string(&w->shape));
@@ -78,8 +76,8 @@ static bool prepare_depthwise(struct preparation *preparation)
         for (int64_t channel = 0; channel < channels; channel++)
             memcpy(packed + (tap * channels + channel) * item_bytes,
                    (const char *)w->data + (channel * taps + tap) * item_bytes, item_bytes);
-    preparation->state = preparation_upload(preparation, WEIGHTS, layout, packed, tensor_bytes(w));
-    preparation->packed_inputs = INPUT(WEIGHTS);
+    preparation->state = preparation_upload(preparation, INPUT_W, layout, packed, tensor_bytes(w));
+    preparation->packed_inputs = INPUT(INPUT_W);
     free(packed);
     return preparation->state;
 }
@@ -92,14 +90,14 @@ static bool run_depthwise(const struct call *call)
     struct slide slide = slide_of(call, &window);
     slide.kind = SLIDE_DEPTHWISE;
     slide.weights = call->state;
-    slide.bias = data_of(call, BIAS);
-    slide.residual = data_of(call, RESIDUAL);
+    slide.bias = data_or_null(call->in[INPUT_BIAS]);
+    slide.residual = data_or_null(call->in[INPUT_RESIDUAL]);
     slide.activation = call->node->activation;
     return cuda_launched(call, launch_slide(cuda_stream(call), &slide));
 }
 
 const struct kernel cuda_depthwise = {"depthwise", accepts_depthwise, prepare_depthwise,
-                                      .run = run_depthwise, INPUT(RESIDUAL)};
+                                      .run = run_depthwise, INPUT(INPUT_RESIDUAL)};
 
 /* ---- Resize ---------------------------------------------------------------------------------- */
 

@@ -1,5 +1,5 @@
 /* The kernels that call cuDNN and cuBLASLt, against the reference operators. */
-#include "engine/cuda/library_kernels.h"
+#include "engine/cuda/libraries/libraries.h"
 #include "tests/gpu/module/rig.h"
 
 #include <math.h>
@@ -279,6 +279,38 @@ static void recurrent_layers_match_on_our_cells(void **state)
         check_recurrence(seed, seed % 3, 1 + seed / 3 % (TWISTS - 1));
 }
 
+static struct value **emit_lstm(struct rig *rig, int64_t steps, const struct attr *attrs)
+{
+    rig_start(rig, steps, PRECISION_FP32);
+    struct value *in[] = {rig_input(rig, SHAPE(steps, 2, 3)),
+                          rig_constant(rig, SHAPE(1, 8, 3)),
+                          rig_constant(rig, SHAPE(1, 8, 2)),
+                          NULL,
+                          NULL,
+                          rig_input(rig, SHAPE(1, 2, 2)),
+                          rig_input(rig, SHAPE(1, 2, 2))};
+    return emit_node(&rig->fixture.builder, "LSTM", attrs, in, COUNT_OF(in), 3);
+}
+
+static void a_loop_of_no_steps_keeps_its_states(void **state)
+{
+    (void)state;
+    for (int on_cudnn = 0; on_cudnn < 2; on_cudnn++) {
+        struct rig rig;
+        struct value **out =
+            emit_lstm(&rig, 0, ATTRS(ATTR_INT("masked", 0), ATTR_INT("input_forget", !on_cudnn)));
+        graph_add_output(rig.fixture.builder.graph, out[2]);
+        rig_check(&rig, out[1], on_cudnn ? "cudnn-recurrent" : "cublas-recurrent");
+    }
+}
+
+static void a_layer_that_rounds_its_state_is_left_to_the_cpu(void **state)
+{
+    (void)state;
+    struct rig rig;
+    rig_check(&rig, emit_lstm(&rig, 3, ATTRS(ATTR_INT("rounds_state", 1)))[1], "none");
+}
+
 static void a_length_out_of_range_fails_that_run_alone(void **state)
 {
     (void)state;
@@ -318,6 +350,8 @@ int main(void)
         cmocka_unit_test(attention_in_slices_matches),
         cmocka_unit_test(recurrent_layers_match_on_cudnn),
         cmocka_unit_test(recurrent_layers_match_on_our_cells),
+        cmocka_unit_test(a_loop_of_no_steps_keeps_its_states),
+        cmocka_unit_test(a_layer_that_rounds_its_state_is_left_to_the_cpu),
         cmocka_unit_test(a_length_out_of_range_fails_that_run_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
