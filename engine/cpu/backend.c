@@ -21,7 +21,7 @@ static const struct kernel *const kernels[] = {
     &cpu_pool,        &cpu_strips,         &cpu_paired_matmul,
     &cpu_matmul,      &cpu_batched_matmul, &cpu_matmul_f64,
     &cpu_unary,       &cpu_binary,         &cpu_chain,
-    &cpu_reduce,      &cpu_running,        &cpu_extreme,
+    &cpu_reduce,      &cpu_cumsum,         &cpu_extreme,
     &cpu_softmax,     &cpu_layer_norm,     &cpu_attention,
     &cpu_recurrent,   &cpu_transpose,      &cpu_concat,
     &cpu_resize,      &cpu_int8,           &cpu_int8_depthwise,
@@ -31,10 +31,15 @@ static const struct kernel *const kernels[] = {
     &cpu_sample,      &cpu_mixed,          &cpu_shared_reference,
 };
 
+static bool needs_wide_vectors(const struct kernel *kernel)
+{
+    return kernel == &cpu_wide_direct || kernel == &cpu_paired_conv || kernel == &cpu_paired_matmul;
+}
+
 static const struct kernel *select_kernel(const struct backend *backend, const struct node *node)
 {
     for (int i = 0; i < COUNT_OF(kernels); i++)
-        if ((kernels[i] != &cpu_wide_direct || cpu_has_wide_vectors(backend)) &&
+        if ((!needs_wide_vectors(kernels[i]) || cpu_has_wide_vectors(backend)) &&
             kernels[i]->accepts(node))
             return kernels[i];
     return NULL;

@@ -10,7 +10,7 @@
  */
 const struct backend *cpu_backend(const char *instruction_set);
 
-/* Whether a back end has the registers for direct convolution to beat the matrix product. */
+/* Whether a back end has the registers for the paired product, and for wide direct convolution. */
 bool cpu_has_wide_vectors(const struct backend *backend);
 
 /* Whether the usual one adds floats in other pipes than it multiplies them in, and as fast. */

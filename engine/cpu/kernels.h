@@ -6,14 +6,13 @@
 #include "engine/runtime/backend.h"
 
 extern const struct kernel cpu_conv, cpu_winograd, cpu_depthwise, cpu_direct, cpu_pool, cpu_strips;
-extern const struct kernel cpu_wide_direct; /* only where cpu_has_wide_vectors() */
-extern const struct kernel cpu_paired_conv, cpu_paired_matmul;
+extern const struct kernel cpu_wide_direct, cpu_paired_conv, cpu_paired_matmul; /* AVX-512 only */
 extern const struct kernel cpu_matmul, cpu_batched_matmul, cpu_matmul_f64, cpu_attention,
     cpu_recurrent;
 extern const struct kernel cpu_bf16, cpu_int8, cpu_int8_add, cpu_int8_pool, cpu_quantize;
 extern const struct kernel cpu_int8_depthwise, cpu_dynamic, cpu_low_bit;
 extern const struct kernel cpu_unary, cpu_binary, cpu_chain, cpu_mixed, cpu_shared_reference;
-extern const struct kernel cpu_reduce, cpu_running, cpu_extreme, cpu_softmax, cpu_layer_norm;
+extern const struct kernel cpu_reduce, cpu_cumsum, cpu_extreme, cpu_softmax, cpu_layer_norm;
 extern const struct kernel cpu_transpose, cpu_concat, cpu_copy, cpu_gather, cpu_resize, cpu_sample;
 extern const struct kernel cpu_forest;
 

@@ -266,7 +266,6 @@ struct cell_step {
     const float *peepholes; /* may be NULL */
 };
 
-/* In those that have `x` and `y`, the two may be the same. */
 /*
  * The top of a tree, every split of which is tried on every row, as in QuickScorer. Its exits are
  * bits, from left to right. A key above a split's threshold closes the exits of its left side, and
@@ -291,13 +290,17 @@ struct crown {
     bool adds_weights; /* the results are floats, which are added to those that are there */
 };
 
+/* In those that have `x` and `y`, the two may be the same. */
 struct routines {
     int lanes;         /* floats in a vector */
     int panel_columns; /* the most that a gemm_block may have */
     bool needs_blas;
 
     void (*gemm)(const struct gemm_block *block);
-    /* Whether the weights can be paired. The scratch has a vector for each of their rows. */
+    /*
+     * These three exist only with AVX-512. The first says whether the weights can be paired, and
+     * its scratch has a vector for each of their rows.
+     */
     bool (*balance)(const struct balance *balance, float *scratch);
     void (*scale_row)(const float *x, const float *next, const float *scales, int64_t depth,
                       bool can_pair, struct paired_row *row);

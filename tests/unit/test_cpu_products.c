@@ -190,6 +190,9 @@ static struct value *pair_up(struct fixture *f, struct value *y)
     return y;
 }
 
+/* Without AVX-512 the mark is ignored. */
+#define PAIRED(kernel) (cpu_has_wide_vectors(cpu_backend(NULL)) ? "paired-" kernel : kernel)
+
 static void paired_products_match(void **state)
 {
     (void)state;
@@ -204,7 +207,7 @@ static void paired_products_match(void **state)
                  fixture_constant(&f, SHAPE(depth, columns)), sweep_optional(&f, SHAPE(columns)),
                  sweep_optional(&f, SHAPE(rows, columns)));
         sweep_activate(&f, y);
-        sweep_check(&f, pair_up(&f, y), "paired-matmul", TOLERANCE, "seed %d", seed);
+        sweep_check(&f, pair_up(&f, y), PAIRED("matmul"), TOLERANCE, "seed %d", seed);
     }
 }
 
@@ -220,7 +223,7 @@ static void paired_convolutions_match(void **state)
             ATTRS(ATTR_INT("channels_last", 1), ATTR_INTS("strides", strides, 2)),
             fixture_input(&f, SHAPE(2, 5, 4, channels)),
             fixture_constant(&f, SHAPE(100, channels, 1, 1)), sweep_optional(&f, SHAPE(100)));
-        sweep_check(&f, pair_up(&f, y), "paired-conv", TOLERANCE, "seed %d", seed);
+        sweep_check(&f, pair_up(&f, y), PAIRED("conv"), TOLERANCE, "seed %d", seed);
     }
 }
 

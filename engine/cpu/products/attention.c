@@ -83,12 +83,6 @@ static bool accepts(const struct node *node)
     return node_is(node, "FusedAttention") && node->outputs[0]->tensor.dtype == DTYPE_F32;
 }
 
-static bool prepare(struct preparation *preparation)
-{
-    preparation->state = routines_of(preparation->backend);
-    return true;
-}
-
 static void plan(const struct call *call, struct kernel_plan *plan)
 {
     struct fused_attention *attention = arena_new(plan->arena, struct fused_attention, 1);
@@ -116,4 +110,4 @@ static bool run(const struct call *call)
     return true;
 }
 
-const struct kernel cpu_attention = {"attention", accepts, prepare, plan, run};
+const struct kernel cpu_attention = {"attention", accepts, prepare_routines, plan, run};

@@ -83,7 +83,7 @@ static bool prepare(struct preparation *preparation)
     const struct tensor *w = &preparation->node->inputs[1]->tensor;
     struct conv *conv = arena_new(preparation->arena, struct conv, 1);
     *conv = conv_of(routines, &w->shape, attr_int(preparation->node, "group"));
-    bool is_paired = attr_int(preparation->node, "paired");
+    bool is_paired = paired_applies(preparation);
     if (is_paired)
         conv->panels = paired_panels_of(routines, conv->panels.depth, conv->panels.columns);
     preparation->state = conv;

@@ -20,7 +20,7 @@ static bool accepts_paired(const struct node *node)
 static bool prepare_constant(struct preparation *preparation)
 {
     const struct tensor *b = &preparation->node->inputs[1]->tensor;
-    bool is_paired = attr_int(preparation->node, "paired"), is_new;
+    bool is_paired = paired_applies(preparation), is_new;
     struct gemm *gemm = arena_new(preparation->arena, struct gemm, 1);
     struct panels *panels = &gemm->panels;
     *panels = (is_paired ? paired_panels_of : panels_of)(routines_of(preparation->backend),

@@ -12,7 +12,14 @@
 #ifndef INFERD_CPU_PRODUCTS_PAIRED_H
 #define INFERD_CPU_PRODUCTS_PAIRED_H
 
+#include "engine/cpu/cpu.h"
 #include "engine/cpu/products/gemm.h"
+
+/* Whether a node is marked for it, and the instruction set has it. */
+static inline bool paired_applies(const struct preparation *preparation)
+{
+    return attr_int(preparation->node, "paired") && cpu_has_wide_vectors(preparation->backend);
+}
 
 struct panels paired_panels_of(const struct routines *routines, int64_t depth, int64_t columns);
 

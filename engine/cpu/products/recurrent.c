@@ -150,7 +150,7 @@ static bool prepare(struct preparation *preparation)
     layer->slices = div_up(layer->rnn.hidden_size, CELL_UNITS);
     layer->slice_columns = layer->rnn.gates * CELL_UNITS;
     layer->input = (struct gate_weights){0, layer->rnn.gates, layer->slices,
-                                         .is_paired = attr_int(preparation->node, "paired")};
+                                         .is_paired = paired_applies(preparation)};
     preparation->state = layer;
     for (int i = 0; i < layer->stage_count; i++)
         if (!pack(preparation, layer, RECURRENT_R, &layer->hidden[i]))

@@ -9,10 +9,13 @@
  *   ivec_largest(x)                  over the lanes
  *   ivec_store_halves(to, x, n)      the low half of each lane
  *   vec_pack_to_bytes(x, zero, ...)  four vectors below 2^31, rounded, plus `zero`, as bytes from
- * `low` to `high`. NaN gives `low`. Four lanes of each take turns ivec_in_order(x) puts those bytes
- * in the order of the floats ivec_interleave_bytes(x)         of four vectors: a word gets the same
- * byte of each. Four bytes go to each vector in turn, which packing would undo ivec_gather_quads(x)
- * puts the lanes of four vectors in that order... ivec_scatter_quads(x)            ...and back
+ *                                    `low` to `high`. NaN gives `low`. Four lanes of each take
+ *                                    turns
+ *   ivec_in_order(x)                 puts those bytes in the order of the floats
+ *   ivec_interleave_bytes(x)         of four vectors: a word gets the same byte of each. Four bytes
+ *                                    go to each vector in turn, which packing would undo
+ *   ivec_gather_quads(x)             puts the lanes of four vectors in that order...
+ *   ivec_scatter_quads(x)            ...and back
  *   ivec_add_dots(&sum, a, b)        vpdpbusd: adds four products of unsigned a and signed b
  *   ivec_add_double_dots(&sum, ...)  two of those
  *   ivec_add_any_dots(&sum, a, b)    one that is exact for any b, even if DOTS_ARE_SHORT

@@ -50,4 +50,4 @@ static bool run(const struct call *call)
     return true;
 }
 
-const struct kernel cpu_running = {"running-sum", accepts, prepare_routines, plan, run, INPUT(0)};
+const struct kernel cpu_cumsum = {"running-sum", accepts, prepare_routines, plan, run, INPUT(0)};

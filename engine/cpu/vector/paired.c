@@ -1,8 +1,10 @@
-/* The loops of the paired product, which products/paired.h explains. */
+/* The loops of the paired product, which products/paired.h explains. They need 32 registers. */
 #define TILE_VECTORS PAIRED_VECTORS
 #include "engine/cpu/vector/tile.h"
 
 #include "engine/base/numbers.h"
+
+#if defined(SIMD_AVX512)
 
 /* The largest power of two that is no more than a size, which is not negative. */
 INLINE vec power_below(vec size)
@@ -299,3 +301,5 @@ void ROUTINE(paired)(const struct paired_block *block)
         row += height;
     }
 }
+
+#endif

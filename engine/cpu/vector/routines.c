@@ -7,9 +7,11 @@ const struct routines SIMD_NAME(routines) = {
     .needs_blas = true,
 #endif
     .gemm = ROUTINE(gemm),
+#if defined(SIMD_AVX512)
     .balance = ROUTINE(balance),
     .scale_row = ROUTINE(scale_row),
     .paired = ROUTINE(paired),
+#endif
     .direct = ROUTINE(direct),
     .winograd_weights = ROUTINE(winograd_weights),
     .winograd_input = ROUTINE(winograd_input),
