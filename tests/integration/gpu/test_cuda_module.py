@@ -6,11 +6,11 @@ from pathlib import Path
 import graphs
 import numpy as np
 import pytest
+from cuda_on_host import on_host
 from differential import load_error
 from harness import INFERD, in_parallel
 
 REAL = Path(INFERD).with_name("libinferd-cuda.so")
-ON_HOST = Path(INFERD).with_name("libinferd-cuda-host.so")
 RANDOM = np.random.default_rng(0)
 
 
@@ -110,15 +110,13 @@ def test_the_real_module_says_that_there_is_no_driver(tmp_path, serve):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, serve_for_module):
-    if not ON_HOST.exists():
-        pytest.skip("the CUDA toolkit was not found")
     folder = tmp_path_factory.mktemp("cuda")
     for name, (proto, _) in MODELS.items():
         for precision in TOLERANCES:
             config = {"devices": ["gpu:0", "gpu:1"], "batching": {"max_size": 2}}
             config["precision"] = precision
             graphs.save(folder, f"{name}_{precision}", proto, config=config)
-    return serve_for_module(folder, env={"INFERD_GPU_MODULE": str(ON_HOST)})
+    return serve_for_module(folder, env=on_host())
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)

@@ -1,13 +1,11 @@
 """The architectures that are built from safetensors leave no step to the CPU."""
 
 import json
-from pathlib import Path
 
 import pytest
-from harness import INFERD, fake_gpus
+from cuda_on_host import on_host
+from harness import fake_gpus
 from tiny_models import difference, reference, sample_inputs, write_model
-
-ON_HOST = Path(INFERD).with_name("libinferd-cuda-host.so")
 
 # The host runs CUDA's kernels slowly, so these are few and small. Together they have every part.
 SMALL = {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1, "intermediate_size": 8}
@@ -33,9 +31,7 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["fake", "host"])
 def server(request, root, serve_for_module):
-    if request.param == "host" and not ON_HOST.exists():
-        pytest.skip("the CUDA toolkit was not found")
-    env = fake_gpus() if request.param == "fake" else {"INFERD_GPU_MODULE": str(ON_HOST)}
+    env = fake_gpus() if request.param == "fake" else on_host()
     keys = f"devices={json.dumps(['gpu:0'])}", "batching.max_size=2"
     return serve_for_module(root, *(word for key in keys for word in ("--set", key)), env=env)
 

@@ -4,25 +4,18 @@ import base64
 import io
 import json
 import re
-from pathlib import Path
 
 import graphs
 import numpy as np
 import pytest
+from cuda_on_host import on_host
 from differential import load_error
-from harness import INFERD, PATIENCE_S, fake_gpus, in_parallel, run
+from harness import PATIENCE_S, fake_gpus, in_parallel, run
 from PIL import Image
 from tiny_models import write_model
 
-ON_HOST = Path(INFERD).with_name("libinferd-cuda-host.so")
 ON_GPU = {"devices": ["gpu:0"]}
 RANDOM = np.random.default_rng(0)
-
-
-def on_host(settings=""):
-    if not ON_HOST.exists():
-        pytest.skip("the CUDA toolkit was not found")
-    return {"INFERD_GPU_MODULE": str(ON_HOST), "INFERD_FAKE_GPU": settings}
 
 
 def events(server, *names):

@@ -7,6 +7,7 @@ from pathlib import Path
 import graphs
 import numpy as np
 import pytest
+from differential import load_error
 from harness import fake_gpus, in_parallel, run, wait_for
 
 NET = graphs.model(
@@ -31,12 +32,6 @@ def devices_of(steps):
 def profile(server, name):
     reply = server.post(f"/v1/models/{name}:profile", {"instances": [[1] * 8]})
     return {k: v for k, v in devices_of(reply.json()["steps"]).items() if k.startswith("make_")}
-
-
-def load_error(server, name):
-    (status,) = server.get(f"/v1/models/{name}").json()["model_version_status"]
-    assert status["state"] == "END"
-    return status["status"]["error_message"]
 
 
 def full(value, width=8):
