@@ -1,12 +1,12 @@
 """Triton's Python client, synchronous and with asyncio."""
 
 import asyncio
-import io
 
 import numpy as np
 import pytest
 import tritonclient.http as triton
 import tritonclient.http.aio
+from pictures import encode
 from PIL import Image
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
@@ -64,12 +64,9 @@ def test_several_types(client):
 
 
 def test_encoded_images_to_classes(client):
-    def encode(colour):
-        file = io.BytesIO()
-        Image.new("RGB", (20, 10), colour).save(file, "PNG")
-        return file.getvalue()
-
-    files = np.array([encode((0, 9, 1)), encode((7, 0, 0))], object)
+    files = np.array(
+        [encode(Image.new("RGB", (20, 10), c)) for c in [(0, 9, 1), (7, 0, 0)]], object
+    )
     outputs = [triton.InferRequestedOutput("y", class_count=1)]
     classes = client.infer("colour", inputs(x=files), outputs=outputs).as_numpy("y")
     assert classes.tolist() == [[b"9.000000:1:green"], [b"7.000000:0:red"]]

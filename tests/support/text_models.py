@@ -24,7 +24,7 @@ def sigmoid(logits):
 
 
 def softmax(logits):
-    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    powers = np.exp(logits - np.max(logits, -1, keepdims=True))
     return powers / powers.sum(-1, keepdims=True)
 
 

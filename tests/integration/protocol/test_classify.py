@@ -4,15 +4,11 @@ import numpy as np
 import pytest
 from graphs import model, reference, save
 from harness import run
+from text_models import softmax
 
 PETS = ["cat", "dog", "car"]
 X = [0, 1, 6]
 CONSTANTS = {"one": 1, "two": 2, "half": 0.5, "third": 0.3, "rest": 0.7, "tiny": 1e-9}
-
-
-def softmax(x):
-    exponents = np.exp(np.subtract(x, np.max(x)))
-    return exponents / exponents.sum()
 
 
 def net(body, outputs="float[N,W] y", width=3, **weights):

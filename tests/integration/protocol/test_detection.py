@@ -11,6 +11,7 @@ from findings import constant_model, corners
 from harness import run
 from pictures import encode, noise, upright
 from PIL import Image
+from text_models import softmax
 
 LABELS = ["cat", "dog", "bird"]
 SIDE = 64
@@ -48,10 +49,6 @@ def expect(boxes, scores, classes, threshold, iou=None, clips=True):
                 kept.append(i)
     placed = (np.clip(boxes, 0, SIDE) if clips else boxes) * ZOOM
     return [(LABELS[int(classes[i])], scores[i], placed[i].astype(int).tolist()) for i in kept]
-
-
-def softmax(logits):
-    return np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
 
 
 def formats():

@@ -1,26 +1,21 @@
 """Strings in the bodies of both protocols."""
 
 import base64
-import io
 
 import graphs
 import numpy as np
 import pytest
 from harness import HEADER_LENGTH, as_bytes, encode_infer
+from pictures import encode
 from PIL import Image
 
 TEXTS = ["", "plain", "a\0b", 'quote " \\ \n', "猫 😀", "iVBORw0KGgoAAAANSUhEUg", "data:,x"]
 NOT_TEXTS = [b"\xff\xfe", b"\xc0\x80", b"\xed\xa0\x80", b"a\0\x80"]
+PNG = encode(Image.new("RGB", (2, 1), (1, 2, 3)))
 
 
 def wrapped(data):
     return {"b64": base64.b64encode(data).decode()}
-
-
-def png():
-    file = io.BytesIO()
-    Image.new("RGB", (2, 1), (1, 2, 3)).save(file, "PNG")
-    return file.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +48,7 @@ def test_v1_text(server):
 
 
 def test_v1_wraps_what_is_not_text(server):
-    items = [wrapped(data) for data in [*NOT_TEXTS, png()]]
+    items = [wrapped(data) for data in [*NOT_TEXTS, PNG]]
     assert server.predict("echo", items) == items
 
 
@@ -130,7 +125,7 @@ def test_v2_json(server):
 @pytest.mark.parametrize(
     ("name", "x"),
     [
-        ("echo", [*TEXTS, *NOT_TEXTS, png()]),
+        ("echo", [*TEXTS, *NOT_TEXTS, PNG]),
         ("echo", [""]),
         ("echo", []),
         ("table", [["a", ""], ["b", "c"]]),
@@ -156,20 +151,20 @@ def test_v2_binary_that_is_cut_or_too_long(server):
 
 @pytest.mark.parametrize(("name", "shape"), [("echo", (1,)), ("scalar", ())])
 def test_v2_body_alone_is_one_string(server, name, shape):
-    y = server.post(f"/v2/models/{name}/infer", png(), {HEADER_LENGTH: "0"}).outputs()["y"]
-    assert y.shape == shape and y.item() == png()
+    y = server.post(f"/v2/models/{name}/infer", PNG, {HEADER_LENGTH: "0"}).outputs()["y"]
+    assert y.shape == shape and y.item() == PNG
 
 
 def test_an_uploaded_file_is_one_string(server):
-    reply = server.post("/v1/models/echo:predict", png())
-    assert reply.json() == {"predictions": [wrapped(png())]}
+    reply = server.post("/v1/models/echo:predict", PNG)
+    assert reply.json() == {"predictions": [wrapped(PNG)]}
 
 
 def test_bytes_for_an_image_input_are_still_an_image(server):
     pixels = [[[1, 2, 3]] * 2]
-    outputs = server.infer("captioned", {"image": as_bytes([png()]), "x": as_bytes([png()])})
-    assert outputs["pixels"].tolist() == [pixels] and outputs["y"].tolist() == [png()]
-    rows = server.predict("captioned", [{"image": wrapped(png()), "x": "a"}])
+    outputs = server.infer("captioned", {"image": as_bytes([PNG]), "x": as_bytes([PNG])})
+    assert outputs["pixels"].tolist() == [pixels] and outputs["y"].tolist() == [PNG]
+    rows = server.predict("captioned", [{"image": wrapped(PNG), "x": "a"}])
     assert rows == [{"pixels": pixels, "y": "a"}]
     outputs = server.infer("captioned", {"image": np.uint8([pixels]), "x": as_bytes(["a"])})
     assert outputs["y"].tolist() == [b"a"]
