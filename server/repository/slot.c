@@ -123,23 +123,33 @@ static bool check_finished(const struct update *update, const struct version_loa
                       100 * (load->zeros.gap_share - gap_share), version, load->zeros.first_gap);
 }
 
-/* Nothing in a folder names its tokenizer, so only the version that it replaces shows the lack. */
-static bool check_companions(const struct update *update, const struct manifest *manifest,
-                             struct error *error)
+/* A file that the served version was loaded with and this one lacks, or NULL. */
+static const char *find_lacking(const struct stamps *served, const struct manifest *manifest)
+{
+    unsigned roles = served->roles & ~manifest->roles & ~(unsigned)ROLE_EXTRA_TOKENS;
+    for (const struct companion *companion = COMPANIONS; companion->name; companion++)
+        if (companion->role & roles)
+            return companion->name;
+    bool is_new = served->core != manifest->core_fingerprint;
+    return is_new && served->parts[OWN_CHECKS] && !manifest_checks_path(manifest) ? CHECKS_FILE
+                                                                                  : NULL;
+}
+
+/* Nothing in a folder names its tokenizer or its checks, so only its forerunner shows the lack. */
+static bool check_complete(const struct update *update, const struct manifest *manifest,
+                           struct error *error)
 {
     const struct slot *served = lineup_find_served(&update->entry->lineup, manifest->version);
     if (!served || update->kind == UPDATE_ORDERED ||
         llabs(time(NULL) - manifest_changed_s(manifest)) > COPY_PAUSE_S)
         return true;
-    unsigned lacking = served->loaded.roles & ~manifest->roles & ~(unsigned)ROLE_EXTRA_TOKENS;
-    for (const struct companion *companion = COMPANIONS; companion->name; companion++)
-        if (companion->role & lacking)
-            return error_fail(error, ERROR_BUSY,
-                              "it has no %s, as version %" PRId64 " had, so its copy seems "
-                              "unfinished; it is loaded when that comes, or once its files have "
-                              "stood still for %d s",
-                              companion->name, served->version, COPY_PAUSE_S);
-    return true;
+    const char *lacking = find_lacking(&served->loaded, manifest);
+    return !lacking ||
+           error_fail(error, ERROR_BUSY,
+                      "it has no %s, as version %" PRId64 " had, so its copy seems "
+                      "unfinished; it is loaded when that comes, or once its files have "
+                      "stood still for %d s",
+                      lacking, served->version, COPY_PAUSE_S);
 }
 
 /* ---- Loading --------------------------------------------------------------------------------- */
@@ -156,7 +166,39 @@ static void log_report(struct load_report *report, const char *title, bool is_re
     text_free(&report->unsupported);
 }
 
-/* Returns a new servable. If there is none, the slot keeps the one that it had. */
+/* Whether at most its checks, and the keys about versions, have changed since it was loaded. */
+static bool is_same_model(const struct slot *slot, const struct manifest *manifest)
+{
+    const struct part *config = &manifest->parts[MODEL_CONFIG];
+    return slot->servable && slot->loaded.core == manifest->core_fingerprint &&
+           (slot->loaded.parts[MODEL_CONFIG] == config->stamp ||
+            (config->presence != PART_UNKNOWN && slot->config_digest &&
+             slot->config_digest == config_files_digest(part_path(config))));
+}
+
+static bool has_same_checks(const struct slot *slot, const struct manifest *manifest)
+{
+    return slot->loaded.parts[OWN_CHECKS] == manifest->parts[OWN_CHECKS].stamp &&
+           slot->loaded.parts[MODEL_CHECKS] == manifest->parts[MODEL_CHECKS].stamp;
+}
+
+/* The slot keeps the servable that it had, unless the failure speaks against that too. */
+static void fail_slot(struct update *update, struct slot *slot, const struct manifest *manifest,
+                      const struct error *error)
+{
+    slot->error = *error;
+    if (manifest->is_ensemble && slot->loaded.all == manifest->fingerprint &&
+        !error_may_pass(error)) {
+        /* Its own files are as they were, so what it was loaded from before fits no better. */
+        slot->servable = NULL;
+        update->has_lost_member = true;
+    } else if (error->code == ERROR_WRONG_ANSWER && !has_same_checks(slot, manifest) &&
+               is_same_model(slot, manifest)) {
+        slot->servable = NULL;
+    }
+}
+
+/* Returns a new servable, or NULL. */
 static struct servable *load_slot(struct update *update, struct slot *slot,
                                   const struct manifest *manifest, const char *title)
 {
@@ -173,7 +215,7 @@ static struct servable *load_slot(struct update *update, struct slot *slot,
     struct error error = {0};
     int64_t start_ns = clock_now_ns();
     struct servable *servable =
-        check_companions(update, manifest, &error) ? version_load(&load, &error) : NULL;
+        check_complete(update, manifest, &error) ? version_load(&load, &error) : NULL;
     if (servable && !(check_finished(update, &load, &error) &&
                       repository_vet(update->repository, servable, manifest, &error))) {
         servable_release(servable);
@@ -185,13 +227,7 @@ static struct servable *load_slot(struct update *update, struct slot *slot,
     log_report(&report, title, is_repeat, &error);
     if (!servable) {
         update_fail(update, "cannot load", title, &error);
-        slot->error = error;
-        /* Its own files are as they were, so what it was loaded from before fits no better. */
-        if (manifest->is_ensemble && slot->loaded.all == manifest->fingerprint &&
-            !error_may_pass(&error)) {
-            slot->servable = NULL;
-            update->has_lost_member = true;
-        }
+        fail_slot(update, slot, manifest, &error);
         return NULL;
     }
     update->entry->load_count++;
@@ -205,33 +241,21 @@ static struct servable *load_slot(struct update *update, struct slot *slot,
     return servable;
 }
 
-/* Whether at most its checks, and the keys about versions, have changed since it was loaded. */
-static bool is_same_model(const struct slot *slot, const struct manifest *manifest)
-{
-    const struct part *config = &manifest->parts[MODEL_CONFIG];
-    return slot->servable && slot->loaded.core == manifest->core_fingerprint &&
-           (slot->loaded.parts[MODEL_CONFIG] == config->stamp ||
-            (config->presence != PART_UNKNOWN && slot->config_digest &&
-             slot->config_digest == config_files_digest(part_path(config))));
-}
-
 /* Checks that come after the weights still gate them. A file that cannot be read proves nothing. */
 static void keep_slot(struct update *update, struct slot *slot, const struct manifest *manifest,
                       const char *title)
 {
-    bool has_same_checks = slot->loaded.parts[OWN_CHECKS] == manifest->parts[OWN_CHECKS].stamp &&
-                           slot->loaded.parts[MODEL_CHECKS] == manifest->parts[MODEL_CHECKS].stamp;
     slot->withheld = (struct stamps){0};
-    if (has_same_checks ||
-        (manifest_check(manifest, &slot->error) &&
-         repository_vet(update->repository, slot->servable, manifest, &slot->error))) {
+    struct error error = {0};
+    if (has_same_checks(slot, manifest) ||
+        (manifest_check(manifest, &error) &&
+         repository_vet(update->repository, slot->servable, manifest, &error))) {
         slot->error = (struct error){0};
         slot->loaded = stamps_of(manifest);
         return;
     }
-    update_fail(update, "cannot confirm", title, &slot->error);
-    if (slot->error.code == ERROR_WRONG_ANSWER)
-        slot->servable = NULL;
+    update_fail(update, "cannot confirm", title, &error);
+    fail_slot(update, slot, manifest, &error);
 }
 
 bool slot_update(struct update *update, const struct manifest *manifest)

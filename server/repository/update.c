@@ -91,13 +91,14 @@ static bool fails_its_checks(const struct slot *slot)
     return slot && !slot->servable && slot->error.code == ERROR_WRONG_ANSWER;
 }
 
-/* Whether the requests that name no version have somewhere to go that no check speaks against. */
-static bool has_stand_in(const struct lineup *old, const struct lineup *next)
+/* Whether a version that takes some of this traffic is served, and no check speaks against it. */
+static bool has_stand_in(const struct update *update, const struct traffic *traffic)
 {
+    const struct lineup *old = &update->entry->lineup, *next = &update->next;
     for (int i = 0; i < old->slot_count; i++) {
         int64_t version = old->slots[i].version;
         if (old->slots[i].servable && !fails_its_checks(lineup_find(next, version)) &&
-            (old->traffic.count == 0 || traffic_share(&old->traffic, version) > 0))
+            (traffic->count == 0 || traffic_share(traffic, version) > 0))
             return true;
     }
     return false;
@@ -110,7 +111,9 @@ static bool fall_back(struct update *update)
     struct lineup kept = {0};
     bool ok = copy_labels(&kept, old->labels, old->label_count);
     const struct lineup *next = &update->next;
-    bool may_drop = has_stand_in(old, next);
+    const struct traffic *asked = &update->config.traffic;
+    bool may_drop =
+        has_stand_in(update, &old->traffic) || (asked->count && has_stand_in(update, asked));
     for (int i = 0, k = 0; i < old->slot_count || k < next->slot_count;) {
         int64_t old_version = i < old->slot_count ? old->slots[i].version : -1;
         int64_t new_version = k < next->slot_count ? next->slots[k].version : -1;
@@ -130,6 +133,13 @@ static bool fall_back(struct update *update)
     return ok;
 }
 
+/* Whether all that was served fails its checks, and a version that was just loaded can step in. */
+static bool gives_way(const struct update *update)
+{
+    const struct traffic *asked = &update->config.traffic;
+    return asked->count == 0 && update->next.served_count > 0 && !has_stand_in(update, asked);
+}
+
 /* What stops the whole update shows in the status of each version, until the files change. */
 static bool reject(struct update *update, const struct error *problem)
 {
@@ -138,7 +148,7 @@ static bool reject(struct update *update, const struct error *problem)
     update_fail(update,
                 source->problem ? "cannot tell the versions of" : "cannot apply the config of",
                 source->name, problem);
-    if (update->entry->lineup.served_count > 0 && !fall_back(update))
+    if (update->entry->lineup.served_count > 0 && !gives_way(update) && !fall_back(update))
         return false;
     if (next->slot_count == 0)
         return lineup_put(next, &(struct slot){source_highest_version(source), .error = *problem});

@@ -189,5 +189,9 @@ const char *manifest_labels_path(const struct manifest *manifest)
 
 const char *manifest_checks_path(const struct manifest *manifest)
 {
-    return part_path(&manifest->parts[OWN_CHECKS]) ?: part_path(&manifest->parts[MODEL_CHECKS]);
+    const struct part *parts[] = {&manifest->parts[OWN_CHECKS], &manifest->parts[MODEL_CHECKS]};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        if (parts[i]->presence != PART_ABSENT || !part_is_current(parts[i]))
+            return parts[i]->path;
+    return NULL;
 }

@@ -86,7 +86,9 @@ bool manifest_is_current(const struct manifest *manifest);
 int64_t manifest_changed_s(const struct manifest *manifest);
 
 const char *manifest_labels_path(const struct manifest *manifest); /* or NULL */
-const char *manifest_checks_path(const struct manifest *manifest); /* or NULL */
+
+/* Or NULL. A file that has come since the scan counts, as the loads before may have been long. */
+const char *manifest_checks_path(const struct manifest *manifest);
 
 /* Whether the same files may do better later: a lack of memory or descriptors, or an I/O error. */
 bool error_may_pass(const struct error *error);

@@ -286,3 +286,51 @@ def test_a_labelled_canary_that_fails_later_checks_loses_its_share(serve, tmp_pa
     (folder / "1" / "checks.jsonl").write_text(check([[1]], [[5]]))
     server.wait_for_log("cannot confirm net version 1")
     assert tally(server, 20) == {1: 20}
+
+    configure(folder, {"stable": 0, "canary": 100}, version_labels=LABELS)
+    await_share(server, 2, 1)
+    assert server.get("/v2/models/net/versions/1/ready").status != 200
+
+
+def test_a_labelled_version_that_fails_later_checks_gives_way_to_one_on_disk(serve, tmp_path):
+    folder = save_versions(tmp_path, 2, {}, version_labels={"stable": 2})
+    server = serve(tmp_path, *QUICK)
+    assert ask(server) == 2
+    (folder / "2" / "checks.jsonl").write_text(check([[1]], [[5]]))
+    wait_for(lambda: ask(server) == 1)
+    assert "and 5 was recorded" in messages(server)[2]
+
+
+def test_an_order_stops_a_version_that_fails_later_checks(serve, tmp_path):
+    folder = save_versions(tmp_path, 2, {})
+    server = serve(tmp_path, "--poll-ms", 0, "--allow-model-control")
+    (folder / "2" / "checks.jsonl").write_text(check([[1]], [[5]]))
+    assert "and 5 was recorded" in server.post("/v2/repository/models/net/load").json()["error"]
+    assert ask(server) == 1
+
+
+def test_a_pipeline_that_fails_later_checks_gives_way(serve, tmp_path):
+    for version in 1, 2:
+        graphs.save(tmp_path, f"times{version}", graphs.scale(version))
+        step = {"model": f"times{version}", "inputs": {"x": "x"}, "outputs": {"y": "y"}}
+        block = {"inputs": ["x"], "outputs": ["y"], "steps": [step]}
+        (folder := tmp_path / "net" / str(version)).mkdir(parents=True)
+        (folder / "config.json").write_text(json.dumps({"pipeline": block}))
+    server = serve(tmp_path, *QUICK)
+    assert ask(server) == 2
+    (folder / "checks.jsonl").write_text(check([[1]], [[5]]))
+    wait_for(lambda: ask(server) == 1)
+
+
+def test_a_version_waits_for_checks_if_the_one_before_had_its_own(serve, tmp_path):
+    folder = graphs.save(tmp_path, "net", graphs.scale(1))
+    (folder / "1" / "checks.jsonl").write_text(check([[1]], [[1]]))
+    server = serve(tmp_path, *QUICK)
+    with load(server) as seen:
+        graphs.save(tmp_path, "net", graphs.scale(2), version=2)
+        server.wait_for_log("cannot load net version 2: it has no checks.jsonl, as version 1 had")
+        (folder / "2" / "checks.jsonl").write_text(check([[1]], [[5]]))
+        server.wait_for_log("and 5 was recorded")
+    assert set(seen) <= {1}
+    (folder / "2" / "checks.jsonl").write_text(check([[1]], [[2]]))
+    wait_for(lambda: ask(server) == 2)
