@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_CONFIG_BYTES = 16 << 20 };
-
 static const char WHITESPACE[] = " \t\r\n";
 
 /* ---- Documents ------------------------------------------------------------------------------- */

@@ -27,7 +27,7 @@ struct config_file {
     json_t *lines;       /* if it is not JSON: the line of each key, by its path */
 };
 
-enum { MAX_CONFIG_FILES = 6 };
+enum { MAX_CONFIG_FILES = 6, MAX_CONFIG_BYTES = 16 << 20 };
 
 /* A document. Ready to use when zeroed; it borrows paths and `overrides`. */
 struct config {

@@ -96,6 +96,14 @@ bool is_companion(const struct item *item)
     return false;
 }
 
+static bool has_companion(const struct folder *folder)
+{
+    for (int i = 0; i < folder->count; i++)
+        if (is_companion(&folder->items[i]))
+            return true;
+    return false;
+}
+
 void add_companion(struct walk *walk, struct manifest *version, struct part part)
 {
     version->companions =
@@ -133,10 +141,7 @@ void huggingface_complete(struct walk *walk, const struct folder *folder, struct
     if (is_pickle(&(struct item){basename(weights)}))
         version->problem = hub_explain_pickle(weights, arena);
 
-    bool has_any = folder_find(folder, CONFIG_FILE);
-    for (int i = 0; i < folder->count; i++)
-        has_any |= is_companion(&folder->items[i]);
-    if (!has_any)
+    if (!folder_find(folder, CONFIG_FILE) && !has_companion(folder))
         return;
     /* Those that are absent are listed too, so that one that comes during a load is noticed. */
     for (const struct companion *companion = COMPANIONS; companion->name; companion++) {
@@ -152,4 +157,26 @@ void huggingface_complete(struct walk *walk, const struct folder *folder, struct
     const char *labels = hub_imagenet_config(folder->path, arena);
     if (labels)
         add_companion(walk, version, part_find(labels));
+}
+
+/* ---- Variants of an export ------------------------------------------------------------------- */
+
+static bool has_their_config(struct walk *walk, const struct folder *folder)
+{
+    struct part config = folder_part(walk, folder->path, CONFIG_FILE);
+    return part_mentions(&config, "\"model_type\"") || part_mentions(&config, "\"pretrained_cfg\"");
+}
+
+/* Optimum copies the tokenizer into onnx/, but a sentence transformer's modules lie only above. */
+struct folder huggingface_find_home(struct walk *walk, const char *name,
+                                    const struct folder *beside, bool is_in_export)
+{
+    if (!name_is_like(name, is_in_export ? "model?([-_.]*).onnx" : "model[-_.]*.onnx"))
+        return (struct folder){0};
+    struct folder home = has_their_config(walk, beside) ? *beside : (struct folder){0};
+    if (!is_in_export)
+        return home;
+    struct folder above =
+        folder_read(walk, arena_printf(&walk->scan->arena, "%s/..", beside->path));
+    return has_their_config(walk, &above) && (!home.path || has_companion(&above)) ? above : home;
 }

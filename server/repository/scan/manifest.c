@@ -1,5 +1,7 @@
 #include "server/repository/scan/manifest.h"
 
+#include "server/common/config.h"
+
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -57,6 +59,17 @@ bool part_check(const struct part *part, struct error *error)
 const char *part_path(const struct part *part)
 {
     return part->presence == PART_PRESENT ? part->path : NULL;
+}
+
+bool part_mentions(const struct part *part, const char *word)
+{
+    struct text text = {0};
+    struct error unused;
+    bool has_word = part_path(part) &&
+                    text_read_file(&text, part->path, MAX_CONFIG_BYTES, &unused) &&
+                    strstr(text_string(&text), word);
+    text_free(&text);
+    return has_word;
 }
 
 static bool part_is_current(const struct part *part)

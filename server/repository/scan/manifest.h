@@ -66,6 +66,9 @@ bool part_check(const struct part *part, struct error *error);
 /* NULL unless it is present. */
 const char *part_path(const struct part *part);
 
+/* Whether it is a config that can be read, and has this word anywhere. */
+bool part_mentions(const struct part *part, const char *word);
+
 uint64_t fingerprint_mix(uint64_t fingerprint, uint64_t value);
 
 /*

@@ -148,18 +148,12 @@ struct model_files model_files_in(struct walk *walk, const struct folder *folder
 /* The word is enough. A config that has it and is no ensemble's fails to load, and says why. */
 struct part ensemble_file_in(struct walk *walk, const char *folder_path)
 {
-    enum { MAX_BYTES = 1 << 20 };
     static const struct {
         const char *file, *word;
     } SIGNS[] = {{CONFIG_FILE, "\"" ENSEMBLE_KEY "\""}, {TRITON_FILE, "ensemble_scheduling"}};
     for (int i = 0; i < COUNT_OF(SIGNS); i++) {
         struct part part = folder_part(walk, folder_path, SIGNS[i].file);
-        struct text text = {0};
-        struct error unused;
-        bool has_word = part_path(&part) && text_read_file(&text, part.path, MAX_BYTES, &unused) &&
-                        strstr(text_string(&text), SIGNS[i].word);
-        text_free(&text);
-        if (has_word)
+        if (part_mentions(&part, SIGNS[i].word))
             return part;
     }
     return (struct part){0};

@@ -142,6 +142,18 @@ void notice_beside_file(struct walk *walk, const struct folder *folder)
     }
 }
 
+void notice_beside_variant(struct walk *walk, const struct folder *folder,
+                           const struct folder *home)
+{
+    for (int i = 0; i < folder->count; i++) {
+        const struct item *item = &folder->items[i];
+        if (is_read_in_a_folder(item) && !folder_find(home, item->name))
+            notice_add(walk, "%s is not read; move it beside the model's " CONFIG_FILE ", in %s",
+                       item->path, home->path);
+        notice_if_unread(walk, folder, item);
+    }
+}
+
 void notice_above(struct walk *walk, const char *folder_path)
 {
     const char *const names[] = {"../" CONFIG_FILE, "../" LABELS_FILE, "../" TRITON_FILE};

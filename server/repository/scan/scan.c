@@ -185,11 +185,15 @@ static void add_model_folder(struct walk *walk, const char *name, const struct f
     config_free(&walk->triton.file);
 }
 
+static const char *stem_of(struct walk *walk, const char *name)
+{
+    return arena_copy(&walk->scan->arena, name, model_file_stem(name));
+}
+
 static void add_model_file(struct walk *walk, const char *path)
 {
     const char *name = basename(path);
-    struct model_source model = {arena_copy(&walk->scan->arena, name, model_file_stem(name)), path,
-                                 .is_bare = true};
+    struct model_source model = {stem_of(walk, name), path, .is_bare = true};
     const char *advice = advice_on_file(&(struct item){name, path});
     add_version(
         walk, &model,
@@ -322,7 +326,7 @@ static bool scan_folder(struct walk *walk, const char *path)
     return true;
 }
 
-/* A checkpoint or a SavedModel's graph is nothing without its folder, so it stands for that. */
+/* A checkpoint, a SavedModel's graph or a variant of an export comes with its folder's files. */
 static void scan_file(struct walk *walk, const char *path)
 {
     const char *name = basename(path);
@@ -331,7 +335,12 @@ static void scan_file(struct walk *walk, const char *path)
     struct folder beside = folder_read(walk, *folder_path ? folder_path : "/");
     const char *beside_name = folder_name(walk, beside.path);
     struct item file = {name, path};
-    if (is_checkpoint(&file) || is_pickle(&file) || is_saved_model(&file)) {
+    bool is_in_export = strcmp(beside_name, EXPORT_FOLDER) == 0;
+    struct folder home = huggingface_find_home(walk, name, &beside, is_in_export);
+    if (home.path) {
+        add_flat_model(walk, open_model(walk, stem_of(walk, name), &home), &home, path, false);
+        notice_beside_variant(walk, &beside, &home);
+    } else if (is_checkpoint(&file) || is_pickle(&file) || is_saved_model(&file)) {
         add_flat_model(walk,
                        open_model(walk, huggingface_name(walk, beside.path, beside_name), &beside),
                        &beside, path, false);
@@ -339,7 +348,7 @@ static void scan_file(struct walk *walk, const char *path)
         add_model_file(walk, path);
         notice_beside_file(walk, &beside);
     }
-    if (name_is_version(beside_name) || strcmp(beside_name, EXPORT_FOLDER) == 0)
+    if (name_is_version(beside_name) || (is_in_export && (!home.path || home.path == beside.path)))
         notice_above(walk, beside.path);
 }
 

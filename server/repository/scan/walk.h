@@ -123,6 +123,10 @@ void add_companion(struct walk *walk, struct manifest *version, struct part part
 /* Adds the folder's other files to a manifest that has its weights. */
 void huggingface_complete(struct walk *walk, const struct folder *folder, struct manifest *version);
 
+/* The folder whose model a file such as onnx/model_O2.onnx is a variant of. Else it has no path. */
+struct folder huggingface_find_home(struct walk *walk, const char *name,
+                                    const struct folder *beside, bool is_in_export);
+
 /* ---- layout.c -------------------------------------------------------------------------------- */
 
 enum folder_kind layout_guess(struct walk *walk, const struct folder *root);
@@ -140,6 +144,10 @@ void notice_in_model(struct walk *walk, const struct folder *folder, const struc
 void notice_in_repository(struct walk *walk, const struct folder *folder);
 void notice_in_cache(struct walk *walk, const struct folder *entry);
 void notice_beside_file(struct walk *walk, const struct folder *folder);
+
+/* For a variant of an export, which goes by the files of `home`. */
+void notice_beside_variant(struct walk *walk, const struct folder *folder,
+                           const struct folder *home);
 
 /* For a path that leads into a version's folder, and so past the files of its model. */
 void notice_above(struct walk *walk, const char *folder_path);

@@ -6,6 +6,7 @@ import os
 import shutil
 
 import graphs
+import numpy as np
 import onnx
 import pytest
 from harness import run, wait_for
@@ -41,6 +42,15 @@ def export(folder, path="onnx/model.onnx", factor=2, model_type="mamba"):
     write_json(folder / "config.json", {"model_type": model_type})
     (folder / path).parent.mkdir(exist_ok=True)
     onnx.save(graphs.scale(factor), folder / path)
+    return folder
+
+
+def export_of_texts(original, folder):
+    net = """(int64[N,L] input_ids, int64[N,L] attention_mask) => (float[N,L,32] last_hidden_state)
+        { ids = Cast<to=1>(input_ids)  column = Unsqueeze(ids, last)  angles = Mul(column, w)
+          last_hidden_state = Sin(angles) }"""
+    weights = {"last": np.int64([2]), "w": np.arange(32, dtype="f") / 100}
+    onnx.save(graphs.model(net, **weights), shutil.copytree(original, folder) / "model.onnx")
     return folder
 
 
@@ -120,6 +130,35 @@ def test_which_weights_are_served(tmp_path):
     assert first_input() == "x"
     shutil.move(write_model(folder) / "onnx/model.onnx", folder)
     assert first_input() == "x"
+
+
+@pytest.mark.parametrize("path", ["onnx/model_O2.onnx", "onnx/model.onnx", "model_qint8.onnx"])
+def test_a_variant_of_an_export_has_the_files_of_its_folder(serve, tmp_path, original, path):
+    folder = export_of_texts(original, tmp_path / "net")
+    expected = embed(serve(folder), "net")
+    (folder / "onnx").mkdir()
+    (folder / "model.onnx").rename(folder / path)
+    onnx.save(graphs.scale(2), folder / "onnx/model_other.onnx")
+    server = serve(folder / path, *QUICK)
+    name = (folder / path).stem
+    assert expected and embed(server, name) == expected and " warning " not in server.log
+    write_json(folder / "sentence_bert_config.json", {"max_seq_length": 3})
+    wait_for(lambda: server.get("/info").json()["max_input_length"] == 3)
+
+
+def test_a_variant_has_the_files_beside_it_if_none_lie_above(serve, tmp_path, original):
+    folder = export_of_texts(original, tmp_path / "onnx")
+    (folder / "model.onnx").rename(folder / "model_O2.onnx")
+    write_json(tmp_path / "config.json", {"model_type": "bert"})
+    assert embed(serve(folder / "model_O2.onnx"), "model_O2")
+
+
+@pytest.mark.parametrize(
+    ("name", "config"), [("model.onnx", {"model_type": "bert"}), ("model_2.onnx", {"wrong": 1})]
+)
+def test_any_other_file_is_bare(tmp_path, name, config):
+    write_json(export(tmp_path, name) / "config.json", config)
+    assert "config.json is not read" in describe(tmp_path / name)["warnings"][0]
 
 
 def test_a_model_may_still_be_called_onnx(serve, tmp_path):
