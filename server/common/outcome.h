@@ -9,7 +9,8 @@ enum { STATUS_CLIENT_LEFT = 499 }; /* never sent: it is for logs and metrics */
 enum grpc_status {
     GRPC_OK,
     GRPC_CANCELLED,
-    GRPC_INVALID_ARGUMENT = 3,
+    GRPC_UNKNOWN,
+    GRPC_INVALID_ARGUMENT,
     GRPC_DEADLINE_EXCEEDED,
     GRPC_NOT_FOUND,
     GRPC_PERMISSION_DENIED = 7,

@@ -34,8 +34,8 @@ const char *exposition_labels(char labels[LABELS_BYTES], const char *model, int6
     return labels;
 }
 
-static void write_single(struct text *text, const char *name, const char *type, const char *help,
-                         double value)
+void exposition_single(struct text *text, const char *name, const char *type, const char *help,
+                       double value)
 {
     exposition_family(text, name, type, help);
     exposition_sample(text, name, "", value);
@@ -51,7 +51,7 @@ static void write_entry_count(struct text *text, const char *name, const char *h
     for (const struct dirent *entry; (entry = readdir(folder));)
         count += entry->d_name[0] != '.';
     closedir(folder);
-    write_single(text, name, "gauge", help, count);
+    exposition_single(text, name, "gauge", help, count);
 }
 
 static void write_memory(struct text *text)
@@ -62,10 +62,10 @@ static void write_memory(struct text *text)
     char line[128], *rest;
     if (fgets(line, sizeof line, file)) {
         double page_bytes = (double)sysconf(_SC_PAGESIZE);
-        write_single(text, "process_virtual_memory_bytes", "gauge", "Size of the address space.",
-                     strtod(line, &rest) * page_bytes);
-        write_single(text, "process_resident_memory_bytes", "gauge", "Memory that is resident.",
-                     strtod(rest, NULL) * page_bytes);
+        exposition_single(text, "process_virtual_memory_bytes", "gauge",
+                          "Size of the address space.", strtod(line, &rest) * page_bytes);
+        exposition_single(text, "process_resident_memory_bytes", "gauge",
+                          "Memory that is resident.", strtod(rest, NULL) * page_bytes);
     }
     fclose(file);
 }
@@ -75,15 +75,15 @@ void exposition_process(struct text *text, double start_unix_s)
     exposition_family(text, "inferd_build_info", "gauge", "Always 1.");
     text_printf(text, "inferd_build_info{version=\"%s\",instruction_set=\"%s\"} 1\n",
                 INFERD_VERSION, engine_instruction_set());
-    write_single(text, "process_start_time_seconds", "gauge", "Start, since the Unix epoch.",
-                 start_unix_s);
-    write_single(text, "process_cpu_seconds_total", "counter", "User and system CPU time.",
-                 (double)clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) / 1e9);
+    exposition_single(text, "process_start_time_seconds", "gauge", "Start, since the Unix epoch.",
+                      start_unix_s);
+    exposition_single(text, "process_cpu_seconds_total", "counter", "User and system CPU time.",
+                      (double)clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) / 1e9);
     write_memory(text);
     write_entry_count(text, "process_threads", "Threads.", "/proc/self/task", 0);
     write_entry_count(text, "process_open_fds", "Open file descriptors.", "/proc/self/fd", 1);
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        write_single(text, "process_max_fds", "gauge", "Limit on open file descriptors.",
-                     (double)limit.rlim_cur);
+        exposition_single(text, "process_max_fds", "gauge", "Limit on open file descriptors.",
+                          (double)limit.rlim_cur);
 }

@@ -10,6 +10,10 @@ void exposition_family(struct text *text, const char *name, const char *type, co
 /* `labels` is what goes between the braces, and may be empty. */
 void exposition_sample(struct text *text, const char *name, const char *labels, double value);
 
+/* A family of one sample, which has no labels. */
+void exposition_single(struct text *text, const char *name, const char *type, const char *help,
+                       double value);
+
 /* A model's name is a file's, so it has at most 255 bytes before it is escaped. */
 enum { LABELS_BYTES = 640 };
 

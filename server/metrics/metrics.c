@@ -72,8 +72,7 @@ struct metrics {
     struct series unmatched;
 
     /* Under the lock. */
-    void
-        *tree; /* of the other series, by their labels, so that a model's versions are neighbours */
+    void *tree; /* of the other series, by label, so that a model's versions are neighbours */
     struct series *retired[MAX_RETIRED_SERIES]; /* those with no user, the oldest first */
     int retired_count;
     bool has_tfserving;

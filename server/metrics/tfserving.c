@@ -1,5 +1,6 @@
 #include "server/metrics/tfserving.h"
 
+#include "server/common/outcome.h"
 #include "server/metrics/exposition.h"
 
 #include <inttypes.h>
@@ -20,29 +21,13 @@ static const char *const METHODS[] = {"Predict", "Classify", "Regress", "MultiIn
 static const char *const VERBS[] = {"predict", "classify", "regress", "multi_inference"};
 enum { METHOD_COUNT = COUNT_OF(METHODS) };
 
-/* The last stands for all others. */
-static const struct {
-    int http_status;
-    const char *name;
-} STATUSES[] = {
-    {200, "OK"},
-    {400, "INVALID_ARGUMENT"},
-    {404, "NOT_FOUND"},
-    {413, "RESOURCE_EXHAUSTED"},
-    {499, "CANCELLED"},
-    {503, "UNAVAILABLE"},
-    {504, "DEADLINE_EXCEEDED"},
-    {500, "INTERNAL"},
-    {0, "UNKNOWN"},
-};
-
 struct latency {
     atomic_llong buckets[BOUND_COUNT + 1], sum_ns;
 };
 
 struct tfserving_model {
     char label[LABELS_BYTES + sizeof "_name"]; /* first, so that it is its own key */
-    atomic_llong statuses[COUNT_OF(STATUSES)];
+    atomic_llong statuses[GRPC_UNAUTHENTICATED + 1];
     struct latency requests[METHOD_COUNT][2], runs[METHOD_COUNT], waits;
 };
 
@@ -81,16 +66,23 @@ static void observe(struct latency *latency, int64_t duration_ns)
     atomic_fetch_add_explicit(&latency->sum_ns, duration_ns, memory_order_relaxed);
 }
 
+static enum grpc_status grpc_status_of(int http_status)
+{
+    for (int code = 0; code < ERROR_CODE_COUNT; code++)
+        if (OUTCOMES[code].http_status == http_status)
+            return OUTCOMES[code].grpc_status;
+    return GRPC_UNKNOWN;
+}
+
 void tfserving_record(struct tfserving_model *model, const struct request_record *record)
 {
-    int status = 0, method = METHOD_COUNT - 1;
-    while (STATUSES[status].http_status && STATUSES[status].http_status != record->status)
-        status++;
+    enum grpc_status status = grpc_status_of(record->status);
     atomic_fetch_add_explicit(&model->statuses[status], 1, memory_order_relaxed);
-    if (status > 0)
+    if (status != GRPC_OK)
         return;
     const char *route = record->route ?: "";
     size_t length = strlen(route);
+    int method = METHOD_COUNT - 1;
     while (method > 0 &&
            (length < strlen(METHODS[method]) ||
             strcasecmp(route + length - strlen(METHODS[method]), METHODS[method]) != 0))
@@ -120,11 +112,19 @@ static void write_latency(struct text *text, const char *name, const char *label
     text_printf(text, "%s_count{%s} %" PRId64 "\n", name, labels, count);
 }
 
+static const char *name_of(enum grpc_status status)
+{
+    for (int code = 0; code < ERROR_CODE_COUNT; code++)
+        if (OUTCOMES[code].grpc_status == status)
+            return OUTCOMES[code].grpc_code;
+    return "UNKNOWN";
+}
+
 static void write_counts(struct text *text, const char *name, const struct tfserving_model *model)
 {
-    for (int i = 0; i < COUNT_OF(STATUSES); i++)
-        if (i == 0 || model->statuses[i] > 0)
-            text_printf(text, "%s{%s,status=\"%s\"} %lld\n", name, model->label, STATUSES[i].name,
+    for (int i = 0; i < COUNT_OF(model->statuses); i++)
+        if (i == GRPC_OK || model->statuses[i] > 0)
+            text_printf(text, "%s{%s,status=\"%s\"} %lld\n", name, model->label, name_of(i),
                         model->statuses[i]);
 }
 

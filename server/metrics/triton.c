@@ -1,5 +1,6 @@
 #include "server/metrics/triton.h"
 
+#include "server/common/outcome.h"
 #include "server/metrics/exposition.h"
 
 #include <pthread.h>
@@ -48,7 +49,8 @@ struct writing {
 static void write_failures(struct text *text, const struct series *series, int64_t count)
 {
     int64_t rejected = series_status_count(series, 503) + series_status_count(series, 504);
-    int64_t cancelled = series_status_count(series, 499), broken = series_status_count(series, 500);
+    int64_t cancelled = series_status_count(series, STATUS_CLIENT_LEFT),
+            broken = series_status_count(series, 500);
     const struct {
         const char *reason;
         int64_t count;
@@ -86,12 +88,6 @@ static void write_figure(const struct series *series, void *context)
 }
 
 /* ---- The machine ----------------------------------------------------------------------------- */
-
-static void write_gauge(struct text *text, const char *name, const char *help, double value)
-{
-    exposition_family(text, name, "gauge", help);
-    exposition_sample(text, name, "", value);
-}
 
 static bool read_start(const char *path, char *start, size_t size_bytes)
 {
@@ -137,14 +133,16 @@ static void write_machine(struct text *text)
 {
     char start[256] = "";
     if (read_start("/proc/stat", start, sizeof start))
-        write_gauge(text, "nv_cpu_utilization", "The machine's busy share, since the last scrape.",
-                    read_utilization(start));
+        exposition_single(text, "nv_cpu_utilization", "gauge",
+                          "The machine's busy share, since the last scrape.",
+                          read_utilization(start));
     if (!read_start("/proc/meminfo", start, sizeof start))
         return;
     double total_bytes = bytes_after(start, "MemTotal:");
-    write_gauge(text, "nv_cpu_memory_total_bytes", "The machine's memory.", total_bytes);
-    write_gauge(text, "nv_cpu_memory_used_bytes", "What of that is not available.",
-                total_bytes - bytes_after(start, "MemAvailable:"));
+    exposition_single(text, "nv_cpu_memory_total_bytes", "gauge", "The machine's memory.",
+                      total_bytes);
+    exposition_single(text, "nv_cpu_memory_used_bytes", "gauge", "What of that is not available.",
+                      total_bytes - bytes_after(start, "MemAvailable:"));
 }
 
 void triton_write_metrics(struct metrics *metrics, struct text *text)
