@@ -87,6 +87,10 @@ bool config_int64(struct config_value value, int64_t min, int64_t max, int64_t *
                   struct error *error);
 bool config_number(struct config_value value, double *result, struct error *error);
 
+/* A size: a number of bytes, or a string such as "64M". */
+bool config_bytes(struct config_value value, int64_t min, int64_t max, int64_t *result,
+                  struct error *error);
+
 /* The result lives as long as the document. */
 bool config_string(struct config_value value, const char **result, struct error *error);
 
@@ -96,10 +100,13 @@ bool config_choice(struct config_value value, const char *const *choices, int *r
 
 /* An ERROR_INVALID about `value`, for the checks that a caller makes itself. It is false. */
 #define config_fail(value, error, ...) \
-    (error_set(error, ERROR_INVALID, __VA_ARGS__), config_blame(value, error), error_false())
+    (error_set(error, ERROR_INVALID, __VA_ARGS__), config_wrap(value, error))
 
 /* Puts the file, line and key in front of an error. */
 void config_blame(struct config_value value, struct error *error);
+
+/* The same, and false. */
+#define config_wrap(value, error) (config_blame(value, error), error_false())
 
 /* The letters to add, drop or change to make one name of the other, whatever their case. */
 int edit_distance(const char *a, const char *b);

@@ -2,6 +2,7 @@
 #include "server/common/config.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
@@ -152,6 +153,35 @@ bool config_int(struct config_value value, int min, int max, int *result, struct
     if (value.json)
         *result = (int)number;
     return true;
+}
+
+static bool parse_bytes(const char *text, int64_t *result)
+{
+    static const char UNITS[] = "KMGT";
+    char *end;
+    errno = 0;
+    *result = strtoll(text, &end, 10);
+    if (errno || !isdigit((unsigned char)*text))
+        return false;
+    if (!*end)
+        return true;
+    const char *unit = strchr(UNITS, toupper((unsigned char)*end));
+    return unit && !end[1] &&
+           !__builtin_mul_overflow(*result, INT64_C(1024) << 10 * (unit - UNITS), result);
+}
+
+bool config_bytes(struct config_value value, int64_t min, int64_t max, int64_t *result,
+                  struct error *error)
+{
+    const char *text = json_string_value(value.json);
+    if (!text)
+        return config_int64(value, min, max, result, error);
+    if (!parse_bytes(text, result))
+        return config_fail(value, error, "expected a size such as 4096 or 64M, but got \"%.80s\"",
+                           text);
+    return (*result >= min && *result <= max) ||
+           config_fail(value, error, "expected %" PRId64 " to %" PRId64 " bytes, but got %s", min,
+                       max, text);
 }
 
 bool config_number(struct config_value value, double *result, struct error *error)

@@ -38,8 +38,4 @@ bool option_read_text(const struct option_spec *option, const char *text, void *
 bool option_read_json(const struct option_spec *option, struct config_value value, void *values,
                       struct arena *arena, struct error *error);
 
-/* A size in a config: a number of bytes, or a string such as "64M". */
-bool config_bytes(struct config_value value, int64_t min, int64_t max, int64_t *result,
-                  struct error *error);
-
 #endif

@@ -55,15 +55,15 @@ json_t *utf8_json(const char *string)
 
 bool utf8_read_file(struct text *text, const char *path, size_t max_bytes, struct error *error)
 {
-    static const char MARK[] = "\xEF\xBB\xBF";
     if (!text_read_file(text, path, max_bytes, error))
         return false;
     if (strlen(text_string(text)) != text->length)
         return error_fail(error, ERROR_INVALID,
                           "%s holds NUL bytes, as UTF-16 does; save it as UTF-8", path);
-    if (strncmp(text_string(text), MARK, strlen(MARK)) == 0) {
-        text->length -= strlen(MARK);
-        memmove(text->data, text->data + strlen(MARK), text->length + 1);
+    struct span rest = span_without_bom(span_of(text_string(text)));
+    if (rest.size < text->length) {
+        memmove(text->data, rest.data, rest.size + 1);
+        text->length = rest.size;
     }
     return true;
 }

@@ -11,8 +11,6 @@
 
 #define PREFIX "INFERD_"
 
-enum { MAX_TYPING_ERRORS = 2 };
-
 /* The patterns are matched against NAME=VALUE. These are read by the engine and its modules. */
 static const char OTHERS[] = "^" PREFIX "(ISA|EMULATE|GPU_MODULE|GPU_BAN|GPU_TIMEOUT_S|FAKE_GPU)=";
 
@@ -79,7 +77,7 @@ static bool find_stray(const char *entry, struct stray *stray)
         if (strcmp(name, stray->name) == 0)
             return false;
         int distance = edit_distance(stray->name, name);
-        stray->is_near_guard |= setting->is_guard && distance <= MAX_TYPING_ERRORS;
+        stray->is_near_guard |= setting->is_guard && is_near_name(stray->name, name);
         if (distance < least) {
             least = distance;
             memcpy(stray->nearest, name, sizeof name);

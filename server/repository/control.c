@@ -56,20 +56,6 @@ bool control_list_names(struct repository *repository, struct error *error)
     return ok;
 }
 
-bool repository_list_others(struct repository *repository, struct arena *arena,
-                            struct string_list *names, struct error *error)
-{
-    pthread_mutex_lock(&repository->lock);
-    const struct scan *scan = &repository->names;
-    *names = (struct string_list){0, arena_new(arena, const char *, scan->model_count + 1)};
-    bool ok = names->items;
-    for (int i = 0; ok && i < scan->model_count; i++)
-        if (!catalog_find(repository, scan->models[i].name))
-            ok = (names->items[names->count++] = arena_printf(arena, "%s", scan->models[i].name));
-    pthread_mutex_unlock(&repository->lock);
-    return ok || error_no_memory(error);
-}
-
 bool control_load_first(struct repository *repository, struct error *error)
 {
     const struct peer_settings *peer = repository->options.peer;

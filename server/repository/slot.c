@@ -91,7 +91,7 @@ static bool find_forerunner(const struct update *update, const struct manifest *
         *gap_share = slot->gap_share;
         return true;
     }
-    if (model_config_names(&update->config, manifest->version))
+    if (policy_names(&update->config.policy, manifest->version))
         return false;
     const struct manifest *end = update->source->versions + update->source->version_count;
     for (const struct manifest *below = manifest + 1; below < end; below++) {

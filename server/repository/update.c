@@ -44,7 +44,7 @@ static bool fill_slots(struct update *update)
                                                                      : &update->next.served_count;
     for (int i = 0; i < update->source->version_count && !update->repository->is_stopping; i++) {
         const struct manifest *manifest = &update->source->versions[i];
-        if (model_config_wants(&update->config, manifest->version, *higher_count) &&
+        if (policy_wants(&update->config.policy, manifest->version, *higher_count) &&
             !slot_update(update, manifest))
             return false;
     }
@@ -73,15 +73,15 @@ static bool check_served(const struct update *update, struct config_value value,
 
 static bool check_named_versions(const struct update *update, struct error *error)
 {
-    const struct model_config *config = &update->config;
-    struct config_value root = config_root(&config->document);
-    for (int i = 0; i < config->specific_count; i++)
-        if (!check_served(update, config_get(root, "version_policy"), config->specific[i], error))
+    const struct policy *policy = &update->config.policy;
+    struct config_value root = config_root(&update->config.document);
+    for (int i = 0; i < policy->specific_count; i++)
+        if (!check_served(update, config_get(root, "version_policy"), policy->specific[i], error))
             return false;
-    for (int i = 0; i < config->label_count; i++)
+    for (int i = 0; i < policy->label_count; i++)
         if (!check_served(update,
-                          config_get(config_get(root, "version_labels"), config->labels[i].name),
-                          config->labels[i].version, error))
+                          config_get(config_get(root, "version_labels"), policy->labels[i].name),
+                          policy->labels[i].version, error))
             return false;
     return true;
 }
@@ -111,7 +111,7 @@ static bool fall_back(struct update *update)
     struct lineup kept = {0};
     bool ok = copy_labels(&kept, old->labels, old->label_count);
     const struct lineup *next = &update->next;
-    const struct traffic *asked = &update->config.traffic;
+    const struct traffic *asked = &update->config.policy.traffic;
     bool may_drop =
         has_stand_in(update, &old->traffic) || (asked->count && has_stand_in(update, asked));
     for (int i = 0, k = 0; i < old->slot_count || k < next->slot_count;) {
@@ -136,7 +136,7 @@ static bool fall_back(struct update *update)
 /* Whether all that was served fails its checks, and a version that was just loaded can step in. */
 static bool gives_way(const struct update *update)
 {
-    const struct traffic *asked = &update->config.traffic;
+    const struct traffic *asked = &update->config.policy.traffic;
     return asked->count == 0 && update->next.served_count > 0 && !has_stand_in(update, asked);
 }
 
@@ -164,16 +164,10 @@ static bool reject(struct update *update, const struct error *problem)
 
 /* ---- Traffic --------------------------------------------------------------------------------- */
 
-static bool is_served(const struct lineup *lineup, int64_t version)
-{
-    const struct slot *slot = lineup_find(lineup, version);
-    return slot && slot->servable;
-}
-
 static bool has_taker(const struct lineup *lineup, const struct traffic *traffic)
 {
     for (int i = 0; i < traffic->count; i++)
-        if (traffic->shares[i].weight > 0 && is_served(lineup, traffic->shares[i].version))
+        if (traffic->shares[i].weight > 0 && lineup_serves(lineup, traffic->shares[i].version))
             return true;
     return false;
 }
@@ -181,7 +175,7 @@ static bool has_taker(const struct lineup *lineup, const struct traffic *traffic
 static bool check_traffic(const struct update *update, struct error *error)
 {
     const struct model_config *config = &update->config;
-    return config->traffic.count == 0 || has_taker(&update->next, &config->traffic) ||
+    return config->policy.traffic.count == 0 || has_taker(&update->next, &config->policy.traffic) ||
            config_fail(config_get(config_root(&config->document), "traffic"), error,
                        "no version that has a share can serve");
 }
@@ -193,7 +187,7 @@ static bool check_traffic(const struct update *update, struct error *error)
 static bool split_traffic(struct update *update, bool is_refused)
 {
     struct lineup *next = &update->next;
-    const struct traffic *asked = &update->config.traffic;
+    const struct traffic *asked = &update->config.policy.traffic;
     if (!has_taker(next, asked) && is_refused)
         asked = &update->entry->lineup.traffic;
     if (!has_taker(next, asked))
@@ -201,7 +195,7 @@ static bool split_traffic(struct update *update, bool is_refused)
     if (!(next->traffic.shares = arena_new(&next->arena, struct share, asked->count)))
         return false;
     for (const struct share *share = asked->shares; share < asked->shares + asked->count; share++) {
-        if (is_served(next, share->version))
+        if (lineup_serves(next, share->version))
             next->traffic.shares[next->traffic.count++] = *share;
         else if (share->weight > 0 && update->kind != UPDATE_RETRY)
             log_printf(LOG_WARNING,
@@ -272,12 +266,13 @@ static bool build_lineup(struct update *update)
 {
     struct model_config *config = &update->config;
     struct error problem;
-    if (!policy_read(config, &update->repository->options, update->source, &problem) ||
+    if (!source_read_config(config, &update->repository->options, update->source, &problem) ||
         !check_written(update, &problem)) {
-        config->traffic = (struct traffic){0};
+        config->policy.traffic = (struct traffic){0};
         return reject(update, &problem) && split_traffic(update, true);
     }
-    if (!fill_slots(update) || !copy_labels(&update->next, config->labels, config->label_count))
+    if (!fill_slots(update) ||
+        !copy_labels(&update->next, config->policy.labels, config->policy.label_count))
         return false;
     if (!update->has_lost_member &&
         !(check_named_versions(update, &problem) && check_traffic(update, &problem)))
@@ -332,7 +327,7 @@ static void try_plain(struct update *update, struct scan *scan)
                            .failed_version = -1,
                            .is_trial = true};
     if (plain.source && !(serves && (plain.source->problem || plain.source->versions->problem)) &&
-        build_lineup(&plain) && (!serves || is_served(&plain.next, latest->version)) &&
+        build_lineup(&plain) && (!serves || lineup_serves(&plain.next, latest->version)) &&
         mark_plain(&plain, update->failure.code ? &update->failure : &next->slots->error)) {
         update_free(update);
         *update = plain;
@@ -376,8 +371,8 @@ static void plan_retry(const struct update *update, bool is_published)
 static void log_retirements(const struct entry *entry, const struct lineup *next)
 {
     for (int i = 0; i < entry->lineup.slot_count; i++) {
-        const struct slot *old = &entry->lineup.slots[i], *slot = lineup_find(next, old->version);
-        if (old->servable && !(slot && slot->servable))
+        const struct slot *old = &entry->lineup.slots[i];
+        if (old->servable && !lineup_serves(next, old->version))
             log_printf(LOG_INFO, "unloaded %s version %" PRId64, entry->name, old->version);
     }
 }

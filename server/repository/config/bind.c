@@ -143,8 +143,7 @@ bool model_config_bind_padding(const struct model_config *config, const struct m
         return false;
     if (batching_confirm_padding(batching, model, config->options.precision, error))
         return true;
-    config_blame(block, error);
-    return false;
+    return config_wrap(block, error);
 }
 
 /* A run of a few rows would be mostly overhead. But encoders make very wide rows of strings. */

@@ -2,11 +2,10 @@
 
 #include "server/processing/processor.h"
 #include "server/repository/config/config_files.h"
+#include "server/repository/scan/manifest.h"
 
 #include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { DEFAULT_MAX_SIZE = 32, MAX_LIST_ITEMS = 1024 };
@@ -33,7 +32,7 @@ static const char *all_keys[] = {
     "version_policy",
     "version_labels",
     "traffic",
-    "pipeline",
+    ENSEMBLE_KEY,
     "signature",
     "overridable",
     "allow_newer_opset",
@@ -82,18 +81,12 @@ static bool read_batching(struct config_value block, struct batching *batching, 
     return config_bool(config_get(block, "adaptive"), &batching->is_adaptive, error);
 }
 
-static bool blame(struct config_value value, struct error *error)
-{
-    config_blame(value, error);
-    return false;
-}
-
 static bool read_device(struct config_value value, int cpu_count, struct device_name *device,
                         struct device_set *set, struct error *error)
 {
     const char *name = "";
     return config_string(value, &name, error) &&
-           (device_name_read(name, cpu_count, device, set, error) || blame(value, error));
+           (device_name_read(name, cpu_count, device, set, error) || config_wrap(value, error));
 }
 
 /* A model in int8 can only be meant for CPUs, whatever the server's default. */
@@ -110,7 +103,7 @@ static bool read_devices(struct config_value root, int cpu_count, struct model_c
         if (!config_string(config_at(list, i), &name, error))
             return false;
         if (!device_set_add(&config->devices, name, cpu_count, error))
-            return blame(config_at(list, i), error);
+            return config_wrap(config_at(list, i), error);
     }
     config->has_default_devices = count == 0;
     bool is_int8 = strcmp(precision, PRECISION_NAMES[PRECISION_INT8]) == 0;
@@ -220,64 +213,6 @@ static bool read_overridable(struct config_value list, struct model_config *conf
     return true;
 }
 
-static int compare_versions(const void *a, const void *b)
-{
-    return (*(const int64_t *)a > *(const int64_t *)b) -
-           (*(const int64_t *)a < *(const int64_t *)b);
-}
-
-int version_label_compare(const void *a, const void *b)
-{
-    return strcmp(((const struct version_label *)a)->name, ((const struct version_label *)b)->name);
-}
-
-static bool read_policy(struct config_value policy, struct model_config *config,
-                        struct error *error)
-{
-    struct config_value specific = config_get(policy, "specific");
-    int unused;
-    config->latest_count = json_is_string(policy.json) ? INT_MAX : specific.json ? 0 : 1;
-    if (json_is_string(policy.json))
-        return config_choice(policy, CONFIG_NAMES("all"), &unused, error);
-    if (!config_object(policy, CONFIG_NAMES("latest", "specific"), error) ||
-        !config_int(config_get(policy, "latest"), 1, INT_MAX, &config->latest_count, error) ||
-        !config_list(specific, 1, MAX_LIST_ITEMS, &config->specific_count, error))
-        return false;
-    if (!(config->specific = arena_new(&config->arena, int64_t, config->specific_count)))
-        return error_no_memory(error);
-    for (int i = 0; i < config->specific_count; i++)
-        if (!config_int64(config_at(specific, i), 0, INT64_MAX, &config->specific[i], error))
-            return false;
-    qsort(config->specific, config->specific_count, sizeof *config->specific, compare_versions);
-    return true;
-}
-
-static bool read_version_labels(struct config_value labels, struct model_config *config,
-                                struct error *error)
-{
-    if (!config_object(labels, NULL, error))
-        return false;
-    config->labels = arena_new(&config->arena, struct version_label, json_object_size(labels.json));
-    config->labelled = arena_new(&config->arena, int64_t, json_object_size(labels.json));
-    if (!config->labels || !config->labelled)
-        return error_no_memory(error);
-    const char *name;
-    json_t *member;
-    json_object_foreach(labels.json, name, member) {
-        struct config_value value = config_get(labels, name);
-        if (!*name || strpbrk(name, "/:"))
-            return config_fail(value, error, "a label must not be empty, or hold '/' or ':'");
-        struct version_label *label = &config->labels[config->label_count];
-        label->name = name;
-        if (!config_int64(value, 0, INT64_MAX, &label->version, error))
-            return false;
-        config->labelled[config->label_count++] = label->version;
-    }
-    qsort(config->labels, config->label_count, sizeof *config->labels, version_label_compare);
-    qsort(config->labelled, config->label_count, sizeof *config->labelled, compare_versions);
-    return true;
-}
-
 bool model_config_is_block(const char *key, struct config_value value)
 {
     struct error unused;
@@ -298,10 +233,7 @@ static bool read_document(struct model_config *config, struct config_paths paths
         return false;
     struct config_value root = config_root(&config->document);
     return config_object(root, model_config_keys(), error) &&
-           read_policy(config_get(root, "version_policy"), config, error) &&
-           read_version_labels(config_get(root, "version_labels"), config, error) &&
-           traffic_read(&config->traffic, config_get(root, "traffic"),
-                        config_get(root, "version_labels"), &config->arena, error);
+           policy_read(&config->policy, root, &config->arena, error);
 }
 
 bool model_config_read_versions(struct model_config *config, struct config_paths paths,
@@ -351,18 +283,4 @@ void model_config_free(struct model_config *config)
     config_free(&config->triton.file);
     text_free(&config->warnings);
     arena_free(&config->arena);
-}
-
-bool model_config_names(const struct model_config *config, int64_t version)
-{
-    return traffic_names(&config->traffic, version) ||
-           bsearch(&version, config->specific, config->specific_count, sizeof version,
-                   compare_versions) ||
-           bsearch(&version, config->labelled, config->label_count, sizeof version,
-                   compare_versions);
-}
-
-bool model_config_wants(const struct model_config *config, int64_t version, int higher_count)
-{
-    return higher_count < config->latest_count || model_config_names(config, version);
 }

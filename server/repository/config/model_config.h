@@ -2,17 +2,11 @@
 #ifndef INFERD_REPOSITORY_CONFIG_MODEL_CONFIG_H
 #define INFERD_REPOSITORY_CONFIG_MODEL_CONFIG_H
 
-#include "server/common/settings.h"
 #include "server/repository/config/device_names.h"
-#include "server/repository/config/traffic.h"
+#include "server/repository/config/policy.h"
 #include "server/repository/peers/triton.h"
 
 extern const char *const PRECISION_NAMES[]; /* ends with NULL */
-
-struct version_label {
-    const char *name;
-    int64_t version;
-};
 
 struct named_placement {
     const char *glob;
@@ -35,23 +29,16 @@ struct model_config {
     struct named_placement *placements;
     bool allows_zero_weights;
 
-    int latest_count; /* how many of the highest versions to serve, besides those below */
-    int specific_count, label_count;
-    int64_t *specific;            /* from the lowest up */
-    struct version_label *labels; /* by name */
-    int64_t *labelled;            /* their versions, from the lowest up */
-    struct traffic traffic;
+    struct policy policy;
 
     struct text warnings; /* a line for each part of the files that is not used */
 
     struct triton_config triton;
-    bool has_peer_policy, has_peer_labels; /* they are from another server's file */
 };
 
 struct config_paths {
     const char *model, *version; /* each is NULL if there is no such file */
-    bool may_have_own_keys; /* these may complete the processors' blocks, so those are checked later
-                             */
+    bool may_have_own_keys; /* which may complete the processors' blocks, to be checked later */
     bool has_text_files;
     bool is_versioned; /* so the model's file does not lie beside the weights */
 
@@ -72,16 +59,10 @@ bool model_config_read_versions(struct model_config *config, struct config_paths
 bool model_config_check_blocks(struct config_value root, struct error *error);
 void model_config_free(struct model_config *config);
 
-int version_label_compare(const void *a, const void *b); /* by name */
-
 /* The config's precision if a replica on this kind of device can use it, and otherwise FP32. */
 enum precision model_config_precision(const struct model_config *config, bool is_gpu);
 
-/* Whether the policy, a label or the traffic gives this very number. */
-bool model_config_names(const struct model_config *config, int64_t version);
-
-/* Whether the policy or a label asks for a version, when `higher_count` higher ones are served. */
-bool model_config_wants(const struct model_config *config, int64_t version, int higher_count);
+/* ---- bind.c ---------------------------------------------------------------------------------- */
 
 /* What is left to check once the model is loaded. The results point into `arena`. */
 void model_config_bind_batching(const struct model_config *config, const struct model *model,
@@ -94,10 +75,5 @@ bool model_config_bind_padding(const struct model_config *config, const struct m
 /* `cpu_count` is 0 if only the keys about versions are wanted. */
 bool model_config_add_peers(struct model_config *config, struct config_paths paths, int cpu_count,
                             struct error *error);
-
-/* Leaves out the versions and labels that the other server would do without, and logs them. */
-struct model_source;
-bool model_config_fit_versions(struct model_config *config, const struct model_source *source,
-                               const struct peer_settings *peer, struct error *error);
 
 #endif

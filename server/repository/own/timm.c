@@ -1,5 +1,4 @@
-/* timm's config.json. Its keys that begin with test_ are for benchmarks, and timm leaves them too.
- */
+/* timm's config.json. Its test_ keys are for benchmarks, and timm leaves them too. */
 #include "server/repository/own/translation.h"
 
 #include "server/processing/image/image.h"

@@ -56,8 +56,7 @@ bool timm_translate(struct translation *translation, struct config_value config)
 bool ultralytics_translate(struct translation *translation);
 void tabular_translate(struct translation *translation);
 
-/* python.c: appends the JSON for what Python's repr() wrote. Nonsense gives JSON that is invalid.
- */
+/* python.c: appends the JSON for what Python's repr() wrote. Nonsense gives invalid JSON. */
 void python_to_json(const char *literal, struct text *json);
 
 /* ---- image.c --------------------------------------------------------------------------------- */

@@ -33,18 +33,11 @@ const char *triton_usual_file(const struct triton_config *config);
 /* Its default_model_filename; NULL if it has none, or is for a backend that inferd lacks. */
 const char *triton_named_file(const struct triton_config *config);
 
-/* What can be shown of it: all that was read, but a backend that inferd lacks. NULL without memory.
- */
+/* What can be shown: all that was read, but a backend that inferd lacks. NULL without memory. */
 json_t *triton_copy(const struct triton_config *config);
 
 /* Whether it is an ensemble, which has no file. */
 bool triton_is_ensemble(const struct triton_config *config);
-
-/* ---- triton_keys.c --------------------------------------------------------------------------- */
-
-/* `cpu_count` is 0 if only the keys about versions and members are wanted. */
-bool triton_translate(const struct triton_config *config, struct layer *layer, int cpu_count,
-                      struct text *warnings, struct error *error);
 
 /* The type of an input, an output or a sample; DTYPE_NONE if it has none. */
 enum dtype triton_dtype(const json_t *port);
@@ -52,5 +45,11 @@ enum dtype triton_dtype(const json_t *port);
 /* Its `dims`, or the `shape` of its `reshape`, behind a free axis if `has_rows`. */
 bool triton_shape(struct config_value dims, bool has_rows, struct shape *shape,
                   struct error *error);
+
+/* ---- triton_keys.c --------------------------------------------------------------------------- */
+
+/* `cpu_count` is 0 if only the keys about versions and members are wanted. */
+bool triton_translate(const struct triton_config *config, struct layer *layer, int cpu_count,
+                      struct text *warnings, struct error *error);
 
 #endif

@@ -72,9 +72,9 @@ bool part_mentions(const struct part *part, const char *word);
 uint64_t fingerprint_mix(uint64_t fingerprint, uint64_t value);
 
 /*
- * Adds the data files, and signs. `before` is the version in the last scan, or NULL. The weights'
- * file is read once, and unless `is_urgent`, only when it has stopped changing. The arena must be
- * guarded.
+ * Adds the data files, and the fingerprints. `before` is the version in the last scan, or NULL. The
+ * weights' file is read once, and unless `is_urgent`, only when it has stopped changing. The arena
+ * must be guarded.
  */
 void manifest_finish(struct manifest *manifest, const struct manifest *before, bool is_urgent,
                      struct arena *arena);

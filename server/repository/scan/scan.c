@@ -83,9 +83,7 @@ static struct manifest read_version(struct walk *walk, const struct item *item,
     return version;
 }
 
-/* Sorts the versions, and fingerprints them. Of two with one number, as 1 and 01 have, the first by
- * name stays.
- */
+/* Sorts and fingerprints them. Of two with one number, as 1 and 01, the first by name stays. */
 static void finish_versions(struct walk *walk, struct model_source *model)
 {
     const struct scan *before = walk->options->before;
@@ -211,8 +209,7 @@ static int compare_models(const void *a, const void *b)
     return order ?: strcmp(first->path, second->path);
 }
 
-/* Of two with one name, a folder wins over a file. Between two paths, nothing shows which is meant.
- */
+/* Of two with one name, a folder wins over a file. Two paths leave it open which is meant. */
 static void finish_models(struct walk *walk)
 {
     struct scan *scan = walk->scan;

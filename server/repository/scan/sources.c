@@ -84,10 +84,8 @@ static bool add_listed(struct sources *sources, const char *title, struct error 
                                 entry,
                                 hash_bytes(words, strlen(words))};
         json_free_string(words);
-        if (!add_source(sources, source, error)) {
-            config_blame(config_get(entry, "base_path"), error);
-            return false;
-        }
+        if (!add_source(sources, source, error))
+            return config_wrap(config_get(entry, "base_path"), error);
     }
     return true;
 }

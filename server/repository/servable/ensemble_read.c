@@ -193,10 +193,8 @@ static bool sort_members(struct reader *reader, struct config_value steps)
     for (int m = 0; m < count; m++)
         sorter.places[m] = UNSEEN;
     for (int m = 0; m < count; m++) {
-        if (sorter.places[m] == UNSEEN && !place_member(&sorter, m)) {
-            config_blame(steps, reader->error);
-            return false;
-        }
+        if (sorter.places[m] == UNSEEN && !place_member(&sorter, m))
+            return config_wrap(steps, reader->error);
     }
     struct member *sorted = arena_new(reader->arena, struct member, count);
     for (int m = 0; m < count; m++)

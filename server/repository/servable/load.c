@@ -90,8 +90,8 @@ struct servable *version_load(struct version_load *load, struct error *error)
     return servable;
 }
 
-bool policy_read(struct model_config *config, const struct repository_options *options,
-                 const struct model_source *source, struct error *error)
+bool source_read_config(struct model_config *config, const struct repository_options *options,
+                        const struct model_source *source, struct error *error)
 {
     if (source->problem)
         return error_fail(error, ERROR_NOT_FOUND, "%s", source->problem);
@@ -111,5 +111,6 @@ bool policy_read(struct model_config *config, const struct repository_options *o
     return (is_partial ? model_config_read_versions(config, paths, options->overrides, error)
                        : model_config_read(config, paths, options->overrides,
                                            scheduler_cpu_count(options->scheduler), error)) &&
-           model_config_fit_versions(config, source, options->peer, error);
+           policy_fit(&config->policy, config_root(&config->document), source, options->peer,
+                      error);
 }

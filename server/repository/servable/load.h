@@ -19,8 +19,8 @@ struct member_search {
 /* ---- load.c ---------------------------------------------------------------------------------- */
 
 /* Reads what a model's config says of its versions. Fails if they are unknown. Free even then. */
-bool policy_read(struct model_config *config, const struct repository_options *options,
-                 const struct model_source *source, struct error *error);
+bool source_read_config(struct model_config *config, const struct repository_options *options,
+                        const struct model_source *source, struct error *error);
 
 struct version_load {
     const struct repository_options *options;

@@ -40,8 +40,7 @@ static bool read_shape(const struct signature *signature, int input, struct conf
             return false;
     if (model_check_input(signature->model, input, &(struct tensor){port->dtype, *shape}, error))
         return true;
-    config_blame(value, error);
-    return false;
+    return config_wrap(value, error);
 }
 
 bool repertoire_find(struct repertoire *repertoire, const struct signature *signature,

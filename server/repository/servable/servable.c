@@ -139,7 +139,7 @@ static bool load_all(struct load *load)
     if (*name && strcmp(name, load->name) != 0)
         triton_warn_idle(config_get(config_root(&triton->file), "name"),
                          "a model is named for its folder", &load->report->warnings);
-    if (!load->config->has_peer_policy)
+    if (!load->config->policy.is_from_peer)
         json_object_del(loaded->servable.triton_config, "version_policy");
     if ((labels_path && !labels_read(labels_path, &loaded->labels, &loaded->arena, load->error)) ||
         !arena_guard(&loaded->arena, list_signatures, load, load->error))

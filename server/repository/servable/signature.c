@@ -2,7 +2,6 @@
 #include "server/repository/servable/signature.h"
 
 #include "server/processing/processor.h"
-#include "server/repository/servable/labels.h"
 #include "server/repository/servable/loaded.h"
 #include "server/repository/servable/repertoire.h"
 #include "server/repository/servable/triton_ports.h"
@@ -108,10 +107,8 @@ static bool fit_ensemble(void *context)
         if (!load->members[m])
             return false;
     }
-    if (!ensemble_fit(ensemble, load->members, arena, load->error)) {
-        config_blame(block, load->error);
-        return false;
-    }
+    if (!ensemble_fit(ensemble, load->members, arena, load->error))
+        return config_wrap(block, load->error);
     ensemble_warn_of_keys(root, &load->report->warnings);
     load->backing->batching =
         (struct batching){&ensemble->info, ensemble->info.batchable ? ROWS_MERGED : ROWS_WHOLE,
@@ -154,11 +151,9 @@ static bool load_model(struct load *load)
                                    &loaded->arena, load->error))
         return false;
     const struct model_options *asked = &load->config->options;
-    if (is_default(load) && asked->takes_texts &&
-        !batching_find_text_rule(&backing->batching, signature->model, asked->precision,
-                                 &loaded->arena, load->error))
-        return false;
-    return true;
+    return !is_default(load) || !asked->takes_texts ||
+           batching_find_text_rule(&backing->batching, signature->model, asked->precision,
+                                   &loaded->arena, load->error);
 }
 
 static bool rehearse(const struct load *load)

@@ -116,10 +116,8 @@ static bool match_entry(const struct triton_ports *ports, const struct side *sid
     struct config_value entry = config_at(side->list, number);
     int index = names_require(&side->names, side->is_input ? "input" : "output",
                               span_of(string_at(entry.json, "name")), ports->error);
-    if (index == NO_NAME) {
-        config_blame(config_get(entry, "name"), ports->error);
-        return false;
-    }
+    if (index == NO_NAME)
+        return config_wrap(config_get(entry, "name"), ports->error);
     const struct port *port = &side->ports[index];
     if (side->declared[index].entry >= 0)
         return config_fail(entry, ports->error, "'%s' is listed twice", port->name);

@@ -3,8 +3,7 @@
 
 #include <inttypes.h>
 
-/* A GPU's kernels are recorded in the second run and replayed in the third. No more warms anything.
- */
+/* A GPU's kernels are recorded in the second run and replayed in the third. More warm nothing. */
 enum { MAX_RUNS = 3, MAX_SAMPLE_BYTES = 1 << 30 };
 
 struct sample {
@@ -85,8 +84,7 @@ static bool make_input(struct sample *sample, struct config_value entry, int ind
         (!*file || read_data(sample, file, tensor)) &&
         (!reshape || reshape_apply(reshape, tensor, sample->error)))
         return true;
-    config_blame(entry, sample->error);
-    return false;
+    return config_wrap(entry, sample->error);
 }
 
 static bool make_inputs(struct sample *sample)
@@ -119,9 +117,7 @@ static bool run(struct sample *sample, const struct model *model)
         ok = executor_run(executor, model, sample->inputs, outputs, &(struct run_options){0},
                           sample->error);
     executor_free(executor);
-    if (!ok)
-        config_blame(sample->block, sample->error);
-    return ok;
+    return ok || config_wrap(sample->block, sample->error);
 }
 
 bool triton_warm_up(const struct triton_ports *ports, struct model *const *models, int count)
