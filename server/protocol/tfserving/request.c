@@ -15,6 +15,7 @@ struct v1_body {
     struct span unknown;    /* the first name of no input, which is an error if one is missing */
     struct span unused_key; /* likewise, the first key of the body that means nothing */
     struct scanner context; /* a bookmark; its `at` is NULL if there is none */
+    const struct field *parameters;
     struct table table;
     bool has_named_rows;
 };
@@ -275,6 +276,15 @@ static void refuse_stray_input(struct v1_body *body, struct span key)
             "it lies beside the tensors; name it among them, as in {\"inputs\": {\"NAME\": ...}}");
 }
 
+/* False if the key is none. */
+static bool read_parameter(struct v1_body *body, struct span key)
+{
+    return (body->inputs->takes_options &&
+            fields_read_member(body->exchange, &body->scanner, key, EMBEDDING_FIELDS)) ||
+           (!inputs_find(body->inputs, key) &&
+            fields_read_member(body->exchange, &body->scanner, key, body->parameters));
+}
+
 static bool read_members(struct v1_body *body)
 {
     struct scanner *scanner = &body->scanner;
@@ -295,8 +305,7 @@ static bool read_members(struct v1_body *body)
             read_signature(body->exchange, scanner);
             if (body->exchange->inference.signature != first)
                 exchange_fail(body->exchange, "the body names two signatures");
-        } else if (!body->inputs->takes_options ||
-                   !fields_read_member(body->exchange, scanner, key, EMBEDDING_FIELDS)) {
+        } else if (!read_parameter(body, key)) {
             if (span_is(key, "context")) {
                 body->context = *scanner;
             } else {
@@ -345,7 +354,8 @@ static bool is_file_name(struct span body)
     return false;
 }
 
-static bool read_json(struct exchange *exchange, struct inputs *inputs)
+static bool read_json(struct exchange *exchange, struct inputs *inputs,
+                      const struct field *parameters)
 {
     struct span json = body_bytes(&exchange->body);
     if (!json.size)
@@ -354,7 +364,8 @@ static bool read_json(struct exchange *exchange, struct inputs *inputs)
     if (is_file_name(json))
         return exchange_fail(exchange, "the body is only a file's name; with curl, write @%.*s",
                              SPAN_QUOTE(json));
-    struct v1_body body = {exchange, inputs, exchange_scan(exchange, json), .table = {inputs}};
+    struct v1_body body = {exchange, inputs, exchange_scan(exchange, json),
+                           .parameters = parameters, .table = {inputs}};
     if (scan_peek(&body.scanner) == '[')
         return exchange_fail(exchange,
                              "the body is a bare list; send it as {\"instances\": [...]}");
@@ -367,10 +378,10 @@ static bool read_json(struct exchange *exchange, struct inputs *inputs)
     return read_members(&body) && check_complete(&body);
 }
 
-bool v1_read_tensors(struct exchange *exchange)
+bool v1_read_tensors(struct exchange *exchange, const struct field *parameters)
 {
     struct inputs *inputs = &v1_state(exchange)->inputs;
     bool ok = uploads_are_in_body(exchange) ? inputs_start(inputs, exchange) && uploads_read(inputs)
-                                            : read_json(exchange, inputs);
+                                            : read_json(exchange, inputs, parameters);
     return ok && inputs_give(inputs);
 }

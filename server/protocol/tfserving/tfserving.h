@@ -2,6 +2,7 @@
 #ifndef INFERD_PROTOCOL_TFSERVING_H
 #define INFERD_PROTOCOL_TFSERVING_H
 
+#include "server/protocol/fields.h"
 #include "server/protocol/inputs.h"
 #include "server/protocol/tfserving/examples.h"
 
@@ -31,8 +32,11 @@ extern const struct v1_type {
 
 const char *v1_type_name(uint64_t number);
 
-/* Gives the body's tensors to the inference. Each verb's own `read` starts with this. */
-handler v1_read_tensors;
+/*
+ * Gives the body's tensors to the inference. Each verb's own `read` starts with this. `parameters`,
+ * which may be NULL, are those of the verb that may lie beside the tensors.
+ */
+bool v1_read_tensors(struct exchange *exchange, const struct field *parameters);
 
 /* json_examples.c. The first chooses the body's signature, and sets `has_examples`. */
 bool v1_sees_examples(struct exchange *exchange);

@@ -69,7 +69,7 @@ static bool read_for_outputs(struct exchange *exchange, const struct field *more
     struct span list = {NULL};
     const struct field query[] = {
         {"outputs", FIELD_STRING, &list}, {NULL, FIELD_MORE, .fields = more}, {0}};
-    return v1_read_tensors(exchange) && fields_read_query(exchange, query) &&
+    return v1_read_tensors(exchange, NULL) && fields_read_query(exchange, query) &&
            want_outputs(exchange, list) && outputs_check(exchange, &v1_state(exchange)->inputs);
 }
 
@@ -156,12 +156,12 @@ bool v1_write_predictions(struct exchange *exchange)
 
 bool v1_read_classify(struct exchange *exchange)
 {
-    static const struct field QUERY[] = {{"top_k", FIELD_COUNT, .fact = FACT_TOP_K},
-                                         {NULL, FIELD_MORE, .fields = COMMON_QUERY},
-                                         {0}};
+    static const struct field OWN[] = {{"top_k", FIELD_COUNT, .fact = FACT_TOP_K}, {0}};
+    static const struct field QUERY[] = {
+        {NULL, FIELD_MORE, .fields = OWN}, {NULL, FIELD_MORE, .fields = COMMON_QUERY}, {0}};
     if (v1_sees_examples(exchange))
         return v1_read_examples(exchange, EXAMPLES_CLASSIFY);
-    return v1_read_tensors(exchange) && classes_want(exchange) &&
+    return v1_read_tensors(exchange, OWN) && classes_want(exchange) &&
            fields_read_query(exchange, QUERY);
 }
 
@@ -185,7 +185,7 @@ bool v1_read_regress(struct exchange *exchange)
 {
     if (v1_sees_examples(exchange))
         return v1_read_examples(exchange, EXAMPLES_REGRESS);
-    if (!v1_read_tensors(exchange))
+    if (!v1_read_tensors(exchange, NULL))
         return false;
     inference_want_fact(&exchange->inference, FACT_REGRESSION);
     return fields_read_query(exchange, COMMON_QUERY);
@@ -210,7 +210,7 @@ bool v1_write_regression(struct exchange *exchange)
 bool v1_read_preprocess(struct exchange *exchange)
 {
     exchange->inference.is_dry_run = true;
-    if (!v1_read_tensors(exchange) || !fields_read_query(exchange, COMMON_QUERY) ||
+    if (!v1_read_tensors(exchange, NULL) || !fields_read_query(exchange, COMMON_QUERY) ||
         !want_outputs(exchange, (struct span){NULL}))
         return false;
     for (int i = 0; i < pipeline_of(exchange)->inputs.count; i++) {

@@ -47,6 +47,13 @@ def test_classes_are_counted(server, query, labels):
     assert row[0][1] == pytest.approx(np.exp(6) / np.exp(X).sum())
 
 
+def test_top_k_may_lie_beside_the_tensors(server):
+    for body in ({"top_k": 2, **ROWS}, {**ROWS, "top_k": 2}):
+        (row,) = server.post("/v1/models/net:classify", body).json()["results"]
+        assert [label for label, _ in row] == ["f", "e"]
+    assert "1 or more" in server.post("/v1/models/net:classify", {**ROWS, "top_k": 0}).error
+
+
 @pytest.mark.parametrize(
     ("target", "words"),
     [
