@@ -1,6 +1,6 @@
 #include "engine/cuda/device.h"
 
-#include "engine/cuda/libraries/libraries.h"
+#include "engine/cuda/library_kernels.h"
 #include "engine/cuda/nodes/nodes.h"
 #include "engine/cuda/nvml.h"
 #include "engine/cuda/status.h"

@@ -1,5 +1,7 @@
 #include "engine/cuda/libraries/libraries.h"
 
+#include "engine/cuda/library_kernels.h"
+
 const struct kernel *cuda_library_kernel(const struct node *node)
 {
     static const struct kernel *const kernels[] = {&cudnn_conv, &cublas_matmul, &cublas_attention,

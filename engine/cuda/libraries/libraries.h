@@ -4,9 +4,6 @@
 
 #include "engine/cuda/nodes/call.h"
 
-/* NULL if none accepts the node. */
-const struct kernel *cuda_library_kernel(const struct node *node);
-
 extern const struct kernel cudnn_conv, cudnn_recurrent;
 extern const struct kernel cublas_matmul, cublas_attention, cublas_recurrent;
 
