@@ -122,7 +122,6 @@ def test_timms_own_size_and_not_that_of_its_tests(serve, tmp_path):
 
 
 SAME = {"preset": "imagenet", "crop": 28, "filter": "bicubic", "crop_rounding": "down"}
-HALVES = ((0.5,) * 3,) * 2
 
 
 @pytest.mark.parametrize(
