@@ -91,7 +91,7 @@ bool origin_write(const struct origin *origin, struct error *error)
               (json_dump_file(json, path.data, JSON_INDENT(2)) == 0 ||
                error_fail(error, ERROR_SYSTEM, "cannot write %s: %s", path.data, strerror(errno)));
     if (!ok && access(text_string(&path), F_OK) != 0) {
-        log_printf(LOG_WARNING, "this run cannot be resumed: %s", error->message);
+        log_printf(LOG_WARNING, "--resume will not know what made this file: %s", error->message);
         *error = (struct error){0};
         ok = true;
     }
@@ -100,12 +100,22 @@ bool origin_write(const struct origin *origin, struct error *error)
     return ok;
 }
 
+/* An output that was moved or copied alone may hold hours of work, which must not be stranded. */
+static bool adopt(const struct origin *origin, const char *path, struct error *error)
+{
+    log_printf(
+        LOG_WARNING,
+        "%s is missing, so nothing shows that %s was begun with this model and these options", path,
+        origin->options->output);
+    return origin_write(origin, error);
+}
+
 static bool compare(json_t *own, const char *path, struct error *error)
 {
     json_t *earlier = json_load_file(path, 0, NULL), *value;
     const char *key;
-    bool ok = earlier || error_fail(error, ERROR_INVALID,
-                                    "%s, which says what made it, is missing or damaged", path);
+    bool ok = earlier ||
+              error_fail(error, ERROR_INVALID, "%s, which says what made it, is damaged", path);
     json_object_foreach(own, key, value) {
         ok = ok && (json_equal(value, json_object_get(earlier, key)) ||
                     error_fail(error, ERROR_INVALID, "it was begun with another %s", key));
@@ -119,7 +129,8 @@ bool origin_check(const struct origin *origin, struct error *error)
     struct text path = {0};
     json_t *own = origin_json(origin);
     bool ok = (own || error_no_memory(error)) && find_path(origin, &path, error) &&
-              compare(own, path.data, error);
+              (access(path.data, F_OK) == 0 ? compare(own, path.data, error)
+                                            : adopt(origin, path.data, error));
     json_decref(own);
     text_free(&path);
     return ok || error_wrap(error, "cannot resume %s", origin->options->output);

@@ -359,8 +359,12 @@ def test_resume_adds_no_answers_of_another_origin(tmp_path, name):
         shutil.rmtree(tmp_path / "net" / str(version))
         copy = shutil.copytree(tmp_path / model, tmp_path / f"{model}-copy")
         assert "2 scored" in call(copy, "--resume", status=0)
+    (tmp_path / f".{name}.inferd").write_text("{")
+    assert "is damaged" in call("all", "--resume")
     (tmp_path / f".{name}.inferd").unlink()
-    assert "is missing" in call("all", "--resume")
+    messages = call("all", "--resume", rows="1\n2\n3\n", status=0)
+    assert "is missing" in messages and "3 scored" in messages
+    assert "begun with another model" in call("net", "--resume")
 
 
 def test_the_output_is_never_a_source(score, models, tmp_path):
