@@ -1,7 +1,7 @@
 /* Resize, an axis at a time: each new slice is a weighted sum of a few old ones. */
-#include "engine/ops/network/resize.h"
 #include "engine/cpu/kernels.h"
 #include "engine/cpu/parallel.h"
+#include "engine/ops/network/resize_geometry.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Pooling and depthwise Conv in one or two dimensions, and Resize. */
 #include "engine/cuda/nodes/nodes.h"
 #include "engine/ops/common/window.h"
-#include "engine/ops/network/resize.h"
+#include "engine/ops/network/resize_geometry.h"
 
 #include <stdlib.h>
 #include <string.h>

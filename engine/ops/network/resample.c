@@ -2,7 +2,7 @@
  */
 #include "engine/ops/common/axes.h"
 #include "engine/ops/common/expect.h"
-#include "engine/ops/network/resize.h"
+#include "engine/ops/network/resize_geometry.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,6 +1,6 @@
-/* The geometry of Resize, which works on one axis at a time. Upsample becomes Resize at import. */
-#ifndef INFERD_OPS_NETWORK_RESIZE_H
-#define INFERD_OPS_NETWORK_RESIZE_H
+/* The geometry of Resize, one axis at a time. Places are fractions, so ties are decided exactly. */
+#ifndef INFERD_OPS_NETWORK_RESIZE_GEOMETRY_H
+#define INFERD_OPS_NETWORK_RESIZE_GEOMETRY_H
 
 #include "engine/graph/call.h"
 
@@ -27,6 +27,9 @@ struct resize {
     int rank;
     struct resize_axis axes[MAX_RANK]; /* all those of X, whatever the attribute `axes` names */
 };
+
+/* Whether the node's coordinates are those of a crop, the only ones that read its roi. */
+bool resize_crops(const struct node *node);
 
 /*
  * It fails as `infer` does. Import leaves a node its roi only if it crops; that is no shape input,
