@@ -1,6 +1,7 @@
 /* Checks an ensemble of trees, and rewrites its seven kinds of test as Forest's one. */
+#include "engine/ops/ml/ensemble.h"
+
 #include "engine/ops/common/expect.h"
-#include "engine/ops/ml/forest.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -64,8 +64,7 @@ struct value *emit_best_class(struct builder *builder, struct value *classes, st
 struct value *emit_class_by_bar(struct builder *builder, struct value *classes, struct value *score,
                                 double bar);
 
-/* The inputs of OneAgainstOne. The last two are optional, and turn its scores into probabilities.
- */
+/* The inputs of OneAgainstOne. The optional last two turn its scores into probabilities. */
 enum { SVM_KERNEL, SVM_COEFFICIENTS, SVM_COUNTS, SVM_RHO, SVM_PLATT_A, SVM_PLATT_B };
 
 #endif

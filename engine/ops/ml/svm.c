@@ -247,7 +247,7 @@ static bool import_by_pairs(struct builder *builder, const struct node *node, st
                   2);
     results[0] = emit(builder, "Gather", classes, made[0]);
     if (k > 2 || has_odds || transform_of(node) == TRANSFORM_NONE) {
-        results[1] = emit_transformed(builder, node, made[1], k == 1);
+        results[1] = emit_transformed(builder, node, made[1], false);
         return true;
     }
     /* ONNX Runtime takes a lone score for a share if any transform is named. */

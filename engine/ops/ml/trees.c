@@ -1,5 +1,5 @@
 /* Reads the tree ensembles of ai.onnx.ml: the two of its opsets 1 to 4, and the one of opset 5. */
-#include "engine/ops/ml/forest.h"
+#include "engine/ops/ml/ensemble.h"
 #include "engine/ops/ml/ml.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-/* Pooling over regions of an image. Box arithmetic is in FP32, as in ONNX Runtime. */
+/* Pooling and resampling of regions of an image. Box arithmetic is in FP32, as in ONNX Runtime. */
 #include "engine/ops/common/doubles.h"
 #include "engine/ops/common/expect.h"
 #include "engine/ops/lowering.h"
@@ -190,6 +190,86 @@ static bool run_regions(const struct call *call)
     return true;
 }
 
+/* ---- CropAndResize: TensorFlow's, with boxes as shares of an image and channels last --------- */
+
+enum { IMAGES, BOXES, OWNERS, CROP_SIZE };
+
+static bool infer_crops(const struct call *call)
+{
+    if (!expect_rank(call, IMAGES, "the images", 4, 4) ||
+        !expect_shape(call, BOXES, "boxes", SHAPE(DIM_UNKNOWN, 4)) ||
+        !expect_shape(call, OWNERS, "box_ind", SHAPE(input_dim(call, BOXES, 0))) ||
+        !expect_shape(call, CROP_SIZE, "crop_size", SHAPE(2)))
+        return false;
+    struct shape *shape = &call->out[0]->shape;
+    *shape =
+        *SHAPE(input_dim(call, BOXES, 0), DIM_UNKNOWN, DIM_UNKNOWN, input_dim(call, IMAGES, 3));
+    for (int i = 0; i < 2 && call_length(call, CROP_SIZE) == 2; i++) {
+        shape->dims[1 + i] = call_dim(call, CROP_SIZE, i);
+        if (!expect_dim(call, "the size of a crop", shape->dims[1 + i], 1, MAX_ELEMENTS))
+            return false;
+    }
+    return true;
+}
+
+/* The two inputs around a place along one axis, and the share of the second. */
+struct between {
+    bool is_inside;
+    int64_t low, high;
+    float share;
+};
+
+static struct between between_of(const struct call *call, const float *box, int axis, int64_t index)
+{
+    int64_t size = call->in[IMAGES]->shape.dims[axis];
+    float last = (float)(size - 1), steps = (float)(call->out[0]->shape.dims[axis] - 1);
+    float from = box[axis - 1], to = box[axis + 1];
+    float place = steps > 0 ? from * last + (float)index * ((to - from) * last / steps)
+                            : 0.5f * (from + to) * last;
+    if (!(place >= 0 && place <= last))
+        return (struct between){0};
+    place = attr_choice(call->node, "method") ? roundf(place) : place;
+    return (struct between){true, min_i64((int64_t)place, size - 1),
+                            min_i64((int64_t)ceilf(place), size - 1), place - floorf(place)};
+}
+
+static void blend(const float *image, const int64_t *dims, struct between row,
+                  struct between column, float *restrict y)
+{
+    const float *top = image + row.low * dims[2] * dims[3];
+    const float *bottom = image + row.high * dims[2] * dims[3];
+    int64_t left = column.low * dims[3], right = column.high * dims[3];
+    for (int64_t c = 0; c < dims[3]; c++) {
+        float upper = top[left + c] + (top[right + c] - top[left + c]) * column.share;
+        float lower = bottom[left + c] + (bottom[right + c] - bottom[left + c]) * column.share;
+        y[c] = upper + (lower - upper) * row.share;
+    }
+}
+
+static bool run_crops(const struct call *call)
+{
+    const int64_t *dims = call->in[IMAGES]->shape.dims, *crops = call->out[0]->shape.dims;
+    float *y = call->out[0]->data, outside = attr_float(call->node, "outside");
+    for (int64_t line = 0; line < crops[0] * crops[1]; line++) {
+        int64_t crop = line / crops[1], owner = tensor_get_int(call->in[OWNERS], crop);
+        if (!call_goes_on(call) || !expect_range(call->error, "box_ind", owner, 0, dims[0] - 1))
+            return false;
+        const float *box = (const float *)call->in[BOXES]->data + 4 * crop;
+        const float *image =
+            (const float *)call->in[IMAGES]->data + owner * dims[1] * dims[2] * dims[3];
+        struct between row = between_of(call, box, 1, line % crops[1]);
+        for (int64_t i = 0; i < crops[2]; i++, y += dims[3]) {
+            struct between column = between_of(call, box, 2, i);
+            if (row.is_inside && column.is_inside)
+                blend(image, dims, row, column, y);
+            else
+                for (int64_t c = 0; c < dims[3]; c++)
+                    y[c] = outside;
+        }
+    }
+    return true;
+}
+
 const struct op regions_ops[] = {
     {"RoiAlign", "T T i -> T", .types = {DTYPES_FLOAT},
      .attributes = "mode:s=avg|max coordinate_transformation_mode:s=half_pixel|output_half_pixel "
@@ -199,5 +279,8 @@ const struct op regions_ops[] = {
     {"MaxRoiPool", "T T -> T", .types = {DTYPES_FLOAT},
      .attributes = "pooled_shape:I! spatial_scale:f=1", .flags = OP_ANY_RANK,
      .infer = infer_max_roi_pool, .run = run_regions, .batch_axis = batch_axis_regions},
+    {"CropAndResize", "f f i i -> f", .attributes = "method:s=bilinear|nearest outside:f=0",
+     .shape_inputs = INPUT(CROP_SIZE), .flags = OP_INTERNAL, .infer = infer_crops,
+     .run = run_crops},
     {0},
 };

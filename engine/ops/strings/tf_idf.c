@@ -213,7 +213,7 @@ static int batch_ngrams(const struct node *node, int input, int axis, int output
     return input == 1 || axis < value_rank(node->inputs[input]) - 1 ? axis : BATCH_MIXED;
 }
 
-const struct op ngram_ops[] = {
+const struct op tf_idf_ops[] = {
     {"TfIdfVectorizer", "T ~l? -> f", .types = {DTYPES(I32) | DTYPES(I64) | DTYPES(BYTES)},
      .attributes = "mode:s=TF|IDF|TFIDF min_gram_length:i! max_gram_length:i! max_skip_count:i! "
                    "ngram_counts:I! ngram_indexes:I! pool_int64s:I pool_strings:S weights:F",
