@@ -1,7 +1,5 @@
 #include "engine/ops/common/expect.h"
 
-#include "engine/graph/op.h"
-
 #include <inttypes.h>
 
 bool expect_rank(const struct call *call, int input, const char *name, int least, int most)
@@ -60,16 +58,4 @@ bool expect_range(struct error *error, const char *name, int64_t number, int64_t
 bool expect_dim(const struct call *call, const char *name, int64_t dim, int64_t least, int64_t most)
 {
     return !dim_is_constant(dim) || expect_range(call->error, name, dim, least, most);
-}
-
-int batch_in_first_input(const struct node *node, int input, int axis, int output)
-{
-    (void)node;
-    return input == 0 && axis == 0 && output == 0 ? 0 : BATCH_MIXED;
-}
-
-int batch_in_every_input(const struct node *node, int input, int axis, int output)
-{
-    (void)node, (void)input, (void)output;
-    return axis == 0 ? 0 : BATCH_MIXED;
 }

@@ -28,8 +28,4 @@ bool expect_range(struct error *error, const char *name, int64_t number, int64_t
 bool expect_dim(const struct call *call, const char *name, int64_t dim, int64_t least,
                 int64_t most);
 
-/* Batch-axis rules that keep rows apart along axis 0: of the first input alone, and of them all. */
-int batch_in_first_input(const struct node *node, int input, int axis, int output);
-int batch_in_every_input(const struct node *node, int input, int axis, int output);
-
 #endif

@@ -43,10 +43,10 @@ enum unary_kind {
     UNARY_ELU
 };
 
+/* ELU is below * (exp(rate * x) - 1) under 0, and above * x over it. */
 struct unary {
     enum unary_kind kind;
-    float below, rate,
-        above; /* ELU is below * (exp(rate * x) - 1) under 0, and above * x over it */
+    float below, rate, above;
 };
 
 /* Where an operand comes from: an input of the node, an earlier link, or neither. */

@@ -55,12 +55,7 @@ struct value *emit_attention(struct builder *builder, struct attention *attentio
     }
     struct value *scores =
         emit(builder, "Mul", emit(builder, "MatMul", in.q, in.k), scale_of(builder, attention));
-    if (in.softcap > 0) {
-        struct value *cap = emit_scalar_like(builder, scores, in.softcap);
-        scores =
-            emit(builder, "Mul", emit(builder, "Tanh", emit(builder, "Div", scores, cap)), cap);
-    }
-    attention->scores = emit_plus(builder, scores, in.bias);
+    attention->scores = emit_plus(builder, emit_capped(builder, scores, in.softcap), in.bias);
     struct value *y =
         emit(builder, "MatMul", weigh_keys(builder, attention->scores, in.sinks), in.v);
     y = in.group > 1 ? emit_transpose(builder, y, INTS(0, 3, 1, 2, 4))

@@ -1,6 +1,6 @@
 /* Layers that ONNX Runtime's optimizers join with a bias, an activation or a Transpose. */
-#include "engine/ops/common/window.h"
 #include "engine/ops/microsoft/microsoft.h"
+#include "engine/ops/network/conv.h"
 #include "engine/ops/network/integer.h"
 
 #include <string.h>
@@ -162,7 +162,6 @@ static bool import_fused_matmul(struct builder *builder, struct node *node, stru
 }
 
 #define FLOATS .types = {DTYPES_FLOAT}
-#define CONV WINDOW_ATTRIBUTES "dilations:I kernel_shape:I group:i=1"
 #define PRODUCT "alpha:f=1 transA:i=0 transB:i=0"
 #define ACTIVATIONS " activation:s=none|Relu|LeakyRelu|Sigmoid|HardSigmoid|HardSwish|Tanh"
 
@@ -176,8 +175,9 @@ const struct op layers_ops[] = {
     {DOMAIN "BiasSplitGelu", "T T -> T", FLOATS, .import = import_split_gelu},
     {DOMAIN "BiasAdd", "T T T -> T", FLOATS, .import = import_bias_add},
     {DOMAIN "FusedConv", "T T T? T? -> T", FLOATS,
-     .attributes = CONV ACTIVATIONS "|Clip activation_params:F", .import = import_fused_conv},
-    {DOMAIN "NhwcConv", "T T T? -> T", FLOATS, .attributes = CONV, .variant = 2,
+     .attributes = CONV_ATTRIBUTES ACTIVATIONS "|Clip activation_params:F",
+     .import = import_fused_conv},
+    {DOMAIN "NhwcConv", "T T T? -> T", FLOATS, .attributes = CONV_ATTRIBUTES, .variant = 2,
      .import = import_nhwc},
     {DOMAIN "NhwcMaxPool", "T -> T", .types = {DTYPES_BYTE},
      .attributes = WINDOW_ATTRIBUTES "kernel_shape:I! dilations:I ceil_mode:i", .variant = 1,

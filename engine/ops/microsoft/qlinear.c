@@ -2,8 +2,8 @@
  * The operators that ONNX Runtime's static quantization writes. Most are a standard operator
  * between DequantizeLinear and QuantizeLinear.
  */
-#include "engine/ops/common/window.h"
 #include "engine/ops/microsoft/microsoft.h"
+#include "engine/ops/network/conv.h"
 #include "engine/ops/network/integer.h"
 
 #include <string.h>
@@ -124,8 +124,7 @@ const struct op qlinear_ops[] = {
     {DOMAIN "QGemm", "T f T U f U w? f? V? -> a", .types = {DTYPES_BYTE, DTYPES_BYTE, DTYPES_BYTE},
      .attributes = "alpha:f=1 transA:i=0 transB:i=0", .import = import_gemm},
     {QLINEAR "Conv", "T f T U f U f V w? -> V", .types = {DTYPES_BYTE, DTYPES_BYTE, DTYPES_BYTE},
-     .attributes = WINDOW_ATTRIBUTES "dilations:I kernel_shape:I group:i=1 channels_last:i=0",
-     .import = import_conv},
+     .attributes = CONV_ATTRIBUTES "channels_last:i=0", .import = import_conv},
     {QLINEAR "Add", BINARY, .import = import_qlinear},
     {QLINEAR "Mul", BINARY, .import = import_qlinear},
     {QLINEAR "Sigmoid", UNARY, .import = import_qlinear},

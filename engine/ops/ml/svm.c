@@ -2,6 +2,7 @@
 #include "engine/ops/ml/ml.h"
 
 #include "engine/ops/common/doubles.h"
+#include "engine/ops/common/rules.h"
 
 #include <math.h>
 #include <string.h>

@@ -194,13 +194,9 @@ static bool import_attention(struct builder *builder, struct node *node, struct 
     struct value *query = emit_widened(builder, heads[QUERY]);
     struct value *key =
         emit_transpose(builder, emit_widened(builder, heads[KEY]), INTS(0, 1, 3, 2));
-    stages[0] = stages[1] =
+    stages[0] =
         multiply_heads(builder, emit(builder, "Mul", query, scale_of(builder, node, query)), key);
-    if (attr_float(node, "softcap") > 0) {
-        struct value *cap = emit_scalar_like(builder, query, attr_float(node, "softcap"));
-        stages[1] =
-            emit(builder, "Mul", emit(builder, "Tanh", emit(builder, "Div", stages[0], cap)), cap);
-    }
+    stages[1] = emit_capped(builder, stages[0], attr_float(node, "softcap"));
     struct value *bias = bias_of(builder, node, query, heads[KEY]);
     struct value *blind = bias ? blind_rows(builder, node, bias) : NULL;
     stages[2] = join(builder, "Add", stages[1], bias);

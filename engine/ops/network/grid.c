@@ -2,6 +2,7 @@
 #include "engine/graph/op.h"
 #include "engine/ops/common/doubles.h"
 #include "engine/ops/common/expect.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/network/resize_geometry.h"
 #include "engine/ops/network/sampling.h"
 

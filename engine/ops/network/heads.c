@@ -24,3 +24,11 @@ struct value *emit_hiding(struct builder *builder, struct value *is_seen, struct
     return emit(builder, "Where", is_seen, bias ? bias : emit_scalar_like(builder, like, 0),
                 emit_scalar_like(builder, like, -INFINITY));
 }
+
+struct value *emit_capped(struct builder *builder, struct value *scores, float softcap)
+{
+    if (!(softcap > 0))
+        return scores;
+    struct value *cap = emit_scalar_like(builder, scores, softcap);
+    return emit(builder, "Mul", emit(builder, "Tanh", emit(builder, "Div", scores, cap)), cap);
+}

@@ -2,6 +2,7 @@
 #include "engine/ops/network/integer.h"
 
 #include "engine/ops/common/expect.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/lowering.h"
 #include "engine/ops/network/conv.h"
 #include "engine/ops/network/matmul.h"

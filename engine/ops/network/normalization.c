@@ -1,4 +1,5 @@
 /* LayerNormalization, and the normalizations that are lowered onto it or onto simpler operators. */
+#include "engine/ops/common/axes.h"
 #include "engine/ops/common/doubles.h"
 #include "engine/ops/common/expect.h"
 #include "engine/ops/lowering.h"
@@ -109,8 +110,7 @@ static bool run_layer_norm(const struct call *call)
 static int batch_axis_layer_norm(const struct node *node, int input, int axis, int output)
 {
     (void)output;
-    int first = axis_of(attr_int(node, "axis"), value_rank(node->inputs[0]));
-    return input == 0 && axis < first ? axis : BATCH_MIXED;
+    return input == 0 && axis < node_axis(node) ? axis : BATCH_MIXED;
 }
 
 static double flops_layer_norm(const struct call *call)

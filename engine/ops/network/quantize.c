@@ -1,6 +1,7 @@
 /* Between floats and quantized integers. Each step rounds to FP32, as it does in ONNX Runtime. */
 #include "engine/ops/network/quantize.h"
 
+#include "engine/ops/common/axes.h"
 #include "engine/ops/common/doubles.h"
 #include "engine/ops/common/expect.h"
 #include "engine/ops/lowering.h"
@@ -161,9 +162,8 @@ static int batch_axis_conversion(const struct node *node, int input, int axis, i
     (void)output;
     if (shape_is_per_tensor(&node->inputs[SCALE]->tensor.shape))
         return input == 0 ? axis : BATCH_MIXED;
-    int along = axis_of(attr_int(node, "axis"), value_rank(node->inputs[0]));
     bool has_same_axes = input == 0 || attr_int(node, "block_size") != 0;
-    return has_same_axes && axis != along ? axis : BATCH_MIXED;
+    return has_same_axes && axis != node_axis(node) ? axis : BATCH_MIXED;
 }
 
 static bool infer_dynamic_quantize(const struct call *call)

@@ -51,7 +51,7 @@ struct recurrence {
 /* From the attributes and the shapes. It fails as `infer` does. */
 bool recurrence_of(const struct call *call, struct recurrence *recurrence);
 
-/* Does that, to floats or doubles. */
+/* For `rounds_state`: rounds one row of floats or doubles. */
 void recurrence_round_state(const struct tensor *state);
 
 /* While running: whether a row skips a step, and whether it starts from the initial states. */

@@ -1,6 +1,7 @@
 /* Pooling and resampling of regions of an image. Box arithmetic is in FP32, as in ONNX Runtime. */
 #include "engine/ops/common/doubles.h"
 #include "engine/ops/common/expect.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/lowering.h"
 #include "engine/ops/network/sampling.h"
 

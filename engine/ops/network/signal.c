@@ -1,6 +1,7 @@
 /* Fourier transforms, their windows, and the mel filter bank. */
 #include "engine/ops/common/doubles.h"
 #include "engine/ops/common/expect.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/lowering.h"
 
 #include <complex.h>

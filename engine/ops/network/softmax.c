@@ -1,16 +1,10 @@
 /* Softmax and LogSoftmax. */
 #include "engine/ops/common/axes.h"
 #include "engine/ops/common/doubles.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/lowering.h"
 
 #include <math.h>
-
-static bool infer_softmax(const struct call *call)
-{
-    int axis;
-    call->out[0]->shape = call->in[0]->shape;
-    return call_axis(call, attr_int(call->node, "axis"), call->in[0]->shape.rank, &axis);
-}
 
 static void softmax(double *row, int64_t length, bool logarithm)
 {
@@ -54,7 +48,7 @@ static double flops_softmax(const struct call *call)
 
 #define SOFTMAX(logarithm)                                                                  \
     .attributes = "axis:i=-1", .variant = (logarithm), .import = import_over_trailing_axes, \
-    .infer = infer_softmax, .run = run_softmax, .batch_axis = batch_across_axis,            \
+    .infer = infer_along_axis, .run = run_softmax, .batch_axis = batch_across_axis,         \
     .flops = flops_softmax
 
 const struct op softmax_ops[] = {

@@ -4,6 +4,7 @@
  */
 #include "engine/graph/op.h"
 #include "engine/ops/common/expect.h"
+#include "engine/ops/common/rules.h"
 
 #include <math.h>
 #include <string.h>
@@ -171,8 +172,7 @@ static bool run_suppression(const struct call *call)
     return write_chosen(call, chosen, total);
 }
 
-/* ---- SoftSuppression: one list, in which an overlap may lower a score and not remove it -------
- */
+/* ---- SoftSuppression: one list, in which an overlap may only lower a score ------------------- */
 
 enum { SIGMA = SCORE_THRESHOLD + 1 };
 
@@ -234,8 +234,7 @@ static bool run_soft(const struct call *call)
     return call_goes_on(call);
 }
 
-/* ---- BestBoxes: the best of what all classes keep, for each image, padded with zeros ----------
- */
+/* ---- BestBoxes: the best of what all classes keep, for each image, padded with zeros --------- */
 
 enum { MAX_TOTAL = SCORE_THRESHOLD + 1 };
 enum { BEST_BOXES, BEST_SCORES, BEST_CLASSES, BEST_COUNTS };

@@ -161,8 +161,6 @@ static int batch_raw(const struct node *node, int input, int axis, int output)
     return attr_int(node, "size") ? axis : BATCH_MIXED;
 }
 
-#define MAPS (OP_INTERNAL | OP_ELEMENTWISE)
-
 const struct op bytes_ops[] = {
     {"StringConcat", "s s -> s", .flags = OP_ELEMENTWISE | OP_MAKES_STRINGS, .run = run_concat},
     {"StringLength", "s -> w", .attributes = "in_characters:i=0", .flags = MAPS, .run = run_length},

@@ -1,4 +1,5 @@
 /* SplitFields, which cuts each line of CSV into the `count` fields of a new last axis. */
+#include "engine/ops/common/rules.h"
 #include "engine/ops/strings/strings.h"
 
 #include <inttypes.h>

@@ -65,14 +65,10 @@ static bool import_hash(struct builder *builder, struct node *node, struct value
 /* One hash of two, as the features of a cross are joined. */
 static bool run_join(const struct call *call)
 {
-    const struct shape *shape = &call->out[0]->shape;
     const uint64_t *a = call->in[0]->data, *b = call->in[1]->data;
     uint64_t *y = call->out[0]->data;
     struct walk walk;
-    walk_start(&walk, shape,
-               (struct view[]){view_broadcast(&call->in[0]->shape, shape),
-                               view_broadcast(&call->in[1]->shape, shape)},
-               2, 4096);
+    walk_start_inputs(&walk, call, 4096);
     while (walk_next(&walk) && !team_is_cancelled(call->team)) {
         for (int64_t i = 0; i < walk.length; i++) {
             uint64_t bits = a[walk.at[0] + i * walk.step[0]] ^ MURMUR_FACTOR ^
@@ -98,8 +94,6 @@ static bool import_bucket(struct builder *builder, struct node *node, struct val
     return expect_range(builder->error, "the number of buckets", attr_int(node, "count"), 1,
                         INT64_MAX);
 }
-
-#define MAPS (OP_INTERNAL | OP_ELEMENTWISE)
 
 const struct op hashes_ops[] = {
     {"Hash", "s -> l", .attributes = "kind:s=farm|murmur|sip key:I", .flags = MAPS,

@@ -205,7 +205,6 @@ static bool run_character(const struct call *call)
     return true;
 }
 
-#define MAPS (OP_INTERNAL | OP_ELEMENTWISE)
 #define CASE(name, is_upper)                                                                \
     {                                                                                       \
         name, "s -> s", .attributes = "letters:s=ascii|simple|full", .variant = (is_upper), \

@@ -70,12 +70,6 @@ static bool import_find(struct builder *builder, struct node *node, struct value
     return true;
 }
 
-static bool infer_find(const struct call *call)
-{
-    call->out[0]->shape = call->in[X]->shape;
-    return true;
-}
-
 static bool run_find(const struct call *call)
 {
     struct table table = table_of(call->in[KEYS], call->in[SLOTS]);
@@ -91,7 +85,7 @@ static bool run_find(const struct call *call)
 const struct op lookup_ops[] = {
     {"Find", "T T ~a? -> l", .types = {DTYPES_INTEGER | DTYPES(BYTES)},
      .attributes = "repeats:s=first|last", .flags = OP_INTERNAL, .import = import_find,
-     .infer = infer_find, .run = run_find, .batch_axis = batch_with_first_input},
+     .infer = infer_same_shape, .run = run_find, .batch_axis = batch_with_first_input},
     {0},
 };
 

@@ -115,9 +115,7 @@ static bool run_parse(const struct call *call)
 const struct op numerals_ops[] = {
     {"Format", "T -> s",
      .attributes = "as_cast:i=0 conversion:s=f|e|g flag:s width:i=0 precision:i=-1",
-     .flags = OP_INTERNAL | OP_ELEMENTWISE | OP_MAKES_STRINGS, .import = import_format,
-     .run = run_format},
-    {"ParseNumber", "s -> @to", .attributes = "to:i! as_cast:i=0",
-     .flags = OP_INTERNAL | OP_ELEMENTWISE, .run = run_parse},
+     .flags = MAPS | OP_MAKES_STRINGS, .import = import_format, .run = run_format},
+    {"ParseNumber", "s -> @to", .attributes = "to:i! as_cast:i=0", .flags = MAPS, .run = run_parse},
     {0},
 };

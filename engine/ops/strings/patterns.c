@@ -146,7 +146,6 @@ const struct op patterns_ops[] = {
     {"RegexFullMatch", "s -> b", .attributes = "pattern:s ~compiled:t", .flags = OP_ELEMENTWISE,
      .import = import_pattern, .run = run_match},
     {"RegexReplace", "s -> s", .attributes = "pattern:s! rewrite:s! global:i=1 ~compiled:t",
-     .flags = OP_INTERNAL | OP_ELEMENTWISE | OP_MAKES_STRINGS, .import = import_replace,
-     .run = run_replace},
+     .flags = MAPS | OP_MAKES_STRINGS, .import = import_replace, .run = run_replace},
     {0},
 };

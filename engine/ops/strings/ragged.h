@@ -3,9 +3,9 @@
  *
  *     SplitText   strings, delimiter? -> items, lengths
  *     PadItems    items, lengths, filling -> the lengths' shape, `width` or the longest, an item's
- *     CountItems  items, lengths, weights? -> the lengths' shape, `size`: as a bincount
- *     JoinItems   items, lengths -> strings in the lengths' shape
- *     NGrams      items, lengths -> items, lengths
+ *     CountItems  items, lengths, weights?, size -> the lengths' shape and that size: as a bincount
+ *     JoinItems   items, lengths, separator -> strings in the lengths' shape
+ *     NGrams      items, lengths, separator, left and right padding -> items, lengths
  *     PairItems   lengths, lengths -> the places of every pair among the items of each, and lengths
  *     ItemPlaces  lengths -> [items, rank + 1]: their coordinates, once they are padded
  */

@@ -7,6 +7,9 @@
 #include "engine/ops/common/expect.h"
 #include "engine/ops/lowering.h"
 
+/* The flags of most of them. */
+#define MAPS (OP_INTERNAL | OP_ELEMENTWISE)
+
 static inline const struct span *input_strings(const struct call *call, int input)
 {
     return call->in[input]->data;

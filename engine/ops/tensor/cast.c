@@ -67,18 +67,12 @@ static bool import_cast_like(struct builder *builder, struct node *node, struct 
     return true;
 }
 
-static bool infer_cast_like(const struct call *call)
-{
-    call->out[0]->shape = call->in[0]->shape;
-    return true;
-}
-
 static bool infer_bit_cast(const struct call *call)
 {
     enum dtype from = call->in[0]->dtype, to = call->out[0]->dtype;
     if (dtype_size(from) != dtype_size(to))
         return call_fail(call, "%s and %s differ in size", dtype_name(from), dtype_name(to));
-    return infer_cast_like(call);
+    return infer_same_shape(call);
 }
 
 static bool run_bit_cast(const struct call *call)
@@ -101,7 +95,7 @@ const struct op cast_ops[] = {
      .import = import_cast, .run = run_cast},
     {"CastLike", "T U -> U", .types = {DTYPES_TENSOR, DTYPES_TENSOR},
      .attributes = FLOAT8_ATTRIBUTES, .flags = OP_ANY_RANK, .import = import_cast_like,
-     .infer = infer_cast_like, .run = run_cast, .batch_axis = batch_with_first_input},
+     .infer = infer_same_shape, .run = run_cast, .batch_axis = batch_with_first_input},
     {"BitCast", "T -> @to", .attributes = "to:i!", .import = import_cast, .infer = infer_bit_cast,
      .run = run_bit_cast, .batch_axis = batch_with_first_input},
     {0},

@@ -2,6 +2,7 @@
 #include "engine/ops/common/axes.h"
 #include "engine/ops/common/expect.h"
 #include "engine/ops/common/order.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/common/walk.h"
 #include "engine/ops/lowering.h"
 
@@ -90,13 +91,6 @@ static int batch_arg(const struct node *node, int input, int axis, int output)
     return moves ? axis - 1 : batch_across_axis(node, input, axis, output);
 }
 
-static bool infer_hardmax(const struct call *call)
-{
-    int axis;
-    call->out[0]->shape = call->in[0]->shape;
-    return call_axis(call, attr_int(call->node, "axis"), call->in[0]->shape.rank, &axis);
-}
-
 /* ---- TopK ------------------------------------------------------------------------------------ */
 
 static bool infer_top(const struct call *call)
@@ -150,7 +144,7 @@ const struct op extreme_ops[] = {
     ARG("ArgMax", ARG_MAX),
     ARG("ArgMin", ARG_MIN),
     {"Hardmax", "T -> T", .types = {DTYPES_FLOAT}, .attributes = "axis:i=-1", .variant = HARDMAX,
-     .import = import_over_trailing_axes, .infer = infer_hardmax, .run = run_arg,
+     .import = import_over_trailing_axes, .infer = infer_along_axis, .run = run_arg,
      .batch_axis = batch_across_axis},
     {"TopK", "T i -> T l", .types = {DTYPES_NUMBER},
      .attributes = "axis:i=-1 largest:i=1 sorted:i=1 k:i>1", .shape_inputs = INPUT(1),

@@ -1,6 +1,7 @@
 /* SearchSorted: where each number would go in a sorted list. */
 #include "engine/graph/op.h"
 #include "engine/ops/common/expect.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/common/wide.h"
 
 enum { SORTED, NUMBERS };

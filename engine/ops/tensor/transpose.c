@@ -2,6 +2,7 @@
 #include "engine/ops/builder.h"
 #include "engine/ops/common/axes.h"
 #include "engine/ops/common/expect.h"
+#include "engine/ops/common/rules.h"
 #include "engine/ops/tensor/moves.h"
 
 #include <inttypes.h>
