@@ -130,8 +130,7 @@ static struct value *gather_plainly(struct builder *builder, const struct node *
         builder, "DequantizeLinear",
         ATTRS(ATTR_INT("axis", attr_int(node, "quantize_axis")), *attr_find(node, "block_size")),
         data, scales, zeros);
-    return emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", attr_int(node, "gather_axis"))), all,
-                     in[INDICES]);
+    return emit_gather(builder, all, in[INDICES], attr_int(node, "gather_axis"));
 }
 
 /* UINT8 data is packed along its last axis. The importer has made INT8 of INT4 and UINT4. */

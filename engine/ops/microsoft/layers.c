@@ -157,7 +157,7 @@ static bool import_fused_matmul(struct builder *builder, struct node *node, stru
     struct value *y =
         emit(builder, "MatMul", operand_of(builder, node, 0), operand_of(builder, node, 1));
     float alpha = attr_float(node, "alpha");
-    results[0] = alpha == 1 ? y : emit(builder, "Mul", y, emit_scalar_like(builder, y, alpha));
+    results[0] = alpha == 1 ? y : emit_by(builder, "Mul", y, alpha);
     return true;
 }
 

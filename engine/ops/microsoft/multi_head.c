@@ -41,12 +41,10 @@ static struct value *bias_of_mask(struct builder *builder, const struct node *no
         builder->failed = true;
         return NULL;
     }
-    struct value *is_seen =
-        rank == 1
-            ? within_bounds(builder, mask, attention)
-            : emit_unsqueeze(builder,
-                             emit(builder, "Greater", mask, emit_scalar_like(builder, mask, 0)),
-                             (int64_t[]){1, 2}, 4 - rank);
+    struct value *is_seen = rank == 1
+                                ? within_bounds(builder, mask, attention)
+                                : emit_unsqueeze(builder, emit_by(builder, "Greater", mask, 0),
+                                                 (int64_t[]){1, 2}, 4 - rank);
     return emit(builder, "Where", is_seen, emit_scalar_like(builder, attention->q, 0),
                 emit_scalar_like(builder, attention->q, attr_float(node, "mask_filter_value")));
 }
@@ -210,8 +208,7 @@ enum {
 /* One of those that are packed as [batch, length, heads, parts, size], as it would be alone. */
 static struct value *unpacked(struct builder *builder, struct value *packed, int part)
 {
-    struct value *x = emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", 3)), packed,
-                                emit_scalar(builder, DTYPE_I64, part));
+    struct value *x = emit_gather(builder, packed, emit_scalar(builder, DTYPE_I64, part), 3);
     return emit_reshape(builder, x,
                         VALUES(emit_dims(builder, x, 0, 2), emit_span(builder, x, 2, 4)));
 }

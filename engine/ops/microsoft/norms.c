@@ -80,7 +80,7 @@ static struct value *count_tokens(struct builder *builder, const struct node *no
     if (!mask)
         return emit(builder, "Expand", emit_scalar(builder, DTYPE_I32, 0),
                     emit_dim(builder, node->inputs[IDS], 0));
-    struct value *is_token = emit(builder, "Equal", mask, emit_scalar_like(builder, mask, 1));
+    struct value *is_token = emit_by(builder, "Equal", mask, 1);
     return emit_with(builder, "ReduceSum", ATTRS(ATTR_INT("keepdims", 0)),
                      emit_cast(builder, is_token, DTYPE_I32), emit_int(builder, 1));
 }

@@ -10,7 +10,7 @@ static bool import_extractor(struct builder *builder, struct node *node, struct 
     if (!builder_needs_rank(builder, x, "X"))
         return false;
     struct value *places = emit(builder, "Reshape", node->inputs[1], emit_int(builder, -1));
-    struct value *y = emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", -1)), x, places);
+    struct value *y = emit_gather(builder, x, places, -1);
     results[0] = value_rank(x) == 1 ? emit_unsqueeze(builder, y, INTS(0)) : y;
     return true;
 }

@@ -138,7 +138,7 @@ static struct value *blind_rows(struct builder *builder, const struct node *node
     if (!node->inputs[MASK] && !node->inputs[KEY_LENGTHS] && attr_int(node, "left_window_size") < 0)
         return NULL;
     struct value *most = emit(builder, "ReduceMax", bias, emit_int(builder, -1));
-    struct value *blind = emit(builder, "Equal", most, emit_scalar_like(builder, most, -INFINITY));
+    struct value *blind = emit_by(builder, "Equal", most, -INFINITY);
     return value_rank(blind) == 4
                ? blind
                : emit(builder, "Expand", blind, emit_ints(builder, INTS(1, 1, 1, 1)));
@@ -236,8 +236,7 @@ static struct value *rotate(struct builder *builder, const struct node *node, st
         VALUES(emit_dims(builder, x, 0, 3), side == 4 ? pairs : two, side == 4 ? two : pairs));
     struct value *parts[2], *rotated[2];
     for (int i = 0; i < 2; i++)
-        parts[i] = emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", side)), cut,
-                             emit_scalar(builder, DTYPE_I64, i));
+        parts[i] = emit_gather(builder, cut, emit_scalar(builder, DTYPE_I64, i), side);
     struct value *cosines = angles_of(builder, node, 1, head_axis);
     struct value *sines = angles_of(builder, node, 2, head_axis);
     for (int i = 0; i < 2; i++) {

@@ -155,16 +155,7 @@ static int batch_axis_matmul(const struct node *node, int input, int axis, int o
 
 static struct value *scaled(struct builder *builder, struct value *value, float factor)
 {
-    return factor == 1 ? value
-                       : emit(builder, "Mul", value, emit_scalar_like(builder, value, factor));
-}
-
-static struct value *swap_last_axes(struct builder *builder, struct value *value, int rank)
-{
-    int64_t perm[MAX_RANK];
-    for (int i = 0; i < rank; i++)
-        perm[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
-    return rank < 2 ? value : emit_transpose(builder, value, perm, rank);
+    return factor == 1 ? value : emit_by(builder, "Mul", value, factor);
 }
 
 /* Since opset 29, A may have any rank. */
@@ -184,10 +175,10 @@ static bool import_gemm(struct builder *builder, struct node *node, struct value
         (alpha != truncf(alpha) || beta != truncf(beta)))
         return builder_refuse(builder, "on integers, alpha and beta must be whole; cast to FP32");
 
-    if (transposes_a)
-        a = swap_last_axes(builder, a, rank);
+    if (transposes_a && rank >= 2)
+        a = emit_swapped(builder, a, rank, rank - 2, rank - 1);
     if (attr_int(node, "transB"))
-        b = swap_last_axes(builder, b, 2);
+        b = emit_swapped(builder, b, 2, 0, 1);
     struct value *y = scaled(builder, emit(builder, "MatMul", a, b), alpha);
     results[0] = c && beta != 0 ? emit(builder, "Add", y, scaled(builder, c, beta)) : y;
     return true;

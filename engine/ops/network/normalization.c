@@ -164,7 +164,7 @@ static struct value *centred(struct builder *builder, struct value *x, struct va
 
 static struct value *root_of_sum(struct builder *builder, struct value *x, double epsilon)
 {
-    return emit(builder, "Sqrt", emit(builder, "Add", x, emit_scalar_like(builder, x, epsilon)));
+    return emit(builder, "Sqrt", emit_by(builder, "Add", x, epsilon));
 }
 
 /* In training mode the batch's own statistics replace and update the given ones. Centres X. */

@@ -183,9 +183,9 @@ static bool import_global_pool(struct builder *builder, struct node *node, struc
     if (!expect_range(builder->error, "p", p, 1, INT32_MAX))
         return false;
     struct value *y = emit(builder, "Abs", emit_widened(builder, x));
-    y = emit(builder, "Pow", y, emit_scalar_like(builder, y, (double)p));
+    y = emit_by(builder, "Pow", y, (double)p);
     y = emit_with(builder, "ReduceSum", attrs, y, axes);
-    y = emit(builder, "Pow", y, emit_scalar_like(builder, y, 1 / (double)p));
+    y = emit_by(builder, "Pow", y, 1 / (double)p);
     results[0] = emit_cast_like(builder, y, x);
     return true;
 }

@@ -126,7 +126,7 @@ static bool import_sum(struct builder *builder, struct node *node, struct value 
 static bool import_mean(struct builder *builder, struct node *node, struct value **results)
 {
     struct value *sum = emit_chain(builder, "Add", node);
-    results[0] = emit(builder, "Div", sum, emit_scalar_like(builder, sum, node->input_count));
+    results[0] = emit_by(builder, "Div", sum, node->input_count);
     return true;
 }
 

@@ -126,9 +126,9 @@ static bool import_distribution(struct builder *builder, struct node *node, stru
     double scale = is_normal ? attr_float(node, "scale") : attr_float(node, "high") - offset;
     struct value *y = emit_draw(builder, node, shape, dtype, is_normal);
     if (scale != 1)
-        y = emit(builder, "Mul", y, emit_scalar_like(builder, y, scale));
+        y = emit_by(builder, "Mul", y, scale);
     if (offset != 0)
-        y = emit(builder, "Add", y, emit_scalar_like(builder, y, offset));
+        y = emit_by(builder, "Add", y, offset);
     results[0] = emit_implied_cast(builder, y, dtype);
     return true;
 }

@@ -69,8 +69,7 @@ static bool import_compress(struct builder *builder, struct node *node, struct v
     struct value *x =
         attr_find(node, "axis") ? node->inputs[0] : emit_flat(builder, node->inputs[0]);
     struct value *chosen = emit_flat(builder, emit(builder, "NonZero", node->inputs[1]));
-    results[0] =
-        emit_with(builder, "Gather", ATTRS(ATTR_INT("axis", attr_int(node, "axis"))), x, chosen);
+    results[0] = emit_gather(builder, x, chosen, attr_int(node, "axis"));
     return true;
 }
 
