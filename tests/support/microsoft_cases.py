@@ -143,7 +143,13 @@ def group_query():
         yield one(*run, None, None, None, data(1, 1, length, 5))
         positions = ints(rows, length, high=10, dtype=np.int64)
         yield one(*run, *tables(10, 8), positions, do_rotary=1, rotary_interleaved=1)
-    yield one(1, 2, [7], 3, refused="write index")
+    for run in [(1, 2, [7], 3), (1, 2, [2, 3], 4), (1, 2, [7], 8), (3, None, [3], 4)]:
+        yield one(*run, refused="below the number of past and new keys")
+    yield one(3, 4, [1], 7, refused="write index")
+    yield one(1, 4, [4], 5, None, None, None, data(1, 1, 1, 4), refused="width of attention_bias")
+    uneven = one(1, 4, [4], 5)
+    uneven.inputs[4] = uneven.inputs[4][:, :, :3]
+    yield replace(uneven, refused="past and new keys")
     short = one(*runs[0])
     short.inputs[1:3] = [x[:, :3] for x in short.inputs[1:3]]
     yield replace(short, refused="cannot be reshaped")

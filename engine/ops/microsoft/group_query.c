@@ -110,6 +110,26 @@ static void find_heads(struct builder *builder, const struct node *node, struct 
     }
 }
 
+/* As [batch, 1]. The cache and the bias are padded below, and no row may reach into that. */
+static struct value *last_keys_of(struct builder *builder, const struct node *node)
+{
+    struct value *const *in = node->inputs;
+    struct value *last_keys =
+        emit_reshape(builder, emit_cast(builder, in[LAST_KEYS], DTYPE_I64),
+                     VALUES(emit_dim(builder, in[QUERY], 0), emit_int(builder, 1)));
+    struct value *past = in[PAST_KEY] ? emit(builder, "Min", emit_dim(builder, in[PAST_KEY], 2),
+                                             emit_dim(builder, in[PAST_VALUE], 2))
+                                      : NULL;
+    struct value *given = emit_plus(builder, emit_dim(builder, in[QUERY], 1), past);
+    last_keys = emit_required(builder, last_keys, emit(builder, "Less", last_keys, given),
+                              "each of seqlens_k must be below the number of past and new keys");
+    if (!in[BIAS])
+        return last_keys;
+    return emit_required(builder, last_keys,
+                         emit(builder, "Less", last_keys, emit_dim(builder, in[BIAS], 3)),
+                         "each of seqlens_k must be below the width of attention_bias");
+}
+
 /* What the lengths of a run come to. */
 struct lengths {
     struct value *fresh;    /* the number of queries, and of the keys that come with them */
@@ -142,14 +162,21 @@ static struct value *positions_of(struct builder *builder, struct value *given,
                 given);
 }
 
+/* With zeros at the end of an axis, up to a size. */
+static struct value *padded_to(struct builder *builder, struct value *x, int axis,
+                               struct value *size)
+{
+    struct value *missing = emit(builder, "Sub", size, emit_dim(builder, x, axis));
+    return emit(builder, "Pad", emit_widened(builder, x),
+                emit_concat(builder, 0, VALUES(emit_int(builder, 0), missing)), NULL,
+                emit_int(builder, axis));
+}
+
 /* Each row has what it keeps of its past, then the new ones, and then zeros. */
 static struct value *emit_cache(struct builder *builder, struct value *past, struct value *fresh,
                                 struct lengths lengths)
 {
-    struct value *missing = emit(builder, "Sub", lengths.room, emit_dim(builder, past, 2));
-    struct value *cache = emit(builder, "Pad", emit_widened(builder, past),
-                               emit_concat(builder, 0, VALUES(emit_int(builder, 0), missing)), NULL,
-                               emit_int(builder, 2));
+    struct value *cache = padded_to(builder, past, 2, lengths.room);
     struct value *is_kept = emit(builder, "Less", emit_places(builder, lengths.room),
                                  emit_unsqueeze(builder, lengths.kept, INTS(2, 3)));
     cache = emit(builder, "Where", is_kept, cache, emit_scalar_like(builder, cache, 0));
@@ -169,13 +196,8 @@ static struct value *bias_of(struct builder *builder, const struct node *node, s
         is_seen = emit(builder, "And", is_seen,
                        emit(builder, "Greater", keys,
                             emit(builder, "Sub", places, emit_int(builder, window))));
-    struct value *bias = emit_widened(builder, node->inputs[BIAS]);
-    if (bias) {
-        struct value *missing = emit(builder, "Sub", room, emit_dim(builder, bias, 3));
-        bias = emit(builder, "Pad", bias,
-                    emit_concat(builder, 0, VALUES(emit_int(builder, 0), missing)), NULL,
-                    emit_int(builder, 3));
-    }
+    struct value *bias =
+        node->inputs[BIAS] ? padded_to(builder, node->inputs[BIAS], 3, room) : NULL;
     return emit_hiding(builder, is_seen, bias, attention->q);
 }
 
@@ -216,9 +238,7 @@ static bool import_group_query(struct builder *builder, struct node *node, struc
         return false;
     struct value **in = node->inputs, *heads[3];
     find_heads(builder, node, heads);
-    struct value *last_keys =
-        emit_reshape(builder, emit_cast(builder, in[LAST_KEYS], DTYPE_I64),
-                     VALUES(emit_dim(builder, in[QUERY], 0), emit_int(builder, 1)));
+    struct value *last_keys = last_keys_of(builder, node);
     struct lengths lengths = lengths_of(builder, node, last_keys);
     struct value *places =
         emit_plus(builder, emit_unsqueeze(builder, emit_count_to(builder, lengths.fresh), INTS(0)),
