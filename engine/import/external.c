@@ -1,4 +1,4 @@
-/* Weights that lie in other files than the model's own. */
+/* Weights and tables that lie in other files than the model's own. */
 #include "engine/import/format.h"
 
 #include "engine/base/impostor.h"
@@ -69,6 +69,41 @@ const char *import_locate(struct import *import, const char *location)
         map_put(&import->located, &import->arena, arena_printf(&import->arena, "%s", location),
                 (char *)path);
     return path;
+}
+
+void import_close(struct file *file)
+{
+    if (!file || !file->path)
+        return;
+    file_close(file);
+    file->path = NULL;
+}
+
+static void close_held(void *file)
+{
+    import_close(file);
+}
+
+struct file *import_open(struct import *import, const char *path)
+{
+    struct file *file = import_hold(import, sizeof *file, close_held);
+    return file_open(file, path, import->error) ? file : NULL;
+}
+
+bool import_read_whole(struct import *import, const char *location, struct span *bytes)
+{
+    const char *path = import_locate(import, location);
+    struct file *file = path ? import_open(import, path) : NULL;
+    if (!file)
+        return false;
+    const char *impostor = file->size_bytes ? impostor_placeholder(file) : NULL;
+    if (impostor)
+        return error_fail(import->error, ERROR_INVALID, "%s is %s", path, impostor);
+    char *data = arena_alloc(&import->arena, file->size_bytes + 1, 1);
+    *bytes = (struct span){data, file->size_bytes};
+    bool ok = file_read(file, 0, data, file->size_bytes, import->error);
+    import_close(file);
+    return ok;
 }
 
 struct value *import_read_external(struct import *import, struct graph *graph,

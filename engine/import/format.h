@@ -4,6 +4,7 @@
 
 #include "engine/base/file.h"
 #include "engine/base/map.h"
+#include "engine/base/span.h"
 #include "engine/engine.h"
 #include "engine/ops/builder.h"
 
@@ -25,6 +26,7 @@ struct import {
     struct load_report *report;
 
     /* Private. */
+    const struct format *format;
     struct map problems_by_cause;
     struct problem *problems, **last_problem;
     struct stored_tensor *tensors;
@@ -65,8 +67,8 @@ extern const struct format *const FORMATS[];
 void *import_hold(struct import *import, size_t size_bytes, void (*release)(void *held));
 
 /* Calls `read` on a file of any kind, for a format's own entries in engine.h. */
-bool import_read(const char *path, bool (*read)(struct import *import, void *context),
-                 void *context, struct error *error);
+typedef bool import_reader(struct import *import, void *context);
+bool import_read(const char *path, import_reader *read, void *context, struct error *error);
 
 /* ---- ports.c: each copies the port, and adds it to `info` and to the graph ------------------- */
 
@@ -80,8 +82,14 @@ bool import_set_initial(struct import *import, struct value *input, const struct
 /* The type and shape in `port` count only where those of the value are unknown. */
 bool import_add_output(struct import *import, const struct port *port, struct value *value);
 
-/* ---- external.c: weights in other files, whose locations are relative to the model's folder ---
- */
+/* ---- external.c: other files, whose locations are relative to the model's folder ------------- */
+
+/* It is closed when the reading ends, if not before. NULL, with the error set, on failure. */
+struct file *import_open(struct import *import, const char *path);
+void import_close(struct file *file); /* accepts NULL */
+
+/* All the bytes at a location, in the import's arena. */
+bool import_read_whole(struct import *import, const char *location, struct span *bytes);
 
 struct external_data {
     const char *location;

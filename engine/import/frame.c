@@ -39,6 +39,14 @@ int frame_list_captures(const struct frame *frame, struct value **values)
     return count;
 }
 
+bool carried_generalize(struct value *type, const struct value *next)
+{
+    struct value old = *type;
+    value_generalize(type, next);
+    return old.tensor.dtype != type->tensor.dtype || old.item_dtype != type->item_dtype ||
+           !shape_equal(&old.tensor.shape, &type->tensor.shape);
+}
+
 struct attr frame_as_attr(const char *name, const struct frame *frame)
 {
     return (struct attr){name, ATTR_KIND_GRAPH, .graph = frame->builder.graph};

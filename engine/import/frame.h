@@ -23,6 +23,9 @@ struct value *frame_capture(struct frame *frame, const struct frame *owner, stru
 /* Lists what the frame takes from its parent, in the order of its inputs. Returns how many. */
 int frame_list_captures(const struct frame *frame, struct value **values);
 
+/* Makes the type of what a loop carries true of `next` too. Returns whether that changed it. */
+bool carried_generalize(struct value *type, const struct value *next);
+
 struct attr frame_as_attr(const char *name, const struct frame *frame);
 
 #endif

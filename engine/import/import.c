@@ -37,14 +37,6 @@ const struct model_format *model_main_format(void)
 
 /* ---- Reading a file -------------------------------------------------------------------------- */
 
-struct reading {
-    struct import import;
-    bool (*read)(struct reading *reading);
-    struct arena *results;
-    const struct format *format;
-    struct signature_list signatures;
-};
-
 struct holding {
     void *held;
     void (*release)(void *held);
@@ -60,61 +52,51 @@ void *import_hold(struct import *import, size_t size_bytes, void (*release)(void
     return holding->held;
 }
 
-static bool read_guarded(void *context)
-{
-    struct reading *reading = context;
-    reading->import.arena.on_failure = reading->results->on_failure;
-    return reading->read(reading);
-}
-
-/* The caller frees the import's arena. */
-static bool read_file(struct reading *reading, const char *path)
-{
-    struct import *import = &reading->import;
-    if (!file_open(&import->file, path, import->error))
-        return false;
-    reading->format = format_of_file(&import->file);
-    bool ok = arena_guard(reading->results, read_guarded, reading, import->error);
-    for (const struct holding *holding = import->holdings; holding; holding = holding->next)
-        holding->release(holding->held);
-    file_close(&import->file);
-    return ok;
-}
-
-struct errand {
-    struct reading reading;
-    bool (*read)(struct import *import, void *context);
+struct reading {
+    struct import *import;
+    struct arena *results;
+    import_reader *read;
     void *context;
 };
 
-static bool run_errand(struct reading *reading)
+static bool read_guarded(void *context)
 {
-    const struct errand *errand = (const struct errand *)reading;
-    return errand->read(&reading->import, errand->context);
+    const struct reading *reading = context;
+    reading->import->arena.on_failure = reading->results->on_failure;
+    return reading->read(reading->import, reading->context);
 }
 
-bool import_read(const char *path, bool (*read)(struct import *import, void *context),
-                 void *context, struct error *error)
+/* `results` is the arena for what outlives the reading. */
+static bool read_file(struct import *import, const char *path, struct arena *results,
+                      import_reader *read, void *context)
 {
-    struct errand errand = {
-        {{.error = error}, run_errand, &errand.reading.import.arena}, read, context};
-    bool ok = read_file(&errand.reading, path);
-    arena_free(&errand.reading.import.arena);
+    if (!file_open(&import->file, path, import->error))
+        return false;
+    import->format = format_of_file(&import->file);
+    bool ok = arena_guard(results, read_guarded, &(struct reading){import, results, read, context},
+                          import->error);
+    for (const struct holding *holding = import->holdings; holding; holding = holding->next)
+        holding->release(holding->held);
+    file_close(&import->file);
+    arena_free(&import->arena);
     return ok;
+}
+
+bool import_read(const char *path, import_reader *read, void *context, struct error *error)
+{
+    struct import import = {.error = error};
+    return read_file(&import, path, &import.arena, read, context);
 }
 
 /* ---- Signatures ------------------------------------------------------------------------------ */
 
-static bool list_signatures(struct reading *reading)
+static bool list_signatures(struct import *import, struct signature_list *list)
 {
     static const char *const usual[] = {"serving_default"};
-    if (!reading->format->list_signatures) {
-        reading->signatures = (struct signature_list){COUNT_OF(usual), usual};
-        return true;
-    }
-    return reading->format->list_signatures(&reading->import, &reading->signatures) &&
-           (reading->signatures.count > 0 ||
-            error_fail(reading->import.error, ERROR_INVALID, "the model has no signature"));
+    *list = (struct signature_list){COUNT_OF(usual), usual};
+    return (!import->format->list_signatures || import->format->list_signatures(import, list)) &&
+           (list->count > 0 ||
+            error_fail(import->error, ERROR_INVALID, "the model has no signature"));
 }
 
 static const struct declared_port *copy_ports(struct arena *arena,
@@ -141,52 +123,58 @@ static const struct signature_info *copy_infos(struct arena *arena,
     return infos;
 }
 
-static bool copy_signatures(struct reading *reading)
+struct listing {
+    struct arena *arena;
+    struct signature_list list;
+};
+
+static bool copy_signatures(struct import *import, void *context)
 {
-    if (!list_signatures(reading))
+    struct listing *listing = context;
+    struct signature_list *list = &listing->list;
+    if (!list_signatures(import, list))
         return false;
-    struct signature_list *list = &reading->signatures;
-    const char **names = arena_new(reading->results, const char *, list->count);
+    const char **names = arena_new(listing->arena, const char *, list->count);
     for (int i = 0; i < list->count; i++)
-        names[i] = arena_printf(reading->results, "%s", list->names[i]);
+        names[i] = arena_printf(listing->arena, "%s", list->names[i]);
     list->names = names;
-    list->infos = list->infos ? copy_infos(reading->results, list) : NULL;
+    list->infos = list->infos ? copy_infos(listing->arena, list) : NULL;
     return true;
 }
 
 bool model_signatures(const char *path, struct arena *arena, struct signature_list *list,
                       struct error *error)
 {
-    struct reading reading = {{.error = error}, copy_signatures, arena};
-    bool ok = read_file(&reading, path);
-    arena_free(&reading.import.arena);
-    *list = ok ? reading.signatures : (struct signature_list){0};
+    struct listing listing = {arena};
+    bool ok = read_file(&(struct import){.error = error}, path, arena, copy_signatures, &listing);
+    *list = ok ? listing.list : (struct signature_list){0};
     return ok;
 }
 
 /* ---- Graphs ---------------------------------------------------------------------------------- */
 
-static const char *choose_signature(struct reading *reading)
+static const char *choose_signature(struct import *import)
 {
-    const char *wanted = reading->import.options->signature;
-    if (!list_signatures(reading))
+    const char *wanted = import->options->signature;
+    struct signature_list list;
+    if (!list_signatures(import, &list))
         return NULL;
-    for (int i = 0; i < reading->signatures.count; i++)
-        if (!wanted || strcmp(reading->signatures.names[i], wanted) == 0)
-            return reading->signatures.names[i];
-    error_set(reading->import.error, ERROR_INVALID, "the model has no signature '%s'", wanted);
+    for (int i = 0; i < list.count; i++)
+        if (!wanted || strcmp(list.names[i], wanted) == 0)
+            return list.names[i];
+    error_set(import->error, ERROR_INVALID, "the model has no signature '%s'", wanted);
     return NULL;
 }
 
-static bool build_graph(struct reading *reading)
+static bool build_graph(struct import *import, void *context)
 {
-    struct import *import = &reading->import;
-    const char *signature = choose_signature(reading);
+    (void)context;
+    const char *signature = choose_signature(import);
     if (!signature)
         return false;
-    import->info->platform = reading->format->names.platform;
-    import->info->inputs = arena_new(reading->results, struct port, 0);
-    bool ok = reading->format->import(import, signature);
+    import->info->platform = import->format->names.platform;
+    import->info->inputs = arena_new(import->graph->arena, struct port, 0);
+    bool ok = import->format->import(import, signature);
     return problems_report(import, &import->report->unsupported) && ok &&
            (import->info->output_count > 0 ||
             error_fail(import->error, ERROR_INVALID, "the model has no outputs"));
@@ -195,48 +183,46 @@ static bool build_graph(struct reading *reading)
 bool import_graph(const char *path, const struct model_options *options, struct graph *graph,
                   struct model_info *info, struct load_report *report, struct error *error)
 {
-    struct reading reading = {
-        {.error = error, .options = options, .graph = graph, .info = info, .report = report},
-        build_graph,
-        graph->arena};
-    bool ok = read_file(&reading, path);
-    arena_free(&reading.import.arena);
-    return ok;
+    struct import import = {
+        .error = error, .options = options, .graph = graph, .info = info, .report = report};
+    return read_file(&import, path, graph->arena, build_graph, NULL);
 }
 
 /* ---- Single tensors -------------------------------------------------------------------------- */
 
-struct tensor_reading {
-    struct reading reading; /* first, so that either leads to the other */
+struct wanted_tensor {
     const char *name;
+    struct arena *arena;
     struct tensor *tensor;
 };
 
-static bool copy_tensor(struct reading *reading)
+static void release_graph(void *held)
 {
-    const struct tensor_reading *wanted = (const struct tensor_reading *)reading;
-    struct import *import = &reading->import;
-    if (!reading->format->read_tensor)
+    struct graph **graph = held;
+    if (*graph)
+        graph_release(*graph);
+}
+
+static bool copy_tensor(struct import *import, void *context)
+{
+    const struct wanted_tensor *wanted = context;
+    if (!import->format->read_tensor)
         return error_fail(import->error, ERROR_UNSUPPORTED, "%s is no file of weights",
                           import->file.path);
-    import->graph = graph_create(&import->arena, (size_t)budget_limit().size_bytes);
-    const struct value *value = reading->format->read_tensor(import, wanted->name);
+    struct graph **held = (struct graph **)import_hold(import, sizeof(void *), release_graph);
+    import->graph = *held = graph_create(&import->arena, (size_t)budget_limit().size_bytes);
+    const struct value *value = import->format->read_tensor(import, wanted->name);
     if (!value)
         return false;
     *wanted->tensor = (struct tensor){value->tensor.dtype, value->tensor.shape};
-    return tensor_copy(wanted->tensor, &value->tensor, reading->results);
+    return tensor_copy(wanted->tensor, &value->tensor, wanted->arena);
 }
 
 bool model_read_tensor(const char *path, const char *name, struct arena *arena,
                        struct tensor *tensor, struct error *error)
 {
-    struct tensor_reading wanted = {{{.error = error}, copy_tensor, arena}, name, tensor};
-    struct import *import = &wanted.reading.import;
-    bool ok = read_file(&wanted.reading, path);
-    if (import->graph)
-        graph_release(import->graph);
-    arena_free(&import->arena);
-    return ok;
+    return read_file(&(struct import){.error = error}, path, arena, copy_tensor,
+                     &(struct wanted_tensor){name, arena, tensor});
 }
 
 /* ---- Surveys --------------------------------------------------------------------------------- */
@@ -249,8 +235,7 @@ struct survey {
 static bool run_survey(struct import *import, void *context)
 {
     const struct survey *survey = context;
-    const struct format *format = format_of_file(&import->file);
-    return (!format->survey || format->survey(import)) &&
+    return (!import->format->survey || import->format->survey(import)) &&
            survey->read(import->tensors, import->tensor_count, survey->context, import->error);
 }
 

@@ -5,18 +5,9 @@
 /* The limit that safetensors sets on its header. */
 enum { MAX_DOCUMENT_BYTES = 100000000 };
 
-static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
-
 static void release_json(void *held)
 {
     json_decref(*(json_t **)held);
-}
-
-static void release_file(void *held)
-{
-    struct file *file = held;
-    if (file->path)
-        file_close(file);
 }
 
 static bool explain(const json_error_t *problem, const char *path, struct span text,
@@ -44,10 +35,7 @@ json_t *document_parse(struct import *import, const struct file *file, size_t of
     char *bytes = arena_new(&import->arena, char, size_bytes + 1);
     if (!file_read(file, offset, bytes, size_bytes, error))
         return NULL;
-    struct span text = {bytes, size_bytes};
-    if (strncmp(bytes, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        text = span_after(text, strlen(BYTE_ORDER_MARK));
-
+    struct span text = span_without_bom((struct span){bytes, size_bytes});
     json_t **root = (json_t **)import_hold(import, sizeof(json_t *), release_json);
     json_error_t problem;
     if (!(*root = json_loadb(text.data, text.size, flags, &problem)))
@@ -59,8 +47,8 @@ json_t *document_parse(struct import *import, const struct file *file, size_t of
 
 json_t *document_read(struct import *import, const char *path)
 {
-    struct file *file = import_hold(import, sizeof *file, release_file);
-    if (!file_open(file, path, import->error))
+    struct file *file = import_open(import, path);
+    if (!file)
         return NULL;
     const char *impostor = impostor_placeholder(file);
     if (!impostor)

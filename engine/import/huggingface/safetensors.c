@@ -101,22 +101,19 @@ static bool read_length(const struct file *file, size_t *length, struct error *e
 
 static bool turn_to(struct checkpoint *checkpoint, const char *path)
 {
-    struct file *file = &checkpoint->file;
-    if (file->path == path)
+    if (checkpoint->file && checkpoint->file->path == path)
         return true;
-    if (file->path)
-        file_close(file);
-    file->path = NULL;
-    return file_open(file, path, checkpoint->import->error);
+    import_close(checkpoint->file);
+    return (checkpoint->file = import_open(checkpoint->import, path));
 }
 
 static bool add_file(struct checkpoint *checkpoint, const char *path)
 {
     struct import *import = checkpoint->import;
-    const struct file *file = &checkpoint->file;
     size_t length, first = checkpoint->count;
-    if (!turn_to(checkpoint, path) || !read_length(file, &length, import->error))
+    if (!turn_to(checkpoint, path) || !read_length(checkpoint->file, &length, import->error))
         return false;
+    const struct file *file = checkpoint->file;
     json_t *entry,
         *header = document_parse(import, file, LENGTH_BYTES, length, JSON_REJECT_DUPLICATES);
     if (!header)
@@ -181,16 +178,9 @@ static bool add_shard(struct checkpoint *checkpoint, const char *location)
 
 /* ---- Checkpoints ----------------------------------------------------------------------------- */
 
-static void release(void *held)
-{
-    struct checkpoint *checkpoint = held;
-    if (checkpoint->file.path)
-        file_close(&checkpoint->file);
-}
-
 static struct checkpoint *create(struct import *import, const char *path)
 {
-    struct checkpoint *checkpoint = import_hold(import, sizeof *checkpoint, release);
+    struct checkpoint *checkpoint = arena_new(&import->arena, struct checkpoint, 1);
     *checkpoint = (struct checkpoint){import, path};
     return checkpoint;
 }
@@ -275,7 +265,7 @@ static void prepare_widening(struct checkpoint *checkpoint, enum dtype dtype)
 static bool read_floats(struct checkpoint *checkpoint, const struct stored *tensor, int64_t first,
                         int64_t count, float *floats)
 {
-    const struct file *file = &checkpoint->file;
+    const struct file *file = checkpoint->file;
     struct error *error = checkpoint->import->error;
     size_t item_bytes = dtype_size(tensor->dtype), offset = tensor->offset + first * item_bytes;
     if (tensor->dtype == DTYPE_F32)

@@ -26,7 +26,7 @@ struct checkpoint {
     size_t count;
 
     /* Private. */
-    struct file file; /* the one that was last read, if it has a path */
+    struct file *file; /* the one that was last read, or NULL */
     void *scratch;
     float *halves[2]; /* the value of each F16, and of each BF16 */
 };

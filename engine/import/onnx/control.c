@@ -106,13 +106,8 @@ struct carried {
 static bool learn(struct carried *carried, int count, struct value **before, struct value **after)
 {
     bool is_more_general = false, is_more_fixed = false;
-    for (int i = 0; i < count; i++) {
-        struct value old = carried[i].type, *new = &carried[i].type;
-        value_generalize(new, after[i]);
-        is_more_general |= old.tensor.dtype != new->tensor.dtype ||
-                           old.item_dtype != new->item_dtype ||
-                           !shape_equal(&old.tensor.shape, &new->tensor.shape);
-    }
+    for (int i = 0; i < count; i++)
+        is_more_general |= carried_generalize(&carried[i].type, after[i]);
     /* Until the types have settled, the body may have been simplified on false grounds. */
     for (int i = 0; !is_more_general && i < count; i++)
         if (before[i] == after[i] && !carried[i].is_unchanged)

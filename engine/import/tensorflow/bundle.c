@@ -48,15 +48,15 @@ static const Tf__BundleEntry *find_entry(struct reader *reader, struct span key)
 static const struct file *open_shard(struct reader *reader, const Tf__BundleEntry *entry)
 {
     struct bundle *bundle = reader->bundle;
-    if (bundle->file && bundle->shard != entry->shard) {
-        close_companion(bundle->file);
-        bundle->file = NULL;
+    if (!bundle->file || bundle->shard != entry->shard) {
+        struct import *import = reader->import;
+        const char *path =
+            import_locate(import, shard_location(import, &bundle->index, entry->shard));
+        import_close(bundle->file);
+        bundle->file = path ? import_open(import, path) : NULL;
+        bundle->shard = entry->shard;
     }
-    bundle->shard = entry->shard;
-    const struct file *file = bundle->file =
-        bundle->file
-            ?: open_companion(reader->import,
-                              shard_location(reader->import, &bundle->index, entry->shard));
+    const struct file *file = bundle->file;
     if (!file ||
         (entry->offset >= 0 && entry->size >= 0 && (size_t)entry->offset <= file->size_bytes &&
          (size_t)entry->size <= file->size_bytes - entry->offset))

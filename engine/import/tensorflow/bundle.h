@@ -21,13 +21,6 @@ bool index_read(struct import *import, struct bundle_index *index);
 const struct record *index_find(const struct bundle_index *index, struct span key); /* or NULL */
 const char *shard_location(struct import *import, const struct bundle_index *index, int shard);
 
-/* A file of the model's folder, which is closed when the import ends, if not before; or NULL. */
-struct file *open_companion(struct import *import, const char *location);
-void close_companion(struct file *file);
-
-/* All of one, in the import's arena. */
-bool read_companion(struct import *import, const char *location, struct span *bytes);
-
 /* ---- bundle.c -------------------------------------------------------------------------------- */
 
 /* A constant of the top graph, or NULL with an error that names the variable. */

@@ -1,7 +1,6 @@
 /* variables.index, which is a table in LevelDB's format. */
 #include "engine/import/tensorflow/bundle.h"
 
-#include "engine/base/impostor.h"
 #include "engine/base/protobuf.h"
 
 #include <snappy-c.h>
@@ -21,43 +20,6 @@ struct table {
 static bool broken(const struct table *table, const char *reason)
 {
     return error_fail(table->import->error, ERROR_INVALID, "%s", reason);
-}
-
-static void close_held(void *file)
-{
-    if (((struct file *)file)->path)
-        file_close(file);
-}
-
-struct file *open_companion(struct import *import, const char *location)
-{
-    const char *path = import_locate(import, location);
-    struct file opened, *file = import_hold(import, sizeof *file, close_held);
-    if (!path || !file_open(&opened, path, import->error))
-        return NULL;
-    *file = opened;
-    return file;
-}
-
-void close_companion(struct file *file)
-{
-    close_held(file);
-    file->path = NULL;
-}
-
-bool read_companion(struct import *import, const char *location, struct span *bytes)
-{
-    struct file *file = open_companion(import, location);
-    if (!file)
-        return false;
-    const char *impostor = file->size_bytes ? impostor_placeholder(file) : NULL;
-    if (impostor)
-        return error_fail(import->error, ERROR_INVALID, "%s is %s", file->path, impostor);
-    char *data = arena_alloc(&import->arena, file->size_bytes + 1, 1);
-    *bytes = (struct span){data, file->size_bytes};
-    bool ok = file_read(file, 0, data, file->size_bytes, import->error);
-    close_companion(file);
-    return ok;
 }
 
 static uint32_t load_u32(const char *bytes)
@@ -179,7 +141,7 @@ bool index_read(struct import *import, struct bundle_index *index)
 {
     struct table table = {import};
     *index = (struct bundle_index){0};
-    return read_companion(import, INDEX_LOCATION, &table.file) &&
+    return import_read_whole(import, INDEX_LOCATION, &table.file) &&
            (read_table(&table, index) ||
             error_wrap(import->error, "cannot read %s, so copy it again",
                        import_external_path(import, INDEX_LOCATION)));

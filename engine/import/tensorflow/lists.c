@@ -28,12 +28,6 @@ static struct value *emit_length(struct builder *builder, struct value *stack)
                 emit_scalar(builder, DTYPE_I64, 0));
 }
 
-static struct value *emit_indices(struct builder *builder, struct value *length)
-{
-    return emit(builder, "Range", emit_scalar(builder, DTYPE_I64, 0), length,
-                emit_scalar(builder, DTYPE_I64, 1));
-}
-
 /* Whether they are 0, 1, ... up to the length. */
 static bool are_all_indices(struct value *indices, struct value *length)
 {
@@ -106,8 +100,7 @@ static struct list list_in(struct reader *reader, struct place *place, struct it
     struct builder *builder = &place->frame.builder;
     if (item->kind != ITEM_LIST) {
         struct value *unknown = item_tensor(reader, place, item);
-        builder_refuse(builder, "it needs a list, and is given a tensor");
-        builder->failed = true;
+        tf_refuse(builder, "it needs a list, and is given a tensor");
         return (struct list){unknown, unknown};
     }
     struct list list = *item->list;
@@ -116,14 +109,18 @@ static struct list list_in(struct reader *reader, struct place *place, struct it
     return list;
 }
 
-struct list list_as_sequence(struct reader *reader, struct place *place, struct item *item)
+static struct list unstacked(struct builder *builder, struct list list)
 {
-    struct list list = list_in(reader, place, item);
     if (list.is_stacked)
-        list.elements = emit_with(&place->frame.builder, "SplitToSequence",
-                                  ATTRS(ATTR_INT("keepdims", 0)), list.elements);
+        list.elements =
+            emit_with(builder, "SplitToSequence", ATTRS(ATTR_INT("keepdims", 0)), list.elements);
     list.is_stacked = false;
     return list;
+}
+
+struct list list_as_sequence(struct reader *reader, struct place *place, struct item *item)
+{
+    return unstacked(&place->frame.builder, list_in(reader, place, item));
 }
 
 static struct list input_list(struct visit *visit, int input)
@@ -174,8 +171,11 @@ static struct value *take(struct builder *builder, struct list list, struct valu
 
 static struct value *take_all(struct builder *builder, struct list list, struct value *said)
 {
-    return list.is_stacked ? list.elements
-                           : take(builder, list, emit_indices(builder, list.length), said);
+    if (list.is_stacked)
+        return list.elements;
+    struct value *all = emit(builder, "Range", emit_scalar(builder, DTYPE_I64, 0), list.length,
+                             emit_scalar(builder, DTYPE_I64, 1));
+    return take(builder, list, all, said);
 }
 
 static struct list put(struct builder *builder, struct list list, struct value *indices,
@@ -188,10 +188,7 @@ static struct list put(struct builder *builder, struct list list, struct value *
         whole.grows = list.grows;
         return whole;
     }
-    if (list.is_stacked)
-        list.elements =
-            emit_with(builder, "SplitToSequence", ATTRS(ATTR_INT("keepdims", 0)), list.elements);
-    list.is_stacked = false;
+    list = unstacked(builder, list);
     if (list.grows) {
         struct value *last = emit_cast(builder, indices, DTYPE_I64);
         if (is_stack)
@@ -207,11 +204,8 @@ static struct list put(struct builder *builder, struct list list, struct value *
 static struct value *emit_joined(struct builder *builder, struct list list)
 {
     struct shape shape = list.has_elements ? list.written : list.declared;
-    if (list.is_stacked)
-        list.elements =
-            emit_with(builder, "SplitToSequence", ATTRS(ATTR_INT("keepdims", 0)), list.elements);
-    struct value *joined =
-        emit_with(builder, "ConcatFromSequence", ATTRS(ATTR_INT("axis", 0)), list.elements);
+    struct value *joined = emit_with(builder, "ConcatFromSequence", ATTRS(ATTR_INT("axis", 0)),
+                                     unstacked(builder, list).elements);
     shape.dims[0] = -1;
     return shape.rank < 1 ? joined
                           : emit_with(builder, "ExpectShape",

@@ -124,12 +124,8 @@ static bool learn(struct building *building, bool *is_news)
             return reader_refuse(reader, "which variable or table it uses changes between passes");
         }
     }
-    for (int i = 0; i < building->slot_count; i++) {
-        struct value old = building->slots[i].type, *new = &building->slots[i].type;
-        value_generalize(new, building->slots[i].out);
-        *is_news |= old.tensor.dtype != new->tensor.dtype || old.item_dtype != new->item_dtype ||
-                    !shape_equal(&old.tensor.shape, &new->tensor.shape);
-    }
+    for (int i = 0; i < building->slot_count; i++)
+        *is_news |= carried_generalize(&building->slots[i].type, building->slots[i].out);
     return !building->body->frame.builder.failed;
 }
 

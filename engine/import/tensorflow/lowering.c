@@ -98,19 +98,16 @@ enum dtype tf_dtype(struct builder *builder, int32_t number)
     if (is_listed && ours[plain])
         return ours[plain];
     if (is_listed)
-        builder_refuse(builder, "the type %s is not supported", foreign[plain]);
+        tf_refuse(builder, "the type %s is not supported", foreign[plain]);
     else
-        builder_refuse(builder, "the type numbered %d is not supported", number);
-    builder->failed = true;
+        tf_refuse(builder, "the type numbered %d is not supported", number);
     return DTYPE_F32;
 }
 
 struct shape tf_shape(struct builder *builder, const Tf__Shape *proto)
 {
-    if (proto && proto->n_dims > MAX_RANK) {
-        builder_refuse(builder, "a rank is %zu, and the limit is %d", proto->n_dims, MAX_RANK);
-        builder->failed = true;
-    }
+    if (proto && proto->n_dims > MAX_RANK)
+        tf_refuse(builder, "a rank is %zu, and the limit is %d", proto->n_dims, MAX_RANK);
     if (!proto || proto->unknown_rank || proto->n_dims > MAX_RANK)
         return (struct shape){RANK_UNKNOWN};
     struct shape shape = {(int)proto->n_dims};
@@ -156,8 +153,7 @@ const struct tensor *tf_constant(struct tf_node *node, int input, const char *na
     node->in[input] = tf_fold(node->builder, node->in[input]);
     if (value_is_constant(node->in[input]))
         return &node->in[input]->tensor;
-    builder_refuse(node->builder, "its %s must be known when the model is loaded", name);
-    node->builder->failed = true;
+    tf_refuse(node->builder, "its %s must be known when the model is loaded", name);
     return NULL;
 }
 

@@ -53,6 +53,9 @@ struct tf_op {
     const char *outputs;
 };
 
+/* As builder_refuse, for a phrase that returns a value: it also fails the builder. */
+#define tf_refuse(builder, ...) ((builder)->failed = !builder_refuse(builder, __VA_ARGS__))
+
 /* NULL if there is no such row. */
 const struct tf_op *tf_find_op(const char *name);
 

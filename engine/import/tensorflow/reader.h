@@ -87,7 +87,7 @@ struct resource {
 
 /* ---- Steps: the nodes of one run of a graph or a function ------------------------------------ */
 
-enum { CONTROL = -1 };
+enum { CONTROL = -1, MAX_OUTPUTS = 1 << 16 };
 
 struct edge {
     struct step *step;
@@ -221,7 +221,7 @@ bool take_varint(struct span *bytes, uint64_t *value);
 bool unpack_strings(struct reader *reader, struct span bytes, size_t gap,
                     const struct tensor *strings);
 
-/* ---- links.c --------------------------------------------------------------------------------- */
+/* ---- bodies.c -------------------------------------------------------------------------------- */
 
 bool reader_start(struct reader *reader, struct import *import, const Tf__Graph *proto);
 bool reader_spend(struct reader *reader, int64_t work);
@@ -240,6 +240,7 @@ struct reference {
 
 struct reference parse_reference(struct arena *arena, const char *name);
 const Tf__Node *body_find(const struct body *body, const char *name); /* or NULL */
+int body_find_argument(const struct body *body, const char *name);    /* or -1 */
 
 /* Follow a few Identities back from a tensor of a function: to its name, or to an argument or -1.
  */
@@ -248,6 +249,8 @@ int function_trace_argument(struct reader *reader, const struct body *function, 
 
 /* Where `feeds` has a tensor. */
 const char *feed_key(struct arena *arena, struct reference reference);
+
+/* ---- links.c --------------------------------------------------------------------------------- */
 
 /* 1 for an unknown operator. */
 int count_outputs(struct reader *reader, const Tf__Node *proto);
@@ -265,7 +268,7 @@ bool step_is(const struct step *step, const char *op); /* also if it is "Ref" an
 /* Runs what the edge needs. NULL, with the error set, if the import cannot go on. */
 struct item *scope_run(struct scope *scope, struct edge edge);
 
-/* For edges that have been run: the item, and the one that stops their reader or NULL. */
+/* What flows along an edge that has been run. */
 struct item *edge_item(struct reader *reader, struct edge edge);
 
 /* Inlines a function. `is_used` may be NULL for all; the other results are left as they are. */
@@ -341,7 +344,7 @@ bool list_generalize(struct list *list, const struct list *other);
 /* Whether two integer scalars of one graph are certainly equal. */
 bool sizes_are_same(struct value *a, struct value *b);
 
-/* ---- state.c, vocabulary.c ------------------------------------------------------------------- */
+/* ---- setup.c --------------------------------------------------------------------------------- */
 
 struct setup {
     const char *restore_op, *init_op; /* "" if there is none */
@@ -351,6 +354,8 @@ struct setup {
 
 /* Restores the variables and runs the init op, after which all resources are constants. */
 bool run_setup(struct reader *reader, const struct setup *setup);
+
+/* ---- state.c, vocabulary.c ------------------------------------------------------------------- */
 
 /*
  * Keras 3 draws the masks of a recurrent layer's dropout even when it does not use them. So the

@@ -1,5 +1,5 @@
 /* A table in a text file, with a line for each key. */
-#include "engine/import/tensorflow/bundle.h"
+#include "engine/import/tensorflow/reader.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -95,7 +95,7 @@ bool vocabulary_read(struct reader *reader, const struct vocabulary *vocabulary,
     struct graph *graph = reader->import->graph;
     const char *path = import_external_path(reader->import, vocabulary->location);
     struct span text;
-    if (!read_companion(reader->import, vocabulary->location, &text))
+    if (!import_read_whole(reader->import, vocabulary->location, &text))
         return false;
     if (span_contains(span_trim(text), "\r") && !span_contains(text, "\n"))
         return reader_fail(reader, "the lines of %s end in CR alone; save it with LF", path);

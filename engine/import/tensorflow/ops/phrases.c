@@ -20,10 +20,8 @@ int64_t tf_number(struct tf_node *node, int input, const char *name)
 bool tf_is_channels_last(struct tf_node *node)
 {
     const char *format = tf_string(node, "data_format", "NHWC");
-    if (strchr(format, '_')) {
-        builder_refuse(node->builder, "the layout %.20s is not supported", format);
-        node->builder->failed = true;
-    }
+    if (strchr(format, '_'))
+        tf_refuse(node->builder, "the layout %.20s is not supported", format);
     return strncmp(format, "NC", 2) != 0;
 }
 

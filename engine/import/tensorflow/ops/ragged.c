@@ -88,10 +88,8 @@ static int64_t replacement_of(struct tf_node *node, const char *encoding_attr)
     struct span encoding = tf_bytes(node, encoding_attr, "");
     struct span errors = tf_bytes(node, "errors", "replace");
     if ((!span_is_any_case(encoding, "UTF-8") && !span_is_any_case(encoding, "UTF8")) ||
-        span_is(errors, "ignore")) {
-        builder_refuse(node->builder, "only UTF-8 is supported, with errors 'replace' or 'strict'");
-        node->builder->failed = true;
-    }
+        span_is(errors, "ignore"))
+        tf_refuse(node->builder, "only UTF-8 is supported, with errors 'replace' or 'strict'");
     return span_is(errors, "strict") ? -1 : tf_int(node, "replacement_char", 0xFFFD);
 }
 

@@ -14,8 +14,7 @@ static struct value *parts_of(struct tf_node *node)
     const struct node *wrapper = value_made_by(node->in[0], "SequenceConstruct");
     if (wrapper)
         return wrapper->inputs[0];
-    builder_refuse(node->builder, "its input must come straight from a transform or a Complex");
-    node->builder->failed = true;
+    tf_refuse(node->builder, "its input must come straight from a transform or a Complex");
     return node->in[0];
 }
 

@@ -22,12 +22,10 @@ static void take_spatial(struct tf_node *node, const struct sliding *sliding, co
         int64_t number = length > 0 && !node->builder->failed ? list[i] : plain;
         int axis = i / width - sliding->first;
         builder_expect_range(node->builder, name, number, plain, INT32_MAX);
-        if (axis >= 0 && axis < count) {
+        if (axis >= 0 && axis < count)
             numbers[i % width * count + axis] = node->builder->failed ? plain : number;
-        } else if (number != plain) {
-            builder_refuse(node->builder, "%s along rows or channels are not supported", name);
-            node->builder->failed = true;
-        }
+        else if (number != plain)
+            tf_refuse(node->builder, "%s along rows or channels are not supported", name);
     }
 }
 
