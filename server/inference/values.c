@@ -34,7 +34,11 @@ bool inference_choose(struct inference *inference, struct span name)
     int index = names_require(&servable->signature_names, "signature", name, inference->error);
     if (index == NO_NAME || inference->signature == &servable->signatures[index])
         return index != NO_NAME;
-    inference->signature = &servable->signatures[index];
+    const struct signature *signature = &servable->signatures[index];
+    if (signature->refusal)
+        return error_fail(inference->error, ERROR_UNSUPPORTED, "signature '%s' is not served: %s",
+                          signature->name, signature->refusal);
+    inference->signature = signature;
     return inference_forget_values(inference);
 }
 

@@ -107,7 +107,25 @@ static bool share_signature(const struct load *load, const struct signature *sig
     return true;
 }
 
-/* It goes on after one that is unsupported, so that the report has what the others lack too. */
+/* What a signature lacks becomes warnings, and the first of it the answer to its requests. */
+static bool set_aside(void *context)
+{
+    const struct load *load = context;
+    struct signature *signature = load->signature;
+    struct text *unsupported = &load->report->unsupported;
+    for (const char *line = unsupported->data; *line;) {
+        int length = (int)strcspn(line, "\n");
+        text_printf(&load->report->warnings, "signature '%.*s' is not served: %.*s\n",
+                    (int)strcspn(signature->name, "\n"), signature->name, length, line);
+        if (!signature->refusal)
+            signature->refusal = arena_copy(&load->loaded->arena, line, length);
+        line += length + (line[length] == '\n');
+    }
+    text_free(unsupported);
+    return true;
+}
+
+/* Only the default must be supported. If it is not, the report has what the others lack too. */
 static bool load_signatures(struct load *load)
 {
     const struct signature *signatures = load->signature;
@@ -116,10 +134,13 @@ static bool load_signatures(struct load *load)
     for (int i = 0; i < load->loaded->backing_count; i++, load->signature++, load->backing++) {
         if (share_signature(load, signatures) || signature_load(load))
             continue;
-        if (load->error->code == ERROR_UNSUPPORTED && unsupported->length > 0)
+        bool is_unsupported = load->error->code == ERROR_UNSUPPORTED && unsupported->length > 0;
+        if (is_unsupported && (i == 0 || refusal.code))
             refusal = *load->error;
         else if (refusal.code)
             break;
+        else if (is_unsupported && arena_guard(&load->loaded->arena, set_aside, load, load->error))
+            *load->error = (struct error){0};
         else
             return i > 0 && error_wrap(load->error, "signature '%s'", load->signature->name);
     }

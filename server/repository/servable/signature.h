@@ -17,6 +17,9 @@ struct signature {
 
     const struct signature_info *declared; /* what a SavedModel says of it; else NULL */
 
+    /* Why it is not served, or NULL, as for any default. Then it has no pipeline or queue. */
+    const char *refusal;
+
     const struct ensemble *ensemble; /* if set, it has this in place of a model and devices */
 };
 

@@ -222,6 +222,29 @@ def test_signatures_of_one_function_share_its_weights(serve, tmp_path):
         np.testing.assert_allclose(reply["predictions"][0][:4], sign * W[0])
 
 
+def test_an_unsupported_signature_fails_alone(serve, tmp_path):
+    nodes = [X, node("y", "Neg", "x"), node("z", "Unheard", "x"), node("w", "Abs", "x")]
+    ends = {"serving_default": "y", "odd": "z", "odd_too": "z", "size": "w"}
+    save(tmp_path / "m", nodes, {k: signature({"x": "x:0"}, {"y": v}) for k, v in ends.items()})
+    server = serve(tmp_path / "m")
+    replies = {
+        name: server.post("/v1/models/m:predict", {"signature_name": name, "inputs": [[2] * 4]})
+        for name in ends
+    }
+    assert replies["serving_default"].json() == {"outputs": [[-2] * 4]}
+    assert replies["size"].json() == {"outputs": [[2] * 4]}
+    for name in ("odd", "odd_too"):
+        assert replies[name].status == 400
+        assert f"signature '{name}' is not served: Unheard node 'z'" in replies[name].error
+    assert "signature 'odd' is not served: Unheard node 'z'" in server.log
+    assert "signature 'odd' is not served" in run("inspect", tmp_path / "m").stdout
+    listed = server.get("/v1/models/m/metadata").json()["metadata"]["signature_def"]
+    assert set(listed["signature_def"]) == set(ends)
+    assert (
+        "Unheard node" in run("inspect", tmp_path / "m", "--set", "signature=odd", status=1).stdout
+    )
+
+
 def test_an_assertion_refuses_only_its_own_request(serve, tmp_path):
     nodes = [X, const("top", 9.0), const("axes", [0, 1]), node("less", "Less", "x", "top")]
     nodes += [node("all", "All", "less", "axes"), const("why", "too bright")]
