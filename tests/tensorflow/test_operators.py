@@ -284,18 +284,44 @@ def test_mixed(text):
     check(expression, text, merged=False)
 
 
-@pytest.mark.parametrize(
-    "text, message",
-    [
-        ("tf.gather(w(4, 3), k)", "indices must not be negative, but one is -1"),
-        ("tf.gather_nd(w(4, 4, 4), k)", "indices must not be negative"),
-    ],
-)
-def test_what_fails_in_tensorflow_fails(text, message):
-    path, _, _ = saved.written(expression, text)
-    with harness.Server(path, "--name", "m") as server:
-        reply = server.try_infer("m", {"x0": np.array([[-1, 0, 1]])})
-    assert reply.status == 400 and message in reply.error
+# With `n` at 1 each is valid, and at -1 it is not.
+REJECTED = lines("""
+    tf.gather(x, [n])
+    tf.gather_nd(x, [[n, 0]])
+    tf.gather(x, tf.where(n < 0, -1, tf.shape(x)[1] - 1), axis=1)
+    tf.slice(x, [0, 0], [-1, 2 * n])
+    tf.TensorArray(tf.float32, 2).unstack(x).read(n)
+    tf.TensorArray(tf.float32, 2).unstack(x).gather([n])
+    tf.TensorArray(tf.float32, 2).write(1, x).read(n)
+    tf.pad(x, [[0, 0], [n, 0]])
+    tf.pad(x, [[tf.shape(x)[0], 0], [n, 0]])
+    tf.pad(x, [[0, 0], [n, 0]], 'REFLECT')
+    tf.pad(x, [[0, 0], [0, n]], 'SYMMETRIC')
+    tf.pad(x, [[0, 0], [7 - n, 0]], 'SYMMETRIC')
+    tf.space_to_batch(x[..., None], [2], [[n, n]])
+    tf.batch_to_space(x[..., None], [2], [[n, n]])
+    tf.math.segment_sum(x, [1, n + 1])
+    tf.math.unsorted_segment_sum(x, [0, 0], n)
+    tf.unravel_index([11 - n], [2, 6])
+    tf.math.invert_permutation([0, (n + 1) // 2])
+    tf.pow(2, n)
+    tf.random.uniform([2], 0, n, tf.int32)
+""")
+
+
+@pytest.mark.parametrize("text", REJECTED)
+def test_what_fails_in_tensorflow_fails(tmp_path, text):
+    def function(x, n):
+        return eval(text, MODULES | {"x": x, "n": n})
+
+    saved.save_function(tmp_path, function, floats(ROWS, 6), ints())
+    valid, invalid = ({"x0": w(2, 6), "x1": np.array(n, np.int32)} for n in (1, -1))
+    [expected] = saved.answers_of(tmp_path, [valid])
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        saved.answers_of(tmp_path, [invalid])
+    with harness.Server(tmp_path, "--name", "m") as server:
+        np.testing.assert_allclose(server.infer("m", valid)["output_0"], expected["output_0"], 1e-6)
+        assert server.try_infer("m", invalid).status == 400
 
 
 def test_complex_numbers_are_never_taken_for_floats():

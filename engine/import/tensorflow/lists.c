@@ -1,4 +1,5 @@
 /* TensorLists, and TF 1's TensorArrays, whose "flow" is taken for the list. */
+#include "engine/import/tensorflow/ops/phrases.h"
 #include "engine/import/tensorflow/reader.h"
 #include "engine/ops/common/axes.h"
 
@@ -160,7 +161,7 @@ static struct value *take(struct builder *builder, struct list list, struct valu
     if (list.is_stacked)
         return are_all_indices(indices, list.length)
                    ? list.elements
-                   : emit(builder, "Gather", list.elements, indices);
+                   : emit(builder, "Gather", list.elements, emit_indices(builder, indices));
     struct shape shape = list.has_elements ? list.written : list.declared;
     refine(&shape, list.declared);
     struct attr attrs[3] = {ATTR_INT("dtype", list.dtype)};

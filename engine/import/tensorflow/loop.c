@@ -4,6 +4,8 @@
  */
 #include "engine/import/tensorflow/loop.h"
 
+#include "engine/import/tensorflow/ops/phrases.h"
+
 enum role { CARRIED, UNCHANGED, COUNTER, STACKED, LAST_ONLY };
 
 /* A value that may change. A list has two: its elements, and then its length. */
@@ -158,6 +160,16 @@ static bool is_counter(const struct building *building, const struct value *valu
 {
     const struct slot *slot = slot_of(building, value);
     return slot && counts_passes(slot);
+}
+
+/* A counter is never negative, and passes look for the Gathers that it indexes. */
+static void drop_checks_of_counters(const struct building *building)
+{
+    struct graph *graph = building->body->frame.builder.graph;
+    graph_each_node(node, graph)
+        if (node_is(node, "Require") && is_counter(building, node->inputs[0]) &&
+            strcmp(attr_string(node, "rule"), INDEX_RULE) == 0)
+            value_replace(graph, node->outputs[0], node->inputs[0]);
 }
 
 /* What a value of the body is outside it, if it is the same in every pass; or NULL. */
@@ -372,6 +384,7 @@ static bool finish(struct building *building, struct item **results)
         graph_add_output(inner->graph, building->slots[i].out);
     if (inner->failed)
         return false;
+    drop_checks_of_counters(building);
     choose_roles(building);
     rewire_body(building);
     emit_node_of_loop(building, condition);

@@ -201,6 +201,14 @@ def test_a_negative_index_is_an_error(tmp_path, serve):
     assert reply.status == 400 and "indices must not be negative" in reply.error
 
 
+def test_a_negative_index_from_a_shape_is_an_error(tmp_path, serve):
+    nodes = [tf.node("shape", "Shape", "x"), tf.const("less", [3, 4])]
+    nodes += [tf.node("at", "Sub", "shape", "less"), *lone("GatherV2", ROWS, "at", 0)]
+    server = serve(save(tmp_path / "m", nodes, ROWS))
+    np.testing.assert_array_equal(server.infer("m", {"x": ROWS})["y"], ROWS[[0, 0]])
+    assert "indices must not be negative" in server.try_infer("m", {"x": ROWS[:2]}).error
+
+
 def test_a_slice_past_the_end_is_an_error(tmp_path, serve):
     server = serve(save(tmp_path / "m", lone("Slice", "x", [1, 0], [2, -1]), ROWS))
     np.testing.assert_array_equal(server.infer("m", {"x": ROWS})["y"], ROWS[1:])

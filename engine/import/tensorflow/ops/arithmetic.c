@@ -138,18 +138,6 @@ static bool lower_clip(struct tf_node *node)
     return true;
 }
 
-/* Whether all its elements are known to be sizes, which are never negative. */
-static bool holds_sizes(const struct value *value)
-{
-    bool is_known = value->content || value_is_constant(value);
-    for (int64_t i = 0; is_known && i < tensor_count(&value->tensor); i++) {
-        int64_t dim = value->content ? value->content[i] : 0;
-        is_known = value->content ? dim != DIM_UNKNOWN && (dim >= 0 || !dim_is_constant(dim))
-                                  : tensor_get(&value->tensor, i) >= 0;
-    }
-    return is_known;
-}
-
 /* Our Div cuts integers toward zero. Symbols are followed through it, but not through Mod. */
 static bool lower_floor_div(struct tf_node *node)
 {
@@ -166,6 +154,14 @@ static bool lower_floor_div(struct tf_node *node)
             emit(builder, "Where", agrees, quotient, emit_by(builder, "Sub", quotient, 1));
     }
     return true;
+}
+
+static bool lower_power(struct tf_node *node)
+{
+    if (dtype_in(node->in[1]->tensor.dtype, DTYPES_SIGNED))
+        node->in[1] = emit_not_negative(node->builder, node->in[1],
+                                        "the powers of integers must not be negative");
+    return tf_lower_plainly(node);
 }
 
 static bool lower_truncate_div(struct tf_node *node)
@@ -305,7 +301,6 @@ const struct tf_op tf_arithmetic_ops[] = {
     SAME("BitwiseXor", 2),
     SAME("Div", 2),
     SAME("Mul", 2),
-    SAME("Pow", 2),
     SAME("Sub", 2),
     {"AccumulateNV2", lower_sum, 1},
     {"Add", lower_add, 2},
@@ -320,6 +315,7 @@ const struct tf_op tf_arithmetic_ops[] = {
     {"Minimum", lower_extreme, 2, "Min"},
     {"Mod", lower_truncate_mod, 2},
     {"MulNoNan", lower_unless_zero, 2, "Mul", 1},
+    {"Pow", lower_power, 2, "Pow"},
     {"RealDiv", tf_lower_plainly, 2, "Div"},
     {"RightShift", lower_shift, 2, "RIGHT"},
     {"SquaredDifference", lower_squared_difference, 2},

@@ -44,7 +44,8 @@ struct blocks {
 static bool read_blocks(struct tf_node *node, struct blocks *blocks)
 {
     int64_t side = tf_int(node, "block_size", 0);
-    *blocks = (struct blocks){2, {side, side}, 1, node->in[node->op->least_inputs - 1]};
+    *blocks = (struct blocks){2, {side, side}, 1};
+    blocks->amounts = emit_amounts(node->builder, node->in[node->op->least_inputs - 1]);
     if (node->op->least_inputs > 2)
         blocks->count = tf_constant_ints(node, 1, "block shape", blocks->sides, MOST_AXES);
     for (int i = 0; i < blocks->count; i++) {

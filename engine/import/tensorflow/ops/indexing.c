@@ -88,8 +88,11 @@ static bool lower_invert_permutation(struct tf_node *node)
 {
     struct builder *builder = node->builder;
     struct value *x = node->in[0], *places = emit_count_to(builder, emit(builder, "Shape", x));
-    node->out[0] = emit(builder, "ScatterElements", x, emit_indices(builder, x),
-                        emit_cast_like(builder, places, x));
+    places = emit_cast_like(builder, places, x);
+    struct value *y = emit(builder, "ScatterElements", x, emit_indices(builder, x), places);
+    node->out[0] =
+        emit_required(builder, y, emit(builder, "Equal", emit_gather(builder, y, x, 0), places),
+                      "the places of a permutation must differ");
     return true;
 }
 
@@ -138,7 +141,9 @@ static bool lower_unsorted_segments(struct tf_node *node)
 {
     struct builder *builder = node->builder;
     struct value *x = node->in[0], *ids = emit_cast(builder, node->in[1], DTYPE_I64);
-    struct value *count = emit_by(builder, "Add", emit_list(builder, node->in[2]), 1);
+    struct value *count = emit_not_negative(builder, emit_list(builder, node->in[2]),
+                                            "a number of segments must not be negative");
+    count = emit_by(builder, "Add", count, 1);
     ids = emit_by(builder, "Max", emit_by(builder, "Add", ids, 1), 0);
     struct value *y =
         emit_segments(builder, node->op->onto, emit_neutral(builder, node->op->onto, x), x,
@@ -154,7 +159,7 @@ static struct value *emit_sorted_segments(struct tf_node *node, struct value *x,
 {
     struct builder *builder = node->builder;
     const char *reduction = node->op->onto;
-    ids = emit_indices(builder, ids);
+    ids = emit_rising(builder, emit_list(builder, ids));
     count = count ? emit_list(builder, count) : emit_bound(builder, ids);
     struct value *y =
         emit_segments(builder, reduction, emit_neutral(builder, reduction, x), x, 1, ids, count);

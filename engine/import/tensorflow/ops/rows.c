@@ -64,6 +64,15 @@ struct value *lengths_behind_ids(struct value *ids, struct value *row_count)
                : NULL;
 }
 
+struct value *emit_rising(struct builder *builder, struct value *ids)
+{
+    struct value *zero = emit_int(builder, 0);
+    struct value *before = emit_slice(builder, emit_concat(builder, 0, VALUES(zero, ids)), 0, zero,
+                                      emit_dim(builder, ids, 0));
+    return emit_required(builder, ids, emit(builder, "LessOrEqual", before, ids),
+                         "items must come in the order of their rows");
+}
+
 struct value *emit_lengths_of_ids(struct builder *builder, struct value *ids,
                                   struct value *row_count)
 {
@@ -71,11 +80,8 @@ struct value *emit_lengths_of_ids(struct builder *builder, struct value *ids,
     if (known)
         return known;
     ids = emit_list(builder, ids);
-    struct value *count = emit_dim(builder, ids, 0), *zero = emit_int(builder, 0);
-    struct value *before =
-        emit_slice(builder, emit_concat(builder, 0, VALUES(zero, ids)), 0, zero, count);
-    ids = emit_required(builder, ids, emit(builder, "LessOrEqual", before, ids),
-                        "items must come in the order of their rows");
+    struct value *count = emit_dim(builder, ids, 0);
+    ids = emit_rising(builder, ids);
     return emit_with(builder, "CountItems", ATTRS(ATTR_INT("to", DTYPE_I64)), ids,
                      emit(builder, "Squeeze", count), NULL, emit(builder, "Squeeze", row_count));
 }

@@ -21,6 +21,9 @@ struct value *emit_splits(struct builder *builder, struct value *lengths, enum d
 struct value *lengths_behind_sparse(struct sparse sparse);
 struct value *lengths_behind_ids(struct value *ids, struct value *row_count);
 
+/* Gives a list of INT64 ids, and fails a run in which one is below 0 or the one before it. */
+struct value *emit_rising(struct builder *builder, struct value *ids);
+
 struct value *emit_lengths_of_ids(struct builder *builder, struct value *ids,
                                   struct value *row_count);
 struct value *emit_lengths_of_splits(struct builder *builder, struct value *splits);

@@ -63,6 +63,9 @@ static bool lower_unravel(struct tf_node *node)
         dims = emit_unsqueeze(builder, dims, INTS(1));
     }
     struct value *places = emit_cast_like(builder, emit_indices(builder, node->in[0]), dims);
+    struct value *total = emit_with(builder, "ReduceProd", ATTRS(ATTR_INT("keepdims", 0)), dims);
+    places = emit_required(builder, places, emit(builder, "Less", places, total),
+                           "indices must lie within the shape");
     node->out[0] = emit(builder, "Mod", emit(builder, "Div", places, strides), dims);
     return true;
 }
@@ -208,6 +211,8 @@ static bool lower_random_integers(struct tf_node *node)
     struct value *low = node->in[1];
     struct value *span = emit(builder, "Sub", emit_cast(builder, node->in[2], DTYPE_F64),
                               emit_cast(builder, low, DTYPE_F64));
+    span = emit_required(builder, span, emit_by(builder, "Greater", span, 0),
+                         "the widths of random ranges must be above 0");
     struct value *drawn =
         emit_with(builder, "Draw", ATTRS(ATTR_INT("dtype", DTYPE_F64), ATTR_INT("normal", 0)),
                   emit_list(builder, node->in[0]));

@@ -68,6 +68,9 @@ static bool lower_slice(struct tf_node *node)
     for (int i = 0; i < count; i++) {
         struct value *start = emit_indices(builder, emit_element(builder, node->in[1], i));
         sizes[i] = emit_element(builder, node->in[2], i);
+        if (!holds_sizes(sizes[i]))
+            sizes[i] = emit_required(builder, sizes[i], emit_by(builder, "Greater", sizes[i], -2),
+                                     "a slice's sizes must be -1 or more");
         struct value *end =
             emit_unless_rest(builder, sizes[i], emit(builder, "Add", start, sizes[i]), far);
         add_range(&ranges, i, start, end, emit_int(builder, 1));
@@ -232,8 +235,8 @@ static bool lower_unpack(struct tf_node *node)
 
 static bool lower_pad(struct tf_node *node)
 {
-    node->out[0] = emit_padded(node->builder, node->in[0], node->in[1], 0,
-                               node->input_count > 2 ? node->in[2] : NULL);
+    node->out[0] = emit_padded(node->builder, node->in[0], emit_amounts(node->builder, node->in[1]),
+                               0, node->input_count > 2 ? node->in[2] : NULL);
     return true;
 }
 
@@ -244,20 +247,31 @@ static struct value *emit_backwards(struct builder *builder, struct value *x, in
     return emit(builder, "Slice", x, from, to, emit_int(builder, axis), emit_int(builder, -1));
 }
 
+static struct value *emit_border(struct builder *builder, struct value *x, int axis,
+                                 struct value *amounts, int side)
+{
+    struct value *width = emit_element(builder, amounts, 2 * axis + side);
+    if (known_dim(width) == 0)
+        return width;
+    return emit_required(builder, width,
+                         emit(builder, "LessOrEqual", width, emit_dim(builder, x, axis)),
+                         "a mirrored border must be no wider than its input");
+}
+
 /* SYMMETRIC repeats the edge: a border is the first or the last elements, backwards. */
 static bool lower_mirror_pad(struct tf_node *node)
 {
     struct builder *builder = node->builder;
-    struct value *x = node->in[0];
+    struct value *x = node->in[0], *amounts = emit_amounts(builder, node->in[1]);
     if (strcmp(tf_string(node, "mode", ""), "REFLECT") == 0) {
-        struct value *pads = emit_list(builder, emit_transpose(builder, node->in[1], INTS(1, 0)));
+        struct value *pads = emit_list(builder, emit_transpose(builder, amounts, INTS(1, 0)));
         node->out[0] = emit_with(builder, "Pad", ATTRS(ATTR_STRING("mode", "reflect")), x, pads);
         return true;
     }
     struct value *last = emit_int(builder, -1);
     for (int axis = 0, rank = tf_rank(node, 0); axis < rank; axis++) {
-        struct value *before = emit_element(builder, node->in[1], 2 * axis);
-        struct value *after = emit_element(builder, node->in[1], 2 * axis + 1);
+        struct value *before = emit_border(builder, x, axis, amounts, 0);
+        struct value *after = emit_border(builder, x, axis, amounts, 1);
         if (known_dim(before) == 0 && known_dim(after) == 0)
             continue;
         struct value *head = emit_slice(builder, x, axis, emit_int(builder, 0), before);
