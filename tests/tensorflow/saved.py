@@ -26,10 +26,12 @@ import harness
 import keras
 import numpy as np
 import tensorflow as tf
+import tf_keras
 
 ZOO = Path(os.environ.get("ZOO", "build/zoo")) / "tensorflow"
 FROZEN = "frozen.pb"  # where a writer puts a frozen graph
 TOLERANCE = 1e-4
+LIBRARIES = {"keras3": keras, "keras2": tf_keras}
 
 
 # ---- Inputs --------------------------------------------------------------------------------------
@@ -93,13 +95,19 @@ def samples_of(inputs):
 # ---- Writing -------------------------------------------------------------------------------------
 
 
-def save_function(folder, function, *inputs):
-    """A tf.function of Inputs, which are named x0, x1, ..."""
+def save_tracked(folder, function, tracked, *inputs):
+    """A tf.function of Inputs, named x0, x1, ..., with the tables or layers that it uses."""
     named = {f"x{i}": x for i, x in enumerate(inputs)}
     specs = [tf.TensorSpec(x.declared, x.dtype, name) for name, x in named.items()]
+    module = tf.Module()
+    module.tracked = tracked
     traced = tf.function(lambda *given: tf.nest.flatten(function(*given)), autograph=False)
-    tf.saved_model.save(tf.Module(), str(folder), traced.get_concrete_function(*specs))
+    tf.saved_model.save(module, str(folder), traced.get_concrete_function(*specs))
     return samples_of(named)
+
+
+def save_function(folder, function, *inputs):
+    return save_tracked(folder, function, None, *inputs)
 
 
 def enliven(model, inputs):

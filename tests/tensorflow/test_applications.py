@@ -1,12 +1,8 @@
 """Keras's applications, with seeded weights, in each form that TensorFlow saves."""
 
-import keras
 import pytest
 import saved
-import tf_keras
-from saved import assert_alive, check, images
-
-LIBRARIES = {"keras3": keras, "keras2": tf_keras}
+from saved import LIBRARIES, assert_alive, check, images
 
 # The side of the image, and its greatest value: some scale their own input.
 APPLICATIONS = {

@@ -10,10 +10,7 @@ import keras
 import numpy as np
 import pytest
 import saved
-import tf_keras
-from saved import ROWS, Free, check, floats, ints
-
-LIBRARIES = {"keras3": keras, "keras2": tf_keras}
+from saved import LIBRARIES, ROWS, Free, check, floats, ints
 
 INPUTS = {
     "v": floats(ROWS, 8),

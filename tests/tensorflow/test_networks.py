@@ -3,15 +3,12 @@
 from collections import Counter
 
 import harness
-import keras
 import numpy as np
 import pytest
 import saved
 import tensorflow as tf
-import tf_keras
-from saved import ROWS, Free, assert_alive, check, floats, images, ints
+from saved import LIBRARIES, ROWS, Free, assert_alive, check, floats, images, ints
 
-LIBRARIES = {"keras3": keras, "keras2": tf_keras}
 in_both = pytest.mark.parametrize("library", LIBRARIES)
 v1 = tf.compat.v1
 

@@ -10,8 +10,8 @@ import tensorflow as tf
 import tf_keras
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
-from saved import assert_same, check, save_function, written
-from test_strings import ROWS, WORDS, dense, drawn, save_tracked
+from saved import assert_same, check, save_function, save_tracked, written
+from test_strings import ROWS, WORDS, dense, drawn
 from wire import message
 
 # ---- Examples ------------------------------------------------------------------------------------

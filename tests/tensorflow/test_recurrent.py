@@ -8,9 +8,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-import tf_keras
 from keras.src.backend.tensorflow import rnn as keras_rnn
 from saved import (
+    LIBRARIES,
     ROWS,
     TOLERANCE,
     Checked,
@@ -28,7 +28,6 @@ from saved import (
 from test_flow import save_v1
 from tf_keras.src.layers.rnn import legacy_cells
 
-LIBRARIES = {"keras3": keras, "keras2": tf_keras}
 STEPS = Free((9, 6))
 FIXED, FREE = floats(ROWS, 7, 5), floats(ROWS, STEPS, 5)
 

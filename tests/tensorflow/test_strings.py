@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from saved import Free, Input, check, ints, samples_of, save_function
+from saved import LIBRARIES, Free, Input, check, ints, samples_of, save_function, save_tracked
 
 ROWS = Free((1, 40))
 PIECES = [
@@ -61,17 +61,6 @@ def dirty(*shape):
 
 def numbers(values, dtype):
     return Input((len(values),), dtype, lambda *_: values)
-
-
-def save_tracked(folder, function, tracked, *inputs):
-    """As save_function, with the tables, layers or variables that the function uses."""
-    named = {f"x{i}": x for i, x in enumerate(inputs)}
-    specs = [tf.TensorSpec(x.declared, x.dtype, name) for name, x in named.items()]
-    module = tf.Module()
-    module.tracked = tracked
-    traced = tf.function(lambda *given: tf.nest.flatten(function(*given)), autograph=False)
-    tf.saved_model.save(module, str(folder), traced.get_concrete_function(*specs))
-    return samples_of(named)
 
 
 # ---- Operators -----------------------------------------------------------------------------------
@@ -274,8 +263,6 @@ def test_tables():
 
 
 # ---- Keras ---------------------------------------------------------------------------------------
-
-LIBRARIES = {"keras3": keras, "keras2": tf_keras}
 
 
 def save_layers(folder, library, layers, *inputs):
