@@ -1,5 +1,4 @@
 /* TensorLists, and TF 1's TensorArrays, whose "flow" is taken for the list. */
-#include "engine/import/tensorflow/ops/phrases.h"
 #include "engine/import/tensorflow/reader.h"
 #include "engine/ops/common/axes.h"
 

@@ -4,8 +4,6 @@
  */
 #include "engine/import/tensorflow/loop.h"
 
-#include "engine/import/tensorflow/ops/phrases.h"
-
 enum role { CARRIED, UNCHANGED, COUNTER, STACKED, LAST_ONLY };
 
 /* A value that may change. A list has two: its elements, and then its length. */

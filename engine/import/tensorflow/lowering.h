@@ -96,4 +96,17 @@ const struct tensor *tf_constant(struct tf_node *node, int input, const char *na
 /* The same for at most `most` integers. Returns how many, or -1. */
 int tf_constant_ints(struct tf_node *node, int input, const char *name, int64_t *ints, int most);
 
+/* ---- Integers that must not be negative ------------------------------------------------------ */
+
+/* Whether the load knows that none of these integers is negative. */
+bool holds_sizes(const struct value *value);
+
+/* Gives the integers, and fails a run in which one is negative. */
+struct value *emit_not_negative(struct builder *builder, struct value *ints, const char *rule);
+
+/* Ours count a negative index from the end, and crop by a negative amount. TensorFlow's fail. */
+#define INDEX_RULE "indices must not be negative"
+struct value *emit_indices(struct builder *builder, struct value *indices);
+struct value *emit_amounts(struct builder *builder, struct value *amounts);
+
 #endif

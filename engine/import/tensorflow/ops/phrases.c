@@ -87,47 +87,6 @@ struct value *emit_filled(struct builder *builder, struct value *like, double nu
     return emit(builder, "Expand", emit_scalar_like(builder, like, number), shape);
 }
 
-static bool holds_size_at(const struct value *value, int64_t index)
-{
-    int64_t dim = value_element_dim(value, index);
-    return dim != DIM_UNKNOWN && (dim >= 0 || !dim_is_constant(dim));
-}
-
-bool holds_sizes(const struct value *value)
-{
-    bool is_known = value->content || value_is_constant(value);
-    for (int64_t i = 0; is_known && i < tensor_count(&value->tensor); i++)
-        is_known = holds_size_at(value, i);
-    return is_known;
-}
-
-struct value *emit_not_negative(struct builder *builder, struct value *ints, const char *rule)
-{
-    if (holds_sizes(ints))
-        return ints;
-    struct value *checked =
-        emit_required(builder, ints, emit_by(builder, "GreaterOrEqual", ints, 0), rule);
-    if (!ints->content || tensor_count(&ints->tensor) == 1)
-        return checked;
-    /* Those that are sizes go round the check, through which the load could not follow them. */
-    struct value *are_sizes = graph_add_constant(builder->graph, DTYPE_BOOL, &ints->tensor.shape);
-    for (int64_t i = 0; i < tensor_count(&ints->tensor); i++)
-        tensor_set_int(&are_sizes->tensor, i, holds_size_at(ints, i));
-    return emit(builder, "Where", are_sizes, ints, checked);
-}
-
-struct value *emit_indices(struct builder *builder, struct value *indices)
-{
-    if (indices->tensor.dtype != DTYPE_I32)
-        indices = emit_cast(builder, indices, DTYPE_I64);
-    return emit_not_negative(builder, indices, INDEX_RULE);
-}
-
-struct value *emit_amounts(struct builder *builder, struct value *amounts)
-{
-    return emit_not_negative(builder, amounts, "amounts to pad or crop by must not be negative");
-}
-
 struct value *emit_padded(struct builder *builder, struct value *x, struct value *amounts,
                           int first, struct value *fill)
 {

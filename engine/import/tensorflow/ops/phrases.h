@@ -35,17 +35,6 @@ struct value *emit_reordered(struct builder *builder, struct value *x, const int
 struct value *emit_filled(struct builder *builder, struct value *like, double number,
                           struct value *shape);
 
-/* Whether the load knows that none of these integers is negative. */
-bool holds_sizes(const struct value *value);
-
-/* Gives the integers, and fails a run in which one is negative. */
-struct value *emit_not_negative(struct builder *builder, struct value *ints, const char *rule);
-
-/* Ours count a negative index from the end, and crop by a negative amount. TensorFlow's fail. */
-#define INDEX_RULE "indices must not be negative"
-struct value *emit_indices(struct builder *builder, struct value *indices);
-struct value *emit_amounts(struct builder *builder, struct value *amounts);
-
 /* Pads with zeros, or with `fill`, by TensorFlow's amounts: [axes, 2], from the axis `first` on. */
 struct value *emit_padded(struct builder *builder, struct value *x, struct value *amounts,
                           int first, struct value *fill);
