@@ -263,9 +263,15 @@ bool conform_node(struct graph *graph, struct node *node, bool is_from_file, str
     for (int i = 0; i < node->attr_count; i++)
         if (!check_attr(node->op, &node->attrs[i], is_from_file, error))
             return false;
+    int given_count = node->input_count;
     if (!pad(graph, &inputs, is_from_file, &node->inputs, &node->input_count, "input", error) ||
         !pad(graph, &outputs, is_from_file, &node->outputs, &node->output_count, "output", error))
         return false;
+
+    /* An input that was left out may be set later. */
+    if (node->input_count > given_count)
+        node->use_places = memcpy(arena_new(graph->arena, int, node->input_count), node->use_places,
+                                  given_count * sizeof(int));
 
     /* Even a result that nothing uses has a place, so that operators need not ask. */
     for (int i = 0; i < node->output_count; i++)

@@ -35,18 +35,18 @@ enum op_flags {
     /* Made by a pass or a lowering; a file cannot use it. */
     OP_INTERNAL = 1 << 6,
     /* It makes new strings, which last only as long as the run, so no plan may hold its result. */
-    OP_MAKES_STRINGS = 1 << 12,
+    OP_MAKES_STRINGS = 1 << 7,
     /* Where input 1 is empty, the output is input 0, and `run` is not called. */
-    OP_VIEW_IF_EMPTY = 1 << 13,
+    OP_VIEW_IF_EMPTY = 1 << 8,
     /* Its result differs in each run, so it is never folded, shared or kept in a plan. */
-    OP_RANDOM = 1 << 7,
+    OP_RANDOM = 1 << 9,
     /*
      * A ragged tensor is a list of items, and INT64 lengths that say how many of them, in order,
      * belong to each of its elements. The first makes such pairs as outputs 0 and 1, 2 and 3, and
      * so on. The second takes one as inputs 0 and 1. `batch_axis` is asked only about the lengths.
      */
-    OP_MAKES_ITEMS = 1 << 13,
-    OP_TAKES_ITEMS = 1 << 14,
+    OP_MAKES_ITEMS = 1 << 10,
+    OP_TAKES_ITEMS = 1 << 11,
 };
 
 enum { BATCH_MIXED = -1 };

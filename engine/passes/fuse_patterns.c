@@ -148,7 +148,7 @@ static struct value *fuse_hard_sigmoid(struct builder *builder, const struct val
     const struct node *sum = value_made_by(argument_of(clipped, "Clip"), "Add");
     double offset;
     struct product line = {1};
-    if (!sum || !activation_of(clipped->producer, &clip) || clip.alpha != 0 ||
+    if (!sum || !activation_of(clipped->producer, &clip) || clip.alpha != 0 || clip.beta <= 0 ||
         !is_near(clip.beta * constant, 1) || !as_scalar(sum->inputs[1], &offset) ||
         !is_moderate(offset))
         return NULL;

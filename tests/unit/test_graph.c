@@ -1,7 +1,9 @@
 /* Symbolic dimensions, the verifier, the memory planner and a load's trial. */
 #include "tests/unit/support/fixture.h"
 
+#include "engine/graph/conform.h"
 #include "engine/graph/verify.h"
+#include "engine/ops/table.h"
 #include "engine/runtime/memory_plan.h"
 #include "engine/runtime/trial.h"
 
@@ -59,6 +61,25 @@ static void shapes_are_followed_through_an_exporters_reshape(void **state)
                                     emit_ints(builder, INTS(12, -1)));
     struct value *heads = emit(builder, "Reshape", x, shape);
     assert_true(shape_same(&heads->tensor.shape, SHAPE(dim_symbol(1), dim_symbol(2), 12, 32)));
+    fixture_end(&fixture);
+}
+
+static void an_input_that_was_left_out_can_be_set(void **state)
+{
+    (void)state;
+    struct fixture fixture;
+    fixture_start(&fixture, 1);
+    struct graph *graph = fixture.builder.graph;
+    struct value *x = fixture_input(&fixture, SHAPE(2, 3));
+    struct node *node = graph_add_node(graph, op_find("LSTM"), 1, 0, NULL);
+    int *neighbours = arena_new(graph->arena, int, 8);
+    assert_true(conform_node(graph, node, true, &fixture.error));
+    assert_true(node->input_count >= 8);
+    for (int i = 0; i < node->input_count; i++)
+        node_set_input(graph, node, i, x);
+    assert_memory_equal(neighbours, (int[8]){0}, sizeof(int[8]));
+    graph_remove_node(graph, node);
+    assert_int_equal(x->user_count, 0);
     fixture_end(&fixture);
 }
 
@@ -191,6 +212,7 @@ int main(void)
         cmocka_unit_test(dims_claim_only_what_is_certain),
         cmocka_unit_test(a_trial_sees_rows_that_mix),
         cmocka_unit_test(shapes_are_followed_through_an_exporters_reshape),
+        cmocka_unit_test(an_input_that_was_left_out_can_be_set),
         cmocka_unit_test(the_verifier_catches_a_careless_pass),
         cmocka_unit_test(each_buffer_takes_the_lowest_gap),
         cmocka_unit_test(buffers_that_live_together_never_overlap),
