@@ -137,8 +137,7 @@ struct model_options {
     /* Load a file whose opset is newer than any that is known, as if it were the newest. */
     bool allow_newer_opset;
 
-    /* Its inputs are tokens, as [rows, length]: let it take packs of them, if that can be proved.
-     */
+    /* Its inputs are tokens, as [rows, length]: let it take packs, if that can be proved. */
     bool takes_texts;
 
     /* Of a model that is built from its config: end at the encoder, whatever head that names. */
@@ -410,8 +409,7 @@ struct run_options {
 bool executor_run(struct executor *executor, const struct model *model, const struct tensor *inputs,
                   struct tensor *outputs, const struct run_options *options, struct error *error);
 
-/* Makes an output of the last run last as long as an arena, with no copy. False if it is refused.
- */
+/* Makes an output of the last run live as long as an arena, with no copy. False if refused. */
 bool executor_give_output(struct executor *executor, int index, struct arena *arena);
 
 /* ---- The machine ----------------------------------------------------------------------------- */

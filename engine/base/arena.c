@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_BLOCK_BYTES = 4096, LAST_BLOCK_BYTES = 256 * 1024, CACHE_LINE_BYTES = 64 };
+enum { FIRST_BLOCK_BYTES = 4096, LAST_BLOCK_BYTES = 256 * 1024 };
 
 struct arena_block {
     struct arena_block *next;
@@ -20,10 +20,15 @@ struct arena_block {
     char bytes[];
 };
 
+void arena_abandon(const struct arena *arena)
+{
+    longjmp(*arena->on_failure, 1);
+}
+
 static void *give_up(const struct arena *arena)
 {
     if (arena->on_failure)
-        longjmp(*arena->on_failure, 1);
+        arena_abandon(arena);
     return NULL;
 }
 

@@ -17,10 +17,9 @@
 #else
 #define MAPPED_BYTES ((size_t)128 * 1024)
 #endif
-#define HUGE_PAGE_BYTES ((size_t)2 * 1024 * 1024)
 
 struct header {
-    alignas(64) atomic_int references;
+    alignas(CACHE_LINE_BYTES) atomic_int references;
     size_t size_bytes;
     void *mapping;
     size_t mapping_bytes;

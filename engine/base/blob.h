@@ -9,6 +9,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+enum { CACHE_LINE_BYTES = 64, HUGE_PAGE_BYTES = 2 << 20 };
+
 /* Not zeroed, with one reference; NULL when memory is short. Large blobs lie on huge pages. */
 void *blob_alloc(size_t size_bytes);
 

@@ -30,8 +30,7 @@ enum {
 
 #define ENDLESS_BYTES (INT64_MAX / 4)
 
-/* Large holders leave `reserved_share` of the room to the small, which hold under a quarter of it.
- */
+/* Large holders leave `reserved_share` of the room to those who hold under a quarter of that. */
 static struct pot {
     struct budget_limit limit;
     int reserved_share;
@@ -40,8 +39,7 @@ static struct pot {
     _Atomic int64_t claimed_bytes; /* what a load is waiting for */
 } process = {{ENDLESS_BYTES, "no limit"}, 8}, accounts = {{ENDLESS_BYTES, "no limit"}, 16};
 
-/* Freed memory may still be resident, so the process's use is followed from one trim to the next.
- */
+/* Freed memory may still be resident, so the process's use is followed from trim to trim. */
 static struct {
     _Atomic int64_t peak_bytes, recent_peak_bytes, risked_bytes;
 } heap;

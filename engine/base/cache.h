@@ -28,8 +28,7 @@ struct cache {
 void cache_enter(struct cache *cache);
 void cache_leave(struct cache *cache, size_t kept_bytes, size_t needed_bytes);
 
-/* cache_leave() does this when it is first needed. One that another's `empty` enters does it first.
- */
+/* cache_leave() does this in time. Do it first for a cache that another's `empty` enters. */
 void cache_list(struct cache *cache);
 
 /* Before its owner frees it. */

@@ -9,7 +9,6 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -310,8 +309,7 @@ bool team_goes_on(const struct team *team, struct error *error)
 
 int64_t team_cpu_ns(const struct team *team)
 {
-    int64_t helped_ns =
-        team->pool ? atomic_load(&team->pool->workers[team->leader].loop.helped_ns) : 0;
+    int64_t helped_ns = team->pool ? pool_helped_ns(team->pool, team->leader) : 0;
     return clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + helped_ns;
 }
 

@@ -25,6 +25,12 @@ struct tensor {
 bool shape_is_valid(const struct shape *shape);
 bool shape_equal(const struct shape *a, const struct shape *b);
 
+/* A scalar, or a list of one: clients and exporters write either for the other. */
+static inline bool shape_is_one_number(const struct shape *shape)
+{
+    return shape->rank == 0 || (shape->rank == 1 && shape->dims[0] == 1);
+}
+
 /* These need a valid shape. shape_span is the product of dims[from] to dims[to - 1]. */
 int64_t shape_span(const struct shape *shape, int from, int to);
 int64_t shape_count(const struct shape *shape);

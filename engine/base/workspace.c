@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { CACHE_LINE_BYTES = 64, BLOB_OVERHEAD_BYTES = 192 };
+enum { BLOB_OVERHEAD_BYTES = 192 };
 
 /* Heads the blob of one piece of scratch. */
 struct overflow {

@@ -67,8 +67,7 @@ static void close_file(struct census *census)
     census->file.path = NULL;
 }
 
-/* A load never reads a tensor that nothing uses, so it is no error if that one's data is missing.
- */
+/* A load never reads a tensor that nothing uses, so missing data is no error here. */
 static bool turn_to(struct census *census, const struct stored_tensor *tensor, bool *is_there)
 {
     struct file *file = &census->file;

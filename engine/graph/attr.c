@@ -41,6 +41,15 @@ int attr_choice(const struct node *node, const char *name)
     return (int)attr_int(node, name);
 }
 
+bool attr_is_at_most(const struct node *node, const char *name, int64_t most)
+{
+    const struct attr *attr = find(node, name);
+    for (int i = 0; attr && i < attr->count; i++)
+        if (attr->ints[i] > most)
+            return false;
+    return true;
+}
+
 static void copy_payload(struct graph *graph, struct attr *attr)
 {
     struct arena *arena = graph->arena;

@@ -171,13 +171,10 @@ static bool follow_items(const struct node *node, struct rows *rows)
 /* Whether it takes items together with the lengths that were made with them, and no other items. */
 static bool takes_whole_pair(const struct node *node, const struct rows *rows)
 {
-    const struct value *lengths = node->inputs[1];
-    while (lengths->producer && lengths->producer->op->flags & OP_VIEW)
-        lengths = lengths->producer->inputs[0];
     for (int i = 1; i < node->input_count; i++)
         if (node->inputs[i] && rows[node->inputs[i]->id].kind == ROWS_ITEMS)
             return false;
-    return rows[node->inputs[0]->id].lengths == lengths;
+    return rows[node->inputs[0]->id].lengths == value_under_views(node->inputs[1]);
 }
 
 static bool follow_output(const struct node *node, int output, struct rows *rows)

@@ -81,15 +81,6 @@ static struct bounds bounds_of(const struct value *value, const struct bounds *k
     return bounds;
 }
 
-static bool is_among(const struct node *node, const char *const *names)
-{
-    while (*names && !node_is(node, *names))
-        names++;
-    return *names;
-}
-
-#define IS_AMONG(node, ...) is_among(node, (const char *const[]){__VA_ARGS__, NULL})
-
 /* Exporters write a term such as exp(x) once for each time that the formula has it. */
 static bool are_equal(const struct value *a, const struct value *b)
 {
@@ -97,8 +88,7 @@ static bool are_equal(const struct value *a, const struct value *b)
     return a == b || (first && second && first->inputs[0] == second->inputs[0]);
 }
 
-/* Whether `whole` is a sum of `part` and of more that is not negative, as below a softmax's line.
- */
+/* Whether `whole` is a sum of `part` and of more that is not negative, as a softmax divides by. */
 static bool includes(const struct value *whole, const struct value *part, const char *reduction,
                      const struct bounds *known)
 {
@@ -110,7 +100,7 @@ static bool includes(const struct value *whole, const struct value *part, const 
             next = are_equal(node->inputs[1], part) || value_is_constant(node->inputs[0]);
             if (bounds_of(node->inputs[!next], known).low < 0)
                 return false;
-        } else if (!(node->op->flags & OP_VIEW) && !IS_AMONG(node, reduction, "Expand", "Max")) {
+        } else if (!(node->op->flags & OP_VIEW) && !node_is_any(node, reduction, "Expand", "Max")) {
             return false;
         }
         whole = node->inputs[next];
@@ -250,9 +240,9 @@ static struct bounds of_moves(const struct node *node, uint32_t moved, const str
 
 static struct bounds of_node(const struct node *node, const struct bounds *known)
 {
-    if (IS_AMONG(node, "Softmax", "Sigmoid", "HardSigmoid", "Hardmax"))
+    if (node_is_any(node, "Softmax", "Sigmoid", "HardSigmoid", "Hardmax"))
         return UNIT;
-    if (IS_AMONG(node, "Tanh", "Softsign", "Erf"))
+    if (node_is_any(node, "Tanh", "Softsign", "Erf"))
         return (struct bounds){-1, 1};
     if (node_is(node, "LogSoftmax"))
         return (struct bounds){-INFINITY, 0};
@@ -270,12 +260,13 @@ static struct bounds of_node(const struct node *node, const struct bounds *known
         return of_moves(node, INPUT(0) | INPUT(1), known);
     struct bounds x = bounds_of(node->inputs[0], known);
     if (node->op->flags & OP_VIEW ||
-        IS_AMONG(node, "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "ReduceMean",
-                 "ReduceMax", "ReduceMin", "MaxPool", "AveragePool", "GlobalMaxPool",
-                 "GlobalAveragePool", "TopK", "SplitToSequence", "SequenceAt",
-                 "ConcatFromSequence"))
+        node_is_any(node, "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "ReduceMean",
+                    "ReduceMax", "ReduceMin", "MaxPool", "AveragePool", "GlobalMaxPool",
+                    "GlobalAveragePool", "TopK", "SplitToSequence", "SequenceAt",
+                    "ConcatFromSequence"))
         return x;
-    if (IS_AMONG(node, "Add", "Sub", "Mul", "Div", "Pow", "Min", "Max") && node->input_count == 2)
+    if (node_is_any(node, "Add", "Sub", "Mul", "Div", "Pow", "Min", "Max") &&
+        node->input_count == 2)
         return of_arithmetic(node, x, known);
     if (node_is(node, "MatMul") && !node->inputs[2] && !node->inputs[3])
         return is_mean(node, node->outputs[0], known, &x) ? x : UNBOUNDED;

@@ -93,7 +93,7 @@ static bool run_node(struct graph *graph, const struct node *node, int64_t count
     }
     /* What a model becomes must not depend on how full the server was. */
     if (!ok && problem.code == ERROR_BUSY)
-        longjmp(*graph->arena->on_failure, 1);
+        arena_abandon(graph->arena);
     return ok;
 }
 

@@ -89,7 +89,7 @@ struct value *graph_add_constant(struct graph *graph, enum dtype dtype, const st
     if (size_bytes <= graph->memory_limit_bytes || size_bytes > (size_t)budget_limit().size_bytes)
         value->tensor.data = blob_alloc(size_bytes);
     if (!value->tensor.data)
-        longjmp(*graph->arena->on_failure, 1);
+        arena_abandon(graph->arena);
     return value;
 }
 
@@ -151,6 +151,13 @@ bool value_as_scalar(const struct value *value, double *scalar)
 struct node *value_made_by(const struct value *value, const char *op)
 {
     return value && node_is(value->producer, op) ? value->producer : NULL;
+}
+
+const struct value *value_under_views(const struct value *value)
+{
+    while (value && value->producer && value->producer->op->flags & OP_VIEW)
+        value = value->producer->inputs[0];
+    return value;
 }
 
 struct node *value_sole_user(const struct value *value)
@@ -270,4 +277,11 @@ bool node_has_subgraph(const struct node *node)
 bool node_is(const struct node *node, const char *op)
 {
     return node && node->op && strcmp(node->op->name, op) == 0;
+}
+
+bool node_is_among(const struct node *node, const char *const *ops)
+{
+    while (*ops && !node_is(node, *ops))
+        ops++;
+    return *ops;
 }

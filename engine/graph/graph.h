@@ -174,6 +174,9 @@ bool value_as_scalar(const struct value *value, double *scalar);
 /* The node that makes `value`, if its operator is `op`; else NULL. `value` may be NULL. */
 struct node *value_made_by(const struct value *value, const char *op);
 
+/* What it is a view of, through any number of them; or else itself. Accepts NULL. */
+const struct value *value_under_views(const struct value *value);
+
 /* The node that uses `value`, if that is the only use and it is no output; else NULL. */
 struct node *value_sole_user(const struct value *value);
 
@@ -201,6 +204,9 @@ struct value *node_add_output(struct graph *graph, struct node *node, int index)
 bool node_has_subgraph(const struct node *node);
 bool node_is(const struct node *node, const char *op); /* false for NULL and for the sink */
 
+#define node_is_any(node, ...) node_is_among(node, (const char *const[]){__VA_ARGS__, NULL})
+bool node_is_among(const struct node *node, const char *const *ops); /* which end with NULL */
+
 /* ---- Attributes ------------------------------------------------------------------------------ */
 
 /* Kinds were checked at import. One that is absent and has no default reads as NULL, 0 or "". */
@@ -211,6 +217,9 @@ const char *attr_string(const struct node *node, const char *name);
 
 /* The place of a string among the choices that its operator declares, from 0. */
 int attr_choice(const struct node *node, const char *name);
+
+/* Whether no integer of a list is greater. One that is absent has none. */
+bool attr_is_at_most(const struct node *node, const char *name, int64_t most);
 
 /* Sets or replaces one. All but a graph is copied. */
 void attr_set(struct graph *graph, struct node *node, struct attr attr);

@@ -53,8 +53,6 @@ struct value *emit_scalar_like(struct builder *builder, struct value *like, doub
 
 struct value *emit_cast(struct builder *builder, struct value *value, enum dtype dtype);
 
-#define DTYPES_HALF (DTYPES(F16) | DTYPES(BF16))
-
 /* One that only restores the file's type. From FP32 to 16 bits, widen_halves may see through it. */
 struct value *emit_implied_cast(struct builder *builder, struct value *value, enum dtype dtype);
 

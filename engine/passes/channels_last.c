@@ -170,7 +170,7 @@ static bool meets_channels_last(const struct value *value)
 {
     for (int i = 0; i < value->user_count; i++) {
         const struct node *user = value->uses[i].node;
-        if (node_is(user, "Transpose") || node_is(user, "Add") || node_is(user, "Concat"))
+        if (node_is_any(user, "Transpose", "Add", "Concat"))
             return true;
     }
     return false;
@@ -223,13 +223,12 @@ static bool takes_all_alike(const struct node *node)
 /* By id, the values that reach a convolution or a pooling without a change of rank or meaning. */
 static const bool *find_wanted(const struct graph *graph)
 {
-    static const char *const passable[] = {
-        "Split", "Slice", "Pad", "Resize", "ReduceMean", "QuantizeLinear", "DequantizeLinear"};
     bool *wanted = arena_new(graph->arena, bool, graph->value_count);
     graph_each_node_reversed(node, graph) {
-        bool passes = takes_all_alike(node), leads = false;
-        for (int i = 0; i < COUNT_OF(passable); i++)
-            passes |= node_is(node, passable[i]);
+        bool passes = takes_all_alike(node) ||
+                      node_is_any(node, "Split", "Slice", "Pad", "Resize", "ReduceMean",
+                                  "QuantizeLinear", "DequantizeLinear");
+        bool leads = false;
         for (int i = 0; passes && i < node->output_count; i++)
             leads |= node->outputs[i] && wanted[node->outputs[i]->id];
         for (int i = 0; (leads || attr_find(node, "channels_last")) && i < node->input_count; i++)

@@ -12,15 +12,6 @@ enum { WEIGHTS = 1, BIAS = 2, RESIDUAL = 3 };
  */
 enum { LEAST_RATIO = 16 };
 
-static bool is_all(const struct node *node, const char *name, int64_t expected)
-{
-    const struct attr *attr = attr_find(node, name);
-    for (int i = 0; attr && i < attr->count; i++)
-        if (attr->ints[i] != expected)
-            return false;
-    return true;
-}
-
 static bool is_pointwise(const struct node *node)
 {
     if (!node_is(node, "Conv") || !attr_int(node, "channels_last") ||
@@ -28,8 +19,8 @@ static bool is_pointwise(const struct node *node)
         value_rank(node->outputs[0]) != 4 || !value_is_constant(node->inputs[WEIGHTS]))
         return false;
     const struct tensor *w = &node->inputs[WEIGHTS]->tensor;
-    return tensor_count(w) > 0 && shape_span(&w->shape, 2, 4) == 1 && is_all(node, "strides", 1) &&
-           is_all(node, "pads", 0);
+    return tensor_count(w) > 0 && shape_span(&w->shape, 2, 4) == 1 &&
+           attr_is_at_most(node, "strides", 1) && attr_is_at_most(node, "pads", 0);
 }
 
 /* Any other factor could take the weights out of range, where it would not take the image. */

@@ -10,8 +10,8 @@ enum { BIAS = 2, RESIDUAL };
 static struct node *open_layer(const struct value *value)
 {
     struct node *node = value->producer;
-    bool is_layer = node_is(node, "Conv") || node_is(node, "MatMul") ||
-                    node_is(node, "LowBitMatMul") || node_is_integer_layer(node);
+    bool is_layer =
+        node_is_any(node, "Conv", "MatMul", "LowBitMatMul") || node_is_integer_layer(node);
     return is_layer && has_one_reader(value) && value->tensor.dtype == DTYPE_F32 &&
                    !node->activation.kind
                ? node

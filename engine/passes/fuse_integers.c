@@ -83,7 +83,7 @@ static void take_scale(struct fusion *fusion)
 
 static bool is_one_number(const struct value *zero)
 {
-    return !zero || shape_is_per_tensor(&zero->tensor.shape);
+    return !zero || shape_is_one_number(&zero->tensor.shape);
 }
 
 static bool can_be_layer(const struct node *node, bool is_conv)

@@ -14,27 +14,18 @@ enum { LEAST_IMAGE = 100000, MOST_WEIGHTS = 65536 };
 /* From here on a window over the channels has enough arithmetic to hide its memory behind. */
 enum { MANY_CHANNELS = 16 };
 
-/* In a group of the middle layer, which is convolved directly: on any CPU, and with wide vectors.
- */
+/* In a group of a middle layer that is convolved directly: on any CPU, and with wide vectors. */
 enum { FEW_CHANNELS = 8, MOST_DIRECT_CHANNELS = 64 };
 
 /* Past this, padding or dilation makes a window too tall for a strip. */
 enum { MOST_REACH = 32 };
 
-static bool is_at_most(const struct node *node, const char *name, int64_t most)
-{
-    const struct attr *attr = attr_find(node, name);
-    for (int i = 0; attr && i < attr->count; i++)
-        if (attr->ints[i] > most)
-            return false;
-    return true;
-}
-
 static bool is_image_layer(const struct node *node)
 {
     return attr_int(node, "channels_last") && value_rank(node->outputs[0]) == 4 &&
            node->outputs[0]->tensor.dtype == DTYPE_F32 && !value_is_constant(node->inputs[0]) &&
-           is_at_most(node, "pads", MOST_REACH) && is_at_most(node, "dilations", MOST_REACH);
+           attr_is_at_most(node, "pads", MOST_REACH) &&
+           attr_is_at_most(node, "dilations", MOST_REACH);
 }
 
 /* The shape of the weights of a Conv that could be a layer; else NULL. */
@@ -59,9 +50,9 @@ static bool is_middle(const struct node *node, bool is_wide)
     if (groups > 1 && channels <= FEW_CHANNELS)
         return true;
     /* With a stride of 1, Winograd's method is faster. */
-    return is_wide && w[3] == 3 && is_at_most(node, "strides", 2) &&
-           is_at_most(node, "dilations", 1) && channels <= MOST_DIRECT_CHANNELS &&
-           !is_at_most(node, "strides", 1);
+    return is_wide && w[3] == 3 && attr_is_at_most(node, "strides", 2) &&
+           attr_is_at_most(node, "dilations", 1) && channels <= MOST_DIRECT_CHANNELS &&
+           !attr_is_at_most(node, "strides", 1);
 }
 
 static bool can_go_before(const struct node *node)
@@ -75,7 +66,7 @@ static bool can_go_after(const struct node *node)
 {
     const int64_t *w = weights_of(node);
     return w && attr_int(node, "group") == 1 && w[2] * w[3] == 1 &&
-           is_at_most(node, "strides", 1) && is_at_most(node, "pads", 0);
+           attr_is_at_most(node, "strides", 1) && attr_is_at_most(node, "pads", 0);
 }
 
 static bool is_worth_keeping_in_cache(const struct value *value)

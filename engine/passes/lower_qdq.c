@@ -35,7 +35,7 @@ static bool dequantizes_weights(const struct node *node, int column_axis)
         shape->rank < 2 || !shape_is_constant(shape) || shape_count(shape) == 0)
         return false;
     return shape_count(shape) / shape->dims[column_axis] <= MOST_DEPTH &&
-           (shape_is_per_tensor(&scale->tensor.shape) ||
+           (shape_is_one_number(&scale->tensor.shape) ||
             axis_of(attr_int(node, "axis"), shape->rank) == column_axis);
 }
 

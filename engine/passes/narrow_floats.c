@@ -27,14 +27,6 @@ static struct value *narrow_source(const struct narrowing *narrowing, const stru
     return cast && value->id >= narrowing->first_new_id ? cast->inputs[0] : NULL;
 }
 
-static bool is_one_of(const struct node *node, const char *const *names, int count)
-{
-    for (int i = 0; i < count; i++)
-        if (node_is(node, names[i]))
-            return true;
-    return false;
-}
-
 /*
  * Two kinds of MatMul only follow. An outer product gains nothing, and makes the angles of rotary
  * embeddings, which need their digits. What is added to a product of two variables is likely a
@@ -70,8 +62,8 @@ static bool may_follow(const struct node *node)
         if (!keeps_range(&links[i]))
             return false;
     return count > 0 || node->op->flags & OP_VIEW || node->op->moved_inputs ||
-           is_one_of(node, LIST_OF(const char *const, "MatMul", "MaxPool", "AveragePool",
-                                   "ReduceMean", "LayerNormalization", "Softmax", "Resize"));
+           node_is_any(node, "MatMul", "MaxPool", "AveragePool", "ReduceMean", "LayerNormalization",
+                       "Softmax", "Resize");
 }
 
 /* A mask stays in FP32, as its large negative numbers would become infinite. So do coordinates. */

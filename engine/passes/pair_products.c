@@ -5,18 +5,14 @@ enum { LEAST_SIDE = 128, LEAST_WEIGHTS = 256 * 384, LEAST_ROWS = 16 };
 
 static bool is_pointwise(const struct node *node)
 {
-    if (!node_is(node, "Conv") || attr_int(node, "group") != 1 || value_rank(node->inputs[1]) < 3)
-        return false;
-    const struct attr *pads = attr_find(node, "pads");
-    for (int i = 0; pads && i < pads->count; i++)
-        if (pads->ints[i] != 0)
-            return false;
-    return dim_product(&node->inputs[1]->tensor.shape, 2, value_rank(node->inputs[1])) == 1;
+    return node_is(node, "Conv") && attr_int(node, "group") == 1 &&
+           value_rank(node->inputs[1]) >= 3 && attr_is_at_most(node, "pads", 0) &&
+           dim_product(&node->inputs[1]->tensor.shape, 2, value_rank(node->inputs[1])) == 1;
 }
 
 static bool is_recurrent(const struct node *node)
 {
-    return node_is(node, "LSTM") || node_is(node, "GRU") || node_is(node, "RNN");
+    return node_is_any(node, "LSTM", "GRU", "RNN");
 }
 
 /* Of a recurrent layer, it is the product of the inputs. */

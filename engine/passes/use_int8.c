@@ -38,10 +38,8 @@ enum source { FROM_CONSTANTS, FROM_INPUTS, FROM_WEIGHTS };
 
 static bool has_weights(const struct node *node)
 {
-    static const char *const layers[] = {"Conv", "MatMul", "LSTM", "GRU", "RNN"};
-    for (int i = 0; i < COUNT_OF(layers); i++)
-        if (node_is(node, layers[i]))
-            return value_is_constant(node->inputs[1]);
+    if (node_is_any(node, "Conv", "MatMul", "LSTM", "GRU", "RNN"))
+        return value_is_constant(node->inputs[1]);
     return node_is(node, "Gather") && value_is_constant(node->inputs[0]);
 }
 

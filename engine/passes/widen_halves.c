@@ -108,8 +108,7 @@ static void widen_loop(struct builder *builder, struct node *node)
 
 static bool reads_sequence(const struct node *node)
 {
-    return node_is(node, "SequenceAt") || node_is(node, "ConcatFromSequence") ||
-           node_is(node, "SequenceLength");
+    return node_is_any(node, "SequenceAt", "ConcatFromSequence", "SequenceLength");
 }
 
 /* Such a sequence meets no other, and so can change its type alone. */
@@ -124,7 +123,7 @@ static bool makes_local_sequence(const struct node *node)
 /* These need the model's own type, or put it where no Cast can follow. */
 static bool keeps_type(const struct node *node)
 {
-    if (node_is(node, "BitCast") || node_is(node, "CastLike") || node_is(node, "Optional"))
+    if (node_is_any(node, "BitCast", "CastLike", "Optional"))
         return true;
     for (int i = 0; i < node->output_count; i++)
         if (node->outputs[i] && !dtype_in(node->outputs[i]->tensor.dtype, DTYPES_TENSOR))

@@ -55,10 +55,8 @@ static void keep_outputs(void *context, const struct unit *unit, const struct ca
 /* Whether the least change in a float that it is given can change its result by any amount. */
 static bool makes_choices(const struct call *call)
 {
-    static const char *const names[] = {"Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "TopK"};
-    for (int i = 0; i < COUNT_OF(names); i++)
-        if (node_is(call->node, names[i]))
-            return true;
+    if (node_is_any(call->node, "Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "TopK"))
+        return true;
     return call->node->input_count > 0 && call->in[0] && call->out[0] &&
            dtype_in(call->in[0]->dtype, DTYPES_FLOAT) &&
            !dtype_in(call->out[0]->dtype, DTYPES_FLOAT);

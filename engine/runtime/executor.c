@@ -195,10 +195,9 @@ bool executor_run_program(struct executor *executor, const struct program *progr
     drop_outputs(executor);
     executor->workspace.limit_bytes = program->graph->memory_limit_bytes;
     executor->outputs = workspace_take(&executor->workspace, count * sizeof *outputs, error);
-    bool ok = executor->outputs &&
-              (program->shares_inputs ? run_on_copies : run_program)(&run, inputs, outputs) &&
-              keep_outputs(&run, outputs, count);
-    return ok;
+    return executor->outputs &&
+           (program->shares_inputs ? run_on_copies : run_program)(&run, inputs, outputs) &&
+           keep_outputs(&run, outputs, count);
 }
 
 bool executor_run_on_levels(struct executor *executor, const struct program *program,

@@ -8,16 +8,9 @@
 /* For fewer elements, the bytes that are saved do not repay another launch. */
 enum { LEAST_ELEMENTS = 4096, TIMINGS = 5 };
 
-static const struct value *viewed(const struct value *value)
-{
-    while (value && value->producer && value->producer->op->flags & OP_VIEW)
-        value = value->producer->inputs[0];
-    return value;
-}
-
 static uint64_t bit_of(const struct graph *graph, const struct value *value)
 {
-    value = viewed(value);
+    value = value_under_views(value);
     for (int i = 0; value && value->is_input && i < min_i64(graph->input_count, 64); i++)
         if (graph->inputs[i] == value)
             return UINT64_C(1) << i;

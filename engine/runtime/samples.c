@@ -22,8 +22,7 @@ static bool make_input(const struct sample *sample, struct tensor *input, struct
     if (!shape_is_valid(&input->shape) || tensor_count(input) > MAX_INPUT_ELEMENTS)
         return error_fail(error, ERROR_LIMIT, "an input is too large");
 
-    /* Floats below 1, and integers that are mostly 1 or else 0, suit as pixels, tokens and masks.
-     */
+    /* Floats below 1, and integers that are mostly 1 or else 0, suit pixels, tokens and masks. */
     bool is_float = dtype_in(input->dtype, DTYPES_FLOAT);
     return tensor_make_up(input, is_float ? (struct spread){0, 1} : (struct spread){1.75, 0.75},
                           sample->seed, arena);

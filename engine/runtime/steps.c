@@ -23,8 +23,7 @@ struct call step_call(const struct run *run, const struct unit *unit, struct ten
 static size_t read_bytes(const struct call *call, int input)
 {
     bool picks =
-        input == 0 && (node_is(call->node, "Gather") || node_is(call->node, "GatherND") ||
-                       node_is(call->node, "GatherElements") || node_is(call->node, "Slice"));
+        input == 0 && node_is_any(call->node, "Gather", "GatherND", "GatherElements", "Slice");
     return tensor_bytes(picks ? call->out[0] : call->in[input]);
 }
 

@@ -22,8 +22,7 @@ void host_release(const struct backend *backend, void *memory)
  * Past a model's first megabyte, weights on the host share slabs. They then lie on huge pages, and
  * in the order of their use, so that a layer can prefetch for the next.
  */
-enum { SLABS_FROM_BYTES = 1 << 20, HUGE_PAGE_BYTES = 2 << 20, LARGEST_SLAB_BYTES = 32 << 20 };
-enum { CACHE_LINE_BYTES = 64 };
+enum { SLABS_FROM_BYTES = 1 << 20, LARGEST_SLAB_BYTES = 32 << 20 };
 
 static void find_room(struct weights *weights, struct packed *packed, size_t size_bytes)
 {

@@ -4,12 +4,6 @@
 
 #include "engine/engine.h"
 
-/* Clients cannot always say whether they mean a scalar or a list of one. */
-static inline bool shape_is_one_number(const struct shape *shape)
-{
-    return shape->rank == 0 || (shape->rank == 1 && shape->dims[0] == 1);
-}
-
 /* A free size, or an unknown rank, agrees with any. */
 static inline bool shapes_may_be_same(const struct shape *a, const struct shape *b)
 {

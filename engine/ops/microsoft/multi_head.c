@@ -94,7 +94,7 @@ static struct value *attend(struct builder *builder, const struct node *node,
 static struct value *columns_of(struct builder *builder, struct value *all, struct value *start,
                                 struct value *end)
 {
-    return !all || shape_is_per_tensor(&all->tensor.shape)
+    return !all || shape_is_one_number(&all->tensor.shape)
                ? all
                : emit_slice(builder, all, -1, start, end);
 }

@@ -13,11 +13,6 @@
 enum { SCALE = 1, ZERO_POINT };
 enum { RUN_LENGTH = 256 };
 
-bool shape_is_per_tensor(const struct shape *shape)
-{
-    return shape->rank == 0 || (shape->rank == 1 && shape->dims[0] == 1);
-}
-
 bool node_converts_bytes(const struct node *node)
 {
     bool quantizes = node_is(node, "QuantizeLinear");
@@ -28,7 +23,7 @@ bool node_converts_bytes(const struct node *node)
     int64_t precision = attr_int(node, "precision");
     return (quantizes ? x : y)->dtype == DTYPE_F32 &&
            dtype_in((quantizes ? y : x)->dtype, DTYPES_BYTE) && scale->dtype == DTYPE_F32 &&
-           shape_is_per_tensor(&scale->shape) && (precision == 0 || precision == DTYPE_F32);
+           shape_is_one_number(&scale->shape) && (precision == 0 || precision == DTYPE_F32);
 }
 
 bool quantization_of(const struct node *node, struct quantization *quantization)
@@ -50,7 +45,7 @@ static bool infer_granularity(const struct call *call)
     call->out[0]->shape = *x;
     if (!expect_range(call->error, "block_size", block, 0, MAX_ELEMENTS))
         return false;
-    if (shape_is_per_tensor(scale))
+    if (shape_is_one_number(scale))
         return expect_one_element(call, ZERO_POINT, "the zero point");
     if (x->rank == RANK_UNKNOWN || !shape_is_constant(scale))
         return true;
@@ -137,7 +132,7 @@ static bool run_conversion(const struct call *call)
     struct conversion job = {call->in[0], call->out[0], call->in[SCALE], call->in[ZERO_POINT],
                              attr_int(call->node, "precision")};
     const struct shape *shape = &job.from->shape;
-    if (shape_is_per_tensor(&job.scales->shape)) {
+    if (shape_is_one_number(&job.scales->shape)) {
         convert(&job, 0, shape_count(shape), 0, 0);
         return true;
     }
@@ -160,7 +155,7 @@ static bool run_conversion(const struct call *call)
 static int batch_axis_conversion(const struct node *node, int input, int axis, int output)
 {
     (void)output;
-    if (shape_is_per_tensor(&node->inputs[SCALE]->tensor.shape))
+    if (shape_is_one_number(&node->inputs[SCALE]->tensor.shape))
         return input == 0 ? axis : BATCH_MIXED;
     bool has_same_axes = input == 0 || attr_int(node, "block_size") != 0;
     return has_same_axes && axis != node_axis(node) ? axis : BATCH_MIXED;

@@ -4,11 +4,6 @@
 
 #include "engine/graph/op.h"
 
-#define DTYPES_BYTE (DTYPES(I8) | DTYPES(U8))
-
-/* Whether a scale or a zero point is known to be one number. */
-bool shape_is_per_tensor(const struct shape *shape);
-
 /* Whether it is QuantizeLinear or DequantizeLinear between FP32 and bytes, with one scale. */
 bool node_converts_bytes(const struct node *node);
 

@@ -20,9 +20,7 @@ struct ragged emit_ragged(struct builder *builder, const char *op, const struct 
 struct ragged ragged_under_padding(struct builder *builder, struct value *matrix,
                                    struct value **filling)
 {
-    struct value *padded = matrix;
-    while (padded->producer && padded->producer->op->flags & OP_VIEW)
-        padded = padded->producer->inputs[0];
+    const struct value *padded = value_under_views(matrix);
     const struct node *pad = value_made_by(padded, "PadItems");
     if (!pad || attr_int(pad, "width") >= 0 || value_rank(pad->inputs[ITEMS]) != 1 ||
         value_rank(matrix) != 2 || value_rank(padded) < 1 ||
