@@ -18,6 +18,7 @@
 #include "engine/base/numbers.h"
 #include "engine/base/pack.h"
 #include "engine/base/pool.h"
+#include "engine/base/quota.h"
 #include "engine/base/span.h"
 #include "engine/base/tensor.h"
 #include "engine/base/text.h"

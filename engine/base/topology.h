@@ -1,11 +1,10 @@
-/* The machine's cores and memory, and how many workers to run on which cores. */
+/* The machine's cores, and how many workers to run on which cores. */
 #ifndef INFERD_BASE_TOPOLOGY_H
 #define INFERD_BASE_TOPOLOGY_H
 
 #include "engine/base/error.h"
 
 #include <sched.h>
-#include <stdint.h>
 
 struct topology;
 
@@ -20,18 +19,6 @@ struct topology *topology_describe(const char *description, const char *allowed_
                                    struct error *error);
 
 void topology_free(struct topology *topology); /* accepts NULL */
-
-/* The tightest CPU quota on this process, in CPUs, or 0. /proc and /sys are sought under `root`. */
-double topology_read_quota(const char *root);
-
-/* The tightest limit on this process's memory. */
-struct memory_bound {
-    const char *source; /* "the cgroup's limit" */
-    int64_t limit_bytes;
-    int64_t budget_bytes; /* that, less what a budget cannot count */
-};
-
-struct memory_bound topology_read_memory(const char *root);
 
 enum pinning { PIN_AUTO, PIN_ALWAYS, PIN_NEVER };
 

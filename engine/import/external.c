@@ -1,7 +1,7 @@
 /* Weights and tables that lie in other files than the model's own. */
 #include "engine/import/format.h"
 
-#include "engine/base/impostor.h"
+#include "engine/import/impostor.h"
 
 #include <errno.h>
 #include <libgen.h>

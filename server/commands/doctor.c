@@ -54,7 +54,7 @@ static void check_gpu(int index, struct checkup *checkup)
 static bool examine(struct findings *findings, const struct scheduler *scheduler,
                     struct arena *arena, struct error *error)
 {
-    findings->quota = topology_read_quota("");
+    findings->quota = quota_read_cpus("");
     if (gpu_survey(&findings->survey, &findings->no_gpu) && findings->survey.count == 0)
         error_set(&findings->no_gpu, ERROR_NOT_FOUND, "this process sees no GPU");
     int cpu_count = scheduler_cpu_count(scheduler);

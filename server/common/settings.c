@@ -84,7 +84,7 @@ const struct option_spec SETTINGS[] = {
 
 static void choose_budget(struct settings *settings)
 {
-    struct memory_bound bound = topology_read_memory("");
+    struct memory_bound bound = quota_read_memory("");
     bool is_asked = settings->max_memory_bytes > 0;
     settings->is_memory_unsafe = settings->max_memory_bytes > bound.budget_bytes;
     snprintf(settings->memory_reason, sizeof settings->memory_reason, "%s%s of %.0f MB%s",

@@ -43,5 +43,5 @@ int capacity_threads_here(const struct settings *settings)
 {
     cpu_set_t cores;
     int core_count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-    return capacity_thread_count(settings, core_count, topology_read_quota("/"));
+    return capacity_thread_count(settings, core_count, quota_read_cpus("/"));
 }

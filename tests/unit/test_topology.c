@@ -123,12 +123,12 @@ static double read_from(double (*read)(const char *root), const char *const *fil
 /* In MB, or 0 if the cgroup is not what binds. */
 static double read_group_limit(const char *root)
 {
-    struct memory_bound bound = topology_read_memory(root);
+    struct memory_bound bound = quota_read_memory(root);
     assert_in_range(bound.budget_bytes, bound.limit_bytes / 5, bound.limit_bytes - 1);
     return strstr(bound.source, "cgroup") ? (double)bound.limit_bytes / 0x1p20 : 0;
 }
 
-#define QUOTA_OF(...) read_from(topology_read_quota, (const char *const[]){__VA_ARGS__, NULL})
+#define QUOTA_OF(...) read_from(quota_read_cpus, (const char *const[]){__VA_ARGS__, NULL})
 #define MEMORY_OF(...) read_from(read_group_limit, (const char *const[]){__VA_ARGS__, NULL})
 
 static void reads_the_tightest_memory_limit(void **state)

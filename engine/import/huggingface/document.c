@@ -1,6 +1,6 @@
 #include "engine/import/huggingface/document.h"
 
-#include "engine/base/impostor.h"
+#include "engine/import/impostor.h"
 
 /* The limit that safetensors sets on its header. */
 enum { MAX_DOCUMENT_BYTES = 100000000 };

@@ -1,7 +1,7 @@
 #include "engine/import/huggingface/safetensors.h"
 
-#include "engine/base/impostor.h"
 #include "engine/import/huggingface/document.h"
+#include "engine/import/impostor.h"
 
 #include <endian.h>
 #include <stdlib.h>

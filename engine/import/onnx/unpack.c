@@ -1,7 +1,7 @@
 /* Parses the file. */
 #include "engine/import/onnx/importer.h"
 
-#include "engine/base/impostor.h"
+#include "engine/import/impostor.h"
 #include "engine/import/outline.h"
 
 static Onnx__Model *unpack_outline(struct import *import)

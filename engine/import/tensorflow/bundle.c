@@ -1,8 +1,8 @@
 /* Reads tensors from the shards, straight into their constants. */
 #include "engine/import/tensorflow/bundle.h"
 
-#include "engine/base/impostor.h"
 #include "engine/base/protobuf.h"
+#include "engine/import/impostor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

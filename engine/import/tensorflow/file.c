@@ -1,7 +1,7 @@
 /* The file, and the tensors in it. */
 #include "engine/import/tensorflow/reader.h"
 
-#include "engine/base/impostor.h"
+#include "engine/import/impostor.h"
 #include "engine/import/outline.h"
 
 void *tf_unpack(struct import *import, const ProtobufCMessageDescriptor *type, const char *what)

@@ -2,6 +2,7 @@
 #include "engine/import/tensorflow/bundle.h"
 
 #include "engine/base/protobuf.h"
+#include "engine/import/impostor.h"
 
 #include <snappy-c.h>
 #include <stdlib.h>

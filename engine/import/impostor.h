@@ -1,6 +1,6 @@
 /* Recognizes what people take for a model's file. Each result ends the sentence "The file is". */
-#ifndef INFERD_BASE_IMPOSTOR_H
-#define INFERD_BASE_IMPOSTOR_H
+#ifndef INFERD_IMPORT_IMPOSTOR_H
+#define INFERD_IMPORT_IMPOSTOR_H
 
 #include "engine/base/file.h"
 

@@ -1,4 +1,4 @@
-#include "engine/base/impostor.h"
+#include "engine/import/impostor.h"
 
 #include "engine/base/numbers.h"
 
