@@ -5,6 +5,8 @@
  */
 #include "engine/passes/passes.h"
 
+#include "engine/passes/transposes.h"
+
 #include <string.h>
 
 /* The permutation back from N...C to NC...; or, `inverse`, the one there. */

@@ -1,5 +1,4 @@
-/* Ways of editing a graph that several passes use. */
-#include "engine/passes/passes.h"
+#include "engine/passes/editing.h"
 
 #include "engine/graph/infer.h"
 #include "engine/ops/lowering.h"

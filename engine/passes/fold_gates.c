@@ -5,8 +5,6 @@
 #include "engine/ops/lowering.h"
 #include "engine/passes/passes.h"
 
-enum { WEIGHTS = 1, BIAS = 2, RESIDUAL = 3 };
-
 /*
  * The weights are scaled and then packed in each run, so the image must be this many times larger.
  */

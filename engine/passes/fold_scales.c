@@ -4,10 +4,10 @@
  */
 #include "engine/passes/passes.h"
 
+#include "engine/passes/transposes.h"
+
 #include <float.h>
 #include <math.h>
-
-enum { WEIGHTS = 1, BIAS = 2 };
 
 /* A network whose channels are last has one after each layer, and one before the next. */
 enum { MOST_TRANSPOSES = 3 };

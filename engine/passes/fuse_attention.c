@@ -5,6 +5,7 @@
 #include "engine/ops/fused/fused_attention.h"
 #include "engine/ops/lowering.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/transposes.h"
 
 #include <math.h>
 

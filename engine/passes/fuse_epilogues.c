@@ -4,8 +4,6 @@
 #include "engine/ops/fused/fused_integer.h"
 #include "engine/passes/passes.h"
 
-enum { BIAS = 2, RESIDUAL };
-
 /* The node that makes `value`, if nothing else reads it and the node can still take more work. */
 static struct node *open_layer(const struct value *value)
 {

@@ -3,6 +3,7 @@
 #include "engine/ops/lowering.h"
 #include "engine/ops/network/quantize.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/transposes.h"
 
 #include <math.h>
 

@@ -6,8 +6,6 @@
 #include "engine/ops/fused/strips.h"
 #include "engine/passes/passes.h"
 
-enum { WEIGHTS = 1, BIAS = 2, RESIDUAL = 3 };
-
 /* In floats. A smaller image stays in cache anyway, and more weights would not stay there. */
 enum { LEAST_IMAGE = 100000, MOST_WEIGHTS = 65536 };
 

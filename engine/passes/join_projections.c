@@ -2,7 +2,7 @@
 #include "engine/ops/fused/fused_attention.h"
 #include "engine/passes/passes.h"
 
-enum { PARTS = 3, WEIGHTS = 1, BIAS, RESIDUAL, HEADS_AXIS = 2 };
+enum { PARTS = 3, HEADS_AXIS = 2 };
 
 /* The MatMul by constants whose columns were cut into heads to make `value`, or NULL. */
 static const struct node *projection_of(const struct value *value)

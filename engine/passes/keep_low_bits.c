@@ -9,6 +9,7 @@
 #include "engine/ops/network/integer.h"
 #include "engine/ops/network/low_bit.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/transposes.h"
 
 #include <string.h>
 

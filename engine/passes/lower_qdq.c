@@ -6,8 +6,9 @@
 #include "engine/ops/lowering.h"
 #include "engine/ops/network/quantize.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/transposes.h"
 
-enum { SCALE = 1, ZERO_POINT, BIAS = 2, RESIDUAL };
+enum { SCALE = 1, ZERO_POINT };
 
 /* A longer sum of products of bytes could overflow INT32. */
 enum { MOST_DEPTH = INT32_MAX / (255 * 255) };

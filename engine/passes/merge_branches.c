@@ -8,7 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { WEIGHTS = 1, BIAS = 2, RESIDUAL = 3, RANK = 4, MOST_MAPS = 4 };
+enum { RANK = 4, MOST_MAPS = 4 };
 
 /* gain * conv(x) + shift, for each channel. Without a Conv, it is x itself. */
 struct branch {

@@ -5,7 +5,7 @@
 #ifndef INFERD_PASSES_PASSES_H
 #define INFERD_PASSES_PASSES_H
 
-#include "engine/ops/builder.h"
+#include "engine/passes/editing.h"
 
 enum pass_phase {
     PHASE_SIMPLIFY = 1, /* leaves plain ONNX operators, which is what the batch-axis rules know */
@@ -70,60 +70,5 @@ void fold_gates(struct builder *builder);
 void fuse_wide_strips(struct builder *builder);
 void fuse_strips(struct builder *builder);
 void fuse_chains(struct builder *builder);
-
-/* ---- What they share ---- */
-
-/* Aims a builder at the place just before a node, and gives new nodes its name. */
-void builder_aim(struct builder *builder, struct node *node);
-
-/*
- * Gives a node that has been edited new outputs, and aims the builder just after it. Returns the
- * old ones, which still have their users.
- */
-struct value **node_renew_outputs(struct builder *builder, struct node *node);
-
-/* A builder for the body of a node that fuses others, and an input of it like a value outside. */
-struct builder builder_for_body(const struct builder *outer);
-struct value *body_add_input(struct graph *body, const struct value *like);
-
-/* A node like one that has a single output, with its name and activation, on other inputs. */
-struct value *emit_copy(struct builder *builder, const struct node *node,
-                        struct value *const *inputs);
-
-/* Whether just one user reads its elements. Others may ask for its shape. */
-bool has_one_reader(const struct value *value);
-
-/* Whether a value broadcasts to this rank as one number, or as `size` of them along one axis. */
-bool broadcasts_along(const struct value *value, int rank, int axis, int64_t size);
-
-/*
- * Whether a factor may change places with other arithmetic. A more extreme one is there to keep a
- * result in range, or to take it out.
- */
-bool is_moderate(double factor);
-
-/* The same for a shift, which would otherwise round sums away. */
-#define LARGEST_SHIFT 0x1p16f
-
-/* The permutation of a Transpose, if the node is one and it is known; else NULL. */
-const int64_t *transpose_perm(const struct node *node);
-
-/* emit_transpose, merged with a Transpose that makes `value`, and left out if that cancels it. */
-struct value *emit_permuted(struct builder *builder, struct value *value, const int64_t *perm,
-                            int rank);
-
-/* Does that for a Transpose that is already there. Returns whether anything changed. */
-bool merge_transpose(struct builder *builder, struct node *node);
-
-/*
- * For a Reshape of a Transpose. If it only splits axes, the first puts the Transpose after it. If
- * it only joins axes past the batch, the second has it write them in the order `perm`, with a
- * Transpose back. Either way one Transpose may then merge with the next.
- */
-void split_before_transpose(struct builder *builder, const struct node *reshape);
-void join_after_transpose(struct builder *builder, const struct node *reshape, const int64_t *perm);
-
-/* Has a Shape of a Transpose look at its input, so that it is not computed for its shape alone. */
-void shape_before_transpose(struct builder *builder, struct node *node);
 
 #endif

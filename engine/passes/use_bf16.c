@@ -2,8 +2,6 @@
 #include "engine/ops/table.h"
 #include "engine/passes/passes.h"
 
-enum { BIAS = 2, RESIDUAL };
-
 /* A shallower layer waits for memory, and one that reads an image's colours should keep them. */
 enum { LEAST_CHANNELS = 8 };
 
