@@ -390,7 +390,7 @@ static int64_t reserve_for_load(int64_t least_bytes, int64_t most_bytes)
 {
     int64_t ceiling_bytes = process.limit.size_bytes - reserve_of(&process) / 2;
     for (int64_t start_ns = clock_now_ns();; usleep(WAIT_STEP_US)) {
-        int64_t waited_ms = (clock_now_ns() - start_ns) / 1000000;
+        int64_t waited_ms = (clock_now_ns() - start_ns) / NS_PER_MS;
         if (most_bytes > ceiling_bytes - process.used_bytes)
             caches_reclaim();
         int64_t size_bytes =

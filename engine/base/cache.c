@@ -1,8 +1,7 @@
 #include "engine/base/cache.h"
 
 #include "engine/base/budget.h"
-
-#include <time.h>
+#include "engine/base/clock.h"
 
 enum {
     SMALLEST_LISTED_BYTES = 128 << 10,
@@ -97,8 +96,8 @@ static bool try_to_enter(struct cache *cache, bool may_wait)
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
     until.tv_nsec += BRIEF_USE_NS;
-    until.tv_sec += until.tv_nsec / 1000000000;
-    until.tv_nsec %= 1000000000;
+    until.tv_sec += until.tv_nsec / NS_PER_S;
+    until.tv_nsec %= NS_PER_S;
     return pthread_mutex_timedlock(&cache->lock, &until) == 0;
 }
 

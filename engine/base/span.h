@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <string.h>
 #include <strings.h>
 
@@ -60,6 +61,15 @@ static inline struct span span_trim(struct span span)
 static inline struct span span_without_bom(struct span span)
 {
     return span_after(span, span_starts(span, "\xef\xbb\xbf") ? 3 : 0);
+}
+
+/* Of UTF-8: the bytes that continue no character. */
+static inline int64_t span_count_characters(struct span span)
+{
+    int64_t count = 0;
+    for (size_t i = 0; i < span.size; i++)
+        count += (span.data[i] & 0xC0) != 0x80;
+    return count;
 }
 
 /* The arguments of a "%.*s" that quotes a client's text, cut so that the message still fits. */

@@ -12,8 +12,6 @@ enum { MAX_BATCH_TASKS = 1024 };
 
 enum device_kind { KIND_CPU, KIND_GPU, KIND_COUNT };
 
-#define NS_PER_MS INT64_C(1000000)
-
 /* A shorter run is over before a woken worker repays what it takes from the network threads. */
 enum { BRIEF_RUN_NS = 500000 };
 

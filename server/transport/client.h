@@ -4,8 +4,6 @@
 
 #include "server/protocol/exchange.h"
 
-#define NS_PER_MS INT64_C(1000000)
-
 /* Less than this of a body, at once or in a second, is no progress. */
 enum { TRICKLE_BYTES = 4096 };
 

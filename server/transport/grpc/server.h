@@ -14,8 +14,6 @@
 #include <netinet/in.h>
 #include <nghttp2/nghttp2.h>
 
-#define NS_PER_S (1000 * NS_PER_MS)
-
 enum {
     MAX_STREAMS = 512,             /* of a connection; a client holds back any more */
     MAX_METADATA_BYTES = 16 << 10, /* of a call, with 32 for each header, as HTTP/2 counts */
