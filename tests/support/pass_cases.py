@@ -259,7 +259,7 @@ CASES = {
     "hard_sigmoid": ("a = Add(x, f2)  b = Clip(a, f0, f6)  y = Div(b, f6)", "HardSigmoid"),
     "no_hard_sigmoid_with_bounds_that_cross": (
         "m = Neg(f1)  a = Add(x, half)  b = Clip(a, f0, m)  y = Mul(b, m)",
-        "Chain",
+        "Chain Add Clip Mul",
     ),
     "hard_sigmoid_with_a_slope": (
         "a = Mul(x, f2)  b = Add(a, half)  y = Clip(b, f0, f1)",
