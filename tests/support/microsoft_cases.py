@@ -67,7 +67,7 @@ def attention():
     for shape in [(3, 2), (1, 2), (3, 1)]:
         yield ms("Attention", x, w, b, padding, None, data(*shape, 5, 5), num_heads=2)
     for past, length in itertools.product([0, 3], [1, 5]):
-        mask, state = ints(3, past + length, high=5) + np.eye(1, past + length, dtype="i4"), None
+        mask = ints(3, past + length, high=5) + np.eye(1, past + length, dtype="i4")
         state = data(2, 3, 2, past, 4)
         yield ms(
             "Attention", x[:, :length], w, b, mask, state, num_heads=2, unidirectional=1, outputs=2
