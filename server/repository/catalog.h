@@ -53,6 +53,7 @@ struct repository {
     struct scan last_scan;
     bool is_lone; /* its path is one model's, which a command has opened */
     uint64_t search_count;
+    int member_depth;  /* the loads of members that are under way, one inside another */
     vet_function *vet; /* or NULL */
     void *vet_context;
 

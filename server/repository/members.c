@@ -72,6 +72,18 @@ static void load_by_name(struct repository *repository, const char *name, enum u
     arena_free(&scan.arena);
 }
 
+/* It is loaded inside its pipeline's load. The bound is for the stack; requests have their own. */
+static bool load_member(struct repository *repository, const char *name, struct error *error)
+{
+    if (repository->member_depth == 4 * MAX_ENSEMBLE_DEPTH)
+        return error_fail(error, ERROR_INVALID, "the pipelines lie more than %d deep",
+                          MAX_ENSEMBLE_DEPTH);
+    repository->member_depth++;
+    load_by_name(repository, name, UPDATE_FIRST);
+    repository->member_depth--;
+    return true;
+}
+
 struct servable *members_find(const struct member_search *search, const char *name, int64_t version,
                               struct error *error)
 {
@@ -86,8 +98,9 @@ struct servable *members_find(const struct member_search *search, const char *na
         return NULL;
     }
     bool is_unasked = !entry || entry->state == ENTRY_UNLOADED;
-    if (search->may_load && (!entry || entry->state != ENTRY_UPDATED))
-        load_by_name(repository, name, UPDATE_FIRST);
+    if (search->may_load && (!entry || entry->state != ENTRY_UPDATED) &&
+        !load_member(repository, name, error))
+        return NULL;
     if ((entry = catalog_find(repository, name)))
         entry->is_only_a_member |= is_unasked;
     if (!entry || entry->state == ENTRY_GONE) {

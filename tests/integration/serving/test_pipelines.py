@@ -229,6 +229,12 @@ def test_what_cannot_run_fails_the_load_by_name(faulty, name):
     assert factor(faulty, name) is None and factor(faulty, "net") == 2
 
 
+def test_a_chain_of_pipelines_too_long_for_the_stack_fails(tmp_path):
+    for i in range(1500):
+        save_pipeline(tmp_path, f"p{i}", [step(f"p{i + 1}", "x", "y")])
+    assert "lie more than 16 deep" in run("inspect", tmp_path / "p0", status=1).stderr
+
+
 def test_weights_beside_the_steps_are_not_passed_over(faulty):
     assert "has no weights of its own" in status(faulty, "both")["status"]["error_message"]
 
