@@ -51,7 +51,7 @@ static void append_time(struct text *line)
     char seconds[32];
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(seconds, sizeof seconds, "%FT%T", gmtime_r(&now.tv_sec, &parts));
-    text_printf(line, "%s.%03ldZ", seconds, now.tv_nsec / 1000000);
+    text_printf(line, "%s.%03ldZ", seconds, now.tv_nsec / NS_PER_MS);
 }
 
 void log_fields(enum log_level level, const char *message, const struct log_field *fields,

@@ -128,9 +128,8 @@ void outlet_flush(bool insists)
     int64_t start_ns = clock_now_ns();
     pthread_mutex_lock(&outlet.lock);
     while (outlet.length > 0 || outlet.is_writing) {
-        int64_t limit_ns =
-            min_i64(max_i64(outlet.written_ns, start_ns) + STALL_MS * INT64_C(1000000),
-                    start_ns + FLUSH_MS * INT64_C(1000000));
+        int64_t limit_ns = min_i64(max_i64(outlet.written_ns, start_ns) + STALL_MS * NS_PER_MS,
+                                   start_ns + FLUSH_MS * NS_PER_MS);
         if (!insists && clock_now_ns() >= limit_ns)
             break;
         thread_wait_until(&outlet.emptied, &outlet.lock, insists ? INT64_MAX : limit_ns);

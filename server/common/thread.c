@@ -15,7 +15,7 @@ bool thread_start(pthread_t *thread, const char *name, void *(*body)(void *), vo
 
 void thread_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t time_ns)
 {
-    struct timespec time = {time_ns / 1000000000, time_ns % 1000000000};
+    struct timespec time = {time_ns / NS_PER_S, time_ns % NS_PER_S};
     if (time_ns == INT64_MAX)
         pthread_cond_wait(condition, lock);
     else

@@ -20,14 +20,6 @@ bool utf8_is_valid(struct span text)
     return !text.size || !u8_check((const uint8_t *)text.data, text.size);
 }
 
-int64_t utf8_count(struct span text)
-{
-    int64_t count = 0;
-    for (size_t i = 0; i < text.size; i++)
-        count += (text.data[i] & 0xC0) != 0x80;
-    return count;
-}
-
 bool utf8_repair(char *string)
 {
     uint8_t *at = (uint8_t *)string, *end = at + strlen(string);

@@ -11,9 +11,6 @@ bool utf8_is_control(uint32_t character);
 
 bool utf8_is_valid(struct span text);
 
-/* The characters in valid text. */
-int64_t utf8_count(struct span text);
-
 /* Replaces each byte that is not part of a character with '?'. Returns true if there was none. */
 bool utf8_repair(char *string);
 

@@ -10,10 +10,10 @@
 #include <malloc.h>
 #include <stdlib.h>
 
-#define MAX_RETRY_NS (INT64_C(300) * 1000000000)
+#define MAX_RETRY_NS (300 * NS_PER_S)
 
 /* Long enough to be scraped, and too short to raise an alert over a model that was retired. */
-#define GONE_SHOWN_NS (INT64_C(120) * 1000000000)
+#define GONE_SHOWN_NS (120 * NS_PER_S)
 
 struct repository *repository_create(const struct repository_options *options, struct error *error)
 {
@@ -196,7 +196,7 @@ static void forget_gone(struct repository *repository)
 /* The wait doubles with each attempt. */
 static bool is_retry_due(const struct entry *entry, int64_t poll_ms)
 {
-    int64_t wait_ns = poll_ms * 1000000;
+    int64_t wait_ns = poll_ms * NS_PER_MS;
     for (int i = 1; i < entry->attempt_count && wait_ns < MAX_RETRY_NS; i++)
         wait_ns *= 2;
     return entry->attempt_count > 0 &&
@@ -267,7 +267,7 @@ static struct repository_order *await_order(struct repository *repository, int64
 
 static int64_t time_after(int64_t wait_ms)
 {
-    return wait_ms ? clock_now_ns() + wait_ms * 1000000 : INT64_MAX;
+    return wait_ms ? clock_now_ns() + wait_ms * NS_PER_MS : INT64_MAX;
 }
 
 void repository_watch(struct repository *repository, int64_t poll_ms)

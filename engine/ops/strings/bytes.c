@@ -26,7 +26,7 @@ static bool run_concat(const struct call *call)
 
 static int64_t length_of(struct span x, bool in_characters)
 {
-    return in_characters ? string_count_characters(x) : (int64_t)x.size;
+    return in_characters ? span_count_characters(x) : (int64_t)x.size;
 }
 
 static bool measure(const struct call *call, const void *in_characters, struct span x, void *y)

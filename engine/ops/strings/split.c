@@ -40,7 +40,7 @@ static bool goes_on(struct splitter *s)
 static bool is_long_enough(const struct splitter *s, struct span item)
 {
     return (item.size > 0 || !s->skips_empty) &&
-           (s->least_characters == 0 || string_count_characters(item) >= s->least_characters);
+           (s->least_characters == 0 || span_count_characters(item) >= s->least_characters);
 }
 
 static void add(struct splitter *s, const char *data, size_t size)

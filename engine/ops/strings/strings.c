@@ -44,14 +44,6 @@ size_t string_next(struct span text, int32_t *character)
     return begun;
 }
 
-int64_t string_count_characters(struct span text)
-{
-    int64_t count = 0;
-    for (size_t i = 0; i < text.size; i++)
-        count += (text.data[i] & 0xC0) != 0x80;
-    return count;
-}
-
 char *string_show(struct span string, char shown[STRING_SHOWN_BYTES])
 {
     for (size_t i = 0; i < string.size && i < STRING_SHOWN_BYTES - 1; i++)

@@ -29,7 +29,6 @@ bool string_keep(const struct call *call, struct span from, struct span *string)
  */
 enum { NO_CHARACTER = -1, REPLACEMENT_CHARACTER = 0xFFFD };
 size_t string_next(struct span text, int32_t *character);
-int64_t string_count_characters(struct span text);
 
 /* For a message: the start of a string, with what is not printable ASCII as '?'. */
 enum { STRING_SHOWN_BYTES = 48 };

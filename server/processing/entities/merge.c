@@ -1,8 +1,6 @@
 /* Merges tokens into words, and words into entities, by the rules of Transformers' pipeline. */
 #include "server/processing/entities/tagger.h"
 
-#include "server/common/utf8.h"
-
 #include <math.h>
 #include <stdlib.h>
 
@@ -41,7 +39,8 @@ static bool continues_word(const struct merging *merging, int64_t token)
         !is_of_text(window, token) || window->ids[token] == info->unknown_id)
         return false;
     if (info->continuation.size)
-        return utf8_count(window->tokens[token]) != utf8_count(text_of(window, token));
+        return span_count_characters(window->tokens[token]) !=
+               span_count_characters(text_of(window, token));
     size_t start = window->offsets[token][0];
     const char *text = window->text.data;
     return start > 0 && text[start - 1] != ' ' &&

@@ -1,8 +1,6 @@
 /* The step that makes the facts of entities.h. */
 #include "server/processing/entities/tagger.h"
 
-#include "server/common/utf8.h"
-
 enum {
     IN_TEXTS,
     IN_ROW_TEXTS,
@@ -30,7 +28,7 @@ struct cursor {
 
 static int64_t character_at(struct cursor *cursor, int64_t byte)
 {
-    int64_t between = utf8_count(
+    int64_t between = span_count_characters(
         (struct span){cursor->text + min_i64(byte, cursor->byte), llabs(byte - cursor->byte)});
     cursor->character += byte < cursor->byte ? -between : between;
     cursor->byte = byte;
