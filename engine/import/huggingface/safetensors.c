@@ -272,14 +272,15 @@ static bool read_floats(struct checkpoint *checkpoint, const struct stored *tens
         return file_read(file, offset, floats, count * item_bytes, error);
     const uint16_t *halves = checkpoint->scratch;
     const double *doubles = checkpoint->scratch;
-    const float *table = checkpoint->halves[tensor->dtype == DTYPE_BF16];
+    const float *table =
+        tensor->dtype == DTYPE_F64 ? NULL : checkpoint->halves[tensor->dtype == DTYPE_BF16];
     for (int64_t length; count > 0; count -= length, floats += length) {
         length = min_i64(count, BLOCK_ELEMENTS);
         if (!file_read(file, offset, checkpoint->scratch, length * item_bytes, error))
             return false;
         offset += length * item_bytes;
         for (int64_t i = 0; i < length; i++)
-            floats[i] = item_bytes == sizeof *halves ? table[halves[i]] : (float)doubles[i];
+            floats[i] = table ? table[halves[i]] : (float)doubles[i];
     }
     return true;
 }
