@@ -1,6 +1,6 @@
 /*
- * The engine: load a model once, plan once per input shape, then only run. This header, and
- * the decoders in image/, are all that the server includes.
+ * The engine: load a model once, plan once per input shape, then only run. This header is all that
+ * the server includes. It also offers the basics, and the decoders of images.
  */
 #ifndef INFERD_ENGINE_H
 #define INFERD_ENGINE_H
@@ -25,6 +25,8 @@
 #include "engine/base/topology.h"
 #include "engine/base/wire.h"
 #include "engine/base/zeros.h"
+#include "engine/image/file.h"
+#include "engine/image/pixels.h"
 
 /* ---- GPUs: any thread may call these ------------------------------------------------------- */
 

@@ -22,8 +22,8 @@ struct image_file {
     struct image_size size; /* as stored */
     size_t scratch_bytes;   /* what the decoder allocates for itself, beyond a few rows */
     int kept_rows;          /* that must be decoded before the first can be resampled */
-    int shrink;             /* the decoder divides each side by this; the caller chooses it */
-    int orientation;        /* EXIF's, from 1 to 8; the caller reads it */
+    int shrink, max_shrink; /* powers of two; the caller may have each side divided by the first */
+    int orientation;        /* EXIF's, from 1 to 8; it is 1 until image_orient() */
     bool is_deep;           /* of 16 bits a sample; the caller may clear it, to have 8 */
     int channels;           /* as stored: grey, grey and alpha, RGB or RGBA */
 
@@ -42,6 +42,9 @@ struct image_file {
  */
 bool image_probe(struct image_file *file, const void *bytes, size_t size_bytes, int64_t max_pixels,
                  struct error *error);
+
+/* Reads which way is up, if the file says. */
+bool image_orient(struct image_file *file, struct error *error);
 
 /* The process's limit, for images that a graph decodes. Until it is set there is none. */
 void image_set_max_pixels(int64_t max_pixels);

@@ -1,4 +1,4 @@
-/* Tells a file's format from its first bytes, and checks its header against the limits. */
+/* Tells a file's format from its first bytes, checks its header, and hands it to its codec. */
 #include "engine/image/codec.h"
 
 #include <inttypes.h>
@@ -86,7 +86,8 @@ bool image_probe(struct image_file *file, const void *bytes, size_t size_bytes, 
         return error_fail(error, ERROR_UNSUPPORTED,
                           "%s images are not supported: send JPEG, PNG or WebP", format->name);
 
-    *file = (struct image_file){bytes, size_bytes, format->codec, .shrink = 1, .orientation = 1};
+    *file = (struct image_file){
+        bytes, size_bytes, format->codec, .shrink = 1, format->codec->max_shrink, .orientation = 1};
     if (!format->codec->probe(file, error))
         return false;
     struct image_size size = file->size;
@@ -100,4 +101,17 @@ bool image_probe(struct image_file *file, const void *bytes, size_t size_bytes, 
                           "a %s of %dx%d pixels is over the fixed limit of %d on a side",
                           format->name, size.width, size.height, MAX_SIDE);
     return true;
+}
+
+bool image_orient(struct image_file *file, struct error *error)
+{
+    int orientation = 0;
+    bool ok = file->codec->orientation(file, &orientation, error);
+    file->orientation = orientation ?: 1;
+    return ok;
+}
+
+bool image_decode(const struct image_file *file, struct row_sink *sink)
+{
+    return file->codec->decode(file, sink);
 }

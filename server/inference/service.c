@@ -1,6 +1,5 @@
 #include "server/inference/service.h"
 
-#include "engine/image/file.h"
 #include "server/common/log.h"
 #include "server/common/outlet.h"
 #include "server/common/thread.h"

@@ -10,7 +10,6 @@ import pytest
 from harness import ROOT
 
 PUBLIC_HEADER = "engine/engine.h"
-DECODERS = ("engine/image/file.h", "engine/image/codec.h")
 
 # From the top down. A file includes only its own layer and those below it.
 LAYERS = {
@@ -71,9 +70,9 @@ def fault(source, target):
     if not is_ours(target):
         return None
     if source.split("/")[0] != target.split("/")[0]:
-        return None if target in (PUBLIC_HEADER, *DECODERS) else "across the border"
+        return None if target == PUBLIC_HEADER else "across the border"
     if target == PUBLIC_HEADER:
-        return "upward" if source.startswith("engine/base/") else None
+        return "upward" if source.startswith(("engine/base/", "engine/image/")) else None
     for parent, shared in SIBLINGS.items():
         ours, theirs = sibling(source, parent), sibling(target, parent)
         if ours and theirs and theirs not in (ours, *shared):
@@ -99,6 +98,8 @@ def test_every_include_points_the_right_way():
         ("server/processing/image/step.c", "server/scheduler/task.h", "out of bounds"),
         ("server/protocol/oip/reply.c", "server/protocol/tfserving/tfserving.h", "sideways"),
         ("server/repository/scan/scan.c", "engine/graph/graph.h", "across the border"),
+        ("server/processing/image/plan.c", "engine/image/file.h", "across the border"),
+        ("engine/image/png.c", "engine/engine.h", "upward"),
         ("engine/model.c", "server/common/log.h", "across the border"),
     ],
 )

@@ -17,12 +17,6 @@ struct canvas {
     int widening;  /* the factor that takes 8 bits to 16 */
 };
 
-static uint32_t luma_of(const uint32_t level[4])
-{
-    return (LUMA_RED * level[RED] + LUMA_GREEN * level[GREEN] + LUMA_BLUE * level[BLUE] + 0x8000) >>
-           16;
-}
-
 /* The usual case has a loop of its own. */
 static void write_rgb(uint8_t *to, const uint32_t *pixels, int64_t width)
 {
@@ -39,7 +33,7 @@ static void write_pixel(const struct canvas *canvas, int64_t x, int64_t at)
         level[c] = canvas->is_deep ? ((struct deep_pixel *)canvas->sink.row)[x].channels[c]
                                    : pixel_channel(((uint32_t *)canvas->sink.row)[x], c);
     if (y->shape.dims[2] <= 2) /* it changes nothing that is grey already */
-        level[RED] = luma_of(level);
+        level[RED] = luma_of(level[RED], level[GREEN], level[BLUE]);
     for (int c = 0; c < y->shape.dims[2]; c++) {
         uint32_t sample = level[canvas->places[c]];
         uint32_t wide = canvas->is_deep ? sample : sample * canvas->widening;
@@ -77,7 +71,7 @@ static bool decode(const struct call *call, const struct image_file *file)
         file->is_deep,
         {RED, y->shape.dims[2] == 2 ? ALPHA : GREEN, BLUE, ALPHA},
         file->codec == &png_codec ? 257 : 256};
-    struct region *needed = &canvas.sink.needed;
+    struct image_region *needed = &canvas.sink.needed;
     if (call_length(call, 1) == 2) {
         needed->left = (int)clamp_i64(call_dim(call, 1, 0), 0, size.width);
         needed->right = (int)clamp_i64(call_dim(call, 1, 1), 0, size.width);
@@ -92,7 +86,7 @@ static bool decode(const struct call *call, const struct image_file *file)
         return false;
     if (!budget_take(NULL, file->scratch_bytes))
         return error_no_memory(call->error);
-    bool ok = file->codec->decode(file, &canvas.sink);
+    bool ok = image_decode(file, &canvas.sink);
     budget_give(NULL, file->scratch_bytes);
     arena_free(&arena);
     return ok;
@@ -127,7 +121,7 @@ static bool run_decode(const struct call *call)
     if (attr_choice(node, "like") == LIKE_TENSORFLOW)
         file.decoding = (struct decoder_options){channels == 1, attr_int(node, "fast_dct"),
                                                  !attr_int(node, "fancy"), true};
-    file.shrink = (int)min_i64(attr_int(node, "shrink"), file.codec->max_shrink);
+    file.shrink = (int)min_i64(attr_int(node, "shrink"), file.max_shrink);
     struct image_size size = decoded_size(&file);
     return call_allocate(call, 0, SHAPE(size.height, size.width, channels ?: file.channels)) &&
            decode(call, &file);

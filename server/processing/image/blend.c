@@ -1,5 +1,4 @@
 /* The arithmetic of 8-bit pixels, eight at a time. Sums are exact, so their order is free. */
-#include "engine/image/codec.h"
 #include "server/processing/image/resample.h"
 
 #include <string.h>

@@ -133,10 +133,10 @@ static bool convert(const struct image_plan *plan, struct conversion *conversion
          !(conversion->deep_row = arena_new(sink->arena, struct deep_pixel, across->from))))
         return error_no_memory(sink->error);
 
-    sink->needed = (struct region){across->source_first, down->source_first, across->source_end,
-                                   down->source_end};
+    sink->needed = (struct image_region){across->source_first, down->source_first,
+                                         across->source_end, down->source_end};
     offer_room(conversion);
-    if (!file->codec->decode(file, sink))
+    if (!image_decode(file, sink))
         return false;
     (file->is_deep ? deep_write : levels_write)(transform, upright_view(resampler, turn),
                                                 target_of(plan, transform, row));

@@ -2,7 +2,6 @@
 #ifndef INFERD_PROCESSING_IMAGE_CONVERT_H
 #define INFERD_PROCESSING_IMAGE_CONVERT_H
 
-#include "engine/image/codec.h"
 #include "server/processing/image/image.h"
 #include "server/processing/image/layout.h"
 #include "server/processing/image/resample.h"

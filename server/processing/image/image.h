@@ -7,7 +7,6 @@
 #define INFERD_PROCESSING_IMAGE_H
 
 #include "engine/engine.h"
-#include "engine/image/file.h"
 #include "server/common/config.h"
 
 /* ---- The config ------------------------------------------------------------------------------ */

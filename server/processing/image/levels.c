@@ -15,9 +15,7 @@ static uint32_t blend_onto(uint32_t pixel, const uint8_t background[3])
 static uint32_t to_grey(uint32_t pixel)
 {
     uint32_t grey =
-        (LUMA_RED * pixel_channel(pixel, RED) + LUMA_GREEN * pixel_channel(pixel, GREEN) +
-         LUMA_BLUE * pixel_channel(pixel, BLUE) + 0x8000) >>
-        16;
+        luma_of(pixel_channel(pixel, RED), pixel_channel(pixel, GREEN), pixel_channel(pixel, BLUE));
     return pixel_make(grey, grey, grey);
 }
 

@@ -96,23 +96,11 @@ static void plan_shape(struct image_plan *plan, const struct image_transform *tr
     plan->row_bytes = shape_count(&plan->shape) * dtype_size(transform->dtype);
 }
 
-static bool plan_decoding(struct image_plan *plan, const struct image_transform *transform,
-                          struct error *error)
-{
-    struct image_file *file = &plan->file;
-    int orientation = 0;
-    if (!transform->config.ignore_exif && !file->codec->orientation(file, &orientation, error))
-        return false;
-    file->orientation = orientation ? orientation : 1;
-    file->is_deep &= transform->dtype != DTYPE_U8;
-    return true;
-}
-
 /* As Pillow's draft mode: as far as the decoder can, while neither side needs enlarging after it.
  */
 static int choose_shrink(const struct image_plan *plan)
 {
-    int shrink = plan->file.codec->max_shrink;
+    int shrink = plan->file.max_shrink;
     while (shrink > 1 && (plan->original.width / shrink < plan->resized.width ||
                           plan->original.height / shrink < plan->resized.height))
         shrink /= 2;
@@ -124,8 +112,9 @@ bool image_plan(struct image_plan *plan, const struct image_transform *transform
 {
     const struct image_config *config = &transform->config;
     if (!image_probe(&plan->file, bytes, size_bytes, max_pixels, error) ||
-        !plan_decoding(plan, transform, error))
+        !(config->ignore_exif || image_orient(&plan->file, error)))
         return false;
+    plan->file.is_deep &= transform->dtype != DTYPE_U8;
     struct image_size stored = plan->file.size, turned = {stored.width, stored.height};
     plan->original = plan->file.orientation > 4 ? turned : stored;
     plan->resized = resize(config, plan->original);

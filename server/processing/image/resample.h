@@ -7,6 +7,8 @@
 
 #include "server/processing/image/taps.h"
 
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
 enum {
     BAND_ROWS = 8,             /* that are worked on together */
     RING_ROWS = 2 * BAND_ROWS, /* that are kept for the pass down */
