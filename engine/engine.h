@@ -168,6 +168,7 @@ struct port {
 
     bool is_optional;    /* an input that a run may leave out, as a zeroed tensor */
     bool is_probability; /* an output that the graph or a trial shows to hold them already */
+    bool is_ranked;      /* an output of sorted scores, the best ones, or their classes */
 
     /* An output that is quantized, in percent or negated is (x - zero_point) * scale. Else 0. */
     double scale, zero_point;

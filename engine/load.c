@@ -204,6 +204,7 @@ static bool build(void *context)
     if (!infer_graph(graph, error))
         return false;
     outputs_take_shapes(graph, (struct port *)model->info.outputs);
+    outputs_find_ranked(graph, (struct port *)model->info.outputs);
 
     if (!optimize(load))
         return false;

@@ -2,6 +2,7 @@
 
 #include "engine/graph/bounds.h"
 #include "engine/graph/op.h"
+#include "engine/graph/ranked.h"
 #include "engine/runtime/samples.h"
 
 #include <math.h>
@@ -61,6 +62,13 @@ void outputs_take_shapes(const struct graph *graph, struct port *ports)
                 port->shape.dims[axis] = -1;
         }
     }
+}
+
+void outputs_find_ranked(const struct graph *graph, struct port *ports)
+{
+    const bool *are_ranked = ranked_outputs(graph);
+    for (int i = 0; i < graph->sink.input_count; i++)
+        ports[i].is_ranked = are_ranked[i];
 }
 
 bool output_has_shares(const struct tensor *result, enum precision precision, bool has_classes)

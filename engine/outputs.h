@@ -11,6 +11,9 @@ void outputs_find_meanings(const struct graph *graph, struct port *ports);
 /* What a file declares of an output is never checked, so it stays only where nothing is known. */
 void outputs_take_shapes(const struct graph *graph, struct port *ports);
 
+/* It needs the graph simplified, with its shapes inferred. */
+void outputs_find_ranked(const struct graph *graph, struct port *ports);
+
 /* Whether each row of a trial's result is shares of 1, however the graph came by them. */
 bool output_has_shares(const struct tensor *result, enum precision precision, bool has_classes);
 

@@ -89,9 +89,10 @@ static void write_ports(struct text *text, const char *title, const struct port 
                 text_printf(text, "%" PRId64, port->shape.dims[axis]);
         }
         text_printf(text, "]%s\n",
-                    port->is_probability ? "  probabilities"
-                    : port->is_optional  ? "  optional"
-                                         : "");
+                    port->is_ranked        ? "  ranked"
+                    : port->is_probability ? "  probabilities"
+                    : port->is_optional    ? "  optional"
+                                           : "");
     }
 }
 

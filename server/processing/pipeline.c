@@ -47,6 +47,29 @@ void pipeline_add_step(struct pipeline *pipeline, struct arena *arena, struct pi
     pipeline->steps[pipeline->step_count++] = step;
 }
 
+bool step_refuse(const void *reason, const struct tensor *in, struct tensor *out,
+                 const struct work *work)
+{
+    (void)in;
+    (void)out;
+    return error_fail(work->error, ERROR_INVALID, "%s", (const char *)reason);
+}
+
+void pipeline_add_refusal(struct pipeline *pipeline, struct arena *arena, struct pipeline_step step,
+                          const char *reason)
+{
+    /* It still takes its options, so that a request with one learns the reason too. */
+    int *options = arena_new(arena, int, step.input_count), count = 0;
+    for (const int *input = step.inputs; input < step.inputs + step.input_count; input++)
+        if (*input != NO_VALUE && pipeline->ports[*input].is_optional)
+            options[count++] = *input;
+    step.inputs = options;
+    step.input_count = count;
+    step.run = step_refuse;
+    step.state = arena_printf(arena, "%s", reason);
+    pipeline_add_step(pipeline, arena, step);
+}
+
 int pipeline_find_fact(const struct pipeline *pipeline, int about, const char *name)
 {
     int fact = about == WHOLE_PIPELINE ? pipeline->first_fact : pipeline->links[about].first_fact;

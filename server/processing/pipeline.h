@@ -37,6 +37,9 @@ struct work {
 typedef bool step_function(const void *state, const struct tensor *in, struct tensor *out,
                            const struct work *work);
 
+/* Fails with its state, a string that says why its outputs cannot be made. */
+step_function step_refuse;
+
 struct pipeline_step {
     int input_count, output_count;
     const int *inputs, *outputs; /* values */
@@ -101,6 +104,10 @@ int pipeline_add_fact(struct pipeline *pipeline, struct arena *arena, int about,
 
 /* Its lists are copied. Steps may be added in any order. */
 void pipeline_add_step(struct pipeline *pipeline, struct arena *arena, struct pipeline_step step);
+
+/* In place of `step`, adds one that fails with `reason`, and needs no model to run first. */
+void pipeline_add_refusal(struct pipeline *pipeline, struct arena *arena, struct pipeline_step step,
+                          const char *reason);
 
 /* ---- Reading --------------------------------------------------------------------------------- */
 

@@ -3,31 +3,9 @@
 #include "server/processing/results/results.h"
 #include "server/protocol/codec/writer.h"
 
-/* Strings or integers that have the shape of some scores, as after a top_k; or NULL. */
-static const struct port *find_own_classes(const struct pipeline *pipeline)
-{
-    const struct port *first = &pipeline->ports[pipeline_output(pipeline, 0)];
-    const struct port *end = first + pipeline->outputs.count;
-    for (const struct port *port = first; port < end; port++) {
-        bool is_list = dtype_in(port->dtype, DTYPES(I32) | DTYPES(I64) | DTYPES(BYTES)) &&
-                       port->shape.rank == 2 && port->shape.dims[1] != 1;
-        for (const struct port *scores = first; is_list && scores < end; scores++)
-            if (dtype_in(scores->dtype, DTYPES_FLOAT) && shape_equal(&port->shape, &scores->shape))
-                return port;
-    }
-    return NULL;
-}
-
 bool classes_want(struct exchange *exchange)
 {
     struct inference *inference = &exchange->inference;
-    const struct port *own =
-        inference->signature->declared ? find_own_classes(inference_pipeline(inference)) : NULL;
-    if (own)
-        return exchange_fail(exchange,
-                             "the model gives its own classes in '%s', so the place of a score "
-                             "does not tell its class; use :predict",
-                             own->name);
     if (!inference_has_fact(inference, FACT_LABELS))
         return exchange_fail(exchange, "the model gives no scores to classify by; use :predict");
     inference_want_fact(inference, FACT_LABELS);

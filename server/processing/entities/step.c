@@ -76,6 +76,8 @@ static bool check_scores(const struct tagger *tagger, const struct tensor *in, s
 {
     const struct shape *shape = &in[IN_SCORES].shape;
     const int64_t *counts = in[IN_COUNTS].data;
+    if (tagger->port.is_ranked)
+        return error_fail(error, ERROR_INVALID, RANKED_REASON, tagger->port.name);
     bool fits = shape->rank == 3 && shape->dims[0] == tensor_count(&in[IN_COUNTS]) &&
                 shape->dims[2] > 0 && in[IN_SCORES].dtype != DTYPE_BYTES;
     for (int64_t row = 0; fits && row < shape->dims[0]; row++)

@@ -12,38 +12,22 @@ int findings_option(const struct binding *binding, const char *name, enum dtype 
                              (struct port){name, dtype, {RANK_UNKNOWN}, .is_optional = true});
 }
 
-static bool refuse(const void *reason, const struct tensor *in, struct tensor *out,
-                   const struct work *work)
-{
-    (void)in;
-    (void)out;
-    return error_fail(work->error, ERROR_INVALID, "%s", (const char *)reason);
-}
-
 void findings_add_step(const struct binding *binding, struct pipeline_step step,
                        const struct error *problem)
 {
-    const struct pipeline *pipeline = binding->pipeline;
     step.stage = STAGE_WRITE;
     if (problem) {
         text_printf(binding->warnings, "%s\n", problem->message);
-        /* It still takes its options, so that a request with one learns of the problem too. */
-        int *options = arena_new(binding->arena, int, step.input_count), count = 0;
-        for (const int *input = step.inputs; input < step.inputs + step.input_count; input++)
-            if (*input != NO_VALUE && pipeline->ports[*input].is_optional)
-                options[count++] = *input;
-        step.inputs = options;
-        step.input_count = count;
-        step.run = refuse;
-        step.state = arena_printf(binding->arena, "%s", problem->message);
+        pipeline_add_refusal(binding->pipeline, binding->arena, step, problem->message);
+    } else {
+        pipeline_add_step(binding->pipeline, binding->arena, step);
     }
-    pipeline_add_step(binding->pipeline, binding->arena, step);
 }
 
 bool findings_are_made(const struct pipeline *pipeline)
 {
     int counts = pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_FOUND_COUNTS);
-    return counts != NO_VALUE && !pipeline_maker(pipeline, counts, refuse);
+    return counts != NO_VALUE && !pipeline_maker(pipeline, counts, step_refuse);
 }
 
 bool findings_start(struct tensor *out, int64_t item_count, const struct work *work)

@@ -182,15 +182,6 @@ static bool decode(const void *state, const struct tensor *in, struct tensor *ou
     return ok || error_wrap(work->error, "input '%s'", step->input_name);
 }
 
-/* The step of an input that takes no images, which is there to say why. */
-static bool refuse(const void *reason, const struct tensor *in, struct tensor *out,
-                   const struct work *work)
-{
-    (void)in;
-    (void)out;
-    return error_fail(work->error, ERROR_INVALID, "%s", (const char *)reason);
-}
-
 const struct image_transform *image_transform_of(const struct pipeline *pipeline, int input)
 {
     const struct pipeline_step *step = pipeline_maker(pipeline, input, decode);
@@ -236,12 +227,12 @@ static bool bind_input(const struct binding *binding, const struct image_config 
     int placement = pipeline_add_fact(
         pipeline, arena, input,
         (struct port){FACT_PLACEMENT, DTYPE_F64, {2, {-1, PLACED_COUNT}}, .is_optional = true});
-    pipeline_add_step(
-        pipeline, arena,
-        (struct pipeline_step){1, 2, &files, (int[]){input, placement}, .run = ok ? decode : refuse,
-                               .state = ok ? arena_copy(arena, &state, sizeof state)
-                                           : arena_printf(arena, "%s", problem->message),
-                               .stage = STAGE_DECODE, .levels = levels});
+    pipeline_add_step(pipeline, arena,
+                      (struct pipeline_step){
+                          1, 2, &files, (int[]){input, placement}, .run = ok ? decode : step_refuse,
+                          .state = ok ? arena_copy(arena, &state, sizeof state)
+                                      : arena_printf(arena, "%s", problem->message),
+                          .stage = STAGE_DECODE, .levels = levels});
     return ok;
 }
 

@@ -107,6 +107,8 @@ static enum fit fit_of(const struct classifier *classifier, const struct port *p
     int64_t spare = count - classifier->labels.count - max_i64(classifier->label_offset, 0);
     if (classifier->labels.count == 0)
         return FIT_NO_SIGN;
+    if (port->is_ranked) /* its length says nothing of the classes */
+        return FIT_FAR;
     if (spare == 0 || classifier_is_two_way(classifier, count))
         return spare == 0 ? FIT_EXACT : FIT_TWO_WAY;
     if (count == 0 || spare < 0)
@@ -114,16 +116,22 @@ static enum fit fit_of(const struct classifier *classifier, const struct port *p
     return spare <= max_i64(count / NEAR_SHARE, 1) ? FIT_NEAR : FIT_FAR;
 }
 
-/* Higher is likelier to be the scores. A name, or being probabilities, only breaks a tie. */
+/*
+ * Higher is likelier to be the scores. A name, or being probabilities, only breaks a tie. A ranked
+ * list is surely of scores, so only a likely list of all of them comes before it.
+ */
 static int likelihood(const struct classifier *classifier, const struct port *port)
 {
+    enum { EXTRA, PLAIN, RANKED, LIKELY, GRADES };
     enum fit fit = fit_of(classifier, port);
     bool may_be_classes =
         fit != FIT_NO_NUMBERS && (classifier->labels.count || count_scores(port) != 1);
-    if (is_named_as_extra(port))
-        return 3 * (int)fit;
     bool has_sign = is_named_for_scores(port) || (port->is_probability && classifier->labels.count);
-    return 3 * (int)fit + 1 + (may_be_classes && has_sign);
+    return GRADES * (int)fit + (is_named_as_extra(port) ? EXTRA
+                                : !may_be_classes       ? PLAIN
+                                : port->is_ranked       ? RANKED
+                                : has_sign              ? LIKELY
+                                                        : PLAIN);
 }
 
 static void choose_outputs(struct classifier *classifier, const struct port *outputs, int count,
@@ -225,7 +233,7 @@ bool classifier_bind(struct config_value block, struct classifier *classifier,
     if (classifier->label_offset != NO_LABEL_OFFSET && !binding->labels_path)
         text_puts(binding->warnings,
                   "classify.label_offset has no effect, as there is no labels.txt\n");
-    if (has_findings ||
+    if (has_findings || port->is_ranked ||
         check_alignment(classifier, port, binding->labels_path, binding->warnings, binding->error))
         return true;
     if (!binding->main_labels)

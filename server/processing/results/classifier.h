@@ -36,4 +36,9 @@ bool classifier_is_two_way(const struct classifier *classifier, int64_t width);
 const char *classifier_label(const struct classifier *classifier, int64_t class,
                              int64_t class_count);
 
+/* Why an output that `is_ranked` gives no classes. It takes the output's name. */
+#define RANKED_REASON                                                                            \
+    "the model has ranked output '%s' itself, as TopK and ArgMax do, so a place in it is not a " \
+    "class; use :predict, or name an output with a score for each class in classify.output"
+
 #endif

@@ -325,6 +325,18 @@ static void bind_top(const struct binding *binding, int output, const struct cla
                                   .has_verdicts = has_verdicts});
 }
 
+static void refuse_ranked(const struct binding *binding, struct pipeline_step step,
+                          const struct classifier *classifier)
+{
+    struct pipeline *pipeline = binding->pipeline;
+    const char *reason =
+        arena_printf(binding->arena, RANKED_REASON, pipeline->ports[step.inputs[0]].name);
+    if (classifier->labels.count && !task_has_findings(pipeline->task))
+        text_printf(binding->warnings, "the labels name nothing: %s\n", reason);
+    step.stage = STAGE_WRITE;
+    pipeline_add_refusal(pipeline, binding->arena, step, reason);
+}
+
 static void bind_classes(const struct binding *binding, const struct classifier *classifier)
 {
     const struct pipeline *pipeline = binding->pipeline;
@@ -340,7 +352,12 @@ static void bind_classes(const struct binding *binding, const struct classifier 
                     verdicts};
     int outputs[] = {add_fact(binding, WHOLE_PIPELINE, FACT_LABELS, DTYPE_BYTES),
                      add_fact(binding, WHOLE_PIPELINE, FACT_SCORES, DTYPE_F32)};
-    add_step(binding, (struct pipeline_step){3 + has_verdicts, 2, inputs, outputs, .run = classify},
+    struct pipeline_step step = {3 + has_verdicts, 2, inputs, outputs, .run = classify};
+    if (pipeline->ports[value].is_ranked) {
+        refuse_ranked(binding, step, classifier);
+        return;
+    }
+    add_step(binding, step,
              (struct result_step){classifier, .lone_axis_is_classes = is_unbatched,
                                   .has_verdicts = has_verdicts});
     if (pipeline_find_fact(pipeline, WHOLE_PIPELINE, FACT_TEXTS) != NO_VALUE &&
@@ -356,9 +373,10 @@ static bool bind(struct config_value block, const struct binding *binding)
         !classifier_bind(block, classifier, binding))
         return false;
     for (int i = 0; i < pipeline->outputs.count; i++) {
-        if (pipeline->ports[pipeline_output(pipeline, i)].dtype == DTYPE_BYTES)
+        const struct port *port = &pipeline->ports[pipeline_output(pipeline, i)];
+        if (port->dtype == DTYPE_BYTES)
             continue;
-        bind_top(binding, i, i == classifier->output ? classifier : NULL);
+        bind_top(binding, i, i == classifier->output && !port->is_ranked ? classifier : NULL);
         if (i == classifier->output)
             bind_classes(binding, classifier);
     }

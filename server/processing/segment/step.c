@@ -71,13 +71,15 @@ static bool lay_out(struct grid *grid, const struct segmenter *segmenter, const 
     *grid = (struct grid){GRID_SCORES, port, &in[IN_OUTPUT]};
     if (!lay_out_axes(grid, segmenter, &frame, frame_count(in), error))
         return false;
+    if (grid->class_count > 1 && port->is_ranked)
+        return error_fail(error, ERROR_INVALID, RANKED_REASON, port->name);
     if (grid->class_count > 1)
         return classes->activation != SCORES_SIGMOID
                    ? classes_check(classes, grid->class_count, port, error)
                    : error_fail(error, ERROR_INVALID,
                                 "each pixel goes to one class, so classify.activation cannot be "
                                 "\"sigmoid\"; use :predict for classes that overlap");
-    if (!dtype_in(grid->tensor->dtype, DTYPES_FLOAT) && !port->scale) {
+    if (port->is_ranked || (!dtype_in(grid->tensor->dtype, DTYPES_FLOAT) && !port->scale)) {
         grid->kind = GRID_CLASSES;
         grid->class_count = MAX_CHOSEN_CLASSES;
         return true;

@@ -58,6 +58,7 @@ static bool join(struct port *value, const struct port *port, bool is_input, str
     }
     if (!is_input) {
         value->is_probability = port->is_probability;
+        value->is_ranked = port->is_ranked;
         value->scale = port->scale;
         value->zero_point = port->zero_point;
     }

@@ -138,7 +138,7 @@ def test_the_best_scores_are_not_named_by_their_places(serve, tmp_path, classes)
         server.post("/v1/models/m:classify", {"instances": [[1, 2, 3]], "signature_name": name})
         for name in outputs
     )
-    assert ranked.status == 400 and "its own classes in 'classes'" in ranked.error
+    assert ranked.status == 400 and "ranked output 'scores'" in ranked.error
     assert whole.json()["results"][0][0][0] == "2"
 
 
