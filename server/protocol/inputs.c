@@ -6,8 +6,8 @@
 #include <stdio.h>
 
 const struct port TEXT_PORTS[] = {
-    {"text", DTYPE_BYTES, {1, {-1}}, .is_optional = true},
-    {"text_pair", DTYPE_BYTES, {1, {-1}}, .is_optional = true},
+    {FACT_TEXTS, DTYPE_BYTES, {1, {-1}}, .is_optional = true},
+    {FACT_SECOND_TEXTS, DTYPE_BYTES, {1, {-1}}, .is_optional = true},
 };
 
 static const struct pipeline *pipeline_of(const struct inputs *inputs)

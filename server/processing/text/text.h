@@ -8,13 +8,13 @@
 /* ---- What a request gives -------------------------------------------------------------------- */
 
 /* BYTES [rows], in UTF-8. A pipeline has this fact, and the rest, only if it takes text. */
-#define FACT_TEXTS "texts"
+#define FACT_TEXTS "text"
 
 /*
  * The others are optional. The second texts of pairs are BYTES [rows], whose `data` is NULL in a
  * row that is no pair. A lone first text, such as a query, goes with each of them.
  */
-#define FACT_SECOND_TEXTS "second_texts"
+#define FACT_SECOND_TEXTS "text_pair"
 
 /* Scalars. */
 #define FACT_PROMPT_NAME "prompt_name"       /* BYTES: one of text.prompts, for text.prompt */

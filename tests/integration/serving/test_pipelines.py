@@ -277,7 +277,7 @@ def test_images_reach_a_member_and_the_pipeline_has_classes_of_its_own(serve, tm
 def test_a_step_may_give_texts_and_take_their_vectors(serve, tmp_path):
     model = write_embedder(tmp_path / "vectors")
     graphs.save(tmp_path, "net", graphs.scale(2))
-    embed = {"model": "vectors", "inputs": {"texts": "x"}, "outputs": {"embedding": "h"}}
+    embed = {"model": "vectors", "inputs": {"text": "x"}, "outputs": {"embedding": "h"}}
     save_pipeline(tmp_path, "all", [embed, step("net", "h", "y")])
     texts = ["the cat sat", "a dog"]
     close(serve(tmp_path).predict("all", texts), 2 * model.vectors(texts))
