@@ -1,5 +1,13 @@
 #include "server/processing/pipeline.h"
 
+bool work_allocate(const struct work *work, struct tensor *out, enum dtype dtype,
+                   struct shape shape)
+{
+    *out = (struct tensor){dtype, shape,
+                           arena_alloc(work->arena, shape_count(&shape), dtype_size(dtype))};
+    return out->data || error_no_memory(work->error);
+}
+
 static int add_value(struct pipeline *pipeline, struct arena *arena, const struct port *port)
 {
     int value = pipeline->value_count++;

@@ -33,6 +33,10 @@ struct work {
     bool may_give_levels; /* see a step's `levels` */
 };
 
+/* Gives an output its type and shape, and room in the arena that is yet to be filled. */
+bool work_allocate(const struct work *work, struct tensor *out, enum dtype dtype,
+                   struct shape shape);
+
 /* An optional input that nothing supplied is zeroed. Outputs may point into the inputs. */
 typedef bool step_function(const void *state, const struct tensor *in, struct tensor *out,
                            const struct work *work);

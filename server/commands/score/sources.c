@@ -2,8 +2,7 @@
 #include "server/commands/score/score.h"
 
 #include "server/common/utf8.h"
-#include "server/processing/image/image.h"
-#include "server/processing/results/results.h"
+#include "server/processing/image/step.h"
 #include "server/processing/text/text.h"
 #include "server/protocol/codec/writer.h"
 

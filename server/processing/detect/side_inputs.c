@@ -6,12 +6,6 @@ struct side_input {
     struct port port;
 };
 
-static bool allocate(struct tensor *out, const struct work *work)
-{
-    return (out->data = arena_alloc(work->arena, tensor_count(out), dtype_size(out->dtype))) ||
-           error_no_memory(work->error);
-}
-
 /* Whether the middle of one of `count` equal parts of an axis is on the picture. */
 static bool is_picture(const struct extent *extent, int64_t part, int64_t count)
 {
@@ -28,8 +22,8 @@ static bool make_mask(const void *state, const struct tensor *in, struct tensor 
     struct frame frame = frame_of(&side->source, in, 0);
     int64_t height = dims[1] > 0 ? dims[1] : frame.axes[AXIS_Y].tensor;
     int64_t width = dims[2] > 0 ? dims[2] : frame.axes[AXIS_X].tensor;
-    *out = (struct tensor){side->port.dtype, {3, {frame_count(in), height, width}}};
-    if (!allocate(out, work))
+    if (!work_allocate(work, out, side->port.dtype,
+                       (struct shape){3, {frame_count(in), height, width}}))
         return false;
     size_t row_bytes = width * dtype_size(out->dtype);
     for (int64_t image = 0; image < frame_count(in); image++) {
@@ -54,8 +48,7 @@ static bool make_sizes(const void *state, const struct tensor *in, struct tensor
 {
     const struct side_input *side = state;
     struct frame frame = frame_of(&side->source, in, 0);
-    *out = (struct tensor){side->port.dtype, {2, {frame_count(in), 2}}};
-    if (!allocate(out, work))
+    if (!work_allocate(work, out, side->port.dtype, (struct shape){2, {frame_count(in), 2}}))
         return false;
     for (int64_t i = 0; i < tensor_count(out); i++)
         tensor_set_int(out, i, frame.axes[i % 2].tensor);

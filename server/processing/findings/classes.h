@@ -7,8 +7,7 @@
 /* For a processor that has no block but that one. */
 bool classes_check_block(struct config_value block, struct error *error);
 
-/* Reads the `classify` block that lies beside `block`. `output` is NO_NAME unless that names one.
- */
+/* Reads the `classify` block beside `block`. `output` is NO_NAME unless that names one. */
 bool classes_bind(struct classifier *classes, struct config_value block,
                   const struct binding *binding);
 

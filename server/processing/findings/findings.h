@@ -9,9 +9,7 @@
 #include "server/processing/processor.h"
 
 #define FACT_FOUND_COUNTS "found_counts" /* INT64 [items] */
-#define FACT_FOUND_LABELS                                                                         \
-    "found_labels"                       /* BYTES [findings]; a class with no label has its index \
-                                          */
+#define FACT_FOUND_LABELS "found_labels" /* BYTES [findings]; with no label, the index */
 #define FACT_FOUND_SCORES "found_scores" /* FP32 [findings]; a segmenter has none */
 
 /* ---- Binding --------------------------------------------------------------------------------- */

@@ -7,18 +7,16 @@
 bool frame_source_find(struct frame_source *source, const struct pipeline *pipeline,
                        struct error *error)
 {
-    for (int input = 0; input < pipeline->inputs.count; input++) {
-        const struct image_transform *transform = image_transform_of(pipeline, input);
-        if (!transform)
-            continue;
-        *source = (struct frame_source){input, pipeline_find_fact(pipeline, input, FACT_FILES),
-                                        pipeline_find_fact(pipeline, input, FACT_PLACEMENT),
-                                        layout_axes(transform->config.layout), transform->fixed};
-        return true;
-    }
-    return error_fail(error, ERROR_INVALID,
-                      "no input takes images; add an \"image\" block that repeats the "
-                      "preprocessing of the model's training, as docs/images.md says");
+    int input = pipeline_image_input(pipeline);
+    if (input == NO_VALUE)
+        return error_fail(error, ERROR_INVALID,
+                          "no input takes images; add an \"image\" block that repeats the "
+                          "preprocessing of the model's training, as docs/images.md says");
+    const struct image_transform *transform = image_transform_of(pipeline, input);
+    *source = (struct frame_source){input, pipeline_find_fact(pipeline, input, FACT_FILES),
+                                    pipeline_find_fact(pipeline, input, FACT_PLACEMENT),
+                                    layout_axes(transform->config.layout), transform->fixed};
+    return true;
 }
 
 struct frame frame_of(const struct frame_source *source, const struct tensor *in, int64_t image)

@@ -71,8 +71,7 @@ static struct resample_axis kept_axis(const struct image_file *file, int origina
                                   (int)min_i64(resized, output), (double)original / file->shrink};
 }
 
-/* As Pillow 13 chooses, for an upright image. The order shows in the result, as each pass clamps.
- */
+/* As Pillow 13 chooses, for an upright image. The order shows, as each pass clamps. */
 static bool goes_down_first(const struct resample_axis *x, const struct resample_axis *y)
 {
     return y->from - y->to > 2 * max_i64(x->from - x->to, 0);

@@ -1,5 +1,4 @@
-/* The steps around the resampler for 8-bit pixels, each of whose levels has its value in a table.
- */
+/* The steps around the resampler for 8-bit pixels, whose levels have their values in a table. */
 #include "server/processing/image/convert.h"
 
 #include <string.h>

@@ -188,6 +188,14 @@ const struct image_transform *image_transform_of(const struct pipeline *pipeline
     return step ? &((const struct image_step *)step->state)->transform : NULL;
 }
 
+int pipeline_image_input(const struct pipeline *pipeline)
+{
+    for (int i = 0; i < pipeline->inputs.count; i++)
+        if (image_transform_of(pipeline, i))
+            return i;
+    return NO_VALUE;
+}
+
 /* ---- Binding --------------------------------------------------------------------------------- */
 
 /* NULL unless a GPU is better off with this input as bytes. A run has at most one such. */

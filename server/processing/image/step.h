@@ -21,4 +21,7 @@ enum placement_column {
 /* NULL if the input takes no images. */
 const struct image_transform *image_transform_of(const struct pipeline *pipeline, int input);
 
+/* The first input that takes images, or NO_VALUE. */
+int pipeline_image_input(const struct pipeline *pipeline);
+
 #endif

@@ -6,12 +6,6 @@
 
 #include <math.h>
 
-static bool allocate(struct tensor *out, enum dtype dtype, int64_t count, const struct work *work)
-{
-    *out = (struct tensor){dtype, {1, {count}}, arena_alloc(work->arena, count, dtype_size(dtype))};
-    return out->data || error_no_memory(work->error);
-}
-
 /* The order is that of the logits, since a sigmoid rounds all large ones to 1. */
 static bool rank_rows(const void *port, const struct tensor *in, struct tensor *out,
                       const struct work *work)
@@ -24,7 +18,8 @@ static bool rank_rows(const void *port, const struct tensor *in, struct tensor *
     struct rank *ranks = arena_alloc(work->arena, 2 * top, sizeof *ranks);
     if (!ranks)
         return error_no_memory(work->error);
-    if (!allocate(&out[0], DTYPE_I64, top, work) || !allocate(&out[1], DTYPE_F32, top, work) ||
+    if (!work_allocate(work, &out[0], DTYPE_I64, (struct shape){1, {top}}) ||
+        !work_allocate(work, &out[1], DTYPE_F32, (struct shape){1, {top}}) ||
         !rank_row(&scores, 0, top, ranks, work))
         return false;
     for (int64_t i = 0; i < top; i++) {
@@ -49,7 +44,7 @@ static bool compare_with_first(const void *state, const struct tensor *in, struc
     (void)state;
     int64_t count = in->shape.dims[0] - 1, width = in->shape.dims[1];
     const float *first = in->data, *other = first;
-    if (!allocate(out, DTYPE_F32, count, work))
+    if (!work_allocate(work, out, DTYPE_F32, (struct shape){1, {count}}))
         return false;
     double first_square = dot(first, first, width);
     for (int64_t i = 0; i < count; i++) {

@@ -49,7 +49,4 @@ bool results_have_named_classes(const struct pipeline *pipeline);
 /* What a pipeline's facts show it to be for. That becomes its `task`, once all are bound. */
 enum task_kind results_find_task(const struct pipeline *pipeline);
 
-/* The first input that takes images, or NO_VALUE. */
-int pipeline_image_input(const struct pipeline *pipeline);
-
 #endif

@@ -24,11 +24,9 @@ struct result_step {
 static bool allocate(struct tensor *out, const enum dtype *dtypes, int count, struct shape shape,
                      const struct work *work)
 {
-    for (int i = 0; i < count; i++) {
-        out[i] = (struct tensor){dtypes[i], shape};
-        if (!(out[i].data = arena_alloc(work->arena, shape_count(&shape), dtype_size(dtypes[i]))))
-            return error_no_memory(work->error);
-    }
+    for (int i = 0; i < count; i++)
+        if (!work_allocate(work, &out[i], dtypes[i], shape))
+            return false;
     return true;
 }
 

@@ -9,14 +9,6 @@ static bool has(const struct pipeline *pipeline, const char *fact)
     return pipeline_find_fact(pipeline, WHOLE_PIPELINE, fact) != NO_VALUE;
 }
 
-int pipeline_image_input(const struct pipeline *pipeline)
-{
-    for (int i = 0; i < pipeline->inputs.count; i++)
-        if (image_transform_of(pipeline, i))
-            return i;
-    return NO_VALUE;
-}
-
 enum task_kind results_find_task(const struct pipeline *pipeline)
 {
     if (task_has_findings(pipeline->task) &&

@@ -29,13 +29,6 @@ static void pool(const struct pooler *pooler, const struct tensor *states, int64
     pooling_apply(&embedder->modules.pooling, states, embedder->state_width, prompt_count, vector);
 }
 
-static bool make_floats(struct tensor *tensor, struct shape shape, const struct work *work)
-{
-    *tensor = (struct tensor){DTYPE_F32, shape};
-    return (tensor->data = arena_new(work->arena, float, shape_count(&shape))) ||
-           error_no_memory(work->error);
-}
-
 /* The inputs of pool_rows(). A picture has only the first. */
 enum { STATES, COUNTS, PROMPT_COUNTS };
 
@@ -71,7 +64,7 @@ static bool pool_rows(const void *state, const struct tensor *in, struct tensor 
     const struct embedder *embedder = state;
     int64_t rows = in[STATES].shape.dims[0], width = embedder->pooler.width;
     if (!check_states(embedder, in, work->error) ||
-        !make_floats(out, (struct shape){2, {rows, width}}, work))
+        !work_allocate(work, out, DTYPE_F32, (struct shape){2, {rows, width}}))
         return false;
     for (int64_t row = 0; row < rows && !team_is_cancelled(work->team); row++) {
         struct tensor states = states_of(embedder, in, row);
@@ -117,8 +110,8 @@ static bool finish(const void *state, const struct tensor *in, struct tensor *ou
     bool is_asked = in[DIMENSIONS].dtype || in[NORMALIZE].dtype || embedder->normalizes_last;
     bool normalizes = in[NORMALIZE].dtype ? tensor_get_int(&in[NORMALIZE], 0) : modules->normalizes;
     struct tensor scratch;
-    if (!make_floats(out, (struct shape){2, {rows, kept}}, work) ||
-        !make_floats(&scratch, (struct shape){2, {2, embedder->most_width}}, work))
+    if (!work_allocate(work, out, DTYPE_F32, (struct shape){2, {rows, kept}}) ||
+        !work_allocate(work, &scratch, DTYPE_F32, (struct shape){2, {2, embedder->most_width}}))
         return false;
     for (int64_t row = 0; row < rows && !team_is_cancelled(work->team); row++) {
         float *vector = scratch.data;

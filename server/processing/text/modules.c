@@ -34,11 +34,6 @@ static const char *last_word(const char *name)
     return dot ? dot + 1 : name;
 }
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* ---- Modules --------------------------------------------------------------------------------- */
 
 /* Older saves have a key for each mode. */
@@ -101,7 +96,7 @@ static bool read_activation(struct config_value value, int *activation, struct e
     if (!config_string(value, &name, error))
         return false;
     for (*activation = 0; DENSE_ACTIVATIONS[*activation]; ++*activation)
-        if (starts_with(name, "torch.") &&
+        if (span_starts(span_of(name), "torch.") &&
             strcmp(last_word(name), DENSE_ACTIVATIONS[*activation]) == 0)
             return true;
     return config_fail(value, error, "the activation '%.200s' is not supported", name);
@@ -148,7 +143,7 @@ static bool read_module(struct reading *reading, struct config_value module, int
         return config_fail(module, error, "its path leads out of the model's folder");
     const char *folder =
         *path ? arena_printf(reading->arena, "%s/%s", reading->folder, path) : reading->folder;
-    const char *kind = starts_with(type, "sentence_transformers.") ? last_word(type) : "";
+    const char *kind = span_starts(span_of(type), "sentence_transformers.") ? last_word(type) : "";
     bool is_pooled = reading->modules->pooling.count > 0;
     if ((index == 0 && strcmp(kind, "Transformer") == 0) || strcmp(kind, "Dropout") == 0)
         return true;

@@ -50,9 +50,9 @@ bool pad_rows(const void *context, const struct tensor *in, struct tensor *out,
         return false;
     for (int i = 0; i < state->input_count; i++) {
         const struct token_input *input = &state->inputs[i];
-        out[i] = (struct tensor){input->port.dtype, {2, {row_count, length}}};
-        if (!(out[i].data = arena_alloc(work->arena, row_count * length, dtype_size(out[i].dtype))))
-            return error_no_memory(work->error);
+        if (!work_allocate(work, &out[i], input->port.dtype,
+                           (struct shape){2, {row_count, length}}))
+            return false;
         for (int64_t row = 0, first = 0; row < row_count; first += counts[row++])
             for (int64_t at = 0; at < length; at++)
                 tensor_set_int(

@@ -29,7 +29,6 @@ const struct text_fact MADE_FACTS[] = {
     [OUT_ROW_TEXTS] = {FACT_ROW_TEXTS, DTYPE_I64, 1},
     [OUT_TRUNCATED] = {FACT_TRUNCATED, DTYPE_I64},
     [OUT_SPECIAL_MASK] = {FACT_SPECIAL_MASK, DTYPE_BOOL, 1},
-    [OUT_WORD_IDS] = {FACT_WORD_IDS, DTYPE_I32, 1},
     [OUT_OFFSETS] = {FACT_OFFSETS, DTYPE_I32, 2},
 };
 
@@ -78,7 +77,6 @@ static void append_token(struct job *job, struct token token, int32_t type, bool
     append_to(job, OUT_TOKEN_IDS, int32_t, token.id);
     append_to(job, OUT_TOKEN_TYPES, int32_t, type);
     append_to(job, OUT_SPECIAL_MASK, bool, is_special);
-    append_to(job, OUT_WORD_IDS, int32_t, token.word);
     append_to(job, OUT_OFFSETS, int32_t, token.start);
     append_to(job, OUT_OFFSETS, int32_t, token.end);
 }
@@ -105,7 +103,7 @@ static void append_row(struct job *job, int64_t index, const struct template *te
         if (item->text != ABSENT)
             append_text(job, item, stretches[item->text]);
         else if (job->adds_specials)
-            append_token(job, (struct token){item->id, ABSENT}, item->type, true);
+            append_token(job, (struct token){item->id}, item->type, true);
         count += item->text != ABSENT ? stretches[item->text].count : job->adds_specials;
     }
     append_to(job, OUT_TOKEN_COUNTS, int64_t, count);
@@ -350,12 +348,10 @@ bool spell_tokens(const void *state, const struct tensor *in, struct tensor *out
 {
     const struct tokenizer *tokenizer = ((const struct text_state *)state)->info.tokenizer;
     const int32_t *ids = in->data;
-    int64_t count = tensor_count(in);
-    struct span *spellings = arena_alloc(work->arena, count, sizeof *spellings);
-    if (!spellings)
-        return error_no_memory(work->error);
-    for (int64_t i = 0; i < count; i++)
+    if (!work_allocate(work, out, DTYPE_BYTES, in->shape))
+        return false;
+    struct span *spellings = out->data;
+    for (int64_t i = 0, count = tensor_count(in); i < count; i++)
         spellings[i] = ids[i] < tokenizer->id_count ? tokenizer->spellings[ids[i]] : span_of("");
-    *out = (struct tensor){DTYPE_BYTES, in->shape, spellings};
     return true;
 }

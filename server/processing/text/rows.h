@@ -42,7 +42,6 @@ enum {
     OUT_ROW_TEXTS,
     OUT_TRUNCATED,
     OUT_SPECIAL_MASK,
-    OUT_WORD_IDS,
     OUT_OFFSETS,
     OUT_COUNT
 };

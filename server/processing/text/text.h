@@ -49,7 +49,6 @@
 #define FACT_TOKEN_TYPES "token_types"   /* INT32 */
 #define FACT_TOKENS "tokens"             /* BYTES, as the vocabulary spells them */
 #define FACT_SPECIAL_MASK "special_mask" /* BOOL: the template put it there */
-#define FACT_WORD_IDS "word_ids"         /* INT32: from 0 in each text; -1 for the template's */
 
 /*
  * INT32 [tokens, 2]: the bytes where each starts and ends in its own text, which does not include

@@ -1,7 +1,7 @@
 /* The body is {"inputs": ..., "parameters": {...}}, or else an image or a text. */
 #include "server/protocol/huggingface/huggingface.h"
 
-#include "server/processing/results/results.h"
+#include "server/processing/image/step.h"
 #include "server/protocol/uploads.h"
 
 bool hf_read_json(struct exchange *exchange, const struct field *parameters, struct scanner *inputs)
