@@ -3,14 +3,14 @@
 import json
 import shutil
 
+import graphs
+import harness
 import numpy as np
 import pytest
 import timm.data
 import transformers
 from huggingface_hub import hf_hub_download
 from PIL import Image
-
-from tests.support import graphs, harness
 
 ANY_SIZE = graphs.model("(float[N,3,H,W] x) => (float[N,3,H,W] y) { y = Identity(x) }")
 

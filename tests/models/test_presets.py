@@ -2,13 +2,14 @@
 
 import subprocess
 
+import graphs
+import harness
 import numpy as np
 import pytest
 import transformers
 from PIL import Image
 from torchvision import models, transforms
 
-from tests.support import graphs, harness
 from tests.zoo import tf2onnx_exports
 
 KERAS = """

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import harness
 import numpy as np
 import pytest
 import timm.data
@@ -14,7 +15,6 @@ import transformers
 from PIL import Image
 
 from tests import zoo
-from tests.support import harness
 from tests.zoo import tf2onnx_exports
 
 

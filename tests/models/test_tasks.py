@@ -4,8 +4,10 @@ import functools
 import shutil
 from pathlib import Path
 
+import harness
 import numpy as np
 import onnxruntime
+import pictures
 import pytest
 import torch
 import transformers
@@ -16,7 +18,6 @@ from tiny_models import write_model
 from tiny_tokenizers import mixed_texts
 from torchvision import models, transforms
 
-from tests.support import harness, pictures
 from tests.zoo import pretrained, pytorch, vision
 
 STRATEGIES = ["none", "simple", "first", "average", "max"]

@@ -2,12 +2,12 @@
 
 import json
 
+import harness
 import numpy as np
 import onnxruntime
 import pytest
 
 from tests import zoo
-from tests.support import harness
 
 # Any other model must be recognized as safe to merge.
 NOT_BATCHABLE = {

@@ -1,6 +1,5 @@
 """Models and requests that take much memory from few bytes, and a server's own use of it."""
 
-import io
 import re
 import socket
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from graphs import model
 from harness import PATIENCE_S, encode_infer
+from pictures import encode
 from PIL import Image
 
 MB = 1 << 20
@@ -41,9 +41,7 @@ def table(size_mb, value):
 
 
 def flat_picture(side, format="JPEG", **options):
-    file = io.BytesIO()
-    Image.new("RGB", (side, side), (200, 100, 50)).save(file, format, **options)
-    return file.getvalue()
+    return encode(Image.new("RGB", (side, side), (200, 100, 50)), format, **options)
 
 
 def post_unread(server, path, body, headers=None, length=None):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from text_requests import write_modules
 from tiny_models import reference, write_model
 from tiny_tokenizers import write_tokenizer
 from tokenizers import Tokenizer
@@ -76,18 +77,8 @@ def write_text_model(folder, head, **keys):
 def write_embedder(folder, seed=0):
     """As sentence-transformers saves one: mean pooling, with no Normalize."""
     model = write_text_model(folder, "Model", seed=seed)
-    kinds = {"": "Transformer", "1_Pooling": "Pooling"}
-    files = {
-        "modules.json": [
-            {"path": path, "type": f"sentence_transformers.models.{kind}"}
-            for path, kind in kinds.items()
-        ],
-        "1_Pooling/config.json": {"word_embedding_dimension": WIDTH, "pooling_mode": "mean"},
-        "config_sentence_transformers.json": {"prompts": PROMPTS},
-    }
-    for name, document in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(json.dumps(document))
+    write_modules(folder, ("Pooling", {"word_embedding_dimension": WIDTH, "pooling_mode": "mean"}))
+    (folder / "config_sentence_transformers.json").write_text(json.dumps({"prompts": PROMPTS}))
     return model
 
 
