@@ -146,6 +146,8 @@ static bool compare(void *context)
     struct error *error = check->error;
     check->sample.rows = 2;
     if (!sample_find(&check->sample, check->trusted, check->truster, &check->arena, error)) {
+        if (error->code == ERROR_BUSY) /* a later load can be checked */
+            return false;
         text_printf(check->warnings, "not checked against the CPU, as made-up inputs failed: %s\n",
                     error->message);
         return true;
