@@ -27,10 +27,11 @@ static bool is_searched(const struct value *value)
 static bool takes_best_score(const struct node *node)
 {
     const struct value *scores = node->inputs[0], *best = node->outputs[0];
+    if (!scores || value_rank(scores) > 2 || !is_one_for_each_row(best))
+        return false;
     const struct node *maker = scores->producer;
     int64_t rows = value_rank(best) > 0 ? best->tensor.shape.dims[0] : 1;
-    return value_rank(scores) <= 2 && is_one_for_each_row(best) &&
-           (rows == 1 || rows == scores->tensor.shape.dims[0]) &&
+    return (rows == 1 || rows == scores->tensor.shape.dims[0]) &&
            (is_searched(scores) || node_is(maker, "Softmax") ||
             (node_is_any(maker, "Sigmoid", "LogSoftmax") && is_searched(maker->inputs[0])));
 }
