@@ -23,10 +23,9 @@ static bool is_searched(const struct value *value)
     return false;
 }
 
-/* Whether a node takes one score of each row of a softmax, or of one whose best place is sought. */
-static bool takes_best_score(const struct node *node)
+/* Whether `best` has one of each row of a softmax, or of scores whose best place is sought. */
+static bool is_best_score(const struct value *best, const struct value *scores)
 {
-    const struct value *scores = node->inputs[0], *best = node->outputs[0];
     if (!scores || value_rank(scores) > 2 || !is_one_for_each_row(best))
         return false;
     const struct node *maker = scores->producer;
@@ -36,10 +35,11 @@ static bool takes_best_score(const struct node *node)
             (node_is_any(maker, "Sigmoid", "LogSoftmax") && is_searched(maker->inputs[0])));
 }
 
-static bool keeps_choice(const struct node *node, int input)
+static bool keeps_choice(const struct node *node, int input, const struct value *result)
 {
     if (input == 1 && node_is_any(node, "Gather", "GatherElements", "GatherND"))
-        return !dtype_in(node->outputs[0]->tensor.dtype, DTYPES_FLOAT) || takes_best_score(node);
+        return !dtype_in(result->tensor.dtype, DTYPES_FLOAT) ||
+               is_best_score(result, node->inputs[0]);
     if (!(node->op->flags & OP_ELEMENTWISE))
         return input == 0 && (node->op->flags & OP_VIEW ||
                               node_is_any(node, "QuantizeLinear", "DequantizeLinear"));
@@ -91,16 +91,16 @@ static int follow_axis(const struct node *node, int input, int axis, int output)
         return kept - to->rank;
     /* Some of the sorted axis, or one place of it. */
     if (input == 0 && node_is(node, "Gather"))
-        return to->rank == from->rank                  ? axis
-               : is_one_for_each_row(node->outputs[0]) ? CHOICE
-                                                       : UNRANKED;
+        return to->rank == from->rank                       ? axis
+               : is_one_for_each_row(node->outputs[output]) ? CHOICE
+                                                            : UNRANKED;
     return UNRANKED;
 }
 
 static int mark_of(const struct node *node, int output, const int *marks)
 {
     if (node_is_any(node, "ArgMax", "ArgMin") ||
-        (node_is(node, "ReduceMax") && takes_best_score(node)))
+        (node_is(node, "ReduceMax") && is_best_score(node->outputs[output], node->inputs[0])))
         return CHOICE;
     if (node_is(node, "TopK")) {
         int axis = (int)attr_int(node, "axis"), rank = value_rank(node->inputs[0]);
@@ -110,7 +110,7 @@ static int mark_of(const struct node *node, int output, const int *marks)
     for (int i = 0; i < node->input_count && mark == UNRANKED; i++) {
         int given = node->inputs[i] ? marks[node->inputs[i]->id] : UNRANKED;
         if (given == CHOICE)
-            mark = keeps_choice(node, i) ? CHOICE : UNRANKED;
+            mark = keeps_choice(node, i, node->outputs[output]) ? CHOICE : UNRANKED;
         else if (given != UNRANKED)
             mark = follow_axis(node, i, given, output);
     }
