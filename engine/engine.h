@@ -157,6 +157,7 @@ struct model_options {
 struct load_report {
     struct text unsupported; /* every operator, type and attribute that stops the model loading */
     struct text warnings;
+    bool writes_state; /* among the unsupported; other signatures may read that state */
 };
 
 /* An input or output. */

@@ -130,10 +130,12 @@ static bool dispatch(struct visit *visit)
         step->builtin && step->builtin->flags & WRITES_STATE && visit->reader->phase == PHASE_SERVE;
     if (writes && step->input_count > 0 && is_seed(visit->in[0]))
         return true;
-    if (writes)
+    if (writes) {
+        visit->reader->import->report->writes_state = true;
         return reader_refuse(visit->reader,
                              "it writes state, so that one request would change the answer to "
                              "another; save the model with its state as inputs and outputs");
+    }
     int least = step->op ? step->op->least_inputs : step->builtin->least_inputs;
     if (step->input_count < least)
         return reader_fail(visit->reader, "it has %d inputs, and needs %d", step->input_count,

@@ -125,7 +125,10 @@ static bool set_aside(void *context)
     return true;
 }
 
-/* Only the default must be supported. If it is not, the report has what the others lack too. */
+/*
+ * The default must be supported, and none may write state. Once the model is refused, the report
+ * gets what the others lack too.
+ */
 static bool load_signatures(struct load *load)
 {
     const struct signature *signatures = load->signature;
@@ -135,7 +138,7 @@ static bool load_signatures(struct load *load)
         if (share_signature(load, signatures) || signature_load(load))
             continue;
         bool is_unsupported = load->error->code == ERROR_UNSUPPORTED && unsupported->length > 0;
-        if (is_unsupported && (i == 0 || refusal.code))
+        if (is_unsupported && (i == 0 || refusal.code || load->report->writes_state))
             refusal = *load->error;
         else if (refusal.code)
             break;

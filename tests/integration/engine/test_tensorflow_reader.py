@@ -245,6 +245,13 @@ def test_an_unsupported_signature_fails_alone(serve, tmp_path):
     )
 
 
+def test_a_signature_that_writes_state_refuses_those_that_would_read_it(tmp_path):
+    nodes = [X, node("y", "Neg", "x"), node("z", "AssignAdd", "x", "x")]
+    ends = {"serving_default": "y", "add": "z"}
+    save(tmp_path / "m", nodes, {k: signature({"x": "x:0"}, {"y": v}) for k, v in ends.items()})
+    assert "it writes state" in run("inspect", tmp_path / "m", status=1).stdout
+
+
 def test_an_assertion_refuses_only_its_own_request(serve, tmp_path):
     nodes = [X, const("top", 9.0), const("axes", [0, 1]), node("less", "Less", "x", "top")]
     nodes += [node("all", "All", "less", "axes"), const("why", "too bright")]
