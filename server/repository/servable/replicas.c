@@ -104,6 +104,7 @@ static struct model *load_model(const struct load *load, int device, struct erro
     struct model *model = load_near(scheduler_device_cores(load->scheduler, device), load->path,
                                     &options, &report, error);
     load->report->unsupported = report.unsupported;
+    load->report->writes_state |= report.writes_state;
     add_new_lines(&load->report->warnings, &report.warnings);
     text_free(&report.warnings);
     if (model)
