@@ -1,5 +1,6 @@
 #include "server/commands/vet/replay.h"
 
+#include "server/common/log.h"
 #include "server/transport/local.h"
 
 enum { MAX_RECORDS = 1000, MAX_FILE_BYTES = 1 << 30 };
@@ -50,8 +51,18 @@ bool replay_take(struct span *rest, struct logged_request *request, struct error
                       "it is no PredictionLog of Predict, Classify, Regress or MultiInference");
 }
 
+static bool lacks_a_signature(const struct servable *servable)
+{
+    for (int i = 0; i < servable->signature_names.count; i++)
+        if (servable->signatures[i].refusal)
+            return true;
+    return false;
+}
+
+/* A request for a signature that is not served is counted, and is no failure. */
 static bool send_request(struct front *front, struct servable *servable,
-                         const struct logged_request *request, struct error *error)
+                         const struct logged_request *request, int *skipped_count,
+                         struct error *error)
 {
     struct request_head head = {"POST", request->path, (int64_t)request->message.size,
                                 .is_grpc = true, .servable = servable};
@@ -59,8 +70,11 @@ static bool send_request(struct front *front, struct servable *servable,
     if (!exchange)
         return error_no_memory(error);
     const struct reply *reply = exchange_reply(exchange);
-    bool ok = !reply->error || error_fail(error, reply->status > 500 ? ERROR_BUSY : ERROR_INVALID,
-                                          "the request was refused: %s", reply->error);
+    bool is_skipped = reply->grpc_status == GRPC_UNIMPLEMENTED && lacks_a_signature(servable);
+    *skipped_count += is_skipped;
+    bool ok = !reply->error || is_skipped ||
+              error_fail(error, reply->status > 500 ? ERROR_BUSY : ERROR_INVALID,
+                         "the request was refused: %s", reply->error);
     exchange_free(exchange);
     return ok;
 }
@@ -71,14 +85,18 @@ bool replay_run(struct front *front, struct servable *servable, const char *path
     struct text file = {0};
     bool ok = text_read_file(&file, path, MAX_FILE_BYTES, error);
     struct span rest = {file.data, file.length};
+    int skipped_count = 0;
     for (int record = 1; ok && rest.size > 0; record++) {
         struct logged_request request;
         if (record > MAX_RECORDS)
             ok = error_fail(error, ERROR_LIMIT, "%s has over %d records", path, MAX_RECORDS);
         else if (!replay_take(&rest, &request, error) ||
-                 !send_request(front, servable, &request, error))
+                 !send_request(front, servable, &request, &skipped_count, error))
             ok = error_wrap(error, "%s: record %d", path, record);
     }
+    if (ok && skipped_count > 0)
+        log_printf(LOG_WARNING, "%s: skipped %d of its records, whose signatures are not served",
+                   path, skipped_count);
     text_free(&file);
     return ok;
 }

@@ -18,7 +18,7 @@ def empty(dtype):
     return np.zeros(0, dtype)
 
 
-def write_model(folder):
+def write_model(folder, has_unsupported=False):
     """y = x[0] + 10 x[1] + n, where n is 100 unless it is given. The classes are the two words."""
     nodes = [
         placeholder("examples", (None,), STRING),
@@ -46,6 +46,9 @@ def write_model(folder):
         "regress": {"outputs": "y:0"},
         "wide": {"outputs": "parsed:0"},
     }
+    if has_unsupported:
+        nodes.append(node("odd", "Unheard", "y"))
+        outputs["regress"] = {"outputs": "odd:0"}
     named = {name: signature({"inputs": "examples:0"}, ports) for name, ports in outputs.items()}
     return save(folder, nodes, named)
 
@@ -197,3 +200,17 @@ def test_every_kind_of_record_is_replayed_and_one_that_fails_stops_the_load(tmp_
 
     (tmp_path / "cut" / "1" / WARM_UP).write_bytes(good)  # the copy ends
     harness.wait_for(lambda: server.get("/v2/models/cut/ready").status == 200)
+
+
+def test_records_for_a_signature_that_is_not_served_are_skipped(tmp_path, serve):
+    for name, example in ("good", serialized(1, 2)), ("bad", serialized(1)):
+        path = write_model(tmp_path / name / "1", has_unsupported=True) / WARM_UP
+        path.parent.mkdir()
+        path.write_bytes(b"".join(reversed(logs(example))))
+    server = serve(tmp_path)
+    assert load_error(server, "good") == ""
+    assert "record 4: the request was refused" in load_error(server, "bad")
+    assert "skipped 3 of its records" in server.log
+    body = {"examples": [{"x": [1.0, 2.0]}], "signature_name": "regress"}
+    for verb in "classify", "regress":
+        assert "'regress' is not served" in server.post(f"/v1/models/good:{verb}", body).error
