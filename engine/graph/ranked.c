@@ -6,6 +6,8 @@
 
 #include "engine/graph/op.h"
 
+#include <string.h>
+
 /* A value's mark is one of these, or else its sorted axis, counted back from -1. */
 enum { UNRANKED = 0, CHOICE = 1 };
 
@@ -35,28 +37,38 @@ static bool is_best_score(const struct value *best, const struct value *scores)
             (node_is_any(maker, "Sigmoid", "LogSoftmax") && is_searched(maker->inputs[0])));
 }
 
+/* A class may be looked up in a list of names or numbers. A row of a table is no choice. */
+static bool looks_up_choice(const struct node *node, const struct value *result)
+{
+    if (dtype_in(result->tensor.dtype, DTYPES_FLOAT))
+        return is_best_score(result, node->inputs[0]);
+    return value_rank(result) <= value_rank(node->inputs[1]) || is_one_for_each_row(result);
+}
+
 static bool keeps_choice(const struct node *node, int input, const struct value *result)
 {
     if (input == 1 && node_is_any(node, "Gather", "GatherElements", "GatherND"))
-        return !dtype_in(result->tensor.dtype, DTYPES_FLOAT) ||
-               is_best_score(result, node->inputs[0]);
+        return looks_up_choice(node, result);
+    if (node_is(node, "Resize"))
+        return input == 0 && strcmp(attr_string(node, "mode"), "nearest") == 0;
     if (!(node->op->flags & OP_ELEMENTWISE))
-        return input == 0 && (node->op->flags & OP_VIEW ||
-                              node_is_any(node, "QuantizeLinear", "DequantizeLinear"));
+        return input == 0 && (node->op->moved_inputs & INPUT(0)
+                                  ? !node_is(node, "Concat")
+                                  : node_is_any(node, "QuantizeLinear", "DequantizeLinear"));
     for (int i = 0; i < node->input_count; i++)
         if (i != input && node->inputs[i] && !value_as_scalar(node->inputs[i], &(double){0}))
             return false;
-    return true;
+    return result->tensor.dtype != DTYPE_BOOL; /* a test of it is a yes or a no */
 }
 
-/* The axis of a view that has as many axes longer than 1 after it. */
+/* The last axis of a view that ends or starts where the sorted one does. */
 static int axis_in_view(const struct shape *from, int axis, const struct shape *to)
 {
-    int later = 0;
-    for (int i = from->rank - 1; i > from->rank + axis; i--)
-        later += from->dims[i] != 1;
+    int64_t before = dim_product(from, 0, from->rank + axis);
+    int64_t after = dim_product(from, from->rank + axis + 1, from->rank);
     for (int i = to->rank - 1; i >= 0; i--)
-        if (to->dims[i] != 1 && later-- == 0)
+        if (to->dims[i] != 1 &&
+            (dim_product(to, i + 1, to->rank) == after || dim_same(dim_product(to, 0, i), before)))
             return i - to->rank;
     return UNRANKED;
 }
@@ -79,7 +91,8 @@ static int follow_axis(const struct node *node, int input, int axis, int output)
     bool is_view = input == 0 && node->op->flags & OP_VIEW;
     if (node->op->flags & OP_ELEMENTWISE ||
         node_is_any(node, "Softmax", "LogSoftmax", "LpNormalization", "CumSum", "Slice", "Split",
-                    "Concat", "GatherElements", "QuantizeLinear", "DequantizeLinear"))
+                    "Concat", "GatherElements", "QuantizeLinear", "DequantizeLinear") ||
+        (input == 0 && node_is_any(node, "Pad", "Resize", "Expand", "Tile")))
         return axis;
     if (!knows_ranks(node) || from->rank + axis < 0)
         return is_view || node_is(node, "Gather") ? axis : UNRANKED;
@@ -103,6 +116,9 @@ static int mark_of(const struct node *node, int output, const int *marks)
         (node_is(node, "ReduceMax") && is_best_score(node->outputs[output], node->inputs[0])))
         return CHOICE;
     if (node_is(node, "TopK")) {
+        double k;
+        if (output == 1 && value_as_scalar(node->inputs[1], &k) && k == 1)
+            return CHOICE;
         int axis = (int)attr_int(node, "axis"), rank = value_rank(node->inputs[0]);
         return axis < 0 ? axis : axis < rank ? axis - rank : -1;
     }
@@ -128,12 +144,11 @@ static int settle(int mark, const struct value *value)
 
 static int *follow(const struct graph *graph, struct value *const *given, const int *outer);
 
-/* A Loop's body first yields whether to go on. An axis keeps its mark when the turns are stacked.
- */
+/* A Loop's body first yields whether to go on. A stack of its turns keeps their marks. */
 static void follow_subgraphs(const struct node *node, int *marks)
 {
     bool is_loop = node_is(node, "Loop");
-    struct value *const *given = is_loop ? NULL : node->inputs + 1;
+    struct value *const *given = node->inputs + !is_loop;
     for (int branch = 0; branch < 2 - is_loop; branch++) {
         const char *name = is_loop ? "body" : branch ? "else_branch" : "then_branch";
         const struct graph *graph = attr_find(node, name)->graph;
@@ -141,7 +156,7 @@ static void follow_subgraphs(const struct node *node, int *marks)
         for (int i = 0; i < node->output_count; i++)
             if (node->outputs[i] && yielded[i] != UNRANKED)
                 marks[node->outputs[i]->id] = yielded[i];
-        given = is_loop ? NULL : given + graph->input_count;
+        given += graph->input_count;
     }
 }
 
@@ -166,11 +181,19 @@ static int *follow(const struct graph *graph, struct value *const *given, const 
     return outputs;
 }
 
+/* Rows may come in any order, as after a sort by length: each still has all of its classes. */
+static bool only_orders_rows(int mark, const struct value *value)
+{
+    const struct shape *shape = &value->tensor.shape;
+    return shape->rank > 1 && mark == -shape->rank &&
+           !(dim_is_constant(shape->dims[0]) && is_one_for_each_row(value));
+}
+
 bool *ranked_outputs(const struct graph *graph)
 {
     const int *marks = follow(graph, NULL, NULL);
     bool *are_ranked = arena_new(graph->arena, bool, graph->sink.input_count);
     for (int i = 0; i < graph->sink.input_count; i++)
-        are_ranked[i] = marks[i] != UNRANKED;
+        are_ranked[i] = marks[i] != UNRANKED && !only_orders_rows(marks[i], graph->sink.inputs[i]);
     return are_ranked;
 }

@@ -14,6 +14,11 @@ CONSTANTS = {
     "first": np.int64(0),
     "cube": np.int64([0, 4, 1, 1]),
     "rows": np.int64([0, -1]),
+    "square": np.int64([0, 2, 2]),
+    "ends": np.int64([0, 0, 0, 2]),
+    "counts": np.int32([[1, 0, 3, 2]] * 4),
+    "wider": np.int64([1, 1, 2]),
+    "parted": np.int64([0, 2, 4, 2]),
     "bar": np.float32(2),
     "table": np.random.default_rng(0).normal(size=(4, 4)).astype("f"),
 }
@@ -31,6 +36,14 @@ RANKED = {
     "rising": ("float[N,4] y", "y, i = TopK<largest=0>(x, four)"),
     "then_softmax": ("float[N,4] y", f"{SORT} h = Div(v, bar) y = Softmax(h)"),
     "sliced": ("float[N,3] y", f"{SORT} y = Slice(v, zero, three, one)"),
+    "padded": ("float[N,4] y", "v, i = TopK(x, two) y = Pad(v, ends)"),
+    "paired": ("float[N,8] y", f"{GRID} v, i = TopK<axis=1>(m, two) y = Flatten(v)"),
+    "looped": (
+        "float[N,4] y",
+        SORT
+        + """ y = Loop(two, , v) <body = b (int64 n, bool c, float[N,4] p) => (bool d, float[N,4] q)
+        { d = Identity(c) q = Div(p, bar) }>""",
+    ),
     "indexed": ("float[N] y", f"{SORT} y = Gather<axis=1>(v, first)"),
     "argsort": ("float[N,4] y", f"{SORT} p = Softmax(x) y = GatherElements<axis=1>(p, i)"),
     "flattened": (
@@ -67,6 +80,21 @@ WHOLE = {
     "pooled": (
         "float[N,4] y",
         f"{GRID} v, i = TopK(m, one) y = Reshape(v, rows)",
+    ),
+    "chosen_counts": ("float[N,4] y", f"{BEST} n = Gather(counts, c) y = Cast<to=1>(n)"),
+    "sort_pooled": (
+        "float[N,4] y",
+        "r = Reshape(x, square) v, i = TopK<axis=1>(r, two) f = Flatten(v) y = MatMul(f, table)",
+    ),
+    "split_features": (
+        "float[N,4] y",
+        f"""{GRID} v, i = TopK<axis=1>(m, two) t = Tile(v, wider) r = Reshape(t, parted)
+        y = ReduceMean<axes=[1,3],keepdims=0>(r)""",
+    ),
+    "rows_by_length": (
+        "float[N,4] y",
+        """s = ReduceSum<keepdims=0>(x, one) n = Shape(s) v, i = TopK(s, n) g = Gather(x, i)
+        h = MatMul(g, table) w, back = TopK<largest=0>(i, n) y = Gather(h, back)""",
     ),
     "median": (
         "float[N,4] y",
@@ -126,19 +154,44 @@ def test_inspect_says_that_the_labels_are_of_no_use(tmp_path):
     assert "]  ranked" in report and "the labels name nothing" in report
 
 
-def test_a_segmenter_may_give_its_classes_as_floats(serve, tmp_path):
-    head, config = "(float[N,3,8,8] x)", {"task": "image-segmentation", "image": {"scale": 1}}
-    chosen = model(f"{head} => (float[N,1,8,8] y) {{ c = ArgMax<axis=1>(x) y = Cast<to=1>(c) }}")
-    best = model(f"{head} => (float[N,2,8,8] y) {{ y, i = TopK<axis=1>(x, two) }}", **CONSTANTS)
-    for name, proto in [("chosen", chosen), ("best", best)]:
-        save(tmp_path, name, proto, config=config)
-    server, photo = serve(tmp_path), noise(8, 8)
-    classes = reference(chosen)({"x": np.float32(photo).transpose(2, 0, 1)[None]})["y"][0, 0]
-    masks = read_masks(server.post("/models/chosen", encode(photo)).json())
+def save_segmenter(root, name, channels, body, **more):
+    graph = f"(float[N,3,8,8] x) => (float[N,{channels},8,8] y) {{ {body} }}"
+    proto = model(graph, **CONSTANTS, up=np.float32([1, 1, 2, 2]))
+    save(root, name, proto, config={"task": "image-segmentation", "image": {"scale": 1}}, **more)
+    return lambda photo: reference(proto)({"x": np.float32(photo).transpose(2, 0, 1)[None]})["y"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = ArgMax<axis=1>(x) y = Cast<to=1>(c)",
+        "v, c = TopK<axis=1>(x, one) y = Cast<to=1>(c)",
+        "c = ArgMax<axis=1>(x) t = Transpose<perm=[0,1,3,2]>(c) y = Cast<to=1>(t)",
+        """p = MaxPool<kernel_shape=[2,2],strides=[2,2]>(x) c = ArgMax<axis=1>(p)
+        f = Cast<to=1>(c) y = Resize(f, , up)""",
+    ],
+    ids=["argmax", "top_one", "turned", "resized"],
+)
+def test_a_segmenter_may_give_its_classes_as_floats(serve, tmp_path, body):
+    photo = noise(8, 8)
+    classes = save_segmenter(tmp_path, "m", 1, body)(photo)[0, 0]
+    masks = read_masks(serve(tmp_path).post("/models/m", encode(photo)).json())
     assert list(masks) == ["0", "1", "2"]
     for name, mask in masks.items():
         np.testing.assert_array_equal(mask, classes == int(name))
-    assert "ranked output 'y'" in server.post("/models/best", encode(photo)).error
+
+
+def test_a_segmenter_needs_every_score(serve, tmp_path):
+    save_segmenter(tmp_path, "m", 2, "y, i = TopK<axis=1>(x, two)")
+    assert "ranked output 'y'" in serve(tmp_path).post("/models/m", encode(noise(8, 8))).error
+
+
+def test_the_mask_of_one_class_is_a_foreground(serve, tmp_path):
+    body, photo = "c = ArgMax<axis=1>(x) e = Equal(c, two) y = Cast<to=1>(e)", noise(8, 8)
+    expected = save_segmenter(tmp_path, "m", 1, body, labels=["owl"])(photo)[0, 0]
+    masks = read_masks(serve(tmp_path).post("/models/m", encode(photo)).json())
+    assert list(masks) == ["owl"]
+    np.testing.assert_array_equal(masks["owl"], expected == 1)
 
 
 def test_a_tagger_needs_every_score(serve, tmp_path):
