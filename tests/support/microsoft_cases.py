@@ -145,6 +145,9 @@ def group_query():
         yield one(*run, *tables(10, 8), positions, do_rotary=1, rotary_interleaved=1)
     for run in [(1, 2, [7], 3), (1, 2, [2, 3], 4), (1, 2, [7], 8), (3, None, [3], 4)]:
         yield one(*run, refused="below the number of past and new keys")
+    for room in [None, 0]:
+        yield one(3, room, [-1, 2], 3, refused="seqlens_k must be 0 or more")
+    yield one(1, 4, [4], 5, *tables(10, 8), np.int64([[-1]]), do_rotary=1, refused="negative")
     yield one(3, 4, [1], 7, refused="write index")
     yield one(1, 4, [4], 5, None, None, None, data(1, 1, 1, 4), refused="width of attention_bias")
     uneven = one(1, 4, [4], 5)

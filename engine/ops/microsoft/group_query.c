@@ -121,8 +121,11 @@ static struct value *last_keys_of(struct builder *builder, const struct node *no
                                              emit_dim(builder, in[PAST_VALUE], 2))
                                       : NULL;
     struct value *given = emit_plus(builder, emit_dim(builder, in[QUERY], 1), past);
-    last_keys = emit_required(builder, last_keys, emit(builder, "Less", last_keys, given),
-                              "each of seqlens_k must be below the number of past and new keys");
+    struct value *fits = emit(builder, "And", emit_by(builder, "GreaterOrEqual", last_keys, 0),
+                              emit(builder, "Less", last_keys, given));
+    last_keys = emit_required(
+        builder, last_keys, fits,
+        "each of seqlens_k must be 0 or more, and below the number of past and new keys");
     if (!in[BIAS])
         return last_keys;
     return emit_required(builder, last_keys,
@@ -158,8 +161,10 @@ static struct value *positions_of(struct builder *builder, struct value *given,
                                   struct lengths lengths)
 {
     struct value *first = emit(builder, "GatherND", given, emit_ints(builder, INTS(0, 0)));
-    return emit(builder, "Where", lengths.is_first, all_positions(builder, first, lengths.fresh),
-                given);
+    struct value *all = emit(builder, "Where", lengths.is_first,
+                             all_positions(builder, first, lengths.fresh), given);
+    return emit_required(builder, all, emit_by(builder, "GreaterOrEqual", all, 0),
+                         "position_ids must not be negative");
 }
 
 /* With zeros at the end of an axis, up to a size. */
