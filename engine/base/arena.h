@@ -49,7 +49,7 @@ bool arena_guard(struct arena *arena, bool (*build)(void *context), void *contex
                  struct error *error);
 
 /* Abandons the guarded call, for lack of memory that is not the arena's own. */
-_Noreturn void arena_abandon(const struct arena *arena);
+__attribute__((noreturn)) void arena_abandon(const struct arena *arena);
 
 /* Takes over all that `other` holds, and leaves that empty. Both have accounts. */
 void arena_adopt(struct arena *arena, struct arena *other);
