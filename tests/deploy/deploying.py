@@ -1,6 +1,7 @@
 """What the tests of deployment share."""
 
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -82,7 +83,9 @@ class Buildah:
         return shell(*self.command, *words, **options).strip()
 
     def bare_container(self):
-        container = self("from", "scratch")
+        # As after a login, a program may raise its limit on files. Buildah would hold it to 1,024.
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        container = self("from", f"--ulimit=nofile=1024:{most_files}", "scratch")
         self("add", "--quiet", container, os.environ["BARE_SYSTEM"], "/")
         return container
 
