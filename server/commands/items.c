@@ -65,6 +65,19 @@ struct item item_of_file(const char *path, struct span contents, const struct pi
     return (struct item){path, ITEM_TEXT, text};
 }
 
+bool item_is_named_as_image(const char *path)
+{
+    return !fnmatch("*.@(jpg|jpeg|jpe|jfif|png|webp|gif|bmp|tif|tiff|heic|heif|avif)", path,
+                    FNM_EXTMATCH | FNM_CASEFOLD);
+}
+
+bool item_check(const struct item *item, struct error *error)
+{
+    return item->kind == ITEM_IMAGE || !item_is_named_as_image(item->name) ||
+           error_fail(error, ERROR_INVALID, "it is named as an image, but %s",
+                      item->bytes.size ? "does not start as one" : "is empty");
+}
+
 bool item_is_typed_text(const char *operand, const struct pipeline *pipeline)
 {
     bool looks_like_file = !fnmatch("@(-|*.@(txt|md|json|jsonl|csv|png|jpg|jpeg|webp))", operand,

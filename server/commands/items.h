@@ -23,6 +23,11 @@ struct item {
 struct item item_of_file(const char *path, struct span contents, const struct pipeline *pipeline,
                          const struct settings *settings);
 
+bool item_is_named_as_image(const char *path);
+
+/* Refuses a file that only its name makes an image, which would else be called bad JSON. */
+bool item_check(const struct item *item, struct error *error);
+
 /* Whether an operand is a text for the model, rather than a file or a slip in the name of one. */
 bool item_is_typed_text(const char *operand, const struct pipeline *pipeline);
 

@@ -116,7 +116,8 @@ static bool answer_operand(struct predictor *predictor, const char *operand, str
         struct item item =
             item_of_file(operand, (struct span){text_string(&contents), contents.length},
                          predictor->pipeline, predictor->settings);
-        ok = answer(predictor, &item, error);
+        ok = (item_check(&item, error) || error_wrap(error, "%s", operand)) &&
+             answer(predictor, &item, error);
     }
     text_free(&contents);
     return ok;

@@ -99,6 +99,15 @@ static int count_numbers(const struct record *row)
     return count;
 }
 
+/* A row of nothing but NA is no header. */
+static bool has_words_alone(const struct record *row)
+{
+    bool has_word = false;
+    for (int i = 0; i < row->count; i++)
+        has_word |= numeral_read(row->cells[i], 0).kind == NUMERAL_NONE;
+    return has_word && count_numbers(row) == 0;
+}
+
 /* The filled cells of most rows, by a majority vote. */
 static int usual_filling(const struct sample *sample)
 {
@@ -108,6 +117,11 @@ static int usual_filling(const struct sample *sample)
         lead += sample->rows[r].filled_count == filling ? 1 : -1;
     }
     return filling;
+}
+
+static int64_t needed_columns(const struct survey *survey)
+{
+    return survey->layout->is_list ? survey->fields->items->width : survey->fields->count;
 }
 
 static void choose(struct survey *survey, const struct sample *sample, int header)
@@ -240,13 +254,12 @@ static bool pick_by_name(struct survey *survey, const struct field_list *wanted)
 /* --columns stands for the model's own names, in their order. */
 static bool read_columns(struct survey *survey, struct field_list *wanted)
 {
-    const struct field_list *fields = survey->fields;
     struct span rest = span_of(survey->options->columns), name;
     *wanted =
         (struct field_list){.items = arena_new(survey->arena, struct row_field, rest.size + 1)};
     while (header_next(&rest, ',', &name))
         wanted->items[wanted->count++].name = arena_copy(survey->arena, name.data, name.size);
-    int64_t needed = survey->layout->is_list ? fields->items->width : fields->count;
+    int64_t needed = needed_columns(survey);
     return wanted->count == needed || (needed < 0 && wanted->count > 0) ||
            error_fail(survey->lines->error, ERROR_INVALID,
                       "--columns names %d, and the model takes %" PRId64, wanted->count, needed);
@@ -278,20 +291,19 @@ static void skip_titles(struct survey *survey, const struct sample *sample)
         bool is_full = row->filled_count + (row->cells->size == 0) >= filling;
         bool is_apart = header < 0 || row->line > row[-1].last_line + 1;
         bool is_words =
-            count_numbers(row) == 0 || (survey->options->header == HEADER_YES && header < 0);
+            has_words_alone(row) || (survey->options->header == HEADER_YES && header < 0);
         if (is_full && !(is_words && is_apart && survey->options->header != HEADER_NO))
             break;
         header = is_full ? r : header;
     }
     choose(survey, sample, header);
-    while (header < 0 && survey->first_row < r &&
-           count_numbers(&sample->rows[survey->first_row]) == 0)
+    while (header < 0 && survey->first_row < r && has_words_alone(&sample->rows[survey->first_row]))
         log_printf(LOG_WARNING, "%s:%" PRId64 " is taken for a title", survey->lines->path,
                    sample->rows[survey->first_row++].line);
 }
 
-/* pandas numbers the columns of a table that has no names. */
-static bool check_not_numbered(struct survey *survey)
+/* pandas numbers the columns of a table that has no names. With its index, that fits no row. */
+static bool settle_numbered_row(struct survey *survey)
 {
     const struct sample *sample = survey->sample;
     if (survey->header || survey->options->header != HEADER_AUTO ||
@@ -304,6 +316,10 @@ static bool check_not_numbered(struct survey *survey)
         if (header_count(row->cells[i]) != i - first)
             return true;
         has_fraction |= numeral_read(record_cell(row + 1, i), 0).mark != 0;
+    }
+    if (first && record_cell(row + 1, 0).size && row->count - 1 == needed_columns(survey)) {
+        choose(survey, sample, survey->first_row);
+        return true;
     }
     if (has_fraction)
         return fail(survey,
@@ -325,17 +341,23 @@ static bool is_column_used(const struct survey *survey, int place)
     return false;
 }
 
-/* Empty columns are no part of the table, and nor is an index that has no heading. */
+/* pandas gives an index no heading, and calls it "Unnamed: 0" once it has been read back. */
+static bool is_index(struct span heading)
+{
+    return heading.size == 0 || span_starts(heading, "Unnamed: 0");
+}
+
+/* Empty columns are no part of the table, and nor is an index. */
 static bool pick_in_order(struct survey *survey)
 {
     const struct field_list *fields = survey->fields;
     const struct record *top = survey->header ?: &survey->sample->rows[survey->first_row];
-    int64_t needed = survey->layout->is_list ? fields->items->width : fields->count;
+    int64_t needed = needed_columns(survey);
     int *places = arena_new(survey->arena, int, top->count), count = 0;
     for (int place = 0; place < top->count; place++)
         if (top->count == needed || is_column_used(survey, place))
             places[count++] = place;
-    if (count > 1 && survey->header && !top->cells[*places].size)
+    while (count > 1 && survey->header && is_index(top->cells[*places]))
         places++, count--;
     if (needed >= 0 && count != needed)
         return fail(survey, "line %" PRId64 " has %d columns, and the model takes %" PRId64 "%s",
@@ -361,7 +383,7 @@ static bool find_numbers(struct survey *survey)
     if (survey->header && fields->has_columns)
         return fail_absent(survey, fields->items->name);
     return (!survey->header && survey->first_row == survey->sample->count) ||
-           (check_not_numbered(survey) && pick_in_order(survey));
+           (settle_numbered_row(survey) && pick_in_order(survey));
 }
 
 /* Nothing tells a lone column's heading from its first text. */
@@ -435,6 +457,24 @@ static char find_decimal_mark(const struct survey *survey)
     return points > CLEAR_LEAD * commas ? '.' : commas > CLEAR_LEAD * points ? ',' : '\0';
 }
 
+/* Semicolons go with decimal commas and the rest with points, unless a cell speaks against it. A
+ * column that is not used may hold versions or lists, so it casts doubt and settles nothing. */
+static char find_usual_mark(const struct survey *survey)
+{
+    const struct sample *sample = survey->sample;
+    char mark = sample->delimiter == ';' ? ',' : '.';
+    int64_t lead = 0;
+    for (const struct record *row = sample->rows + survey->first_row;
+         row < sample->rows + sample->count; row++) {
+        for (int i = 0; i < row->count; i++) {
+            struct numeral numeral = numeral_read(row->cells[i], 0);
+            if (numeral.kind == NUMERAL_NUMBER && numeral.mark)
+                lead += numeral.mark == mark ? 1 : -1;
+        }
+    }
+    return lead < 0 ? '\0' : mark;
+}
+
 bool layout_find(struct layout *layout, const struct field_list *fields, struct lines *lines,
                  const struct score_options *options, struct arena *guarded)
 {
@@ -454,6 +494,7 @@ bool layout_find(struct layout *layout, const struct field_list *fields, struct 
     const struct record *above = survey.first_row ? &sample->rows[survey.first_row - 1] : NULL;
     layout->delimiter = sample->delimiter;
     layout->decimal_mark = find_decimal_mark(&survey);
+    layout->usual_mark = find_usual_mark(&survey);
     layout->first_line = above ? above->last_line + 1 : layout->first_line;
     layout->width = survey.header ? survey.header->count : 0;
     for (int i = 0; i < layout->count; i++)

@@ -8,6 +8,7 @@
 struct layout {
     char delimiter;
     char decimal_mark;  /* 0 if the file does not show it */
+    char usual_mark;    /* what is then taken for it, or 0 if that is in doubt too */
     int64_t first_line; /* of its rows; titles and the header lie above */
     int width;          /* a row has no cell that is filled beyond so many */
 

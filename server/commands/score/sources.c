@@ -1,6 +1,7 @@
 /* Finds the items of a folder, a file or a pipe, always in the same order. */
 #include "server/commands/score/score.h"
 
+#include "server/common/json/scanner.h"
 #include "server/common/utf8.h"
 #include "server/processing/image/step.h"
 #include "server/processing/text/text.h"
@@ -17,7 +18,6 @@
 
 #define TABLES "*.@(csv|tsv)"
 #define JSON_LINES "*.@(jsonl|ndjson)"
-#define IMAGES "*.@(jpg|jpeg|jpe|jfif|png|webp|gif|bmp|tif|tiff|heic|heif|avif)"
 #define LITTER "@(.*|__MACOSX|Thumbs.db|desktop.ini|~$*)"
 
 enum { SIGNATURE_BYTES = 32 };
@@ -75,15 +75,38 @@ static bool read_image(struct finder *finder, struct lines *lines)
                         &(struct found){lines->path, 0, {NULL, ITEM_IMAGE, bytes}});
 }
 
-/* A pipe has no name to go by. */
+static bool is_json(const struct finder *finder, struct span line)
+{
+    struct arena arena = {0};
+    struct error error = {ERROR_NONE};
+    struct scanner scanner =
+        scan_start(line, (int)finder->settings->max_json_depth, &arena, &error);
+    bool ok = scan_skip(&scanner) && scan_finish(&scanner);
+    arena_free(&arena);
+    return ok;
+}
+
+/* As in `id,text`. Prose has a space after its commas. */
+static bool is_header_of_texts(struct span line)
+{
+    char copy[256];
+    snprintf(copy, sizeof copy, "%.*s", (int)line.size, line.data);
+    return fnmatch("@(*[,;|\t]?(\")text?(\")?([,;|\t]*)|?(\")text?(\")[,;|\t][! ]*)", copy,
+                   FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+/* A pipe has no name to go by. A plain text may start as JSON does, with a quote or a bracket. */
 static enum input_format guess_format(const struct finder *finder, struct span start)
 {
     start = span_trim(span_without_bom(start));
-    if (span_starts(start, "{") || span_starts(start, "["))
+    if (span_starts(start, "{"))
         return FORMAT_JSONL;
     if (!text_info_of(finder->pipeline) || finder->options->columns)
-        return FORMAT_CSV;
-    return span_starts(start, "\"") ? FORMAT_JSONL : FORMAT_LINES;
+        return span_starts(start, "[") ? FORMAT_JSONL : FORMAT_CSV;
+    struct span line = {start.data, min_i64(start.size, strcspn(start.data, "\r\n"))};
+    if ((span_starts(line, "[") || span_starts(line, "\"")) && is_json(finder, line))
+        return FORMAT_JSONL;
+    return is_header_of_texts(line) ? FORMAT_CSV : FORMAT_LINES;
 }
 
 static bool read_lines(struct finder *finder, struct lines *lines, enum input_format format)
@@ -240,8 +263,8 @@ static bool belongs(const struct finder *finder, const char *path, const struct 
     if (!S_ISREG(status->st_mode))
         return false;
     if (pipeline_image_input(finder->pipeline) != NO_VALUE && !finder->options->input_format)
-        return is_like(path, IMAGES) || starts_as_image(path);
-    return !text_info_of(finder->pipeline) || !is_like(path, IMAGES);
+        return item_is_named_as_image(path) || starts_as_image(path);
+    return !text_info_of(finder->pipeline) || !item_is_named_as_image(path);
 }
 
 static bool walk_path(struct finder *finder, const char *path, const struct way *above)

@@ -16,12 +16,10 @@ struct table {
     struct text body;
 };
 
-/* With no other sign, semicolons go with decimal commas, and any other delimiter with points. */
 static struct numeral read_number(const struct layout *layout, struct span cell)
 {
     struct numeral numeral = numeral_read(cell, layout->decimal_mark);
-    char usual_mark = layout->delimiter == ';' ? ',' : '.';
-    if (numeral.kind == NUMERAL_AMBIGUOUS && numeral.mark == usual_mark)
+    if (numeral.kind == NUMERAL_AMBIGUOUS && numeral.mark == layout->usual_mark)
         numeral.kind = NUMERAL_NUMBER;
     return numeral;
 }

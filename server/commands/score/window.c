@@ -198,7 +198,9 @@ static bool fill(const struct window *window, struct place *place, const struct 
                       ? (struct item){NULL, found->item.kind, contents, found->item.is_exact}
                       : item_of_file(found->path, contents,
                                      &window->asker->servable->signatures->pipeline, settings);
-    return !(bytes->failed || place->source.failed) || error_no_memory(&place->problem);
+    if (bytes->failed || place->source.failed)
+        return error_no_memory(&place->problem);
+    return found->item.bytes.data || item_check(&place->item, &place->problem);
 }
 
 void window_add(struct window *window, const char *source, const struct found *found)

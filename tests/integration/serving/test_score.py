@@ -80,6 +80,16 @@ def test_a_folder_is_scored_in_order_past_its_bad_files(serve, tmp_path):
     assert "3 scored, 2 failed" in result.stderr and "./notes.txt, was skipped" in result.stderr
 
 
+def test_a_failed_download_is_not_called_bad_json(tmp_path):
+    (tmp_path / "a.jpg").write_text("<html>Not found</html>")
+    (tmp_path / "b.png").touch()
+    assert results(lines_of(run("score", DIGITS, tmp_path, status=1).stdout)) == [
+        "it is named as an image, but does not start as one",
+        "it is named as an image, but is empty",
+    ]
+    assert "b.png: it is named as" in run("predict", DIGITS, tmp_path / "b.png", status=1).stderr
+
+
 def test_classes_have_columns_and_a_pipe_may_hold_an_image(tmp_path):
     with SAMPLE.open("rb") as image:
         run("score", DIGITS, "-", "--output", tmp_path / "out.csv", stdin=image)
@@ -136,6 +146,7 @@ SAME_TABLES = {
     "tabs": "Report\t2024\na\tb\tc\n1.5\t-2\t1234.5\n0.25\t3\t6\n",
     "declared": "sep=|\na|b|c\n1.5|-2|1234.5\n0.25|3|6\n",
     "indexed": ",a,b,c\n0,1.5,-2,1234.5\n1,0.25,3,6\n",
+    "indexed twice": ",Unnamed: 0,a,b,c\n0,0,1.5,-2,1234.5\n1,1,0.25,3,6\n",
     "margins": ",,,,,\n,a,b,c,,\n,1.5,-2,1234.5,,\n,0.25,3,6,,\n",
     "spacer": "a,,b,c\n1.5,,-2,1234.5\n0.25,,3,6\n",
     "title alone": "My numbers\n1.5,-2,1234.5\n0.25,3,6\n",
@@ -160,6 +171,8 @@ def test_a_table_reads_the_same_however_it_was_saved(score, model, form):
         ("three", "id,c,a,b\nx,3,1,2\n", ["--columns", "a,b,c"], [[1, 2, 3]]),
         ("three", "0,1,2\n1.5,2,3\n", ["--header", "yes"], [[1.5, 2, 3]]),
         ("three", "0,1,2\n1.5,2,3\n", ["--header", "no"], [[0, 1, 2], [1.5, 2, 3]]),
+        ("three", ",0,1,2\n0,1.5,2,3\n", [], [[1.5, 2, 3]]),
+        ("one", ",0\n0,15\n1,25\n", [], [[15], [25]]),
         ("three", "a,b,c\n", [], []),
         ("three", "", [], []),
         ("one", "weight\n1,5\n2\n", [], [[1.5], [2]]),
@@ -229,6 +242,10 @@ def test_a_bad_row_is_named_and_the_rest_go_on(score):
         ("three", "1,2,3\n".encode("utf-16"), "is UTF-16"),
         ("three", b"PK\3\4 a workbook", "is a workbook"),
         ("three", ",a,b\n0,1.5,2\n", "has 2 columns, and the model takes 3"),
+        ("three", "Unnamed: 0,a,b\n0,1.5,2\n", "has 2 columns, and the model takes 3"),
+        ("three", "NA,NA,NA\n1,2,3\n", "in.csv:1: a cell has no value"),
+        ("one", "x\tunused\n1.234\t0,5\n", "'1.234' may be decimal, or for thousands"),
+        ("one", "x;unused\n1,234;0.5\n", "'1,234' may be decimal, or for thousands"),
         ("best", "a,b\n,2\n", "the model cannot do without it"),
         ("one", "size,axis\n1,y\n2,x\n3,4\n", "line 3 has 'x', but may be a header or a row"),
         ("one", "3,4\n5,6\n", "if those are decimal commas, say --decimal comma"),
@@ -273,6 +290,22 @@ def test_texts_come_from_files_lines_and_columns(models, score):
         close(np.reshape(results(lines), (2, -1)), model.vectors(texts))
     score("vectors", "review\na dog\n", status=1)
     assert "say whether 'review' is a header" in score.messages
+
+
+def test_a_pipe_of_texts_is_known_by_its_first_line(tmp_path):
+    model = write_embedder(tmp_path / "vectors")
+    for piped, texts in (
+        ('"the cat" sat\na dog\n', ['"the cat" sat', "a dog"]),
+        ("[cat] sat\na dog\n", ["[cat] sat", "a dog"]),
+        ("text, and a cat\na dog\n", ["text, and a cat", "a dog"]),
+        ('"the cat"\n"a dog"\n', ["the cat", "a dog"]),
+        ('id,Text\r\n1,"sat, and slept"\r\n2,a dog\r\n', ["sat, and slept", "a dog"]),
+        ('"text";"id"\n"the cat";1\n"a dog";2\n', ["the cat", "a dog"]),
+    ):
+        (tmp_path / "piped").write_text(piped)
+        with (tmp_path / "piped").open("rb") as file:
+            lines = lines_of(run("score", tmp_path / "vectors", "-", stdin=file).stdout)
+        close(np.array(results(lines)), model.vectors(texts))
 
 
 def test_lines_go_to_a_lone_input_of_strings(score):
