@@ -64,6 +64,7 @@ def schema(server):
             {},
         ),
         ("/v1/models/{model}:classify", "twice", {"examples": [{"x": [1, 2, 3]}]}, {}),
+        ("/v1/models/{model}:classify", "twice", {"instances": [[1, 2, 3]], "top_k": 2}, {}),
         ("/v1/models/{model}:regress", "line", {"examples": [{"x": [1, 2, 3]}]}, {}),
         ("/v1/models/{model}:preprocess", "twice", {"inputs": [[1, 2, 3]]}, {}),
         ("/v1/models/{model}:profile", "twice", {"inputs": [[1, 2, 3]]}, {}),
