@@ -11,10 +11,7 @@
 
 static struct value *random_bytes(struct fixture *f, const struct shape *shape)
 {
-    struct value *value = graph_add_constant(f->builder.graph, DTYPE_U8, shape);
-    for (int64_t i = 0; i < shape_count(shape); i++)
-        tensor_set_int(&value->tensor, i, fixture_random(f, 0, UINT8_MAX));
-    return value;
+    return fixture_integers(f, DTYPE_U8, shape, 0, UINT8_MAX);
 }
 
 static struct value *emit_layer(struct fixture *f, int64_t rows, bool rounds_input, bool is_fused)

@@ -22,18 +22,9 @@ static int64_t lowest_of(enum dtype dtype)
     return dtype == DTYPE_I8 ? INT8_MIN : 0;
 }
 
-static struct value *random_constant(struct fixture *f, enum dtype dtype, const struct shape *shape,
-                                     int64_t low, int64_t high)
-{
-    struct value *value = graph_add_constant(f->builder.graph, dtype, shape);
-    for (int64_t i = 0; i < shape_count(shape); i++)
-        tensor_set_int(&value->tensor, i, fixture_random(f, low, high));
-    return value;
-}
-
 static struct value *zero_points(struct fixture *f, enum dtype dtype, const struct shape *shape)
 {
-    return random_constant(f, dtype, shape, lowest_of(dtype), lowest_of(dtype) + UINT8_MAX);
+    return fixture_integers(f, dtype, shape, lowest_of(dtype), lowest_of(dtype) + UINT8_MAX);
 }
 
 static struct value *zero_point(struct fixture *f, enum dtype dtype)
@@ -57,7 +48,7 @@ static struct value *byte_input(struct fixture *f, enum dtype dtype, const struc
 static struct value *byte_weights(struct fixture *f, enum dtype dtype, const struct shape *shape)
 {
     int64_t middle = lowest_of(dtype) + 128, reach = sweep_pick(f, 10, 33, 37, 64, 66, 128);
-    struct value *w = random_constant(f, dtype, shape, middle - reach, middle + reach - 1);
+    struct value *w = fixture_integers(f, dtype, shape, middle - reach, middle + reach - 1);
     for (int64_t outliers = sweep_pick(f, 0, 0, 3); outliers > 0; outliers--)
         tensor_set_int(&w->tensor, fixture_random(f, 0, shape_count(shape) - 1),
                        middle + sweep_pick(f, INT8_MIN, INT8_MAX));
@@ -109,7 +100,7 @@ static void sums_on_the_edge_of_16_bits_are_exact(void **state)
         fixture_start(&f, 1);
         struct value *x = byte_input(&f, DTYPE_U8, SHAPE(7, 64));
         memset(f.inputs[0].data, UINT8_MAX, tensor_bytes(&f.inputs[0]));
-        struct value *w = random_constant(&f, DTYPE_I8, SHAPE(64, 1), 0, 0);
+        struct value *w = fixture_integers(&f, DTYPE_I8, SHAPE(64, 1), 0, 0);
         for (int j = 0; j < 4; j++)
             tensor_set_int(&w->tensor, 10 + j / 2 * 4 + j % 2, groups[i][j]);
         sweep_check_optimized(&f, emit(&f.builder, "MatMulInteger", x, w), "IntegerMatMul", 0,
@@ -211,7 +202,7 @@ static void depthwise_layers_are_exact(void **state)
         struct shape list = {windows.x.rank - 1, {channels, 1, 1, 1}};
         if (seed % 3 > 0)
             y = emit(b, "Mul", emit_cast(b, y, DTYPE_F32),
-                     random_constant(&f, DTYPE_F32, &list, 1, 2));
+                     fixture_integers(&f, DTYPE_F32, &list, 1, 2));
         if (seed % 3 > 1)
             y = emit(b, "QuantizeLinear", y, emit_float(&f, 512),
                      sweep_pick(&f, 0, 1) ? zero_point(&f, pick_type(&f)) : NULL);
@@ -247,7 +238,7 @@ static void requantized_layers_match(void **state)
         struct builder *b = &f.builder;
         int64_t columns = sweep_pick(&f, 9, 23, 32, 41, 64, 100);
         struct value *y = emit(b, "Add", emit_product(&f, 29, 24, columns),
-                               random_constant(&f, DTYPE_I32, SHAPE(columns), -9999, 9999));
+                               fixture_integers(&f, DTYPE_I32, SHAPE(columns), -9999, 9999));
         y = emit(b, "Mul", emit_cast(b, y, DTYPE_F32), fixture_constant(&f, SHAPE(columns)));
         y = emit(b, "Add", fixture_constant(&f, SHAPE(1, columns)), y);
         if (seed % 2)
@@ -515,7 +506,7 @@ static void bf16_follows_the_instruction(void **state)
         tensor_set(&bias->tensor, 0, cases[i][2]);
         graph_add_output(f.builder.graph,
                          emit(&f.builder, "Bf16MatMul", x,
-                              random_constant(&f, DTYPE_F32, SHAPE(2, 1), 1, 1), bias));
+                              fixture_integers(&f, DTYPE_F32, SHAPE(2, 1), 1, 1), bias));
         struct tensor y;
         fixture_run(&f, cpu_backend(NULL), NULL, &y);
         double result = tensor_get(&y, 0);

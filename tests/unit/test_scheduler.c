@@ -374,7 +374,7 @@ static void count_lanes(struct task *task, const struct team *team)
     wait_at_gate(task, team);
 }
 
-static void a_task_may_use_every_worker_but_a_backlog_gets_one_each(void **state)
+static void a_task_may_use_every_worker_unless_its_model_has_a_limit(void **state)
 {
     (void)state;
     if (CPU_COUNT(&allowed_cores) < 2)
@@ -433,7 +433,7 @@ int main(void)
         TEST(bounds_the_bytes_of_each_model),
         TEST(refuses_by_the_expected_wait_and_then_keeps_the_queue_short),
         cmocka_unit_test_prestate_setup_teardown(
-            a_task_may_use_every_worker_but_a_backlog_gets_one_each, set_up, tear_down, &(int){2}),
+            a_task_may_use_every_worker_unless_its_model_has_a_limit, set_up, tear_down, &(int){2}),
     };
     sched_getaffinity(0, sizeof allowed_cores, &allowed_cores);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -60,6 +60,15 @@ struct value *fixture_constant(struct fixture *fixture, const struct shape *shap
     return value;
 }
 
+struct value *fixture_integers(struct fixture *fixture, enum dtype dtype, const struct shape *shape,
+                               int64_t low, int64_t high)
+{
+    struct value *value = graph_add_constant(fixture->builder.graph, dtype, shape);
+    for (int64_t i = 0; i < shape_count(shape); i++)
+        tensor_set_int(&value->tensor, i, fixture_random(fixture, low, high));
+    return value;
+}
+
 static void count_tuned(void *context, const struct step_profile *step)
 {
     *(int *)context +=

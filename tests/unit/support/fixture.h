@@ -29,6 +29,10 @@ int64_t fixture_random(struct fixture *fixture, int64_t low, int64_t high); /* b
 struct value *fixture_input(struct fixture *fixture, const struct shape *shape);
 struct value *fixture_constant(struct fixture *fixture, const struct shape *shape);
 
+/* A constant of whole numbers from `low` to `high`, both included. */
+struct value *fixture_integers(struct fixture *fixture, enum dtype dtype, const struct shape *shape,
+                               int64_t low, int64_t high);
+
 /*
  * Runs the graph as it stands, on a back end or, given NULL, on the reference code. `team` may be
  * NULL. The outputs last until fixture_end. Returns how many steps ran on tuned kernels.
@@ -36,7 +40,10 @@ struct value *fixture_constant(struct fixture *fixture, const struct shape *shap
 int fixture_run(struct fixture *fixture, const struct backend *backend, const struct team *team,
                 struct tensor *outputs);
 
-/* The L2 norm of the difference over that of `expected`. Types and shapes must be equal. */
+/*
+ * The L2 norm of the difference over that of `expected`, or infinity if they differ in a number
+ * that is not finite. Types and shapes must be equal.
+ */
 double relative_error(const struct tensor *actual, const struct tensor *expected);
 
 #endif

@@ -31,22 +31,6 @@ const struct team *sweep_team(int threads)
     return &team;
 }
 
-static double error_of(const struct tensor *actual, const struct tensor *expected)
-{
-    assert_true(actual->dtype == expected->dtype && shape_equal(&actual->shape, &expected->shape));
-    double difference = 0, norm = 0;
-    for (int64_t i = 0, count = tensor_count(expected); i < count; i++) {
-        double x = tensor_get(actual, i), y = tensor_get(expected, i);
-        if (isfinite(y)) {
-            difference += (x - y) * (x - y);
-            norm += y * y;
-        } else if (isnan(y) ? !isnan(x) : x != y) {
-            return INFINITY;
-        }
-    }
-    return difference == 0 ? 0 : sqrt(difference / norm);
-}
-
 struct check {
     struct fixture *fixture;
     double tolerance;
@@ -70,7 +54,7 @@ static int compare(const struct check *check, const struct backend *backend, int
     struct tensor actual[FIXTURE_MAX_PORTS];
     int tuned = fixture_run(check->fixture, backend, sweep_team(threads), actual);
     for (int i = 0; i < check->fixture->builder.graph->sink.input_count; i++) {
-        double error = error_of(&actual[i], &check->expected[i]);
+        double error = relative_error(&actual[i], &check->expected[i]);
         if (!(error <= check->tolerance))
             fail_msg("%s: output %d is off by %g on %s with %d threads", check->description, i,
                      error, backend ? backend->name : "the reference", threads);
