@@ -1,11 +1,15 @@
-/* The input is read as a model's and a version's config.json, as --config, and as a --set. */
+/*
+ * The input is read as a model's and a version's config.json, as --config, as a --set, and as a
+ * file of labels.
+ */
 #include "server/processing/processor.h"
 #include "server/repository/config/model_config.h"
+#include "server/repository/scan/manifest.h"
+#include "server/repository/servable/ensemble.h"
+#include "server/repository/servable/labels.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 struct trial {
     struct model_config config;
@@ -31,10 +35,18 @@ static bool bind_processors(void *context)
     return true;
 }
 
+static bool read_ensemble(void *context)
+{
+    struct trial *trial = context;
+    struct config_value block = config_get(config_root(&trial->config.document), ENSEMBLE_KEY);
+    return !block.json || ensemble_read(&(struct ensemble){0}, block, &trial->arena, &trial->error);
+}
+
 static void read_model_config(struct config_paths paths, const struct string_list *overrides)
 {
     struct trial trial = {0};
     bool ok = model_config_read(&trial.config, paths, overrides, 2, &trial.error) &&
+              arena_guard(&trial.arena, read_ensemble, &trial, &trial.error) &&
               arena_guard(&trial.arena, bind_processors, &trial, &trial.error);
     REQUIRE(ok || trial.error.message[0]);
     arena_free(&trial.arena);
@@ -59,17 +71,24 @@ static void read_server_config(const char *path)
     config_free(&config);
 }
 
+static void read_labels(const char *path)
+{
+    struct arena arena = {0};
+    struct error error = {0};
+    REQUIRE(labels_read(path, &(struct string_list){0}, &arena, &error) || error.message[0]);
+    arena_free(&arena);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
 {
-    int fd = memfd_create("config", 0);
-    REQUIRE(fd >= 0 && write(fd, bytes, size_bytes) == (ssize_t)size_bytes);
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    struct memory_file file = memory_file_of(bytes, size_bytes);
+    const char *path = file.path;
     read_model_config((struct config_paths){path}, &(struct string_list){0});
     read_model_config((struct config_paths){NULL, path}, &(struct string_list){0});
     read_model_config((struct config_paths){path, path}, &(struct string_list){0});
     read_server_config(path);
-    close(fd);
+    read_labels(path);
+    close(file.fd);
 
     char *override = strndup((const char *)bytes, size_bytes);
     REQUIRE(override);

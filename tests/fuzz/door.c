@@ -3,9 +3,6 @@
 #include "server/transport/door.h"
 #include "tests/fuzz/fuzz.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 static const char *const NAMES[] = {"host", "origin", "x-forwarded-host", "authorization"};
 
 static const char *look_up(void *context, const char *name)
@@ -34,7 +31,7 @@ static void knock(const struct settings *settings, const char **values)
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
 {
-    char *copy = strndup((const char *)bytes, size_bytes), *rest = copy, path[32];
+    char *copy = strndup((const char *)bytes, size_bytes), *rest = copy;
     REQUIRE(copy);
     const char *list = strsep(&rest, "\n"), *values[COUNT_OF(NAMES)];
     for (int i = 0; i < COUNT_OF(NAMES); i++)
@@ -42,12 +39,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
     struct settings settings = {.host = "127.0.0.1", .allowed_hosts = list, .cors_origin = list};
     knock(&settings, values);
 
-    int fd = memfd_create("keys", 0);
-    REQUIRE(fd >= 0 && dprintf(fd, "%s", rest ?: "") >= 0);
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    settings.api_key_file = path;
+    struct memory_file file = memory_file_of(rest ?: "", rest ? strlen(rest) : 0);
+    settings.api_key_file = file.path;
     knock(&settings, values);
-    close(fd);
+    close(file.fd);
     free(copy);
     return 0;
 }

@@ -13,14 +13,6 @@
 static const char *const FILES[] = {CONFIG_FILE,           PREPROCESSOR_FILE, SENTENCE_LIMITS_FILE,
                                     SENTENCE_PROMPTS_FILE, MODULES_FILE,      PROCESSOR_FILE};
 
-static const char *take_part(struct span *rest)
-{
-    const char *part = rest->data;
-    size_t length = (size_t)min_i64((int64_t)strlen(part) + 1, (int64_t)rest->size);
-    *rest = (struct span){part + length, rest->size - length};
-    return part;
-}
-
 static void write_files(struct span *rest)
 {
     mkdir(FOLDER, 0700);
@@ -28,7 +20,7 @@ static void write_files(struct span *rest)
         char path[64];
         snprintf(path, sizeof path, FOLDER "/%s", FILES[i]);
         unlink(path);
-        const char *contents = take_part(rest);
+        const char *contents = take_part(rest).data;
         FILE *file = *contents ? fopen(path, "we") : NULL;
         REQUIRE(!*contents || (file && fputs(contents, file) >= 0 && fclose(file) == 0));
     }
@@ -54,7 +46,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
                         size_bytes};
     struct model_metadata metadata[] = {{"names"}, {"imgsz"}, {"task"}, {"stride", "32"}};
     for (int i = 0; !metadata[i].value; i++)
-        metadata[i].value = take_part(&rest);
+        metadata[i].value = take_part(&rest).data;
     struct model_info info = {.input_count = COUNT_OF(inputs),
                               .output_count = 1,
                               .inputs = inputs,
@@ -65,7 +57,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
     struct own_layer layer = {0};
     struct text warnings = {0};
     struct error error = {0};
-    if (config_read_string(&config, "ours", take_part(&rest), &error)) {
+    if (config_read_string(&config, "ours", take_part(&rest).data, &error)) {
         write_files(&rest);
         struct own_source source = {FOLDER, "model.onnx", &info, true};
         bool ok = own_layer_read(&layer, &source, &config, &warnings, &error);

@@ -6,9 +6,6 @@
 #include "server/repository/servable/triton_ports.h"
 #include "tests/fuzz/fuzz.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 static const struct port INPUTS[] = {
     {"x", DTYPE_F32, {2, {-1, 6}}},
     {"s", DTYPE_BYTES, {0}, .is_optional = true},
@@ -71,10 +68,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
 {
-    int fd = memfd_create("prototext", 0);
-    REQUIRE(fd >= 0 && write(fd, bytes, size_bytes) == (ssize_t)size_bytes);
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    struct memory_file file = memory_file_of(bytes, size_bytes);
+    const char *path = file.path;
     read_as_tritons(path, PEER_NONE);
     read_as_tritons(path, PEER_TRITON);
 
@@ -87,6 +82,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
     REQUIRE(batching_file_read(path, &block, &warnings, &error) || strstr(error.message, path));
     json_decref(block);
     text_free(&warnings);
-    close(fd);
+    close(file.fd);
     return 0;
 }

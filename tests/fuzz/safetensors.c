@@ -34,13 +34,6 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     return 0;
 }
 
-static struct span take_part(struct span *rest)
-{
-    struct span part = {rest->data, strnlen(rest->data, rest->size)};
-    *rest = span_after(*rest, part.size + (part.size < rest->size));
-    return part;
-}
-
 static void append(int file, struct span bytes)
 {
     FILE *stream = fopen(paths[file], "ab");

@@ -26,6 +26,7 @@ import tiny_models
 from findings import write_tagger
 from graphs import model, save
 from grpc_seeds import grpc_frames, grpc_message
+from harness import to_binary
 from node_tests import node_tests
 from pictures import encode
 from PIL import Image
@@ -108,6 +109,7 @@ def request() -> Iterator[bytes]:
     for verb in ("predict", "classify", "regress", "preprocess", "profile"):
         yield lines(f"/v1/models/f:{verb}", {"instances": [[1, 2]], "signature_name": ""})
         yield lines(f"/v1/models/i/labels/l:{verb}", {"instances": [{"x": {"b64": encoded}}]})
+    yield lines("/v1/models/f:classify", {"instances": [[1, 2]], "top_k": 1})
     yield lines("/v1/models/i:predict", part * 2 + b"--b--", "", "multipart/form-data; boundary=b")
     yield lines("/v1/models/m:predict", {"inputs": {"a": [True], "b": [[1]], "c": 0.5}})
     yield lines("/v1/models/m:classify", {"examples": [{"a": True, "c": 1}], "context": {"b": 1}})
@@ -120,7 +122,7 @@ def request() -> Iterator[bytes]:
     yield lines("/v2/models/i/infer", {"inputs": [tensor]})
     yield lines("/v2/models/f/infer", bytes(16), "0")
     yield lines("/v2/models/i/infer", png, "0")
-    yield framed("i", [("x", "BYTES", [2], (struct.pack("<I", len(png)) + png) * 2)])
+    yield framed("i", [("x", "BYTES", [2], to_binary(np.array([png, png], object)))])
     mixed = [("a", "BOOL", [1], b"\1"), ("b", "INT64", [1, 1], bytes(8)), ("c", "FP16", [], b"ab")]
     yield framed("m", mixed)
     yield framed("s", [("x", "BYTES", [1, 2], b"\2\0\0\0\xff\0" + bytes(4))])
@@ -153,7 +155,13 @@ def door() -> Iterator[bytes]:
 def config() -> Iterator[bytes]:
     image = {"preset": "imagenet", "resize": "letterbox", "size": [8, 8], "mean": [1, 0, 1]}
     padding = {"mask": "m", "values": {"x": 0}, "bucket": 8}
+    steps = [
+        {"model": "a", "version": 2, "inputs": {"x": "between"}, "outputs": {"y": "out"}},
+        {"model": "b", "inputs": {"x": "in"}, "outputs": {"y": "between"}},
+    ]
+    port = {"name": "in", "datatype": "BYTES", "shape": [-1], "optional": True}
     for document in [
+        {"pipeline": {"inputs": [port], "outputs": ["out"], "steps": steps}},
         {"image": image, "classify": {"output": "y", "top_k": 3, "softmax": True}},
         {"image": image, "detect": {"format": {"boxes": "y", "scores": "y"}, "units": "pixels"}},
         {"image": image, "task": "object-detection", "detect": {"format": "yolo", "iou": 0.5}},

@@ -93,11 +93,8 @@ static void encode(const struct tokenizer *tokenizer, struct span text, struct a
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
 {
     struct span rest = {(const char *)bytes, size_bytes};
-    for (int i = 0; i < COUNT_OF(FILES); i++) {
-        size_t length = strnlen(rest.data, rest.size);
-        put_file(FILES[i], (struct span){rest.data, length});
-        rest = span_after(rest, length + (length < rest.size));
-    }
+    for (int i = 0; i < COUNT_OF(FILES); i++)
+        put_file(FILES[i], take_part(&rest));
     struct arena arena = {0};
     struct error error = {0};
     struct text repeated = {0};
