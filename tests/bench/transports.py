@@ -8,6 +8,7 @@ from functools import partial
 
 import grpc
 import numpy as np
+from grpc_messages import OIP, infer_outputs, infer_request, types_of
 
 from tests import zoo
 from tests.bench import timing
@@ -16,7 +17,6 @@ from tests.bench.front import CLIENTS, MLP_WIDTHS, encode_json, mlp_inputs
 from tests.bench.report import Findings, print_header, print_row
 from tests.bench.traffic import Generator, Inputs, Traffic, latencies_ms, per_second
 from tests.support import graphs
-from tests.support.grpc_messages import OIP, infer_outputs, infer_request, types_of
 from tests.support.harness import Server
 
 LARGE = "resnet50"

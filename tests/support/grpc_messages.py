@@ -1,18 +1,14 @@
-"""gRPC's messages, from our own schemas. Real clients check those against theirs.
-
-It imports no other helper, so that benchmarks can use it too.
-"""
+"""gRPC's messages, from our own schemas. Real clients check those against theirs."""
 
 import subprocess
 import tempfile
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from harness import ROOT, from_binary, to_binary
 
-ROOT = Path(__file__).resolve().parents[2]
 OIP = "/inference.GRPCInferenceService/"
 PREDICTION = "/tensorflow.serving.PredictionService/"
 MODELS = "/tensorflow.serving.ModelService/"
@@ -108,12 +104,6 @@ def differences(theirs: Any, package: str, *unknown: str) -> list[str]:
     return list(filter(is_known, wrong))
 
 
-def to_raw(array: np.ndarray) -> bytes:
-    if array.dtype != object:
-        return array.tobytes()
-    return b"".join(len(each).to_bytes(4, "little") + each for each in array.flat)
-
-
 def infer_request(model: str, inputs: Arrays, **fields: Any) -> Any:
     return message("inference.ModelInferRequest")(
         model_name=model,
@@ -121,7 +111,7 @@ def infer_request(model: str, inputs: Arrays, **fields: Any) -> Any:
             {"name": name, "datatype": TYPES[array.dtype][0], "shape": array.shape}
             for name, array in inputs.items()
         ],
-        raw_input_contents=[to_raw(array) for array in inputs.values()],
+        raw_input_contents=[to_binary(array) for array in inputs.values()],
         **fields,
     )
 
@@ -130,15 +120,7 @@ def infer_outputs(response: Any) -> Arrays:
     arrays = {}
     for output, raw in zip(response.outputs, response.raw_output_contents, strict=True):
         (dtype,) = (each for each, names in TYPES.items() if names[0] == output.datatype)
-        strings = []
-        while output.datatype == "BYTES" and raw:
-            end = 4 + int.from_bytes(raw[:4], "little")
-            strings.append(raw[4:end])
-            raw = raw[end:]
-        flat = (
-            np.array(strings, object) if output.datatype == "BYTES" else np.frombuffer(raw, dtype)
-        )
-        arrays[output.name] = flat.reshape(output.shape)
+        arrays[output.name] = from_binary(raw, dtype).reshape(output.shape)
     return arrays
 
 
