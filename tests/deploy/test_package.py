@@ -125,5 +125,8 @@ def test_the_units_command_serves_on_a_bare_system(buildah, system):
 
 def test_a_purge_leaves_only_the_models(buildah, system):
     root = Path(buildah("mount", system))
+    model = root / "var/lib/inferd/models/mine.onnx"
+    model.touch()
     shell(*buildah.runner(system), "dpkg", "--purge", "inferd")
+    assert model.exists()
     assert not [*root.glob("etc/**/inferd*"), *root.glob("usr/**/inferd*")]

@@ -86,6 +86,11 @@ def test_no_request_is_lost(tmp_path):
     assert list(outcomes) == ["right"]
 
 
+def test_requests_are_lost_without_the_drain_delay(tmp_path):
+    """So the test above can fail."""
+    assert roll(tmp_path, "--drain-delay-ms=0")["status 503"] > 0
+
+
 def test_names_and_origins_through_the_proxy(tmp_path):
     # 127.0.0.2 stands for an address on a network.
     config = (ROOT / "conf" / "haproxy.cfg").read_text().replace("127.0.0.0/8", "127.0.0.1")
@@ -110,8 +115,3 @@ def test_names_and_origins_through_the_proxy(tmp_path):
         assert status("127.0.0.2", Host="models.example", Origin="http://localhost") == 403
         assert status("127.0.0.1", Origin=f"http://127.0.0.1:{port}") == 200
         assert status("127.0.0.1", Host="rebound.example") == 403
-
-
-def test_requests_are_lost_without_the_drain_delay(tmp_path):
-    """So the test above can fail."""
-    assert roll(tmp_path, "--drain-delay-ms=0")["status 503"] > 0
