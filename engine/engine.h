@@ -170,6 +170,7 @@ struct port {
     bool is_optional;    /* an input that a run may leave out, as a zeroed tensor */
     bool is_probability; /* an output that the graph or a trial shows to hold them already */
     bool is_ranked;      /* an output of sorted scores, the best ones, or their classes */
+    bool is_free_text;   /* an input whose strings are split or hashed, and not looked up whole */
 
     /* An output that is quantized, in percent or negated is (x - zero_point) * scale. Else 0. */
     double scale, zero_point;
@@ -222,6 +223,10 @@ struct model_info {
     bool shapes_are_advice;
 
     bool is_tabular; /* a classical model, to which NaN and "" are missing values */
+
+    /* Its own strings that begin or end with white space, such as a category " Private". */
+    int padded_string_count;
+    const struct span *padded_strings;
 
     size_t weight_bytes;
 

@@ -13,6 +13,7 @@
 #include "engine/runtime/cross_check.h"
 #include "engine/runtime/placement.h"
 #include "engine/runtime/trial.h"
+#include "engine/vocabulary.h"
 
 #include <stdlib.h>
 
@@ -205,6 +206,7 @@ static bool build(void *context)
         return false;
     outputs_take_shapes(graph, (struct port *)model->info.outputs);
     outputs_find_ranked(graph, (struct port *)model->info.outputs);
+    vocabulary_describe(graph, &model->info);
 
     if (!optimize(load))
         return false;

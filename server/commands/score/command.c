@@ -40,6 +40,8 @@ struct scorer {
     struct service service; /* first, so that either leads to the other */
     const struct invocation *invocation;
     struct error *error;
+    struct arena arena;
+    struct map padded;
     struct origin origin;
     struct finder finder;
     struct output output;
@@ -194,12 +196,26 @@ static bool score_all(struct scorer *scorer)
     return ok;
 }
 
+static bool note_padded(struct scorer *scorer, const struct model *model, struct error *error)
+{
+    for (int i = 0; model && i < model_info(model)->padded_string_count; i++) {
+        struct span string = model_info(model)->padded_strings[i];
+        char *copy = arena_copy(&scorer->arena, string.data, string.size);
+        if (!copy || !map_put(&scorer->padded, &scorer->arena, copy, copy))
+            return error_no_memory(error);
+    }
+    return true;
+}
+
+/* It sees the model, and each member of a pipeline. */
 static bool vet_and_note(void *service, struct servable *servable, const struct manifest *manifest,
                          struct error *error)
 {
     struct scorer *scorer = service;
     return vet_version(service, servable, manifest, error) &&
-           origin_add_version(&scorer->origin, manifest, error);
+           note_padded(scorer, servable->signatures->model, error) &&
+           (!scorer->origin.options->output ||
+            origin_add_version(&scorer->origin, manifest, error));
 }
 
 static bool run(const struct invocation *given, struct error *error)
@@ -213,8 +229,10 @@ static bool run(const struct invocation *given, struct error *error)
     if (!check_paths(&invocation, error))
         return false;
 
-    invocation.vet = options->output ? vet_and_note : given->vet;
-    struct scorer scorer = {.invocation = &invocation, error, {options, &invocation.set}};
+    invocation.vet = vet_and_note;
+    struct scorer scorer = {.invocation = &invocation,
+                            error,
+                            .origin = {options, &invocation.set, &invocation.operands}};
     struct front front = {.service = &scorer.service, .is_local = true};
     struct asker asker = {&front, command_open_model(&invocation, &scorer.service, error),
                           options->verb};
@@ -223,7 +241,7 @@ static bool run(const struct invocation *given, struct error *error)
     if (ok) {
         const struct pipeline *pipeline = &asker.servable->signatures->pipeline;
         scorer.finder = (struct finder){options, pipeline, &invocation.settings, take, catch_up,
-                                        &scorer, error};
+                                        &scorer, error,    scorer.padded};
         ok = asker_set_parameters(&asker, &options->parameter, error) &&
              window_open(&scorer.window, error) &&
              output_open(&scorer.output, &scorer.origin, pipeline, error) && score_all(&scorer);
@@ -234,6 +252,7 @@ static bool run(const struct invocation *given, struct error *error)
     text_free(&asker.query);
     servable_release(asker.servable);
     service_stop(&scorer.service);
+    arena_free(&scorer.arena);
     return ok;
 }
 

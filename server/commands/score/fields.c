@@ -18,7 +18,7 @@ struct field_list fields_of_rows(const struct pipeline *pipeline, struct arena *
         .is_text = text_info_of(pipeline),
         .has_columns = column_count > 0};
     if (list.is_text) {
-        list.items[list.count++] = (struct row_field){"text", DTYPE_BYTES, false, 1};
+        list.items[list.count++] = (struct row_field){"text", DTYPE_BYTES, false, 1, true};
         return list;
     }
     for (int input = 0; input < pipeline->inputs.count; input++) {
@@ -28,12 +28,14 @@ struct field_list fields_of_rows(const struct pipeline *pipeline, struct arena *
             const struct column *column = &pipeline->columns[c];
             if (column->input != input)
                 continue;
-            first[column->place] = (struct row_field){column->name, port->dtype, false, 1};
+            first[column->place] =
+                (struct row_field){column->name, port->dtype, false, 1, port->is_free_text};
             list.count++;
         }
         if (first == &list.items[list.count])
-            list.items[list.count++] = (struct row_field){
-                port->name, port->dtype, port->is_optional, width_of(&port->shape)};
+            list.items[list.count++] =
+                (struct row_field){port->name, port->dtype, port->is_optional,
+                                   width_of(&port->shape), port->is_free_text};
     }
     return list;
 }

@@ -1,6 +1,8 @@
 #include "server/commands/score/numerals.h"
 
 #include <stdio.h>
+#include <unictype.h>
+#include <unistr.h>
 
 #define DIGITS "0123456789"
 #define GAP '_' /* stands for any space or apostrophe between groups of digits */
@@ -12,22 +14,23 @@ static const struct {
 } SIGNS[] = {{" ", GAP}, {"\xc2\xa0", GAP},     {"\xe2\x80\xaf", GAP}, {"\xe2\x80\x89", GAP},
              {"'", GAP}, {"\xe2\x80\x99", GAP}, {"\xe2\x88\x92", '-'}};
 
-enum { SPACE_COUNT = 4 };
-
 struct span cell_trim(struct span cell)
 {
-    for (size_t size = SIZE_MAX; size != cell.size;) {
-        size = (cell = span_trim(cell)).size;
-        for (int i = 1; i < SPACE_COUNT && size; i++) {
-            size_t length = strlen(SIGNS[i].bytes);
-            if (span_starts(cell, SIGNS[i].bytes))
-                cell = span_after(cell, length);
-            else if (cell.size >= length &&
-                     span_is(span_after(cell, cell.size - length), SIGNS[i].bytes))
-                cell.size -= length;
-        }
+    const uint8_t *start = (const uint8_t *)cell.data, *end = start + cell.size;
+    ucs4_t character;
+    while (start < end && !isalnum(*start)) {
+        int length = u8_mbtouc(&character, start, end - start);
+        if (!uc_is_property_white_space(character))
+            break;
+        start += length;
     }
-    return cell;
+    while (start < end && !isalnum(end[-1])) {
+        const uint8_t *last = u8_prev(&character, end, start);
+        if (!last || !uc_is_property_white_space(character))
+            break;
+        end = last;
+    }
+    return (struct span){(const char *)start, end - start};
 }
 
 static bool read_word(struct span cell, struct numeral *numeral)

@@ -22,7 +22,7 @@ struct numeral {
 /* `decimal_mark` settles only what is ambiguous, and is 0 if it is unknown. */
 struct numeral numeral_read(struct span cell, char decimal_mark);
 
-/* Without the spaces around it, of any width. */
+/* Without the white space around it, as Unicode defines that. */
 struct span cell_trim(struct span cell);
 
 #endif

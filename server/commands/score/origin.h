@@ -1,6 +1,6 @@
 /*
- * What made the answers in a file: the program, the model's files and the options. A hidden file
- * beside it keeps that, so that --resume adds no answers of another kind.
+ * What made the answers in a file: the program, the model's files, the options and the tables. A
+ * hidden file beside it keeps that, so that --resume adds no answers of another kind.
  */
 #ifndef INFERD_COMMANDS_SCORE_ORIGIN_H
 #define INFERD_COMMANDS_SCORE_ORIGIN_H
@@ -11,7 +11,8 @@
 struct origin {
     const struct score_options *options;
     const struct string_list *overrides;
-    uint64_t model_fingerprint; /* starts as 0 */
+    const struct string_list *operands; /* the model, and then the sources */
+    uint64_t model_fingerprint;         /* starts as 0 */
 };
 
 /* For each version that is loaded. It goes by contents, so a copy of a model is the same one. */

@@ -41,11 +41,45 @@ static void on_end(int byte, void *context)
     records->is_whole = true;
 }
 
-static bool feed(struct records *records, struct span bytes)
+static int is_blank(unsigned char byte)
 {
-    if (csv_parse(&records->parser, bytes.data, bytes.size, on_cell, on_end, records) != bytes.size)
+    return byte == ' ' || byte == '\t';
+}
+
+static int is_nothing(unsigned char byte)
+{
+    (void)byte;
+    return false;
+}
+
+static bool feed_piece(struct records *records, const char *start, const char *end,
+                       int (*is_dropped)(unsigned char))
+{
+    size_t size = end - start;
+    csv_set_space_func(&records->parser, is_dropped);
+    if (csv_parse(&records->parser, start, size, on_cell, on_end, records) != size)
         records->lines->has_failed = !error_no_memory(records->lines->error);
     return !records->lines->has_failed;
+}
+
+/* A cell keeps its blanks. libcsv may drop only those beside a quote, as in `1, "a, b" ,2`. */
+static bool feed(struct records *records, struct span bytes)
+{
+    const char *at = bytes.data, *end = at + bytes.size;
+    char mark = (char)csv_get_quote(&records->parser);
+    char delimiter = (char)csv_get_delim(&records->parser);
+    for (const char *quote; (quote = memchr(at, mark, end - at));) {
+        const char *before = quote, *after = quote + 1;
+        while (before > at && is_blank(before[-1]) && before[-1] != delimiter)
+            before--;
+        while (after < end && is_blank(*after) && *after != delimiter)
+            after++;
+        if (!feed_piece(records, at, before, is_nothing) ||
+            !feed_piece(records, before, after, is_blank))
+            return false;
+        at = after;
+    }
+    return feed_piece(records, at, end, is_nothing);
 }
 
 static bool has_paired_quotes(struct span line)

@@ -37,6 +37,7 @@ struct finder {
     void *context;
     struct error *error;
 
+    struct map padded;  /* the `padded_strings` of the model and its members */
     struct stat output; /* which is no source, even in a source's folder */
     bool only_measures; /* it opens no file, and takes nothing */
 
@@ -52,6 +53,9 @@ static inline bool is_same_file(const struct stat *a, const struct stat *b)
 }
 
 /* ---- sources.c ------------------------------------------------------------------------------- */
+
+/* By the options and the name; FORMAT_AUTO if neither says that the file holds many items. */
+enum input_format source_format(const struct score_options *options, const char *path);
 
 /* A folder, a file or "-". */
 bool finder_walk(struct finder *finder, const char *path);
@@ -72,6 +76,7 @@ struct field_list {
         enum dtype dtype;
         bool is_optional;
         int64_t width; /* its elements in a row, or -1 if that is free */
+        bool is_free_text;
     } * items;
     bool is_text;     /* the only one is the text for a tokenizer */
     bool has_columns; /* the model knows its columns by name */

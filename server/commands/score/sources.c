@@ -27,6 +27,15 @@ static bool is_like(const char *path, const char *pattern)
     return fnmatch(pattern, basename(path), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
+enum input_format source_format(const struct score_options *options, const char *path)
+{
+    if (options->input_format)
+        return options->input_format;
+    return is_like(path, TABLES)       ? FORMAT_CSV
+           : is_like(path, JSON_LINES) ? FORMAT_JSONL
+                                       : FORMAT_AUTO;
+}
+
 static bool take_failure(struct finder *finder, const char *path, const char *problem)
 {
     return finder->only_measures ||
@@ -152,10 +161,7 @@ static bool read_stream(struct finder *finder, const char *path, int fd, enum in
 static bool walk_file(struct finder *finder, const char *path, const struct stat *status,
                       bool is_named)
 {
-    enum input_format format = finder->options->input_format
-                                   ?: is_like(path, TABLES)   ? FORMAT_CSV
-                                  : is_like(path, JSON_LINES) ? FORMAT_JSONL
-                                                              : FORMAT_AUTO;
+    enum input_format format = source_format(finder->options, path);
     bool ok = true, is_whole = format == FORMAT_AUTO && S_ISREG(status->st_mode);
     if (is_whole && !finder->only_measures) {
         ok = finder->take(finder->context, &(struct found){path});

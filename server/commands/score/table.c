@@ -24,6 +24,15 @@ static struct numeral read_number(const struct layout *layout, struct span cell)
     return numeral;
 }
 
+/* White space around a category is a slip, unless the model was trained with it. */
+static struct span read_string(const struct table *table, const struct pick *pick, struct span cell)
+{
+    struct span trimmed = cell_trim(cell);
+    bool is_meant = trimmed.size == cell.size || pick->field->is_free_text ||
+                    map_get(&table->finder->padded, cell.data);
+    return is_meant ? cell : trimmed;
+}
+
 static bool write_cell(struct table *table, const struct pick *pick, struct span cell,
                        struct found *found, struct error *problem)
 {
@@ -32,10 +41,11 @@ static bool write_cell(struct table *table, const struct pick *pick, struct span
         return error_fail(problem, ERROR_INVALID,
                           "it is not UTF-8; save the file as \"CSV UTF-8\"");
     if (dtype == DTYPE_BYTES) {
-        found->item.bytes = cell;
-        write_text(&table->body, cell);
+        found->item.bytes = read_string(table, pick, cell);
+        write_text(&table->body, found->item.bytes);
         return true;
     }
+    cell = cell_trim(cell);
     struct numeral numeral = read_number(&table->layout, cell);
     if (numeral.kind == NUMERAL_NONE)
         return error_fail(problem, ERROR_INVALID, "'%.*s' is not a number", SPAN_QUOTE(cell));

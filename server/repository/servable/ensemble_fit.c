@@ -4,6 +4,7 @@
 #include "server/processing/image/step.h"
 #include "server/processing/results/results.h"
 #include "server/processing/shapes.h"
+#include "server/processing/text/text.h"
 
 int ensemble_find_port(const struct servable *member, const char *name, bool is_input,
                        struct error *error)
@@ -42,6 +43,7 @@ static struct port port_of(const struct servable *member, int value)
     struct port port = signature->pipeline.ports[value];
     if (signature->batching->rule == ROWS_ONE_BY_ONE && port.shape.rank > 0)
         port.shape.dims[0] = -1;
+    port.is_free_text |= port.dtype == DTYPE_BYTES && text_info_of(&signature->pipeline);
     return port;
 }
 
@@ -56,6 +58,7 @@ static bool join(struct port *value, const struct port *port, bool is_input, str
             if (port->dim_names[axis])
                 value->dim_names[axis] = arena_printf(arena, "%s", port->dim_names[axis]);
     }
+    value->is_free_text |= is_input && port->is_free_text;
     if (!is_input) {
         value->is_probability = port->is_probability;
         value->is_ranked = port->is_ranked;

@@ -214,6 +214,54 @@ def test_a_quote_within_a_cell_takes_in_no_other_row(score):
     ]
 
 
+def save_knower(root, name, known, nested=False):
+    """Gives a string's place among those known, or -1, as an encoder of categories does."""
+    find = f"""ai.onnx.ml.LabelEncoder<keys_strings={json.dumps(known, ensure_ascii=False)},
+        values_int64s={list(range(len(known)))}, default_int64=-1>(job)"""
+    if nested:
+        find = f"""If<then_branch = a () => (int64[N] p) {{ p = {find} }},
+                      else_branch = b () => (int64[N] q) {{ q = Identity(age) }}>(old)"""
+    model = graphs.model(f"""(int64[N] age, string[N] job) => (int64[N] y) {{
+        most = ReduceMax<keepdims=0>(age) old = Cast<to=9>(most) y = {find} }}""")
+    model.opset_import.add(domain="ai.onnx.ml", version=2)
+    graphs.save(root, name, model)
+
+
+def save_chain(root, name, member, inputs, output):
+    wires = {"inputs": {port: port for port in inputs}, "outputs": {output: output}}
+    pipeline = {"inputs": inputs, "outputs": [output], "steps": [{"model": member, **wires}]}
+    (root / name).mkdir()
+    (root / name / "config.json").write_text(json.dumps({"pipeline": pipeline}))
+
+
+@pytest.mark.parametrize("kind", ["plain", "nested", "chained"])
+def test_a_category_is_trimmed_unless_the_model_knows_it_as_it_stands(models, score, kind):
+    known = ["Oslo", " Private", "Private", "Rome\u00a0", "a, b"]
+    save_knower(models, "link" if kind == "chained" else kind, known, kind == "nested")
+    if kind == "chained":
+        save_chain(models, kind, "link", ["age", "job"], "y")
+    cells = {" Oslo ": 0, "\u00a0Oslo\u3000": 0, "\tOslo": 0, " Private": 1, "Private": 2}
+    cells |= {"Private ": 2, "Rome\u00a0": 3, " Paris": -1}
+    for quote in "", '"':
+        table = "age, job\n" + "".join(f"30,{quote}{cell}{quote}\n" for cell in cells)
+        assert results(score(kind, table)) == list(cells.values())
+    assert results(score(kind, 'id, "job", age\n1, "a, b" , 30\n2, " Private" ,30')) == [4, 1]
+
+
+def test_free_text_keeps_its_white_space(models, score):
+    text = """(string[N] note, string[N] city) => (int64[N] words, string[N] n, string[N] c) {
+        parts, words = StringSplit<delimiter=" ">(note) n = Identity(note) c = Identity(city) }"""
+    graphs.save(models, "notes", graphs.model(text, opset=20))
+    save_chain(models, "notes-chained", "notes", ["note", "city"], "n")
+    table = 'note,city\n a b , Oslo\n" c\u00a0"," Rome "\n" ""d"" ",Bern\n'
+    rows = list(csv.DictReader(table.splitlines()))
+    assert results(score("notes", table)) == [
+        {"words": len(row["note"].split(" ")), "n": row["note"], "c": row["city"].strip()}
+        for row in rows
+    ]
+    assert results(score("notes-chained", table)) == [row["note"] for row in rows]
+
+
 def test_a_bad_row_is_named_and_the_rest_go_on(score):
     rows = ["1,x,3", "1,2", "1,2,3,4", "1,,3", '"1,2,3",2,3', "1,2,3", "1,2,3%"]
     lines = score("three", "\n".join(rows), status=1)
@@ -325,11 +373,12 @@ def write_people(path, cities):
 
 
 def test_no_text_in_a_csv_is_a_formula(models, tmp_path):
-    write_people(tmp_path / "=in.csv", RISKY)
+    people = [{"height": [-n - 0.5], "age": n, "city": [city]} for n, city in enumerate(RISKY)]
+    (tmp_path / "=in.jsonl").write_text("\n".join(map(json.dumps, people)))
     run(
         "score",
         models / "people",
-        "=in.csv",
+        "=in.jsonl",
         "=no.csv",
         "--output",
         "o.csv",
@@ -338,7 +387,7 @@ def test_no_text_in_a_csv_is_a_formula(models, tmp_path):
     )
     *rows, failure = csv.DictReader((tmp_path / "o.csv").open(newline=""))
     assert [row["c"] for row in rows] == ["'" + text for text in RISKY[:6]] + RISKY[6:]
-    assert rows[1] == {"source": "'=in.csv:3", "h": "-1.5", "a": "1", "c": "'+1", "error": ""}
+    assert rows[1] == {"source": "'=in.jsonl:2", "h": "-1.5", "a": "1", "c": "'+1", "error": ""}
     assert failure["source"] == "'=no.csv" and failure["h"] == "" and failure["error"]
 
 
@@ -367,6 +416,23 @@ def test_resume_gives_the_same_file_wherever_it_was_cut(models, tmp_path, name):
     command[2] = "other.csv"
     assert "cannot resume" in run(*command, cwd=tmp_path, status=1).stderr
     assert (tmp_path / name).read_bytes() == whole
+
+
+@pytest.mark.parametrize(("name", "row"), [("in.csv", "{}"), ("in.jsonl", '{{"x": [{}]}}')])
+def test_resume_refuses_a_source_that_changed_and_takes_one_that_grew(score, tmp_path, name, row):
+    def call(*numbers, end="\n", status=0):
+        table = "\n".join(map(row.format, numbers)) + end
+        score("one", table, "--output", "out.jsonl", "--resume", name=name, status=status)
+        assert (f"{name} has changed" in score.messages) == bool(status)
+        return results(lines_of((tmp_path / "out.jsonl").read_text()))
+
+    assert call(5, 4) == [[5], [4]]
+    for numbers in (4, 5), (5,), (5, 6, 7):
+        assert call(*numbers, status=1) == [[5], [4]]
+    assert call(5, 4, 3, end="") == [[5], [4], [3]]
+    call(5, 4, 2, end="", status=1)
+    call(5, 4, 3, end="0\n", status=1)
+    assert call(5, 4, 3, 2) == [[5], [4], [3], [2]]
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
