@@ -32,11 +32,6 @@ static void print_error(const struct error *error)
     fputc('\n', stderr);
 }
 
-void exit_on_signal(int number)
-{
-    _exit(128 + number);
-}
-
 /* Process 1 gets only the signals that it handles. What has been downloaded is kept. */
 bool command_pull(const char *address, enum hub_freshness freshness, struct arena *arena,
                   const char **folder, struct error *error)

@@ -5,6 +5,8 @@
 #include "server/hub/hub.h"
 #include "server/inference/service.h"
 
+#include <unistd.h>
+
 enum { EXIT_USAGE = 2 };
 
 /* A parsed command line. It lives until the command returns. */
@@ -57,7 +59,10 @@ bool serve_models(const struct invocation *invocation, struct error *error);
 int command_main(const struct command *command, char **words);
 
 /* A handler that ends the program at once, with the status that a shell would give. */
-void exit_on_signal(int number);
+static inline void exit_on_signal(int number)
+{
+    _exit(128 + number);
+}
 
 /* hub_pull(), which a signal ends at once. */
 bool command_pull(const char *address, enum hub_freshness freshness, struct arena *arena,
