@@ -38,11 +38,16 @@ static void follow_line(struct head *head, const char *name, const char *line_en
     head->line_end = line_end;
 }
 
+/*
+ * Line ends have become NULs. So has a lone colon, and where that or a NUL stands in the place of a
+ * CR, nothing is left to tell them apart.
+ */
 static bool has_gap(const struct head *head, const char *end)
 {
     ptrdiff_t rest = end - head->line_end;
     return MHD_VERSION < 0x01000000 &&
-           (head->has_gap || (head->break_bytes ? rest != 2 * head->break_bytes : rest > 4));
+           (head->has_gap || (head->break_bytes ? rest != 2 * head->break_bytes : rest > 4) ||
+            memcmp(head->line_end, "\0\0\0", rest) != 0);
 }
 
 static enum MHD_Result read_header(void *context, enum MHD_ValueKind kind, const char *key,

@@ -172,11 +172,13 @@ def test_other_ways_to_end_a_request_early(server):
     for start, status in [
         ("GET /v2 HTTP/1.1\r\nHost: localhost\r\n: x\r\n", 400),
         ("GET /v2 HTTP/1.1\r\nHost: localhost\r\n\0x\r\n", 400),
+        ("GET /v2 HTTP/1.1\r\nHost: localhost\n:x\n", 400),
+        ("GET /v2 HTTP/1.1\r\nContent-Length: 0\x009\n\n", 400),
         (f"GET /v2 HTTP/1.0\r\nConnection: keep-alive\r\n{chunks}\r\n", 400),
         (f"GET /v2 HTTP/1.1\r\n{chunks}A: b\r\n: x\r\n", 200),
     ]:
         assert statuses(server, start + HIDDEN) == [status], start
-    assert server.metric("inferd_refusals_total", reason="framing") == before + 3
+    assert server.metric("inferd_refusals_total", reason="framing") == before + 5
     assert server.post(PREDICT, BODY).json() == ANSWER
 
 
