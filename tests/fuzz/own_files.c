@@ -1,6 +1,7 @@
 /* The input is split at its NUL bytes into Ultralytics's metadata, our keys, and a model's files.
  */
 #include "server/hub/files.h"
+#include "server/processing/text/modules.h"
 #include "server/repository/own/own.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -11,11 +12,14 @@
 #define FOLDER "own-files"
 
 static const char *const FILES[] = {CONFIG_FILE,           PREPROCESSOR_FILE, SENTENCE_LIMITS_FILE,
-                                    SENTENCE_PROMPTS_FILE, MODULES_FILE,      PROCESSOR_FILE};
+                                    SENTENCE_PROMPTS_FILE, MODULES_FILE,      PROCESSOR_FILE,
+                                    "a/" CONFIG_FILE,      "b/" CONFIG_FILE};
 
 static void write_files(struct span *rest)
 {
     mkdir(FOLDER, 0700);
+    mkdir(FOLDER "/a", 0700);
+    mkdir(FOLDER "/b", 0700);
     for (int i = 0; i < COUNT_OF(FILES); i++) {
         char path[64];
         snprintf(path, sizeof path, FOLDER "/%s", FILES[i]);
@@ -34,6 +38,16 @@ static bool list_modules(void *arena)
             REQUIRE(*names.items[i] != '/' && strncmp(names.items[i], "../", 3) != 0 &&
                     !strstr(names.items[i], "/../"));
     return true;
+}
+
+static bool read_modules(void *arena)
+{
+    struct modules modules;
+    struct error error = {0};
+    if (!modules_read(FOLDER, &modules, arena, &error))
+        return error.message[0];
+    REQUIRE(modules.pooling.count <= POOLING_MODES && modules.kept_width >= 0);
+    return modules.pooling.count > 0 || (!modules.layer_count && !modules.normalizes);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
@@ -65,6 +79,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
         for (size_t i = 0; ok && i < json_array_size(layer.labels); i++)
             REQUIRE(json_is_string(json_array_get(layer.labels, i)));
         REQUIRE(arena_guard(&arena, list_modules, &arena, &error));
+        REQUIRE(arena_guard(&arena, read_modules, &arena, &error));
     }
     own_layer_free(&layer);
     config_free(&config);

@@ -152,6 +152,44 @@ def door() -> Iterator[bytes]:
     yield b"*\n[::1]:80\nhttp://[::1]\n127.0.0.1\nBearer x\ny"
 
 
+def http_head() -> Iterator[bytes]:
+    yield b"1\r\nHost: a\r\nContent-Length: 2\r\nCookie: a=b; c\r\n\r\n{}"
+    yield b"1\nTransfer-Encoding: chunked\nEmpty:\n\n1\r\na\r\n0\r\n\r\n"
+    yield b"1\r\nHost: a\r\nhost: b\r\nFolded: a\r\n b\r\n: c\r\n\r\n"
+    yield b"0\r\n\r\n"
+
+
+def hub_reply() -> Iterator[bytes]:
+    yield b'ETag: W/"%b"\r\nX-Repo-Commit: %b\r\n' % (b"a" * 40, b"0" * 40)
+    yield b'X-Linked-Etag: "%b"\r\nX-Linked-Size: 12\r\nETag: a\r\n' % (b"b" * 64)
+    yield b"HTTP/1.1 403 No\r\nX-Error-Code: GatedRepo\r\nx-error-message:\tno \r\n\r\n"
+
+
+def small_texts() -> Iterator[bytes]:
+    """The first byte is a parser of small_texts.c. Here a bar stands for a NUL."""
+    check = '{"request": {"instances": [[1, 2]]},\n"reply": {"predictions": [[-1.0, -2.0]]}'
+    inputs = [
+        [
+            "serve|--port=1|--max-body-bytes|64M|--cpu-devices=0-1|--set|a.b=1|--access-log|--|m",
+            "tfserving|--rest_api_port=1|--model_base_path=m|--model_name|a|--enable_batching|b",
+            "triton|--model-repo=m|--allow-http|ON|--model-control-mode=explicit|--load-model=a",
+            "triton|--model-store=m|--backend-config=a,b=1|--http-port=1|--log-verbose=1",
+            "score|m|-|--output=a.csv|--resume|--header=yes|--parameter|a=1",
+            *(f"{name}|m|-h" for name in ("predict", "inspect", "bench", "tune", "health")),
+        ],
+        ["http://a|k=v, a%20=%0a,|b=%ff|parentbased_traceidratio|0.5|8| 10|n||http/protobuf"],
+        [check + "}\n" + check + ', "tolerance": 0.1}\n'],
+        ["0-3, 8 ,10 - 11"],
+        ["0::/a/b\n|150000 100000\n|1073741824\n", "4:cpu:/\n2:memory:/a|max|max|50000|100000"],
+        [
+            '{"source":"a","result":1}\n{"source":"a","error":"b"}\n{"source":"a","res',
+            '"a",1,\n"a",,"b\n""c"""\n"a","d\n',
+        ],
+    ]
+    for parser, seeds in enumerate(inputs):
+        yield from (bytes([parser]) + seed.replace("|", "\0").encode() for seed in seeds)
+
+
 def config() -> Iterator[bytes]:
     image = {"preset": "imagenet", "resize": "letterbox", "size": [8, 8], "mean": [1, 0, 1]}
     padding = {"mask": "m", "values": {"x": 0}, "bucket": 8}
@@ -194,15 +232,20 @@ def own_files() -> Iterator[bytes]:
     vit = {"model_type": "vit", "architectures": ["ViTForImageClassification"]}
     timm = {"input_size": [3, 8, 8], "crop_pct": 0.9, "crop_mode": "squash", "mean": [1, 0, 1]}
     prompts = {"prompts": {"q": "query: ", "d": None}, "default_prompt_name": "q"}
-    modules = [{"path": "1_Pooling", "type": "Pooling"}, {"path": "a/b", "type": "Dense"}]
+    kinds = {"": "Transformer", "a": "Pooling", "c/d": "Normalize", "b": "Dense"}
+    modules = [{"path": path, "type": f"sentence_transformers.{kinds[path]}"} for path in kinds]
+    pooling = {"pooling_mode_cls_token": True, "pooling_mode": ["max"], "include_prompt": False}
+    dense = {"in_features": 2, "out_features": 1, "activation_function": "torch.nn.Identity"}
     detr = {"feature_extractor_type": "DetrFeatureExtractor", "size": 8, "max_size": 9}
     crops = {"size": {"shortest_edge": 8}, "crop_size": [4, 4], "do_center_crop": True}
-    for documents in [
+    cases: list[list[object]] = [
         [{"image": {"resize": "none"}}, vit | {"id2label": {"1": "a", "0": 2}}, {"size": 8}],
         [{"task": "ner"}, vit | {"problem_type": "regression"}, detr, {"max_seq_length": 8}],
         [{"image": {"preset": "clip"}}, {"model_type": "resnet"}, crops, {}, prompts, modules],
+        [{}, {}, {}, {}, {"truncate_dim": 1}, modules, {}, pooling, dense],
         [{"image": None}, {"pretrained_cfg": timm, "num_classes": 2, "label_names": ["a", "b"]}],
-    ]:
+    ]
+    for documents in cases:
         yield b"\0" * 3 + b"\0".join(json.dumps(each).encode() for each in documents)
     for task in ("detect", "classify"):
         yield "\0".join([repr({0: "a'\\", 1: '"\xa0\U000e0001'}), "(8, 8)", task, "{}"]).encode()
@@ -350,6 +393,7 @@ def main(folder: Path) -> None:
     files = (
         rows,
         recorded,
+        small_texts,
         config,
         prototext,
         own_files,
@@ -358,7 +402,7 @@ def main(folder: Path) -> None:
         safetensors,
         tokenizer,
     )
-    requests = (tensor_json, request, door, grpc_message, grpc_frames)
+    requests = (tensor_json, request, http_head, hub_reply, door, grpc_message, grpc_frames)
     for seeds in (tensorflow, strings, *requests, *files):
         corpus = folder / "corpus" / seeds.__name__
         corpus.mkdir(parents=True, exist_ok=True)
