@@ -191,7 +191,7 @@ static struct value *pair_up(struct fixture *f, struct value *y)
 }
 
 /* Without AVX-512 the mark is ignored. */
-#define PAIRED(kernel) (cpu_has_wide_vectors(cpu_backend(NULL)) ? "paired-" kernel : kernel)
+#define PAIRED(kernel) (cpu_has_wide_vectors(cpu_backend(NULL)) ? "paired-" kernel : (kernel))
 
 static void paired_products_match(void **state)
 {
