@@ -75,6 +75,8 @@ static struct item read_line(struct reader *reader, struct span line, struct err
     const struct finder *finder = reader->finder;
     struct scanner scanner =
         scan_start(line, (int)finder->settings->max_json_depth, &reader->line_arena, problem);
+    /* Files that were joined have byte order marks further on, which the scanner passes over. */
+    line = span_after(line, (size_t)(scanner.at - line.data));
     struct keys keys = {0};
     if (scan_peek(&scanner) == '{')
         keys = read_keys(reader, &scanner);
@@ -105,7 +107,7 @@ static bool read_all(void *context)
     reader->names =
         names_index(&fields->items->name, fields->count, sizeof *fields->items, &reader->arena);
     for (struct span line; lines_next(reader->lines, &line); arena_free(&reader->line_arena)) {
-        if (span_trim(line).size == 0)
+        if (span_trim(span_without_bom(line)).size == 0)
             continue;
         struct error problem;
         struct found found = {reader->lines->path, reader->lines->number,

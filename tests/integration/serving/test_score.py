@@ -322,6 +322,11 @@ def test_json_lines_are_rows_or_bodies(score):
     assert "such as 'id', are not used" in score.messages
 
 
+def test_json_lines_may_be_joined_from_files_with_byte_order_marks(score):
+    text = '\ufeff[1]\n\ufeff\n\ufeff[2]\n\ufeff{"x": [3]}\n'
+    assert results(score("any", text, name="in.jsonl")) == [[1], [2], [3]]
+
+
 def test_texts_come_from_files_lines_and_columns(models, score):
     model = write_embedder(models / "vectors")
     texts = ["the cat sat, and slept", "a dog"]
