@@ -93,7 +93,7 @@ fuzz: deps $(VENVS)/tests/ready ## Run each of FUZZERS for FUZZ_SECONDS; finding
 	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS='-O1 -g' SANITIZE=fuzzer-no-link,address,undefined \
 		VECTOR_FLAGS="-O0 -fno-sanitize=fuzzer-no-link,undefined" $(FUZZERS:%=$(BUILD)/fuzz/fuzzers/%)
 	PYTHONPATH=tests/support $(VENVS)/tests/bin/python tests/fuzz/seeds.py $(BUILD)/fuzz
-	@$(MAKE) $(FUZZERS:%=$(BUILD)/fuzz/%.log)
+	@$(MAKE) --keep-going $(FUZZERS:%=$(BUILD)/fuzz/%.log)
 
 # They run side by side, so each one's words go to a file.
 $(BUILD)/fuzz/%.log: always

@@ -2,6 +2,9 @@
 
 .PHONY: test-aarch64 test-no-avx emulated
 
+# It would have OpenBLAS take the emulated CPU for this machine's.
+test-no-avx test-aarch64: export QEMU_UNSET_ENV := OPENBLAS_CORETYPE
+
 # Folders or files of tests/integration.
 EMULATED_TESTS ?= engine
 
@@ -9,7 +12,8 @@ EMULATED_TESTS ?= engine
 EMULATED_UNIT_TESTS ?= $(filter-out $(BUILD)/unit/test_kernels_%,$(UNIT_TESTS))
 
 # Runs the tests of BUILD under EMULATOR. pytest starts the program through a script.
-emulated: $(BUILD)/inferd $(EMULATED_UNIT_TESTS:%=%.emulated) $(VENVS)/tests/ready
+emulated: $(BUILD)/inferd $(BUILD)/libinferd-fake.so $(EMULATED_UNIT_TESTS:%=%.emulated) \
+		$(VENVS)/tests/ready
 	@printf '#!/bin/sh\nexec %s %s "$$@"\n' '$(EMULATOR)' $(abspath $<) >$<-emulated
 	@chmod +x $<-emulated
 	INFERD=$(abspath $<)-emulated PATIENCE_S=1200 $(VENVS)/tests/bin/python -m pytest -q \
