@@ -68,11 +68,12 @@ def check_health(config, wrapper, status=0):
     return shell(*wrapper, *command, status=status)
 
 
-def test_it_is_small_and_has_one_program(buildah, container):
+def test_it_is_small_and_has_one_program(buildah, container, capsys):
     root = Path(buildah("mount", container))
     files = [path for path in root.rglob("*") if path.is_file() and not path.is_symlink()]
     size_bytes = sum(path.stat().st_size for path in files)
-    print(f"{size_bytes / 1e6:.1f} MB")
+    with capsys.disabled():
+        print(f"\nThe image holds {size_bytes / 1e6:.1f} MB.")
     assert size_bytes < 100e6
     assert [path.name for path in files if path.parent.name in ("bin", "sbin")] == ["inferd"]
 
